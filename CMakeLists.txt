@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.20)
+project(oarlock LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+# The C header: all that a backend may use of the core.
+add_library(oarlock_abi INTERFACE)
+target_include_directories(oarlock_abi INTERFACE core/oarlock/include)
+
+add_subdirectory(core/native)
+add_subdirectory(backends/cpu_cpp)

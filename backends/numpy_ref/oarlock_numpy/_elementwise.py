@@ -1,0 +1,77 @@
+import math
+from collections.abc import Callable
+from typing import Any
+
+from oarlock_numpy._support import Array, Kernels, convert, in_double, is_integer, np, widen_half
+
+_SAME_IN_NUMPY = """
+    abs acos add asin atan atan2 bitwise_and bitwise_invert bitwise_left_shift bitwise_or
+    bitwise_right_shift bitwise_xor ceil cos cosh divide equal exp expm1 floor greater
+    greater_equal isfinite isinf isnan less less_equal log log1p log2 log10 logical_and logical_not
+    logical_or logical_xor maximum minimum multiply negative not_equal positive reciprocal round
+    sign sin sinh sqrt square subtract tan tanh trunc
+"""
+
+
+def in_float32(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Compute half precision in float32, and round the result once."""
+
+    def kernel(x: Array, *others: Array) -> Array:
+        wide = widen_half(x)
+        result = function(wide, *map(widen_half, others))
+        return result if wide is x or result.dtype == bool else convert(result, x.dtype)
+
+    return kernel
+
+
+def _from_numpy(name: str) -> Callable[..., Array]:
+    return lambda *operands: getattr(np, name)(*operands)
+
+
+def each(function: Callable[[float], float], x: Array) -> Array:
+    """Apply a function that NumPy lacks, in float64."""
+    return np.fromiter(map(function, in_double(x).flat), np.float64, x.size).reshape(x.shape)
+
+
+def _dividing(name: str) -> Callable[..., Array]:
+    def kernel(x: Array, y: Array) -> Array:
+        if is_integer(y) and not y.all():
+            raise ZeroDivisionError(f"{name}: y must hold no integer zero")
+        return getattr(np, name)(x, y)
+
+    return kernel
+
+
+def _pow(x: Array, y: Array) -> Array:
+    if is_integer(y) and (y < 0).any():
+        raise ValueError("pow: y must not be negative for integers; convert x to a float dtype")
+    return np.power(x, y)
+
+
+def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def _astype(x: Array, *, dtype: Any) -> Array:
+    return convert(x, dtype)
+
+
+_FORMULAS: Kernels = {
+    **{name: _from_numpy(name) for name in _SAME_IN_NUMPY.split()},
+    "floor_divide": _dividing("floor_divide"),
+    "remainder": _dividing("remainder"),
+    "pow": _pow,
+    "clip": _clip,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": lambda x: convert(each(math.erf, x), x.dtype),
+    "sigmoid": lambda x: convert(1 / (1 + np.exp(-in_double(x))), x.dtype),
+    "relu": lambda x: np.maximum(x, 0),
+}
+
+KERNELS: Kernels = {
+    **{name: in_float32(formula) for name, formula in _FORMULAS.items()},
+    "astype": _astype,
+    "clone": lambda x: x.copy(),
+    "where": _from_numpy("where"),
+}

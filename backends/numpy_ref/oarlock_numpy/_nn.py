@@ -1,0 +1,52 @@
+"""The ops of neural networks, computed in double precision."""
+
+import math
+
+from oarlock_numpy._elementwise import each
+from oarlock_numpy._support import Array, Kernels, convert, in_double, np, widen_inexact
+
+
+def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    product = widen_inexact(x) @ widen_inexact(weight)
+    return convert(product if bias is None else product + widen_inexact(bias), x.dtype)
+
+
+def _gelu(x: Array, *, approximate: bool) -> Array:
+    wide = np.maximum(in_double(x), -100)  # Already 0 there, and minus infinity would give NaN.
+    if approximate:
+        # 1 / (1 + exp(-2u)) is (1 + tanh(u)) / 2 without its cancellation.
+        weight = 1 / (1 + np.exp(-2 * math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3)))
+    else:
+        weight = each(math.erfc, -wide / math.sqrt(2)) / 2
+    return convert(wide * weight, x.dtype)
+
+
+def _log_softmax(x: Array, axis: int) -> Array:
+    shifted = in_double(x) - in_double(x).max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def _layer_norm(
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    normalized_shape: tuple[int, ...],
+    epsilon: float,
+) -> Array:
+    rows = in_double(x).reshape(-1, math.prod(normalized_shape))
+    rows = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + epsilon)
+    if weight is not None:
+        rows *= in_double(weight).ravel()
+    if bias is not None:
+        rows += in_double(bias).ravel()
+    return convert(rows.reshape(x.shape), x.dtype)
+
+
+KERNELS: Kernels = {
+    "linear": _linear,
+    "gelu": _gelu,
+    "softmax": lambda x, *, axis: convert(np.exp(_log_softmax(x, axis)), x.dtype),
+    "log_softmax": lambda x, *, axis: convert(_log_softmax(x, axis), x.dtype),
+    "layer_norm": _layer_norm,
+}

@@ -1,0 +1,10 @@
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+pybind11_add_module(_native NO_EXTRAS ${sources})
+target_include_directories(_native PRIVATE .)
+target_link_libraries(_native PRIVATE oarlock_abi Threads::Threads ${CMAKE_DL_LIBS})
+# One translation unit parses pybind11 once, and lets the compiler inline along the hot path.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+install(TARGETS _native DESTINATION oarlock)

@@ -1,0 +1,171 @@
+// oarlock._native. pybind11 binds what runs once per process or off the hot path.
+#include <pybind11/stl.h>
+
+#include "bindings/types.h"
+#include "dispatch/execute.h"
+#include "dispatch/routes.h"
+#include "python/dlpack.h"
+#include "python/hooks.h"
+#include "python/numpy.h"
+#include "python/tensor_object.h"
+#include "rules/rules.h"
+#include "runtime/thread_pool.h"
+
+namespace oarlock {
+namespace {
+
+const ShapeRule& native_rule(const std::string& name) {
+  static const RuleTable rules = [] {
+    RuleTable all;
+    for (RuleTable family : {elementwise_rules(), axis_rules(), matrix_rules(), view_rules()}) {
+      all.merge(family);
+    }
+    return all;
+  }();
+  const auto found = rules.find(name);
+  if (found == rules.end()) fail(ErrorKind::Value, "no native shape rule is named ", name);
+  return found->second;
+}
+
+template <class Enum>
+Enum enum_from(py::handle value) {
+  return Enum(value.cast<int>());
+}
+
+// The three `read_` functions take the records of oarlock._declare.
+Parameter read_parameter(py::handle record) {
+  Parameter parameter{record.attr("name").cast<std::string>(),
+                      enum_from<ParameterKind>(record.attr("kind")),
+                      record.attr("takes_none").cast<bool>(),
+                      record.attr("reaches_kernels").cast<bool>(),
+                      {},
+                      record.attr("labels").cast<std::vector<py::object>>()};
+  if (!record.attr("required").cast<bool>()) parameter.default_value = record.attr("default");
+  return parameter;
+}
+
+DTypeRule read_dtype_rule(py::handle record) {
+  DTypeRule rule{{},
+                 record.attr("in_words").cast<std::string>(),
+                 enum_from<DTypeRule::Cast>(record.attr("cast")),
+                 enum_from<DTypeRule::Result>(record.attr("result")),
+                 parse_dtype(record.attr("default"), "op")};
+  for (const py::handle dtype : record.attr("accepts")) rule.accepted.set(code(parse_dtype(dtype, "op")));
+  return rule;
+}
+
+std::unique_ptr<Op> read_signature(py::handle record) {
+  auto op = std::make_unique<Op>();
+  op->name = record.attr("name").cast<std::string>();
+  for (const py::handle parameter : record.attr("parameters")) {
+    op->parameters.push_back(read_parameter(parameter));
+  }
+  op->positional_count = record.attr("positional_count").cast<size_t>();
+  op->gathers_ints = record.attr("gathers_ints").cast<bool>();
+  return op;
+}
+
+void bind_declarations(py::module_& module) {
+  module.def("make_op", [](py::handle signature, py::handle dtypes, const py::object& shape) {
+    std::unique_ptr<Op> op = read_signature(signature);
+    op->dtypes = read_dtype_rule(dtypes);
+    if (py::isinstance<py::str>(shape)) {
+      op->shape = &native_rule(shape.cast<std::string>());
+    } else {
+      op->shape = &kPythonRule;
+      op->python_shape_rule = shape;
+    }
+    return make_op_object(std::move(op));
+  });
+  module.def("make_composite", [](py::handle signature, py::object body) {
+    std::unique_ptr<Op> op = read_signature(signature);
+    op->body = std::move(body);
+    return make_op_object(std::move(op));
+  });
+  module.def("bind_operator",
+             [](const std::string& name, py::handle op) { bind_operator(name, checked_op_of(op)); });
+  module.def("set_hook", set_hook);
+}
+
+void bind_dispatch(py::module_& module) {
+  py::class_<Kernel, std::unique_ptr<Kernel, py::nodelete>>(module, "Kernel")
+      .def(py::init([](std::string backend, py::object function, const py::object& predicate,
+                       bool strided) {
+        OarlockKernel native{};
+        native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
+        return new Kernel{std::move(backend), native, std::move(function),
+                          predicate.is_none() ? py::object() : predicate};
+      }))
+      .def_readonly("backend", &Kernel::backend)
+      .def_property_readonly("is_strided", &Kernel::is_strided)
+      .def_property_readonly("has_predicate", &Kernel::has_predicate);
+  module.def("load_kernel_library", [](const std::string& path, const std::string& backend) {
+    py::list entries;
+    for (const Kernel* kernel : load_kernel_library(path, backend)) {
+      entries.append(py::make_tuple(kernel->native.op, kernel->native.dtype,
+                                    py::cast(kernel, py::return_value_policy::reference)));
+    }
+    return entries;
+  });
+
+  py::class_<Call>(module, "PendingCall")
+      .def_property_readonly("op", [](const Call& call) { return call.op.object; })
+      .def_property_readonly("device_type", [](const Call& call) { return call.device.type; })
+      .def_property_readonly("dtype", [](const Call& call) { return dtype_object(call.dtype); })
+      .def("operands", [](const Call& call) { return python_operands(call, make_view); })
+      .def("attributes", [](const Call& call) { return python_attributes(call, dtype_object); })
+      .def("declined_by",
+           [](const Call& call, const Kernel& kernel) { return reason_to_decline(kernel, call); });
+  module.def("invalidate_routes", invalidate_routes);
+  module.def("set_thread_count", set_thread_count);
+  module.def("thread_count", thread_count);
+  module.attr("MAX_THREADS") = kMaxThreads;
+}
+
+void bind_interchange(py::module_& module) {
+  module.def("to_numpy", [](py::handle tensor) { return to_numpy(checked_array_of(tensor), true); });
+  module.def("from_numpy", [](py::handle ndarray, py::handle dtype) -> py::object {
+    std::optional<Array> array = from_numpy(ndarray, parse_dtype(dtype, "asarray"));
+    return array ? make_tensor(std::move(*array)) : py::none();
+  });
+  module.def("to_dlpack", [](py::handle tensor, bool versioned, bool copied) {
+    return own(guarded("__dlpack__",
+                       [&] { return to_dlpack(checked_array_of(tensor), versioned, copied); }));
+  });
+  module.def("from_dlpack", [](py::handle capsule) {
+    return own(guarded("from_dlpack", [&] { return make_tensor(from_dlpack(capsule)); }));
+  });
+  module.def("copy_as", [](py::handle tensor, py::handle spelling) {
+    return own(guarded("asarray", [&] {
+      const Array& source = checked_array_of(tensor);
+      const DType dtype = parse_dtype(spelling, "asarray");
+      Call call = dtype == source.dtype ? clone_call(source) : astype_call(source, dtype);
+      return make_tensor(execute_internally(call));
+    }));
+  });
+}
+
+}  // namespace
+}  // namespace oarlock
+
+PYBIND11_MODULE(_native, module) {
+  using namespace oarlock;
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes this signature.
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      PyErr_SetString(exception_type(error.kind), error.what());
+    }
+  });
+  const auto add_type = [&](const char* name, PyTypeObject* type) {
+    module.attr(name) = py::handle(reinterpret_cast<PyObject*>(type));
+  };
+  add_type("Shape", make_shape_type());
+  add_type("Tensor", make_tensor_type());
+  add_type("Op", make_op_type());
+  module.attr("AxisError") = py::handle(exception_type(ErrorKind::Axis));
+  bind_declarations(module);
+  bind_dispatch(module);
+  bind_interchange(module);
+}

@@ -1,0 +1,156 @@
+// Tensor's native members. Ops add themselves as methods, and _tensor.py adds the slow members.
+#include <structmember.h>
+
+#include "bindings/types.h"
+#include "dispatch/transfer.h"
+#include "ops/arguments.h"
+#include "python/hooks.h"
+#include "python/tensor_object.h"
+#include "rules/rules.h"
+
+namespace oarlock {
+namespace {
+
+TensorObject& fields_of(PyObject* self) { return *reinterpret_cast<TensorObject*>(self); }
+
+void deallocate(PyObject* self) {
+  TensorObject& tensor = fields_of(self);
+  if (tensor.weak_references != nullptr) PyObject_ClearWeakRefs(self);
+  Py_XDECREF(tensor.shape);
+  tensor.array.~Array();
+  PyObject_Free(self);
+  Py_DECREF(tensor_type);
+}
+
+PyObject* refuse_construction(PyTypeObject* /*type*/, PyObject* /*args*/, PyObject* /*keywords*/) {
+  PyErr_SetString(PyExc_TypeError, "make a Tensor with oarlock.to_tensor or oarlock.asarray");
+  return nullptr;
+}
+
+template <py::object (*Read)(PyObject*)>
+PyObject* property(PyObject* self, void* /*closure*/) {
+  return guarded("Tensor", [&] { return Read(self); });
+}
+
+py::object shape(PyObject* self) {
+  TensorObject& tensor = fields_of(self);
+  if (tensor.shape == nullptr) tensor.shape = make_shape(to_tuple(tensor.array.shape)).release().ptr();
+  return borrow(tensor.shape);
+}
+py::object strides(PyObject* self) { return to_tuple(array_of(self).strides); }
+py::object ndim(PyObject* self) { return py::int_(array_of(self).rank()); }
+py::object size(PyObject* self) { return py::int_(array_of(self).size()); }
+py::object dtype(PyObject* self) { return borrow(dtype_object(array_of(self).dtype).ptr()); }
+
+py::object transposed(PyObject* self) {
+  Array array = array_of(self);
+  if (array.rank() != 2) {
+    fail(ErrorKind::Value, ".T needs two axes, got shape ", array.shape,
+         "; use .mT for the last two, or transpose(perm)");
+  }
+  array.swap_axes(0, 1);
+  return make_tensor(std::move(array));
+}
+
+PyObject* get_item(PyObject* self, PyObject* key) {
+  return guarded("indexing", [&] { return make_tensor(index_view(array_of(self), key)); });
+}
+
+int set_item(PyObject* self, PyObject* key, PyObject* value) {
+  const py::object done = py::reinterpret_steal<py::object>(guarded("item assignment", [&] {
+    if (value == nullptr) fail(ErrorKind::Type, "a tensor's elements cannot be deleted");
+    const Array target = index_view(array_of(self), key);
+    const bool is_list = PyList_Check(value) || PyTuple_Check(value);
+    const py::object operand =
+        is_list ? call_python(hooks.asarray, py::handle(value), dtype_object(target.dtype))
+                : as_operand(value, false);
+    if (!operand) {
+      fail(ErrorKind::Type, "value must be a Tensor, a scalar or a list, got ", describe(value));
+    }
+    write(target,
+          is_tensor(operand) ? array_of(operand) : array_from_scalar(operand, target.dtype, "value"));
+    return py::none();
+  }));
+  return done ? 0 : -1;
+}
+
+Py_ssize_t length(PyObject* self) {
+  if (array_of(self).rank() > 0) return array_of(self).shape[0];
+  PyErr_SetString(PyExc_TypeError, "a 0-D tensor has no length and cannot be iterated");
+  return -1;
+}
+
+py::object only_element(PyObject* self) {
+  const Array& array = array_of(self);
+  if (array.size() != 1) {
+    fail(ErrorKind::Value, "the tensor must have one element, got shape ", array.shape);
+  }
+  return item_of(array);
+}
+
+PyObject* item(PyObject* self, PyObject* /*unused*/) {
+  return guarded("item", [&] { return only_element(self); });
+}
+
+int to_bool(PyObject* self) {
+  const auto value =
+      py::reinterpret_steal<py::object>(guarded("bool", [&] { return only_element(self); }));
+  return value ? PyObject_IsTrue(value.ptr()) : -1;
+}
+
+PyObject* convert_scalar(PyObject* self, const char* name, PyObject* (*convert)(PyObject*)) {
+  return guarded(name, [&] {
+    const Array& array = array_of(self);
+    if (array.rank() != 0) fail(ErrorKind::Type, "the tensor must be 0-D, got shape ", array.shape);
+    return own(convert(item_of(array).ptr()));
+  });
+}
+
+PyObject* to_int(PyObject* self) { return convert_scalar(self, "int", PyNumber_Long); }
+PyObject* to_float(PyObject* self) { return convert_scalar(self, "float", PyNumber_Float); }
+
+PyObject* to_complex(PyObject* self, PyObject* /*unused*/) {
+  return convert_scalar(self, "complex", [](PyObject* value) {
+    return PyObject_CallOneArg(reinterpret_cast<PyObject*>(&PyComplex_Type), value);
+  });
+}
+
+PyObject* to_index(PyObject* self) {
+  const DType dtype = array_of(self).dtype;
+  if (category(dtype) == Category::Integer) return convert_scalar(self, "index", PyNumber_Long);
+  return PyErr_Format(PyExc_TypeError, "index: the tensor must have an integer dtype, got %s",
+                      info(dtype).name);
+}
+
+}  // namespace
+
+PyTypeObject* make_tensor_type() {
+  static PyGetSetDef properties[] = {
+      {"shape", property<shape>, nullptr, "The length of each axis.", nullptr},
+      {"strides", property<strides>, nullptr, "The step along each axis, in elements.", nullptr},
+      {"ndim", property<ndim>, nullptr, "The number of axes.", nullptr},
+      {"size", property<size>, nullptr, "The number of elements.", nullptr},
+      {"dtype", property<dtype>, nullptr, "The type of the elements.", nullptr},
+      {"T", property<transposed>, nullptr, "A transposed view of a matrix.", nullptr},
+      {}};
+  static PyMethodDef methods[] = {
+      {"item", item, METH_NOARGS, "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
+      {"__complex__", to_complex, METH_NOARGS, nullptr},
+      {}};
+  static PyMemberDef members[] = {
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY, nullptr},
+      {}};
+  Slots slots = operator_slots();
+  slots.insert(slots.end(),
+               {slot(Py_tp_doc, "An n-dimensional array. Make one with to_tensor or asarray."),
+                slot(Py_tp_new, refuse_construction), slot(Py_tp_dealloc, deallocate),
+                slot(Py_tp_hash, PyBaseObject_Type.tp_hash), slot(Py_tp_getset, properties),
+                slot(Py_tp_methods, methods), slot(Py_tp_members, members),
+                slot(Py_mp_subscript, get_item), slot(Py_mp_ass_subscript, set_item),
+                slot(Py_mp_length, length), slot(Py_nb_bool, to_bool), slot(Py_nb_int, to_int),
+                slot(Py_nb_float, to_float), slot(Py_nb_index, to_index)});
+  tensor_type = make_type("oarlock.Tensor", sizeof(TensorObject), 0, slots);
+  return tensor_type;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,20 @@
+// Running a call whose operands are ready for a kernel.
+#pragma once
+
+#include "ops/call.h"
+
+namespace oarlock {
+
+// Picks a kernel or the decomposition, and runs it. The result is fresh and contiguous, unless a
+// `destination` of the output's shape and dtype is offered: then it is written there.
+Array execute(Call& call, const Array* destination = nullptr);
+
+// Runs `clone` or `astype` for the runtime's own needs, such as meeting a kernel's layout. That is
+// not the user's op, so the fallback policy does not apply and no profile shows it.
+Array execute_internally(Call& call, const Array* destination = nullptr);
+
+// Calls of those two ops that skip the checks on arguments.
+Call clone_call(const Array& source);
+Call astype_call(const Array& source, DType dtype);
+
+}  // namespace oarlock

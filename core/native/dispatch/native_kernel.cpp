@@ -1,0 +1,147 @@
+// The host's side of the C ABI.
+#include <atomic>
+#include <cstdio>
+
+#include "dispatch/kernel.h"
+#include "runtime/allocator.h"
+#include "runtime/thread_pool.h"
+
+namespace oarlock {
+namespace {
+
+// Above this many elements, counted over inputs and output, other Python threads may run.
+constexpr uint64_t kReleaseGilAbove = 32768;
+
+// An OarlockCall with what it points to, and what the host functions keep for it.
+class Frame : public OarlockCall {
+ public:
+  Frame(const Kernel& kernel, const Call& call, const OarlockTensor& output) : output_(output) {
+    tensors_.reserve(call.operands.size());
+    for (const Operand& operand : call.operands) {
+      if (operand.is_given()) tensors_.push_back(operand.array.descriptor());
+      inputs_.push_back(operand.is_given() ? &tensors_.back() : nullptr);
+    }
+    values_.reserve(call.attributes.size());
+    for (const Attribute& attribute : call.attributes) {
+      if (!attribute.parameter->reaches_kernels) continue;
+      values_.push_back({sizeof(OarlockAttribute), attribute.parameter->name.c_str(), attribute.kind,
+                         info(attribute.dtype).abi, attribute.integer, attribute.real,
+                         attribute.integers.data(), int64_t(attribute.integers.size())});
+      attributes_.push_back(&values_.back());
+    }
+    size = sizeof(OarlockCall);
+    host = &kHostFunctions;
+    user_data = kernel.native.user_data;
+    stream = nullptr;
+    inputs = inputs_.data();
+    outputs = &output_pointer_;
+    attributes = attributes_.data();
+    num_inputs = int32_t(inputs_.size());
+    num_outputs = 1;
+    num_attributes = int32_t(attributes_.size());
+    num_threads = thread_count();
+  }
+
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+
+  ~Frame() {
+    for (Scratch* scratch = scratch_; scratch != nullptr;) {
+      Scratch* next = scratch->next;
+      free_block(scratch, scratch->bytes);
+      scratch = next;
+    }
+  }
+
+  void hide_data() {
+    for (OarlockTensor& tensor : tensors_) tensor.data = nullptr;
+  }
+
+  void throw_if_failed(int32_t returned, const Kernel& kernel) const {
+    if (status_ == OARLOCK_OK && returned == OARLOCK_OK) return;
+    if (status_ == OARLOCK_OK) {
+      oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel returned status ", returned);
+    }
+    switch (status_) {
+      case OARLOCK_VALUE_ERROR: oarlock::fail(ErrorKind::Value, message_);
+      case OARLOCK_INDEX_ERROR: oarlock::fail(ErrorKind::Index, message_);
+      case OARLOCK_ZERO_DIVISION_ERROR: oarlock::fail(ErrorKind::ZeroDivision, message_);
+      case OARLOCK_MEMORY_ERROR: oarlock::fail(ErrorKind::Memory, message_);
+      default: oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel failed: ", message_);
+    }
+  }
+
+ private:
+  struct alignas(kAlignment) Scratch {
+    Scratch* next;
+    size_t bytes;
+  };
+
+  static Frame& of(const OarlockCall* call) {
+    return *static_cast<Frame*>(const_cast<OarlockCall*>(call));
+  }
+
+  static void host_parallel_for(const OarlockCall* call, int64_t count, int64_t grain,
+                                OarlockLoopBody body, void* context) {
+    parallel_for(call->num_threads, count, grain, body, context);
+  }
+
+  static void* host_scratch(const OarlockCall* call, size_t bytes) {
+    const size_t total = sizeof(Scratch) + bytes;
+    void* block = total >= bytes ? allocate_block(total) : nullptr;
+    if (block == nullptr) {
+      host_fail(call, OARLOCK_MEMORY_ERROR, "cannot allocate the kernel's working memory");
+      return nullptr;
+    }
+    auto* scratch = new (block) Scratch{nullptr, total};
+    scratch->next = of(call).scratch_.exchange(scratch);
+    return scratch + 1;
+  }
+
+  static int32_t host_fail(const OarlockCall* call, int32_t kind, const char* message) {
+    Frame& frame = of(call);
+    int32_t none = OARLOCK_OK;
+    if (frame.status_.compare_exchange_strong(none, kind)) {
+      std::snprintf(frame.message_, sizeof frame.message_, "%s", message ? message : "");
+    }
+    return kind;
+  }
+
+  static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
+                                              host_fail};
+
+  SmallVector<OarlockTensor, 4> tensors_;
+  SmallVector<const OarlockTensor*, 4> inputs_;
+  OarlockTensor output_;
+  const OarlockTensor* output_pointer_ = &output_;
+  SmallVector<OarlockAttribute, 4> values_;
+  SmallVector<const OarlockAttribute*, 4> attributes_;
+  std::atomic<Scratch*> scratch_{nullptr};
+  std::atomic<int32_t> status_{OARLOCK_OK};
+  char message_[512];
+};
+
+}  // namespace
+
+py::object ask_native_predicate(const Kernel& kernel, const Call& call) {
+  const Dims& shape = call.output_shape();
+  const Dims strides = contiguous_strides(shape);
+  Frame frame(kernel, call,
+              {nullptr, call.device, int32_t(shape.size()), info(call.result_dtype).abi,
+               shape.data(), strides.data(), 0});
+  frame.hide_data();
+  const char* reason = kernel.native.decline(&frame);
+  return reason != nullptr ? py::object(py::str(reason)) : py::none();
+}
+
+void run_native_kernel(const Kernel& kernel, const Call& call, const Array& output) {
+  Frame frame(kernel, call, output.descriptor());
+  uint64_t elements = output.size();
+  for (const Operand& operand : call.operands) elements += operand.array.size();
+  PyThreadState* thread = elements > kReleaseGilAbove ? PyEval_SaveThread() : nullptr;
+  const int32_t status = kernel.native.run(&frame);
+  if (thread != nullptr) parked_at_exit([&] { PyEval_RestoreThread(thread); });
+  frame.throw_if_failed(status, kernel);
+}
+
+}  // namespace oarlock

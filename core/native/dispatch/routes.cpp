@@ -1,0 +1,57 @@
+#include "dispatch/routes.h"
+
+#include "python/hooks.h"
+
+namespace oarlock {
+namespace {
+
+uint64_t generation = 1;
+
+std::shared_ptr<const Route> route_for(const Call& call, py::handle choice) {
+  const Op& op = call.op;
+  if (op.routes_generation != generation) {
+    op.routes = {};
+    op.routes_generation = generation;
+  }
+  for (const auto& route : op.routes[code(call.dtype)]) {
+    if (route->choice.is(choice) && route->device_type == call.device.type) return route;
+  }
+  // Python may register kernels meanwhile, and then this route serves one call only.
+  const uint64_t asked_in = generation;
+  auto route = std::make_shared<Route>(Route{call.device.type, borrow(choice.ptr()), {}});
+  for (const py::handle kernel : call_python(hooks.route, op.object, py::int_(call.device.type),
+                                             dtype_object(call.dtype), choice)) {
+    route->kernels.push_back(kernel.cast<const Kernel*>());
+  }
+  if (asked_in == generation) op.routes[code(call.dtype)].push_back(route);
+  return route;
+}
+
+}  // namespace
+
+Scope Scope::current() {
+  PyObject* value = nullptr;
+  PyContextVar_Get(hooks.scope.ptr(), nullptr, &value);
+  Scope scope;
+  scope.tuple_ = own(value);
+  return scope;
+}
+
+void invalidate_routes() { ++generation; }
+
+py::object reason_to_decline(const Kernel& kernel, const Call& call) {
+  if (!kernel.has_predicate()) return py::none();
+  return kernel.is_native() ? ask_native_predicate(kernel, call) : ask_python_predicate(kernel, call);
+}
+
+const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {
+  const std::shared_ptr<const Route> route = route_for(call, scope.choice());
+  for (const Kernel* kernel : route->kernels) {
+    if (!kernel->has_predicate() || reason_to_decline(*kernel, call).is_none()) return kernel;
+  }
+  return nullptr;
+}
+
+const Kernel& find_mover(const Call& call) { return *route_for(call, hooks.mover)->kernels.at(0); }
+
+}  // namespace oarlock

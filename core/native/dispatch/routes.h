@@ -1,0 +1,33 @@
+// Which kernel takes a call. The order of candidates is decided in Python and cached here.
+#pragma once
+
+#include "dispatch/kernel.h"
+
+namespace oarlock {
+
+// The fields of the Python Scope in force, which `use_backend`, `profile` and `explain` set.
+class Scope {
+ public:
+  static Scope current();
+
+  py::handle choice() const { return field(0); }
+  bool is_profiled() const { return PyTuple_GET_SIZE(field(1).ptr()) > 0; }
+  // None, or a function that is shown each call in place of running it.
+  py::handle probe() const { return field(2); }
+
+ private:
+  py::handle field(Py_ssize_t index) const { return PyTuple_GET_ITEM(tuple_.ptr(), index); }
+
+  py::object tuple_;
+};
+
+// Called whenever the kernels or the process-wide choice change.
+void invalidate_routes();
+// The reason why the kernel declines the call, or None.
+py::object reason_to_decline(const Kernel& kernel, const Call& call);
+// Null where the cached route does not settle the call, and Python must.
+const Kernel* find_routed_kernel(const Call& call, const Scope& scope);
+// The kernel for a `clone` or `astype` that the runtime itself needs.
+const Kernel& find_mover(const Call& call);
+
+}  // namespace oarlock

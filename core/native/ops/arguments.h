@@ -1,0 +1,24 @@
+// From Python arguments to a Call.
+#pragma once
+
+#include "ops/call.h"
+
+namespace oarlock {
+
+// One value for each of an op's parameters, borrowed from the caller.
+struct Arguments {
+  // Takes a vectorcall's arguments, and fills in defaults.
+  Arguments(const Op& op, PyObject* const* values, size_t positional_count, PyObject* keywords);
+
+  SmallVector<PyObject*, 8> values;
+
+ private:
+  py::object gathered_;
+};
+
+// A Tensor or a Python scalar for `value`, or null if it is no kind of operand.
+py::object as_operand(py::handle value, bool allow_lists);
+// Checks each argument's type and adds it to the call.
+void read_arguments(Call& call, const Arguments& arguments);
+
+}  // namespace oarlock

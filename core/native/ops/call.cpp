@@ -1,0 +1,49 @@
+#include "ops/call.h"
+
+#include "python/tensor_object.h"
+
+namespace oarlock {
+namespace {
+
+py::object to_python(const Attribute& attribute, DTypeToPython convert) {
+  switch (attribute.kind) {
+    case OARLOCK_ATTRIBUTE_BOOL: return py::bool_(attribute.integer != 0);
+    case OARLOCK_ATTRIBUTE_INT: return py::int_(attribute.integer);
+    case OARLOCK_ATTRIBUTE_FLOAT: return py::float_(attribute.real);
+    case OARLOCK_ATTRIBUTE_INTS: return to_tuple(attribute.integers);
+    case OARLOCK_ATTRIBUTE_DTYPE: return borrow(convert(attribute.dtype).ptr());
+    default: return py::none();
+  }
+}
+
+}  // namespace
+
+py::tuple python_operands(const Call& call, OperandToPython convert) {
+  py::list values;
+  const Operand* operand = call.operands.begin();
+  for (const Parameter& parameter : call.op.parameters) {
+    if (parameter.kind == ParameterKind::TensorList) {
+      py::list items;
+      for (; operand != call.operands.end() && operand->parameter == &parameter; ++operand) {
+        items.append(convert(operand->array));
+      }
+      values.append(items);
+    } else if (parameter.is_operand()) {
+      values.append(operand->is_given() ? convert(operand->array) : py::none());
+      ++operand;
+    }
+  }
+  return values;
+}
+
+py::dict python_attributes(const Call& call, DTypeToPython convert) {
+  py::dict values;
+  for (const Attribute& attribute : call.attributes) {
+    if (attribute.parameter->reaches_kernels) {
+      values[attribute.parameter->labels[0]] = to_python(attribute, convert);
+    }
+  }
+  return values;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,72 @@
+// One call of an op, on its way from arguments to a kernel.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ops/op.h"
+
+namespace oarlock {
+
+struct Operand {
+  bool is_given() const { return bool(source); }
+  bool is_scalar() const { return scalar.has_value(); }
+  const char* name() const { return parameter->name.c_str(); }
+
+  const Parameter* parameter = nullptr;
+  py::object source;               // The Tensor or Python scalar. Null if omitted.
+  std::optional<Category> scalar;  // Set for a scalar, whose array is 0-D and has no data yet.
+  Array array;
+};
+
+struct Attribute {
+  bool is_none() const { return kind == OARLOCK_ATTRIBUTE_NONE; }
+
+  const Parameter* parameter = nullptr;
+  int32_t kind = OARLOCK_ATTRIBUTE_NONE;
+  DType dtype = DType::Float32;
+  int64_t integer = 0;
+  double real = 0;
+  Dims integers;
+};
+
+struct Call {
+  explicit Call(const Op& op) : op(op) {}
+
+  Attribute* find_attribute(std::string_view name) {
+    for (Attribute& attribute : attributes) {
+      if (attribute.parameter->name == name) return &attribute;
+    }
+    return nullptr;
+  }
+  Attribute& attribute(std::string_view name) {
+    Attribute* found = find_attribute(name);
+    if (found == nullptr) fail(ErrorKind::Runtime, "its shape rule needs an attribute ", name);
+    return *found;
+  }
+  // False if the op has no such attribute.
+  bool flag(std::string_view name) {
+    const Attribute* found = find_attribute(name);
+    return found != nullptr && found->integer != 0;
+  }
+  Array& array(size_t operand) { return operands[operand].array; }
+  const Dims& output_shape() const { return kernel_shape ? *kernel_shape : shape; }
+
+  const Op& op;
+  SmallVector<Operand, 3> operands;
+  SmallVector<Attribute, 3> attributes;
+  OarlockDevice device = kHost;
+  DType dtype = DType::Float32;  // Of the promoted operands: it selects the kernel.
+  DType result_dtype = DType::Float32;
+  Dims shape;
+  // The same elements as the kernel sees them, where the rule has reshaped the operands.
+  std::optional<Dims> kernel_shape;
+};
+
+// A call's arguments as Python code takes them: operands by position and attributes by keyword.
+using OperandToPython = py::object (*)(const Array&);
+using DTypeToPython = py::handle (*)(DType);
+py::tuple python_operands(const Call& call, OperandToPython convert);
+py::dict python_attributes(const Call& call, DTypeToPython convert);
+
+}  // namespace oarlock

@@ -1,0 +1,105 @@
+// An op as the runtime sees it: what its Python declaration comes down to.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "python/interpreter.h"
+#include "runtime/array.h"
+
+namespace oarlock {
+
+struct Call;
+struct Kernel;
+
+enum class ParameterKind : uint8_t {
+  // Operands. The first three take part in promotion.
+  Tensor,
+  TensorOrScalar,
+  TensorList,
+  Condition,  // Must be bool.
+  Indices,    // Must be integers, and becomes int64. Ints and lists are accepted.
+  // Attributes.
+  Bool,
+  Int,
+  Float,
+  Number,  // An int or a float, kept as it came.
+  Ints,    // One int or a sequence of them.
+  Axes,    // As Ints, but an empty list stands for None.
+  DType,
+  Place
+};
+
+struct Parameter {
+  bool is_operand() const { return kind <= ParameterKind::Indices; }
+  bool is_promoted() const { return kind <= ParameterKind::TensorList; }
+
+  std::string name;
+  ParameterKind kind;
+  bool takes_none;
+  bool reaches_kernels;            // False for an attribute that the rule uses up.
+  py::object default_value;        // Null if the parameter is required.
+  std::vector<py::object> labels;  // The interned name, then its aliases.
+};
+
+struct DTypeRule {
+  // What becomes of the promoted operands before a kernel sees them.
+  enum class Cast : uint8_t { Keep, IntegersToFloat, ToBool };
+  // The result's dtype, given theirs. A `dtype` argument overrides both, unless this is Given.
+  enum class Result : uint8_t { Same, Bool, Index, Real, Widened, Float, Given };
+
+  std::bitset<kDTypeCount> accepted;
+  std::string accepted_in_words;
+  Cast cast;
+  Result result;
+  DType without_operands;
+};
+
+struct ShapeRule {
+  // Checks shapes and attributes, normalises axes and sets the call's shape. Reads no data.
+  void (*infer)(Call&);
+  // Optional. Brings the operands into the form that kernels are promised.
+  void (*arrange)(Call&);
+  // Set where the op needs no kernel of its own, as for views.
+  py::object (*answer)(Call&);
+};
+
+// The kernels to try, in order, for one dtype under one choice of backend and policy.
+struct Route {
+  int32_t device_type;
+  py::object choice;
+  std::vector<const Kernel*> kernels;
+};
+
+// Never destroyed. Everything mutable is guarded by the GIL.
+struct Op {
+  std::string name;
+  py::handle object;  // The callable that users hold.
+  std::vector<Parameter> parameters;
+  size_t positional_count = 0;
+  bool gathers_ints = false;  // Whether `f(x, 2, 3)` means `f(x, (2, 3))`.
+  py::object body;            // Set, with no rules, for a function composed of other ops.
+
+  DTypeRule dtypes;
+  const ShapeRule* shape = nullptr;
+  py::object python_shape_rule;
+  mutable std::unordered_map<std::string, Dims> inferred_shapes;
+
+  mutable uint64_t routes_generation = 0;
+  mutable std::array<std::vector<std::shared_ptr<const Route>>, kDTypeCount> routes;
+};
+
+struct OpObject {
+  PyObject base;
+  vectorcallfunc vectorcall;
+  const Op* op;
+  PyObject* dict;
+};
+
+inline const Op& op_of(py::handle object) { return *reinterpret_cast<OpObject*>(object.ptr())->op; }
+
+}  // namespace oarlock

@@ -1,0 +1,82 @@
+#include "ops/promotion.h"
+
+namespace oarlock {
+namespace {
+
+DType own_dtype(const Operand& operand) {
+  return operand.is_scalar() ? default_dtype(*operand.scalar) : operand.array.dtype;
+}
+
+DType promoted_dtype(const Call& call) {
+  std::optional<DType> tensors;
+  std::optional<Category> scalars;
+  for (const Operand& operand : call.operands) {
+    if (!operand.is_given()) continue;
+    if (!operand.parameter->is_promoted()) {
+      const Category wanted = category(kernel_dtype(call, operand));
+      if (category(own_dtype(operand)) != wanted) {
+        fail(ErrorKind::Type, operand.name(), " must have ",
+             wanted == Category::Bool ? "dtype bool" : "an integer dtype", ", got ",
+             own_dtype(operand));
+      }
+    } else if (operand.is_scalar()) {
+      scalars = std::max(scalars, operand.scalar);
+    } else {
+      tensors = promote(tensors.value_or(operand.array.dtype), operand.array.dtype);
+    }
+  }
+  if (tensors) return scalars ? promote_with_scalar(*tensors, *scalars) : *tensors;
+  return scalars ? default_dtype(*scalars) : call.op.dtypes.without_operands;
+}
+
+DType at_least_float(DType dtype) {
+  return category(dtype) < Category::Float ? default_dtype(Category::Float) : dtype;
+}
+
+DType result_dtype(DTypeRule::Result rule, DType dtype) {
+  switch (rule) {
+    case DTypeRule::Result::Bool: return DType::Bool;
+    case DTypeRule::Result::Index: return DType::Int64;
+    case DTypeRule::Result::Float: return at_least_float(dtype);
+    case DTypeRule::Result::Real:
+      if (category(dtype) != Category::Complex) return dtype;
+      return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+    case DTypeRule::Result::Widened:
+      if (category(dtype) > Category::Integer) return dtype;
+      return is_unsigned(dtype) ? DType::UInt64 : DType::Int64;
+    default: return dtype;
+  }
+}
+
+[[noreturn]] void refuse_dtype(const Call& call, bool was_requested) {
+  std::string names = "dtype";
+  if (!was_requested) {
+    names.clear();
+    for (const Parameter& parameter : call.op.parameters) {
+      if (parameter.is_promoted()) names += (names.empty() ? "" : " and ") + parameter.name;
+    }
+  }
+  fail(ErrorKind::Type, names, " must be ", call.op.dtypes.accepted_in_words, ", got ", call.dtype);
+}
+
+}  // namespace
+
+void infer_dtypes(Call& call) {
+  const DTypeRule& rule = call.op.dtypes;
+  call.dtype = promoted_dtype(call);
+  if (rule.cast == DTypeRule::Cast::IntegersToFloat) call.dtype = at_least_float(call.dtype);
+  if (rule.cast == DTypeRule::Cast::ToBool) call.dtype = DType::Bool;
+  call.result_dtype = result_dtype(rule.result, call.dtype);
+
+  bool was_requested = false;
+  if (Attribute* attribute = call.find_attribute("dtype")) {
+    if (!attribute->is_none()) call.result_dtype = attribute->dtype;
+    was_requested = !attribute->is_none() && rule.result != DTypeRule::Result::Given;
+    if (was_requested) call.dtype = attribute->dtype;
+    attribute->kind = OARLOCK_ATTRIBUTE_DTYPE;
+    attribute->dtype = call.result_dtype;
+  }
+  if (!rule.accepted[code(call.dtype)]) refuse_dtype(call, was_requested);
+}
+
+}  // namespace oarlock

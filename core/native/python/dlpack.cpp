@@ -1,0 +1,134 @@
+#include "python/dlpack.h"
+
+#include <memory>
+
+namespace oarlock {
+namespace {
+
+constexpr uint64_t kReadOnlyFlag = 1;
+constexpr uint64_t kCopiedFlag = 2;
+
+struct Unversioned {
+  static constexpr const char* kName = "dltensor";
+  static constexpr const char* kUsedName = "used_dltensor";
+  OarlockTensor tensor;
+  void* context;
+  void (*deleter)(Unversioned*);
+};
+
+struct Versioned {
+  static constexpr const char* kName = "dltensor_versioned";
+  static constexpr const char* kUsedName = "used_dltensor_versioned";
+  uint32_t major;
+  uint32_t minor;
+  void* context;
+  void (*deleter)(Versioned*);
+  uint64_t flags;
+  OarlockTensor tensor;
+};
+
+template <class Managed>
+struct Export {
+  Managed managed;
+  Array array;
+};
+
+// A consumer may let go on any thread, or after the interpreter is gone.
+template <class Managed>
+void delete_export(Managed* managed) {
+  if (!Py_IsInitialized()) return;
+  const PyGILState_STATE state = parked_at_exit(PyGILState_Ensure);
+  delete static_cast<Export<Managed>*>(managed->context);
+  PyGILState_Release(state);
+}
+
+template <class Managed>
+void release(void* pointer) {
+  auto* managed = static_cast<Managed*>(pointer);
+  if (managed->deleter != nullptr) managed->deleter(managed);
+}
+
+template <class Managed>
+py::object export_as(Managed header, const Array& array) {
+  auto owner = std::make_unique<Export<Managed>>(Export<Managed>{header, array});
+  Managed& managed = owner->managed;
+  managed.tensor = owner->array.descriptor();
+  managed.deleter = delete_export<Managed>;
+  py::object capsule = own(PyCapsule_New(&managed, Managed::kName, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, Managed::kName)) {
+      release<Managed>(PyCapsule_GetPointer(self, Managed::kName));
+    }
+  }));
+  managed.context = owner.release();
+  return capsule;
+}
+
+Array view_of(const OarlockTensor& tensor) {
+  if (tensor.device.type != OARLOCK_DEVICE_CPU) {
+    fail(ErrorKind::Buffer, "x must be in host memory, got DLPack device type ", tensor.device.type);
+  }
+  const std::optional<DType> dtype = find_dtype(tensor.dtype);
+  if (!dtype) {
+    fail(ErrorKind::Buffer, "x has a dtype that oarlock lacks: DLPack code ", int(tensor.dtype.code),
+         " with ", int(tensor.dtype.bits), " bits and ", tensor.dtype.lanes, " lanes");
+  }
+  if (tensor.ndim < 0 || tensor.ndim > OARLOCK_MAX_RANK) {
+    fail(ErrorKind::Buffer, "x must have 0 to ", OARLOCK_MAX_RANK, " axes, got ", tensor.ndim);
+  }
+  Array array;
+  array.dtype = *dtype;
+  array.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  array.shape = Dims(tensor.shape, tensor.shape + tensor.ndim);
+  check_shape(array.shape, itemsize(*dtype));
+  array.strides = tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.ndim)
+                                            : contiguous_strides(array.shape);
+  if (!is_aligned(array.data, *dtype)) {
+    fail(ErrorKind::Buffer, "x must be aligned for ", *dtype, "; asarray(x) copies it");
+  }
+  return array;
+}
+
+// Until the capsule is renamed its own destructor frees the tensor, so refusing it leaks nothing.
+template <class Managed>
+Array import_from(py::handle capsule, Managed* managed) {
+  Array array = view_of(managed->tensor);
+  PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
+  array.storage = Storage::adopt(managed, release<Managed>);
+  return array;
+}
+
+template <class Managed>
+Managed* contents(py::handle capsule) {
+  if (!PyCapsule_IsValid(capsule.ptr(), Managed::kName)) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
+}
+
+}  // namespace
+
+py::object to_dlpack(const Array& array, bool versioned, bool copied) {
+  if (versioned) {
+    const uint64_t flags = (array.read_only ? kReadOnlyFlag : 0) | (copied ? kCopiedFlag : 0);
+    return export_as(Versioned{1, 0, nullptr, nullptr, flags, {}}, array);
+  }
+  if (array.read_only) {
+    fail(ErrorKind::Buffer, "a read-only tensor needs max_version=(1, 0) or later, or copy=True");
+  }
+  return export_as(Unversioned{}, array);
+}
+
+Array from_dlpack(py::handle capsule) {
+  if (auto* managed = contents<Unversioned>(capsule)) return import_from(capsule, managed);
+  auto* managed = contents<Versioned>(capsule);
+  if (managed == nullptr) {
+    fail(ErrorKind::Buffer, "__dlpack__ must return an unused DLPack capsule, got ",
+         describe(capsule));
+  }
+  if (managed->major != 1) {
+    fail(ErrorKind::Buffer, "x must use DLPack 1.x, got ", managed->major, ".", managed->minor);
+  }
+  Array array = import_from(capsule, managed);
+  array.read_only = (managed->flags & kReadOnlyFlag) != 0;
+  return array;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,27 @@
+#include "python/hooks.h"
+
+#include <map>
+
+namespace oarlock {
+
+void set_hook(std::string_view name, py::object value) {
+  const std::map<std::string_view, py::handle*> slots = {
+      {"dtypes", &hooks.dtypes},     {"dtype_codes", &hooks.dtype_codes},
+      {"as_dtype", &hooks.as_dtype}, {"numpy_dtype", &hooks.numpy_dtype},
+      {"as_place", &hooks.as_place}, {"as_operand", &hooks.as_operand},
+      {"scope", &hooks.scope},       {"route", &hooks.route},
+      {"choose", &hooks.choose},     {"mover", &hooks.mover},
+      {"record", &hooks.record},     {"clone", &hooks.clone},
+      {"astype", &hooks.astype}, {"asarray", &hooks.asarray}};
+  *slots.at(name) = value.release();
+}
+
+DType parse_dtype(py::handle spelling, const char* op) {
+  PyObject* position = PyDict_GetItem(hooks.dtype_codes.ptr(), spelling.ptr());
+  if (position == nullptr) {
+    return parse_dtype(call_python(hooks.as_dtype, spelling, py::str(op)), op);
+  }
+  return DType(PyLong_AsLong(position));
+}
+
+}  // namespace oarlock

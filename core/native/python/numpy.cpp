@@ -1,0 +1,52 @@
+#include "python/numpy.h"
+
+#include <pybind11/numpy.h>
+
+#include "python/hooks.h"
+#include "python/tensor_object.h"
+
+namespace oarlock {
+
+py::handle numpy_dtype(DType dtype) {
+  static std::array<py::handle, kDTypeCount> known;
+  py::handle& entry = known[code(dtype)];
+  if (!entry) entry = call_python(hooks.numpy_dtype, dtype_object(dtype)).release();
+  return entry;
+}
+
+py::object to_numpy(const Array& array, bool writable) {
+  std::vector<py::ssize_t> strides(array.strides.begin(), array.strides.end());
+  for (py::ssize_t& stride : strides) stride *= itemsize(array.dtype);
+  py::array view(py::reinterpret_borrow<py::dtype>(numpy_dtype(array.dtype)), array.shape,
+                 std::move(strides), array.data, make_view(array));
+  if (!writable || array.read_only) {
+    py::detail::array_proxy(view.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
+  }
+  return std::move(view);
+}
+
+std::optional<Array> from_numpy(py::handle object, DType dtype) {
+  if (!py::isinstance<py::array>(object)) return std::nullopt;
+  const auto source = py::reinterpret_borrow<py::array>(object);
+  if (!source.dtype().equal(numpy_dtype(dtype))) return std::nullopt;
+  Array array;
+  array.dtype = dtype;
+  array.data = static_cast<char*>(const_cast<void*>(source.data()));
+  if (!is_aligned(array.data, dtype)) return std::nullopt;
+  for (py::ssize_t axis = 0; axis < source.ndim(); ++axis) {
+    if (source.shape(axis) > 1 && source.strides(axis) % itemsize(dtype) != 0) return std::nullopt;
+    array.shape.push_back(source.shape(axis));
+    array.strides.push_back(source.strides(axis) / itemsize(dtype));
+  }
+  array.read_only = !source.writeable();
+  array.storage = Storage::adopt(object.inc_ref().ptr(),
+                                 [](void* owner) { Py_DECREF(static_cast<PyObject*>(owner)); });
+  return array;
+}
+
+bool is_unshared_ndarray(py::handle object) {
+  return object.ref_count() == 1 && py::isinstance<py::array>(object) &&
+         py::reinterpret_borrow<py::array>(object).owndata();
+}
+
+}  // namespace oarlock

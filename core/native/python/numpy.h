@@ -1,0 +1,18 @@
+// Sharing host memory with NumPy, which is imported on first use.
+#pragma once
+
+#include <optional>
+
+#include "python/interpreter.h"
+#include "runtime/array.h"
+
+namespace oarlock {
+
+py::handle numpy_dtype(DType dtype);
+py::object to_numpy(const Array& array, bool writable);
+// Nothing if `object` is not an ndarray of `dtype` whose address and strides suit that dtype.
+std::optional<Array> from_numpy(py::handle object, DType dtype);
+// Whether nothing but the caller's one reference leads to this ndarray's memory.
+bool is_unshared_ndarray(py::handle object);
+
+}  // namespace oarlock

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "python/interpreter.h"
+#include "runtime/array.h"
+
+namespace oarlock {
+
+// A raw CPython object: a pybind11 class would cost several times what a small op does.
+struct TensorObject {
+  PyObject base;
+  Array array;
+  PyObject* shape;  // Made on first use.
+  PyObject* weak_references;
+};
+
+inline PyTypeObject* tensor_type = nullptr;
+
+inline bool is_tensor(py::handle object) { return Py_TYPE(object.ptr()) == tensor_type; }
+
+// Requires is_tensor(tensor).
+inline const Array& array_of(py::handle tensor) {
+  return reinterpret_cast<TensorObject*>(tensor.ptr())->array;
+}
+
+inline const Array& checked_array_of(py::handle tensor) {
+  if (!is_tensor(tensor)) fail(ErrorKind::Type, "expected a Tensor, got ", describe(tensor));
+  return array_of(tensor);
+}
+
+inline py::object make_tensor(Array&& array) {
+  TensorObject* tensor = PyObject_New(TensorObject, tensor_type);
+  if (tensor == nullptr) throw py::error_already_set();
+  new (&tensor->array) Array(std::move(array));
+  tensor->shape = nullptr;
+  tensor->weak_references = nullptr;
+  return own(&tensor->base);
+}
+
+inline py::object make_view(const Array& array) { return make_tensor(Array(array)); }
+
+inline py::tuple to_tuple(const Dims& dims) {
+  py::tuple tuple(dims.size());
+  for (size_t i = 0; i < dims.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, py::int_(dims[i]).release().ptr());
+  }
+  return tuple;
+}
+
+}  // namespace oarlock

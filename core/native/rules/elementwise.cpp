@@ -1,0 +1,67 @@
+// Rules under which each output element comes from the same position of each operand.
+#include "python/tensor_object.h"
+#include "dispatch/execute.h"
+#include "rules/rules.h"
+
+namespace oarlock {
+namespace {
+
+[[noreturn]] void refuse_shapes(const Call& call) {
+  std::ostringstream shapes;
+  const char* separator = "";
+  for (const Operand& operand : call.operands) {
+    if (!operand.is_given()) continue;
+    shapes << std::exchange(separator, " and ") << operand.name() << " of shape "
+           << operand.array.shape;
+  }
+  fail(ErrorKind::Value, "shapes must broadcast together, got ", shapes.str());
+}
+
+void infer_broadcast(Call& call) {
+  call.shape = call.array(0).shape;
+  for (size_t i = 1; i < call.operands.size(); ++i) {
+    if (!broadcast_with(call.shape, call.array(i).shape)) refuse_shapes(call);
+  }
+}
+
+void broadcast_operands(Call& call) {
+  for (Operand& operand : call.operands) {
+    if (operand.is_given()) operand.array.broadcast(call.shape);
+  }
+}
+
+void infer_conversion(Call& call) {
+  check_conversion(call.dtype, call.result_dtype);
+  call.shape = call.array(0).shape;
+}
+
+py::object convert_if_needed(Call& call) {
+  if (call.dtype == call.result_dtype && !call.flag("copy")) return call.operands[0].source;
+  return make_tensor(execute(call));
+}
+
+// The shape is an argument, and any operands are single values.
+void infer_given_shape(Call& call) {
+  call.shape = call.attribute("shape").integers;
+  for (const Operand& operand : call.operands) {
+    if (operand.array.rank() > 0) {
+      fail(ErrorKind::Value, operand.name(), " must be a scalar or a 0-D tensor, got shape ",
+           operand.array.shape);
+    }
+  }
+}
+
+py::object allocate_only(Call& call) {
+  return make_tensor(Array::allocate(call.shape, call.result_dtype));
+}
+
+}  // namespace
+
+RuleTable elementwise_rules() {
+  return {{"elementwise", {infer_broadcast, broadcast_operands, nullptr}},
+          {"conversion", {infer_conversion, nullptr, convert_if_needed}},
+          {"given_shape", {infer_given_shape, nullptr, nullptr}},
+          {"uninitialised", {infer_given_shape, nullptr, allocate_only}}};
+}
+
+}  // namespace oarlock

@@ -1,0 +1,58 @@
+// Shape rules written in Python. Their answers are cached, so that a repeated call stays native.
+#include "python/hooks.h"
+#include "python/tensor_object.h"
+#include "rules/rules.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kCachedShapesPerOp = 256;
+
+// Everything that a shape rule can see.
+std::string signature_of(const Call& call) {
+  std::string key;
+  key.reserve(256);
+  const auto add = [&](const auto& value) {
+    key.append(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  const auto add_dims = [&](const Dims& dims) {
+    add(dims.size());
+    key.append(reinterpret_cast<const char*>(dims.data()), dims.size() * sizeof(int64_t));
+  };
+  add(call.operands.size());
+  for (const Operand& operand : call.operands) {
+    add(operand.is_given());
+    add_dims(operand.array.shape);
+  }
+  for (const Attribute& attribute : call.attributes) {
+    add(attribute.kind);
+    add(attribute.dtype);
+    add(attribute.integer);
+    add(attribute.real);
+    add_dims(attribute.integers);
+  }
+  return key;
+}
+
+void infer_in_python(Call& call) {
+  auto& cache = call.op.inferred_shapes;
+  std::string key = signature_of(call);
+  if (const auto known = cache.find(key); known != cache.end()) {
+    call.shape = known->second;
+    return;
+  }
+  const auto shape_of = [](const Array& array) -> py::object { return to_tuple(array.shape); };
+  for (const py::handle length :
+       apply_python(call.op.python_shape_rule, python_operands(call, shape_of),
+                    python_attributes(call, dtype_object))) {
+    call.shape.push_back(length.cast<int64_t>());
+  }
+  if (cache.size() >= kCachedShapesPerOp) cache.clear();
+  cache.emplace(std::move(key), call.shape);
+}
+
+}  // namespace
+
+const ShapeRule kPythonRule{infer_in_python, nullptr, nullptr};
+
+}  // namespace oarlock

@@ -1,0 +1,24 @@
+// The shape rules that declarations choose from by name. See ShapeRule for their three steps.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ops/call.h"
+
+namespace oarlock {
+
+using RuleTable = std::map<std::string, ShapeRule>;
+
+RuleTable elementwise_rules();
+RuleTable axis_rules();
+RuleTable matrix_rules();
+RuleTable view_rules();
+
+// Calls the op's `python_shape_rule`, and remembers its answers.
+extern const ShapeRule kPythonRule;
+
+// A selection with ints, slices, None and the ellipsis.
+Array index_view(const Array& array, py::handle key);
+
+}  // namespace oarlock

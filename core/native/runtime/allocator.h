@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+namespace oarlock {
+
+inline constexpr size_t kAlignment = 64;
+
+// Host memory aligned to kAlignment, or null if there is none. Any thread may call these.
+void* allocate_block(size_t bytes);
+// `bytes` is what the block was allocated with.
+void free_block(void* block, size_t bytes);
+
+}  // namespace oarlock

@@ -1,0 +1,44 @@
+#include "runtime/storage.h"
+
+#include <cstdlib>
+#include <new>
+
+#include "runtime/allocator.h"
+#include "runtime/error.h"
+
+namespace oarlock {
+
+// The header and the data share one allocation. Up to this size malloc's own per-thread cache is
+// quicker than the allocator's lock.
+constexpr size_t kLargestUnpooled = 896;
+
+Storage Storage::allocate(size_t bytes, char*& data) {
+  static_assert(sizeof(Block) <= kAlignment);
+  const size_t pooled_bytes = bytes > kLargestUnpooled ? kAlignment + bytes : 0;
+  void* memory = pooled_bytes > 0 ? allocate_block(pooled_bytes)
+                                  : std::malloc(sizeof(Block) + kAlignment + bytes);
+  if (memory == nullptr) fail(ErrorKind::Memory, "cannot allocate ", bytes, " bytes");
+  data = static_cast<char*>(memory) + sizeof(Block);
+  data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
+  return Storage(new (memory) Block{1, kHost, pooled_bytes, nullptr, nullptr});
+}
+
+Storage Storage::adopt(void* owner, Release release) {
+  void* memory = std::malloc(sizeof(Block));
+  if (memory == nullptr) {
+    release(owner);
+    throw std::bad_alloc();
+  }
+  return Storage(new (memory) Block{1, kHost, 0, owner, release});
+}
+
+void Storage::destroy(Block* block) {
+  if (block->release != nullptr) block->release(block->owner);
+  if (block->pooled_bytes > 0) {
+    free_block(block, block->pooled_bytes);
+  } else {
+    std::free(block);
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,100 @@
+"""A small, fast tensor library with pluggable backends."""
+
+from oarlock import _ops, _tensor, nn
+from oarlock._dispatch.choice import get_backend, set_backend, use_backend
+from oarlock._dispatch.explain import Explanation, explain
+from oarlock._dispatch.profile import Profile, profile
+from oarlock._dispatch.routing import FallbackWarning, NoKernelError
+from oarlock._dtypes import (
+    DType,
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from oarlock._dtypes import bool_ as bool
+from oarlock._include import get_include
+from oarlock._interchange import asarray, from_dlpack, to_tensor
+from oarlock._native import AxisError, Shape, Tensor
+from oarlock._ops.arithmetic import *
+from oarlock._ops.conversion import *
+from oarlock._ops.creation import *
+from oarlock._ops.indexing import *
+from oarlock._ops.linalg import *
+from oarlock._ops.logic import *
+from oarlock._ops.maths import *
+from oarlock._ops.random import *
+from oarlock._ops.reductions import *
+from oarlock._ops.views import *
+from oarlock._places import CPUPlace, CUDAPlace, CustomPlace, Place, get_device, set_device
+from oarlock._places import CUDAPlace as GPUPlace
+from oarlock._threads import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AxisError",
+    "CPUPlace",
+    "CUDAPlace",
+    "CustomPlace",
+    "DType",
+    "Explanation",
+    "FallbackWarning",
+    "GPUPlace",
+    "NoKernelError",
+    "Place",
+    "Profile",
+    "Shape",
+    "Tensor",
+    "asarray",
+    "bfloat16",
+    "bool",
+    "complex64",
+    "complex128",
+    "explain",
+    "float16",
+    "float32",
+    "float64",
+    "from_dlpack",
+    "get_backend",
+    "get_device",
+    "get_include",
+    "get_num_threads",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "nn",
+    "profile",
+    "set_backend",
+    "set_device",
+    "set_num_threads",
+    "to_tensor",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "use_backend",
+]
+__all__ += _ops.arithmetic.__all__
+__all__ += _ops.conversion.__all__
+__all__ += _ops.creation.__all__
+__all__ += _ops.indexing.__all__
+__all__ += _ops.linalg.__all__
+__all__ += _ops.logic.__all__
+__all__ += _ops.maths.__all__
+__all__ += _ops.random.__all__
+__all__ += _ops.reductions.__all__
+__all__ += _ops.views.__all__
+
+_tensor.add_members()

@@ -1,0 +1,152 @@
+"""The `op` decorator, and the catalog of what it has declared."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
+
+from oarlock import _native
+from oarlock._declare.dtype_rules import DTypeRule
+from oarlock._declare.parameters import Kind, Signature, read_signature
+from oarlock._declare.samples import Inputs, Layout, Sample, Sampler
+from oarlock._dtypes import DType, DTypeLike, as_dtype
+from oarlock._native import Op, Tensor
+from oarlock._spelling import unknown_name
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The native shape rules. core/native/rules says what each checks, and what kernels then get.
+KernelRule: TypeAlias = Literal[
+    "elementwise", "conversion", "given_shape", "reduction", "extreme", "position", "along_axis",
+    "take", "concat", "matmul", "linear",
+]  # fmt: skip
+KernelFreeRule: TypeAlias = Literal[
+    "uninitialised", "reshape", "expand_dims", "squeeze", "permutation", "matrix_transpose",
+    "broadcast_to", "flip",
+]  # fmt: skip
+# Takes the operands' shapes by position and the attributes by keyword, as a kernel would.
+PythonRule: TypeAlias = Callable[..., Sequence[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class OpInfo:
+    """A declared op. Its kernels take `operands` by position and `attributes` by keyword."""
+
+    name: str
+    function: Callable[..., Tensor] = field(repr=False)
+    operands: tuple[str, ...]
+    attributes: tuple[str, ...]
+    dtypes: tuple[DType, ...] = field(repr=False)
+    needs_kernel: bool  # False for views and `empty`, which the core answers itself.
+    decomposition: Callable[..., Tensor] | None = field(repr=False)
+    _sampler: Sampler = field(repr=False)
+
+    def samples(
+        self,
+        dtype: DTypeLike,
+        shape: Sequence[int],
+        *,
+        layout: Layout = "contiguous",
+        extremes: bool = False,
+    ) -> Iterator[Sample]:
+        """Yield seeded, valid arguments for `function`, the most typical first.
+
+        `shape` is that of the main operand; there are no samples if the op cannot take it.
+        `extremes` mixes in NaN, infinities, signed zeros and the ends of an integer dtype.
+        """
+        return iter(self._sampler(Inputs(as_dtype(dtype), layout, extremes), tuple(shape)))
+
+
+OPS: dict[str, OpInfo] = {}
+# What each public name calls: ops, their aliases, and functions composed of them.
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+def op(
+    dtypes: DTypeRule,
+    shape: KernelRule | KernelFreeRule | PythonRule,
+    samples: Sampler,
+    *,
+    decomposition: Callable[..., Tensor] | None = None,
+    operator: str | None = None,
+    method: bool = True,
+    aliases: Mapping[str, str] = {},
+    consumed: Collection[str] = (),
+    gathers_ints: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare an op from a function that has only a signature and a docstring.
+
+    decomposition: the op in terms of others. It takes what a kernel takes, as tensors.
+    operator: the special method that it implements, such as "add" for `+` and `+=`.
+    method: whether Tensor gets it, if its first parameter is a tensor.
+    aliases: for a parameter, the other keyword that is accepted.
+    consumed: attributes that the shape rule uses up, so that kernels do not get them.
+    gathers_ints: lets `f(x, 2, 3)` mean `f(x, (2, 3))`.
+
+    A leading underscore is dropped from the op's name, which leaves the public name free for a
+    `composite` that works out the op's arguments.
+    """
+
+    def declare(function: Function) -> Function:
+        name = function.__name__.lstrip("_")
+        if name in OPS:
+            raise ValueError(f"op {name!r} is declared twice")
+        signature = read_signature(function, name, aliases, consumed, gathers_ints)
+        native = _native.make_op(signature, dtypes, shape)
+        seen_by_kernels = [item for item in signature.parameters if item.reaches_kernels]
+        OPS[name] = OpInfo(
+            name=name,
+            function=native,
+            operands=tuple(item.name for item in seen_by_kernels if item.is_operand),
+            attributes=tuple(item.name for item in seen_by_kernels if not item.is_operand),
+            dtypes=dtypes.accepts,
+            needs_kernel=shape not in get_args(KernelFreeRule),
+            decomposition=decomposition,
+            _sampler=samples,
+        )
+        if operator is not None:
+            _native.bind_operator(operator, native)
+        return _publish(native, function, signature, method and name == function.__name__)
+
+    return declare
+
+
+def composite(
+    *, method: bool = True, aliases: Mapping[str, str] = {}
+) -> Callable[[Function], Function]:
+    """Declare a function whose body calls ops. Its arguments are bound and checked as an op's."""
+
+    def declare(function: Function) -> Function:
+        signature = read_signature(function, function.__name__, aliases)
+        return _publish(_native.make_composite(signature, function), function, signature, method)
+
+    return declare
+
+
+def alias(name: str, function: Function) -> Function:
+    """Give a function, and its method if it has one, another name."""
+    FUNCTIONS[name] = function
+    if vars(Tensor).get(function.__name__) is function:
+        setattr(Tensor, name, function)
+    return function
+
+
+def _publish(native: Op, function: Function, signature: Signature, method: bool) -> Function:
+    functools.update_wrapper(native, function)
+    native.__name__ = signature.name
+    FUNCTIONS[signature.name] = native
+    if method and signature.parameters[0].kind in (Kind.TENSOR, Kind.TENSOR_OR_SCALAR):
+        setattr(Tensor, signature.name, native)
+    return cast(Function, native)
+
+
+def find_op(name: str) -> OpInfo:
+    """Return the op with this name or alias. ValueError, with the nearest names, if none."""
+    if not isinstance(name, str):
+        raise TypeError(f"an op's name must be a string, got {name!r}")
+    declared_as = FUNCTIONS[name].__name__ if name in FUNCTIONS else name
+    if declared_as in OPS:
+        return OPS[declared_as]
+    if name in FUNCTIONS:
+        raise ValueError(f"{name!r} is not an op but a function composed of ops")
+    raise ValueError(unknown_name("op", name, OPS))

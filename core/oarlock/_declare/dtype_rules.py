@@ -1,0 +1,54 @@
+"""Which dtypes an op takes, and which it gives."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from oarlock import _dtypes
+from oarlock._dtypes import DType
+
+
+class Cast(IntEnum):
+    """What becomes of the promoted operands before a kernel sees them."""
+
+    KEEP = 0
+    INTEGERS_TO_FLOAT = 1  # bool too.
+    TO_BOOL = 2
+
+
+class Result(IntEnum):
+    """The result's dtype. Where a `dtype` argument is given, the op computes in that instead."""
+
+    SAME = 0
+    BOOL = 1
+    INDEX = 2  # int64.
+    REAL = 3  # The dtype of a complex number's parts.
+    WIDENED = 4  # int64 or uint64 for bool and integers.
+    FLOAT = 5  # float32 for bool and integers.
+    GIVEN = 6  # The `dtype` argument, with the operand left as it is.
+
+
+class DTypeRule(NamedTuple):
+    accepts: tuple[DType, ...]  # After the cast: these are the dtypes that kernels exist for.
+    in_words: str
+    cast: Cast = Cast.KEEP
+    result: Result = Result.SAME
+    default: DType = _dtypes.float32  # For a call with neither operands nor a `dtype`.
+
+    def giving(self, result: Result) -> "DTypeRule":
+        return self._replace(result=result)
+
+
+def _of_kinds(*kinds: _dtypes.Kind) -> tuple[DType, ...]:
+    return tuple(dtype for dtype in _dtypes.ALL if dtype.kind in kinds)
+
+
+ANY = DTypeRule(_dtypes.ALL, "of any dtype")
+NUMERIC = DTypeRule(_of_kinds("int", "uint", "float", "complex"), "numeric")
+ORDERED = DTypeRule(_of_kinds("bool", "int", "uint", "float"), "real or bool")
+REAL = DTypeRule(_of_kinds("int", "uint", "float"), "integer or floating point")
+INTEGER = DTypeRule(_of_kinds("int", "uint"), "integer", default=_dtypes.int64)
+BITS = DTypeRule(_of_kinds("bool", "int", "uint"), "integer or bool")
+FLOAT = DTypeRule(_of_kinds("float"), "real floating point")
+AS_FLOAT = DTypeRule(_of_kinds("float"), "real", Cast.INTEGERS_TO_FLOAT)
+AS_INEXACT = DTypeRule(_of_kinds("float", "complex"), "numeric", Cast.INTEGERS_TO_FLOAT)
+AS_BOOL = DTypeRule(_of_kinds("bool"), "of any dtype", Cast.TO_BOOL)

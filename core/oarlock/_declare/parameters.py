@@ -1,0 +1,127 @@
+"""Reading an op's parameters from the annotations of its declaration."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import IntEnum
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, TypeAlias, Union, get_args, get_origin
+
+from oarlock._dtypes import DTypeLike
+from oarlock._native import Tensor
+from oarlock._places import PlaceLike
+
+# Beside these, a parameter may be a Tensor, Sequence[Tensor], bool, int, float, DTypeLike or
+# PlaceLike, and any of them `| None`.
+Operand: TypeAlias = Tensor | complex  # A tensor or any Python scalar.
+Condition: TypeAlias = Annotated[Tensor, "of bool"]
+Indices: TypeAlias = Tensor | int | Sequence[int]
+Number: TypeAlias = int | float  # Reaches the kernel as whichever it was.
+Ints: TypeAlias = int | Sequence[int]
+Axes: TypeAlias = Annotated[int | Sequence[int], "[] means every axis"]
+
+
+class Kind(IntEnum):
+    """As the native ParameterKind."""
+
+    TENSOR = 0
+    TENSOR_OR_SCALAR = 1
+    TENSOR_LIST = 2
+    CONDITION = 3
+    INDICES = 4
+    BOOL = 5
+    INT = 6
+    FLOAT = 7
+    NUMBER = 8
+    INTS = 9
+    AXES = 10
+    DTYPE = 11
+    PLACE = 12
+
+
+def _alternatives(annotation: object) -> frozenset[object]:
+    is_union = get_origin(annotation) in (Union, UnionType)
+    return frozenset(get_args(annotation) if is_union else [annotation])
+
+
+_KINDS = {
+    _alternatives(annotation): kind
+    for annotation, kind in [
+        (Tensor, Kind.TENSOR),
+        (Operand, Kind.TENSOR_OR_SCALAR),
+        (Sequence[Tensor], Kind.TENSOR_LIST),
+        (Condition, Kind.CONDITION),
+        (Indices, Kind.INDICES),
+        (bool, Kind.BOOL),
+        (int, Kind.INT),
+        (float, Kind.FLOAT),
+        (Number, Kind.NUMBER),
+        (Ints, Kind.INTS),
+        (Axes, Kind.AXES),
+        (DTypeLike, Kind.DTYPE),
+        (PlaceLike, Kind.PLACE),
+    ]
+}
+
+# Paddle's keywords that mean the same in every op.
+_COMMON_ALIASES = {"keepdims": "keepdim", "device": "place"}
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: Kind
+    takes_none: bool
+    reaches_kernels: bool
+    required: bool
+    default: object
+    labels: tuple[str, ...]
+
+    @property
+    def is_operand(self) -> bool:
+        return self.kind <= Kind.INDICES
+
+
+class Signature(NamedTuple):
+    """What the runtime needs to bind a call."""
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    positional_count: int
+    gathers_ints: bool
+
+
+@cache
+def _kind_of(annotation: object) -> tuple[Kind | None, bool]:
+    alternatives = _alternatives(annotation)
+    return _KINDS.get(alternatives - {NoneType}), NoneType in alternatives
+
+
+def read_signature(
+    function: Callable[..., Any],
+    name: str,
+    aliases: Mapping[str, str],
+    consumed: Collection[str] = (),
+    gathers_ints: bool = False,
+) -> Signature:
+    aliases = {**_COMMON_ALIASES, **aliases}
+    declared = inspect.signature(function).parameters.values()
+    parameters = []
+    for item in declared:
+        kind, takes_none = _kind_of(item.annotation)
+        if kind is None:
+            raise TypeError(f"{name}: {item.name} has an unsupported annotation {item.annotation}")
+        labels = [item.name, aliases[item.name]] if item.name in aliases else [item.name]
+        parameters.append(
+            Parameter(
+                name=item.name,
+                kind=kind,
+                takes_none=takes_none,
+                reaches_kernels=kind is not Kind.PLACE and item.name not in consumed,
+                required=item.default is item.empty,
+                default=item.default,
+                labels=tuple(map(sys.intern, labels)),
+            )
+        )
+    positional_count = sum(item.kind is not item.KEYWORD_ONLY for item in declared)
+    return Signature(name, tuple(parameters), positional_count, gathers_ints)

@@ -1,0 +1,143 @@
+"""The choice of backend and fallback policy: scoped, process-wide or from the environment."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
+
+from oarlock import _native
+from oarlock._dispatch.backend import Backend, Role
+from oarlock._dispatch.discovery import all_backends, failed_plugins, find_backend
+from oarlock._native import PendingCall
+from oarlock._places import HOST_KIND
+from oarlock._spelling import unknown_name
+
+Policy: TypeAlias = Literal["allow", "warn", "error"]
+Setting = TypeVar("Setting")
+
+
+class Choice(NamedTuple):
+    """None leaves a field to the next wider setting."""
+
+    backend: Backend | None
+    fallback: Policy | None
+
+
+class Scope(NamedTuple):
+    """The runtime reads these fields by position on every call."""
+
+    choice: Choice
+    profiles: tuple[Any, ...]
+    probe: Callable[[PendingCall], None] | None  # If set, is shown each call in place of a kernel.
+
+
+# The runtime's cache compares choices by identity.
+make_choice = cache(Choice)
+
+_OUTERMOST = Scope(make_choice(None, None), (), None)
+scope: ContextVar[Scope] = ContextVar("oarlock.scope", default=_OUTERMOST)
+_process_choice = make_choice(None, None)
+# The ops whose fallback has been warned of since the choice last changed.
+warned: set[str] = set()
+
+
+@contextmanager
+def changed_scope(**fields: Any) -> Iterator[None]:
+    token = scope.set(scope.get()._replace(**fields))
+    try:
+        yield
+    finally:
+        scope.reset(token)
+
+
+def set_backend(name: str | None, *, fallback: Policy | None = None) -> None:
+    """Choose the backend, and what happens where it has no kernel, for the whole process.
+
+    None for either goes back to OARLOCK_BACKEND or OARLOCK_FALLBACK, or else to the default.
+    """
+    global _process_choice
+    _process_choice = _checked(name, fallback)
+    warned.clear()
+    _native.invalidate_routes()
+
+
+@contextmanager
+def use_backend(name: str | None, *, fallback: Policy | None = None) -> Iterator[None]:
+    """As `set_backend`, within a `with` block and for this thread or task alone.
+
+    None for either keeps what is in force.
+    """
+    inner, outer = _checked(name, fallback), scope.get().choice
+    warned.clear()
+    with changed_scope(
+        choice=make_choice(inner.backend or outer.backend, inner.fallback or outer.fallback)
+    ):
+        yield
+
+
+def get_backend() -> str:
+    """Return the name of the backend that is tried first."""
+    return chosen_backend(scope.get().choice, HOST_KIND).name
+
+
+def chosen_backend(choice: Choice, place: str) -> Backend:
+    backend = (
+        choice.backend or _process_choice.backend or _from_environment("OARLOCK_BACKEND", _usable)
+    )
+    if backend is not None and backend.place == place:
+        return backend
+    if defaults := fallback_backends(place):
+        return defaults[0]
+    problems = [f"{name}: {error}" for name, error in failed_plugins().items()]
+    raise RuntimeError(f"no backend is installed for {place!r}. " + "; ".join(problems))
+
+
+def chosen_policy(choice: Choice) -> Policy:
+    return (
+        choice.fallback
+        or _process_choice.fallback
+        or _from_environment("OARLOCK_FALLBACK", _policy)
+        or "allow"
+    )
+
+
+def fallback_backends(place: str) -> list[Backend]:
+    """Return the place's default backend and then its reference, those that are available."""
+    usable = [item for item in all_backends() if item.place == place and not item.unavailable]
+    return [item for role in get_args(Role) for item in usable if item.role == role]
+
+
+def _checked(name: str | None, fallback: str | None) -> Choice:
+    return make_choice(
+        None if name is None else _usable(name), None if fallback is None else _policy(fallback)
+    )
+
+
+def _usable(name: str) -> Backend:
+    backend = find_backend(name)
+    if backend.unavailable:
+        raise ValueError(f"backend {name!r} is unavailable: {backend.unavailable}")
+    return backend
+
+
+def _policy(name: str) -> Policy:
+    if name not in get_args(Policy):
+        raise ValueError(unknown_name("fallback policy", name, get_args(Policy)))
+    return cast(Policy, name)
+
+
+@cache
+def _environment(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+def _from_environment(variable: str, parse: Callable[[str], Setting]) -> Setting | None:
+    try:
+        return parse(text) if (text := _environment(variable)) else None
+    except ValueError as error:
+        raise ValueError(f"{variable}: {error}") from None
+
+
+_native.set_hook("scope", scope)

@@ -1,0 +1,89 @@
+"""Saying which kernel would run, and why."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from oarlock._declare.catalog import FUNCTIONS, find_op
+from oarlock._dispatch.choice import changed_scope
+from oarlock._dispatch.routing import verdicts
+from oarlock._native import Op, PendingCall
+from oarlock._places import KIND_OF_DEVICE_TYPE
+
+
+@dataclass(frozen=True)
+class Candidate:
+    backend: str
+    decomposes: bool
+    is_fallback: bool
+    wins: bool
+    reason: str
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """The candidates for a call, in the order in which they are tried.
+
+    `backend` names the winner. It is "core" where no kernel is needed, as for a view or an empty
+    result, and None where the call would raise NoKernelError. `others` explains the calls that
+    come with this one, such as the conversion of an operand.
+    """
+
+    op: str
+    backend: str | None
+    dtype: str | None = None
+    place: str | None = None
+    candidates: tuple[Candidate, ...] = ()
+    others: tuple["Explanation", ...] = ()
+
+    def __repr__(self) -> str:
+        if not self.candidates:
+            lines = [f"{self.op} needs no kernel of its own: the core answers it"]
+        else:
+            outcome = f"runs on {self.backend}" if self.backend else "cannot run"
+            lines = [f"{self.op} in {self.dtype} on {self.place} {outcome}"]
+        labels = [item.backend + " (decomposition)" * item.decomposes for item in self.candidates]
+        width = max(map(len, labels), default=0)
+        for label, item in zip(labels, self.candidates, strict=True):
+            lines.append(f"  {'*' if item.wins else '-'} {label:{width}}  {item.reason}")
+        return "\n".join(lines + [f"With it, {other!r}" for other in self.others])
+
+
+def explain(op: str | Callable[..., Any], /, *args: Any, **attrs: Any) -> Explanation:
+    """Return which backend `op(*args, **attrs)` would use, and why. No kernel of it runs.
+
+    `op` is a function of oarlock or its name. Bad arguments raise as they would in the call.
+    """
+    function = op if isinstance(op, Op) else _function_named(op)
+    calls: list[Explanation] = []
+    with changed_scope(probe=lambda call: calls.append(_explain_call(call))):
+        function(*args, **attrs)
+    # The last call makes the result: those before it prepare its operands.
+    main = calls.pop() if calls else Explanation(function.__name__, "core")
+    can_run = all(other.backend is not None for other in calls)
+    return replace(main, backend=main.backend if can_run else None, others=tuple(calls))
+
+
+def _function_named(name: Any) -> Callable[..., Any]:
+    is_known = isinstance(name, str) and name in FUNCTIONS
+    return FUNCTIONS[name] if is_known else find_op(name).function
+
+
+def _explain_call(call: PendingCall) -> Explanation:
+    winner = None
+    candidates = []
+    for step, objection in verdicts(call):
+        wins = winner is None and objection is None
+        if wins:
+            winner = step.backend.name
+            if step.decomposes:
+                reason = "runs it as other ops"
+            else:
+                reason = "is the first fallback to take it" if step.is_fallback else "is chosen"
+        else:
+            reason = objection or "could run it, but comes later"
+        candidates.append(
+            Candidate(step.backend.name, step.decomposes, step.is_fallback, wins, reason)
+        )
+    place = KIND_OF_DEVICE_TYPE[call.device_type]
+    return Explanation(call.op.__name__, winner, call.dtype.name, place, tuple(candidates))

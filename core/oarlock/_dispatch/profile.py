@@ -1,0 +1,109 @@
+"""Recording which kernels ran, and for how long."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from oarlock import _native
+from oarlock._dispatch.choice import changed_scope, chosen_backend, scope
+from oarlock._native import Kernel, Op
+from oarlock._places import HOST_KIND
+
+# Totals go on past this many calls, but the trace does not.
+MOST_TRACE_EVENTS = 1_000_000
+
+
+@dataclass
+class ProfileRow:
+    """The totals for one op on one backend. `fallbacks` counts calls made as a fallback."""
+
+    op: str
+    backend: str
+    calls: int = 0
+    seconds: float = 0.0
+    fallbacks: int = 0
+
+
+class _Event(NamedTuple):
+    op: str
+    backend: str
+    is_fallback: bool
+    start_ns: int
+    end_ns: int
+    thread: int
+
+
+class Profile:
+    """What `profile` yields. Print it for a table."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[str, str], ProfileRow] = {}
+        self._events: list[_Event] = []
+
+    @property
+    def rows(self) -> list[ProfileRow]:
+        """One row for each op and backend, the slowest first."""
+        return sorted(self._rows.values(), key=lambda row: -row.seconds)
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write the calls as JSON for Perfetto or chrome://tracing."""
+        import json
+
+        events = [
+            {
+                "name": event.op,
+                "cat": event.backend,
+                "ph": "X",
+                "ts": event.start_ns / 1e3,
+                "dur": (event.end_ns - event.start_ns) / 1e3,
+                "pid": os.getpid(),
+                "tid": event.thread,
+                "args": {"backend": event.backend, "fallback": event.is_fallback},
+            }
+            for event in self._events
+        ]
+        omitted = sum(row.calls for row in self.rows) - len(events)
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": events, "otherData": {"omitted_calls": omitted}}, file)
+
+    def __repr__(self) -> str:
+        table = [("op", "backend", "calls", "total ms", "fallbacks")] + [
+            (row.op, row.backend, str(row.calls), f"{row.seconds * 1e3:.3f}", str(row.fallbacks))
+            for row in self.rows
+        ]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        return "\n".join(
+            "  ".join(map("{:{}{}}".format, cells, "<<>>>", widths)) for cells in table
+        )
+
+    def _add(self, event: _Event) -> None:
+        row = self._rows.setdefault((event.op, event.backend), ProfileRow(event.op, event.backend))
+        row.calls += 1
+        row.seconds += (event.end_ns - event.start_ns) / 1e9
+        row.fallbacks += event.is_fallback
+        if len(self._events) < MOST_TRACE_EVENTS:
+            self._events.append(event)
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Record the kernels that this thread or task runs within a `with` block."""
+    recording = Profile()
+    with changed_scope(profiles=(*scope.get().profiles, recording)):
+        yield recording
+
+
+def _record(op: Op, kernel: Kernel, start_ns: int, end_ns: int) -> None:
+    current = scope.get()
+    is_fallback = kernel.backend != chosen_backend(current.choice, HOST_KIND).name
+    event = _Event(
+        op.__name__, kernel.backend, is_fallback, start_ns, end_ns, threading.get_native_id()
+    )
+    for recording in current.profiles:
+        recording._add(event)
+
+
+_native.set_hook("record", _record)

@@ -1,0 +1,168 @@
+"""The order in which candidates get a call, stated once for the runtime and for `explain`."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from oarlock import _native
+from oarlock._declare.catalog import OPS, OpInfo
+from oarlock._dispatch import choice as choices
+from oarlock._dispatch.backend import Backend
+from oarlock._dispatch.choice import Choice, Policy
+from oarlock._dispatch.discovery import all_backends
+from oarlock._dtypes import DType
+from oarlock._native import Kernel, Op, PendingCall, Tensor
+from oarlock._places import KIND_OF_DEVICE_TYPE
+from oarlock._threads import configure_threads
+
+
+class NoKernelError(NotImplementedError):
+    """No candidate can run a call, or the fallback policy forbids those that could."""
+
+
+class FallbackWarning(UserWarning):
+    """An op left the chosen backend while the fallback policy was "warn"."""
+
+
+class Step(NamedTuple):
+    """One candidate: a backend's kernel, if it has one, or the op's decomposition."""
+
+    backend: Backend
+    runner: Kernel | Callable[..., Tensor] | None
+    is_fallback: bool
+
+    @property
+    def decomposes(self) -> bool:
+        return callable(self.runner)
+
+
+class Verdict(NamedTuple):
+    step: Step
+    objection: str | None  # None for the winner.
+
+
+def steps(info: OpInfo, device_type: int, dtype: DType, choice: Choice) -> list[Step]:
+    configure_threads()
+    place = KIND_OF_DEVICE_TYPE[device_type]
+    chosen = choices.chosen_backend(choice, place)
+    order = [Step(chosen, chosen._kernels.get((info.name, dtype)), is_fallback=False)]
+    if info.decomposition is not None:
+        order.append(Step(chosen, info.decomposition, is_fallback=False))
+    order += [
+        Step(backend, backend._kernels.get((info.name, dtype)), is_fallback=True)
+        for backend in choices.fallback_backends(place)
+        if backend is not chosen
+    ]
+    return order
+
+
+def verdicts(call: PendingCall) -> Iterator[Verdict]:
+    """Yield each candidate with the objection to it, if any. The first with none wins."""
+    choice = choices.scope.get().choice
+    policy = choices.chosen_policy(choice)
+    order = steps(OPS[call.op.__name__], call.device_type, call.dtype, choice)
+    has_kernel = any(isinstance(step.runner, Kernel) for step in order)
+    for step in order:
+        yield Verdict(step, _objection(step, call, policy, has_kernel))
+
+
+def _objection(step: Step, call: PendingCall, policy: Policy, has_kernel: bool) -> str | None:
+    if step.runner is None:
+        return f"has no {call.dtype.name} kernel"
+    if not isinstance(step.runner, Kernel):
+        # With no kernel anywhere, each part is dispatched by itself and may fall back.
+        return _missing_part(step.backend, step.runner, call) if has_kernel else None
+    if step.is_fallback and policy == "error":
+        return "would be a fallback, and the fallback policy is 'error'"
+    reason = call.declined_by(step.runner)
+    return None if reason is None else f"declined: {reason}"
+
+
+class _MissingPart(Exception):
+    pass
+
+
+def _missing_part(
+    backend: Backend, decomposition: Callable[..., Tensor], call: PendingCall
+) -> str | None:
+    """Walk through a decomposition with no kernel running, to see if `backend` has every part."""
+
+    def probe(part: PendingCall) -> None:
+        if all(verdict.objection for verdict in verdicts(part)):
+            raise _MissingPart(
+                f"needs {part.op.__name__} in {part.dtype.name}, which it cannot run"
+            )
+
+    try:
+        with choices.changed_scope(choice=choices.make_choice(backend, "error"), probe=probe):
+            decomposition(*call.operands(), **call.attributes())
+    except _MissingPart as missing:
+        return str(missing)
+    return None
+
+
+def _choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
+    """Settle a call that its cached route did not."""
+    losers: list[Verdict] = []
+    for verdict in verdicts(call):
+        if verdict.objection is None:
+            if verdict.step.is_fallback:
+                _warn_of_fallback(call, losers[0], verdict.step.backend)
+            return verdict.step.runner
+        losers.append(verdict)
+    raise NoKernelError(_no_kernel_message(call, losers))
+
+
+def _warn_of_fallback(call: PendingCall, first: Verdict, winner: Backend) -> None:
+    name = call.op.__name__
+    if choices.chosen_policy(choices.scope.get().choice) == "warn" and name not in choices.warned:
+        message = f"{name} falls back to {winner.name}: {first.step.backend.name} {first.objection}"
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+        choices.warned.add(name)
+
+
+def _no_kernel_message(call: PendingCall, losers: list[Verdict]) -> str:
+    name = call.op.__name__
+    lines = [f"{name}: nothing can run this call in {call.dtype.name}"]
+    lines += [
+        f"  {step.backend.name}{', by decomposition,' if step.decomposes else ''} {objection}"
+        for step, objection in losers
+    ]
+    lines.append(f"Kernels for {name}:")
+    for backend in all_backends():
+        if dtypes := [item.name for item in OPS[name].dtypes if (name, item) in backend._kernels]:
+            lines.append(f"  {backend.name}: {', '.join(dtypes)}")
+    return "\n".join(lines)
+
+
+# Stands in for a choice when the runtime needs a copy or a conversion for itself.
+_MOVER = Choice(None, None)
+
+
+def _route(op: Op, device_type: int, dtype: DType, choice: Choice) -> list[Kernel]:
+    """Return the leading candidates that the runtime can try without coming back here."""
+    info = OPS[op.__name__]
+    if choice is _MOVER:
+        return [_mover(info, device_type, dtype)]
+    allows_fallback = choices.chosen_policy(choice) == "allow"
+    kernels = []
+    for step in steps(info, device_type, dtype, choice):
+        if step.decomposes or (step.is_fallback and not allows_fallback):
+            break
+        if isinstance(step.runner, Kernel):
+            kernels.append(step.runner)
+    return kernels
+
+
+def _mover(info: OpInfo, device_type: int, dtype: DType) -> Kernel:
+    configure_threads()
+    for backend in choices.fallback_backends(KIND_OF_DEVICE_TYPE[device_type]):
+        kernel = backend._kernels.get((info.name, dtype))
+        if kernel is not None and kernel.is_strided and not kernel.has_predicate:
+            return kernel
+    raise NoKernelError(f"{info.name}: no backend has a strided {dtype.name} kernel")
+
+
+_native.set_hook("route", _route)
+_native.set_hook("choose", _choose)
+_native.set_hook("mover", _MOVER)

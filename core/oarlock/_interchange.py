@@ -1,0 +1,155 @@
+"""Making tensors from Python data and from other libraries' memory."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from oarlock import _dtypes, _native
+from oarlock._dtypes import DType, DTypeLike, as_dtype, numpy_dtype
+from oarlock._native import Tensor
+from oarlock._places import PlaceLike, as_place
+
+DLPACK_VERSION = (1, 0)
+DLPACK_HOST = (1, 0)
+
+_SCALAR_TYPES = (bool, int, float, complex)
+_DEFAULT_FOR_NUMPY_KIND = dict(zip("bifc", _dtypes.PYTHON_DEFAULTS.values(), strict=True))
+
+
+def asarray(
+    obj: object,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: PlaceLike | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """Return `obj` as a tensor, sharing its memory where that is possible.
+
+    Python scalars and lists give bool, int64, float32 or complex64; arrays keep their dtype.
+    `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
+    """
+    return _convert("asarray", obj, dtype, device, copy)
+
+
+def to_tensor(
+    data: object, dtype: DTypeLike | None = None, place: PlaceLike | None = None
+) -> Tensor:
+    """Return a copy of `data` as a tensor, with the dtypes that `asarray` gives."""
+    return _convert("to_tensor", data, dtype, place, copy=True)
+
+
+def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None = None) -> Tensor:
+    """Return a tensor that shares the memory of `x`, an object with a `__dlpack__` method."""
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"from_dlpack: x must have __dlpack__, got {type(x).__name__}")
+    try:
+        capsule = x.__dlpack__(max_version=DLPACK_VERSION)
+    except TypeError:  # A producer from before DLPack 1.0.
+        capsule = x.__dlpack__()
+    return _convert("from_dlpack", _native.from_dlpack(capsule), None, device, copy)
+
+
+def _convert(
+    caller: str, obj: object, dtype: DTypeLike | None, place: PlaceLike | None, copy: bool | None
+) -> Tensor:
+    wanted = None if dtype is None else as_dtype(dtype, caller)
+    if place is not None:
+        as_place(place)
+    tensor, is_copy = _read(caller, obj, wanted)
+    converts = wanted not in (None, tensor.dtype)
+    if copy is False and (is_copy or converts):
+        reason = f"{tensor.dtype.name} must be converted" if converts else "it cannot be shared"
+        raise ValueError(f"{caller}: copy=False, but this {type(obj).__name__} needs one: {reason}")
+    if converts or (copy and not is_copy):
+        return _native.copy_as(tensor, wanted or tensor.dtype)
+    return tensor
+
+
+def _read(caller: str, obj: object, wanted: DType | None) -> tuple[Tensor, bool]:
+    """Return `obj` as a tensor, not always of the wanted dtype, and whether that took a copy."""
+    if isinstance(obj, Tensor):
+        return obj, False
+    import numpy as np
+
+    if isinstance(obj, list | tuple | range) or type(obj) in _SCALAR_TYPES:
+        return _share(caller, _array_from_python(caller, obj, wanted))[0], True
+    if not isinstance(obj, np.ndarray | np.generic) and hasattr(obj, "__dlpack__"):
+        return from_dlpack(obj), False
+    array = np.asarray(obj)
+    if array.dtype.kind in "OSU":
+        got = f"an array of {array.dtype}" if array is obj else type(obj).__name__
+        raise TypeError(f"{caller}: data must be numbers, lists of them or an array, got {got}")
+    tensor, is_copy = _share(caller, array)
+    return tensor, is_copy or isinstance(obj, np.generic)
+
+
+def _share(caller: str, array: Any) -> tuple[Tensor, bool]:
+    """Wrap a NumPy array, copying it if its byte order, alignment or strides are odd."""
+    dtype = as_dtype(array.dtype, caller)
+    tensor = _native.from_numpy(array, dtype)
+    if tensor is not None:
+        return tensor, False
+    return _share(caller, array.astype(numpy_dtype(dtype), order="C"))[0], True
+
+
+def _array_from_python(caller: str, data: object, wanted: DType | None) -> Any:
+    import numpy as np
+
+    try:
+        array = np.array(data, order="C")
+    except ValueError as error:
+        raise ValueError(f"{caller}: nested lists must be rectangular: {error}") from None
+    # Where integers fit neither int64 nor uint64, NumPy makes floats or objects of them.
+    may_be_huge = array.dtype.kind in "uO" or (array.dtype.kind == "f" and _starts_with_int(data))
+    if array.dtype.kind in "OSU":
+        for leaf in _leaves(data):
+            if not isinstance(leaf, _SCALAR_TYPES):
+                raise TypeError(f"{caller}: data must hold numbers, got {type(leaf).__name__}")
+    if wanted is None:
+        if type(next(_leaves(data), 0.0)) not in _SCALAR_TYPES:
+            return array  # Arrays inside a list keep their dtype.
+        if may_be_huge and all(isinstance(leaf, int) for leaf in _leaves(data)):
+            wanted = _dtypes.int64
+        else:
+            wanted = _DEFAULT_FOR_NUMPY_KIND.get(array.dtype.kind, _dtypes.float32)
+    if array.dtype.kind == "c" and wanted.kind not in ("complex", "bool"):
+        raise TypeError(f"{caller}: data must be real to become {wanted.name}, got complex numbers")
+    if wanted.kind in ("int", "uint") and array.dtype.name != wanted.name:
+        try:
+            return np.array(data, dtype=wanted.name, order="C")  # This checks each value's range.
+        except (OverflowError, ValueError) as error:
+            raise type(error)(f"{caller}: data must fit in {wanted.name}: {error}") from None
+    # NumPy would round twice on the way to bfloat16, so the caller converts from float64.
+    name = "float64" if wanted is _dtypes.bfloat16 else wanted.name
+    with np.errstate(over="ignore"):
+        return array.astype(name, copy=False)
+
+
+def _starts_with_int(data: object) -> bool:
+    return isinstance(next(_leaves(data), None), int)
+
+
+def _leaves(data: object) -> Iterator[object]:
+    if isinstance(data, list | tuple | range):
+        for item in data:
+            yield from _leaves(item)
+    else:
+        yield data
+
+
+def _as_operand(obj: object, lists_allowed: bool) -> object:
+    """Return what an op should use for a foreign argument, or None if it is no operand."""
+    if isinstance(obj, list | tuple | range):
+        if not lists_allowed:
+            return None
+        tensor = asarray(obj)
+        return tensor if tensor.size > 0 else asarray(obj, _dtypes.int64)
+    np = sys.modules.get("numpy")
+    if np is not None and isinstance(obj, np.generic):
+        return obj.item()  # Like a Python scalar, it takes the dtype of the tensor beside it.
+    return asarray(obj) if np is not None and isinstance(obj, np.ndarray) else None
+
+
+_native.set_hook("asarray", asarray)
+_native.set_hook("as_operand", _as_operand)

@@ -1,0 +1,1 @@
+"""Every op, declared once and grouped by family."""

@@ -1,0 +1,164 @@
+"""Elementwise arithmetic. Integers wrap on overflow."""
+
+from collections.abc import Iterable
+
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import alias, op
+from oarlock._declare.dtype_rules import Result
+from oarlock._declare.parameters import Operand
+from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
+from oarlock._native import Tensor
+from oarlock._ops.conversion import clone
+
+__all__ = [
+    "abs",
+    "add",
+    "ceil",
+    "clip",
+    "divide",
+    "floor",
+    "floor_divide",
+    "floor_mod",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "positive",
+    "pow",
+    "reciprocal",
+    "remainder",
+    "round",
+    "sign",
+    "square",
+    "subtract",
+    "trunc",
+]
+
+
+@op(rules.ANY, "elementwise", binary(), operator="add")
+def add(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x + y`."""
+
+
+@op(rules.NUMERIC, "elementwise", binary(), operator="sub")
+def subtract(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x - y`."""
+
+
+@op(rules.ANY, "elementwise", binary(), operator="mul")
+def multiply(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x * y`."""
+
+
+@op(rules.AS_INEXACT, "elementwise", binary(), operator="truediv")
+def divide(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x / y`. Integers give float32."""
+
+
+@op(rules.REAL, "elementwise", binary(Inputs.divisor), operator="floordiv")
+def floor_divide(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x / y` rounded down. An integer zero divisor raises ZeroDivisionError."""
+
+
+@op(rules.REAL, "elementwise", binary(Inputs.divisor), operator="mod")
+def remainder(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x % y`, with the sign of `y`. An integer zero divisor raises ZeroDivisionError."""
+
+
+def _exponents(make: Inputs, shape: Shape) -> Tensor:
+    return make.within(shape, 0, 70) if make.dtype.kind in ("int", "uint") else make(shape)
+
+
+def _pow_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    yield call(make(shape, 0, 4), _exponents(make, shape))
+    yield from binary(_exponents)(make, shape)
+    yield call(make(shape), 2)
+
+
+@op(rules.NUMERIC, "elementwise", _pow_samples, operator="pow")
+def pow(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x ** y`. An integer to a negative power raises ValueError."""
+
+
+@op(rules.ORDERED, "elementwise", binary())
+def maximum(x: Operand, y: Operand, /) -> Tensor:
+    """Return the larger of `x` and `y`, or NaN if either is."""
+
+
+@op(rules.ORDERED, "elementwise", binary())
+def minimum(x: Operand, y: Operand, /) -> Tensor:
+    """Return the smaller of `x` and `y`, or NaN if either is."""
+
+
+@op(rules.NUMERIC, "elementwise", unary(), operator="neg")
+def negative(x: Tensor, /) -> Tensor:
+    """Return `-x`."""
+
+
+@op(rules.NUMERIC, "elementwise", unary(), operator="pos", decomposition=clone)
+def positive(x: Tensor, /) -> Tensor:
+    """Return `+x`, a copy."""
+
+
+@op(rules.ANY.giving(Result.REAL), "elementwise", unary(), operator="abs")
+def abs(x: Tensor, /) -> Tensor:
+    """Return the magnitude of `x`."""
+
+
+@op(rules.NUMERIC, "elementwise", unary())
+def sign(x: Tensor, /) -> Tensor:
+    """Return `x / abs(x)`, or 0 where `x` is 0."""
+
+
+@op(rules.NUMERIC, "elementwise", unary(), decomposition=lambda x: x * x)
+def square(x: Tensor, /) -> Tensor:
+    """Return `x * x`."""
+
+
+@op(rules.AS_INEXACT, "elementwise", unary(), decomposition=lambda x: 1 / x)
+def reciprocal(x: Tensor, /) -> Tensor:
+    """Return `1 / x`."""
+
+
+@op(rules.REAL, "elementwise", unary())
+def floor(x: Tensor, /) -> Tensor:
+    """Return `x` rounded down."""
+
+
+@op(rules.REAL, "elementwise", unary())
+def ceil(x: Tensor, /) -> Tensor:
+    """Return `x` rounded up."""
+
+
+@op(rules.REAL, "elementwise", unary())
+def trunc(x: Tensor, /) -> Tensor:
+    """Return `x` rounded towards zero."""
+
+
+@op(rules.NUMERIC, "elementwise", unary())
+def round(x: Tensor, /) -> Tensor:
+    """Return `x` rounded to the nearest integer, with ties to even."""
+
+
+def _clip_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    x = make(shape)
+    yield call(x, 1, 3)
+    yield call(x, make(shape), make(shape[-1:]))
+    yield call(x, min=make(()))
+    yield call(x, max=make(shape))
+    yield call(x)
+
+
+def _clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
+
+
+@op(rules.REAL, "elementwise", _clip_samples, decomposition=_clip)
+def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Return `x` held between `min` and `max`, or NaN if any of them is. None is no bound."""
+
+
+mod = alias("mod", remainder)
+floor_mod = alias("floor_mod", remainder)

@@ -1,0 +1,60 @@
+"""Copies, and changes of dtype."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from oarlock import _dtypes, _native
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import alias, op
+from oarlock._declare.dtype_rules import Result
+from oarlock._declare.samples import Inputs, Sample, Shape, call, unary
+from oarlock._dtypes import DTypeLike
+from oarlock._native import Tensor
+from oarlock._places import PlaceLike
+
+__all__ = ["astype", "cast", "clone"]
+
+
+def _astype_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    x = make(shape)
+    first = _dtypes.float32 if x.dtype is _dtypes.float64 else _dtypes.float64
+    for dtype in dict.fromkeys([first, *_dtypes.ALL]):
+        if x.dtype.kind != "complex" or dtype.kind in ("complex", "bool"):
+            yield call(x, dtype)
+
+
+@op(rules.ANY.giving(Result.GIVEN), "conversion", _astype_samples, consumed=["copy"])
+def astype(
+    x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: PlaceLike | None = None
+) -> Tensor:
+    """Return `x` in another dtype, or `x` itself if it has that dtype and `copy` is False.
+
+    Floats become integers by truncation, saturating at the ends, and NaN becomes 0. Integers wrap.
+    """
+
+
+@op(rules.ANY, "elementwise", unary())
+def clone(x: Tensor, /) -> Tensor:
+    """Return a contiguous copy of `x`."""
+
+
+def _at_least_float32(x: Tensor) -> Tensor:
+    is_precise = x.dtype.kind in ("float", "complex") and x.dtype.itemsize >= 4
+    return x if is_precise else astype(x, _dtypes.float32)
+
+
+def in_float32(decomposition: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Make a decomposition round half-precision results once, at its end."""
+
+    def widened(x: Tensor, *others: Tensor | None, **attributes: Any) -> Tensor:
+        operands = [None if item is None else _at_least_float32(item) for item in (x, *others)]
+        result = decomposition(*operands, **attributes)
+        return astype(result, x.dtype, copy=False) if x.dtype.kind == "float" else result
+
+    return widened
+
+
+cast = alias("cast", astype)
+
+_native.set_hook("astype", astype)
+_native.set_hook("clone", clone)

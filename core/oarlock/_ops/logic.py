@@ -1,0 +1,152 @@
+"""Elementwise comparisons, logic and operations on bits."""
+
+from collections.abc import Iterable
+
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import alias, op
+from oarlock._declare.dtype_rules import Result
+from oarlock._declare.parameters import Condition, Operand
+from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
+from oarlock._native import Tensor
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "equal",
+    "greater",
+    "greater_equal",
+    "greater_than",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
+    "less_equal",
+    "less_than",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "where",
+]
+
+
+_EQUALITY = rules.ANY.giving(Result.BOOL)
+_ORDERING = rules.ORDERED.giving(Result.BOOL)
+_CLASSIFICATION = rules.AS_INEXACT.giving(Result.BOOL)
+
+
+@op(_EQUALITY, "elementwise", binary(), operator="eq")
+def equal(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x == y`."""
+
+
+@op(_EQUALITY, "elementwise", binary(), operator="ne")
+def not_equal(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x != y`."""
+
+
+@op(_ORDERING, "elementwise", binary(), operator="lt")
+def less(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x < y`."""
+
+
+@op(_ORDERING, "elementwise", binary(), operator="le")
+def less_equal(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x <= y`."""
+
+
+@op(_ORDERING, "elementwise", binary(), operator="gt")
+def greater(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x > y`."""
+
+
+@op(_ORDERING, "elementwise", binary(), operator="ge")
+def greater_equal(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x >= y`."""
+
+
+@op(_CLASSIFICATION, "elementwise", unary())
+def isnan(x: Tensor, /) -> Tensor:
+    """Return where `x` is NaN."""
+
+
+@op(_CLASSIFICATION, "elementwise", unary())
+def isinf(x: Tensor, /) -> Tensor:
+    """Return where `x` is infinite."""
+
+
+@op(_CLASSIFICATION, "elementwise", unary())
+def isfinite(x: Tensor, /) -> Tensor:
+    """Return where `x` is neither NaN nor infinite."""
+
+
+@op(rules.AS_BOOL, "elementwise", binary())
+def logical_and(x: Operand, y: Operand, /) -> Tensor:
+    """Return where both `x` and `y` are nonzero."""
+
+
+@op(rules.AS_BOOL, "elementwise", binary())
+def logical_or(x: Operand, y: Operand, /) -> Tensor:
+    """Return where `x` or `y` is nonzero."""
+
+
+@op(rules.AS_BOOL, "elementwise", binary())
+def logical_xor(x: Operand, y: Operand, /) -> Tensor:
+    """Return where exactly one of `x` and `y` is nonzero."""
+
+
+@op(rules.AS_BOOL, "elementwise", unary())
+def logical_not(x: Tensor, /) -> Tensor:
+    """Return where `x` is zero."""
+
+
+@op(rules.BITS, "elementwise", binary(), operator="and")
+def bitwise_and(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x & y`."""
+
+
+@op(rules.BITS, "elementwise", binary(), operator="or")
+def bitwise_or(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x | y`."""
+
+
+@op(rules.BITS, "elementwise", binary(), operator="xor")
+def bitwise_xor(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x ^ y`."""
+
+
+@op(rules.BITS, "elementwise", unary(), operator="invert")
+def bitwise_invert(x: Tensor, /) -> Tensor:
+    """Return `~x`."""
+
+
+@op(rules.INTEGER, "elementwise", binary(), operator="lshift")
+def bitwise_left_shift(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x << y`. A count that is negative or past the width shifts every bit out."""
+
+
+@op(rules.INTEGER, "elementwise", binary(), operator="rshift")
+def bitwise_right_shift(x: Operand, y: Operand, /) -> Tensor:
+    """Return `x >> y`, rounded down. A count that is negative or past the width shifts all out."""
+
+
+def _where_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    yield call(make.mask(shape), make(shape), make(shape))
+    yield call(make.mask(shape[-1:]), make(shape), make.scalar())
+    yield call(make.mask(shape), make(()), make(shape[-1:]))
+
+
+@op(rules.ANY, "elementwise", _where_samples)
+def where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
+    """Return `x` where `condition` is true, and `y` elsewhere."""
+
+
+less_than = alias("less_than", less)
+greater_than = alias("greater_than", greater)
+bitwise_not = alias("bitwise_not", bitwise_invert)

@@ -1,0 +1,154 @@
+"""Reductions. `axis` is an int or several; None or `[]` means all, and `()` none."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import op
+from oarlock._declare.dtype_rules import Result
+from oarlock._declare.parameters import Axes
+from oarlock._declare.samples import (
+    Inputs,
+    Sample,
+    Sampler,
+    Shape,
+    call,
+)
+from oarlock._dtypes import DTypeLike
+from oarlock._native import Tensor
+from oarlock._ops.conversion import in_float32
+from oarlock._ops.maths import sqrt
+
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
+
+
+def _over_axes(
+    *variants: dict[str, Any], needs_elements: bool = False, one_axis: bool = False
+) -> Sampler:
+    def samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+        if needs_elements and 0 in shape:
+            return
+        x = make(shape)
+        yield call(x)
+        yield call(x, keepdims=True)
+        for axis in range(len(shape)):
+            yield call(x, axis=axis, keepdims=axis == 1)
+        if len(shape) > 2 and not one_axis:
+            yield call(x, axis=(-1, 0))
+            yield call(x, axis=(0, 1))
+            yield call(x, axis=())
+        for variant in variants:
+            yield call(x, axis=-1 if shape else None, **variant)
+
+    return samples
+
+
+def _sum_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    return _over_axes({"dtype": make.dtype})(make, shape)
+
+
+def _prod_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if make.dtype.kind in ("bool", "int", "uint") or math.prod(shape) < 8:
+        yield from _sum_samples(make, shape)
+    elif make.dtype.kind == "float":
+        # Near 1, because whether a long product overflows on the way depends on its order.
+        x = make.within(shape, 0.99, 1.01)
+        yield from (call(x, axis=axis) for axis in (None, *range(len(shape))))
+
+
+def _count(x: Tensor, axis: tuple[int, ...]) -> int:
+    return math.prod(x.shape[item] for item in axis)
+
+
+def _mean(x: Tensor, *, axis: tuple[int, ...], keepdims: bool) -> Tensor:
+    return sum(x, axis, keepdims=keepdims) / _count(x, axis)
+
+
+def _var(x: Tensor, *, axis: tuple[int, ...], correction: float, keepdims: bool) -> Tensor:
+    centred = x - mean(x, axis, keepdims=True)
+    freedom = _count(x, axis) - correction
+    return sum(centred * centred, axis, keepdims=keepdims) / (freedom if freedom > 0 else math.nan)
+
+
+_WIDENING = rules.ANY.giving(Result.WIDENED)
+_SPREAD = rules.ORDERED.giving(Result.FLOAT)
+_POSITION = rules.ORDERED.giving(Result.INDEX)
+
+
+@op(_WIDENING, "reduction", _sum_samples)
+def sum(
+    x: Tensor, /, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
+) -> Tensor:
+    """Return the sum, computed in `dtype` if given. Otherwise integers widen to 64 bits."""
+
+
+@op(_WIDENING, "reduction", _prod_samples)
+def prod(
+    x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Return the product, computed in `dtype` if given. Otherwise integers widen to 64 bits."""
+
+
+@op(rules.ANY.giving(Result.FLOAT), "reduction", _over_axes(), decomposition=in_float32(_mean))
+def mean(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Return the mean, which is NaN for no elements. Integers give float32."""
+
+
+@op(
+    _SPREAD,
+    "reduction",
+    _over_axes({"correction": 1}),
+    decomposition=in_float32(_var),
+    aliases={"correction": "unbiased"},
+)
+def var(
+    x: Tensor, /, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """Return the variance: the squared deviations over `n - correction`, or NaN if that is <= 0.
+
+    The default divides by n, unlike Paddle's. `unbiased=True` is `correction=1`.
+    """
+
+
+@op(
+    _SPREAD,
+    "reduction",
+    _over_axes({"correction": 1}),
+    decomposition=in_float32(lambda x, **attributes: sqrt(var(x, **attributes))),
+    aliases={"correction": "unbiased"},
+)
+def std(
+    x: Tensor, /, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """Return the standard deviation, the square root of `var`."""
+
+
+@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True))
+def max(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Return the largest element, or NaN if there is one."""
+
+
+@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True))
+def min(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Return the smallest element, or NaN if there is one."""
+
+
+@op(_POSITION, "position", _over_axes(needs_elements=True, one_axis=True))
+def argmax(x: Tensor, /, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Return the first position of what `max` gives. With no axis, in the flattened tensor."""
+
+
+@op(_POSITION, "position", _over_axes(needs_elements=True, one_axis=True))
+def argmin(x: Tensor, /, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Return the first position of what `min` gives. With no axis, in the flattened tensor."""
+
+
+@op(rules.AS_BOOL, "reduction", _over_axes())
+def all(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Return whether every element is nonzero."""
+
+
+@op(rules.AS_BOOL, "reduction", _over_axes())
+def any(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Return whether some element is nonzero."""

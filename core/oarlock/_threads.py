@@ -1,0 +1,72 @@
+"""How many threads the pool uses."""
+
+import math
+import operator
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from oarlock import _native
+
+_is_configured = False
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads an op may use, the calling one included. Results do not depend on it."""
+    global _is_configured
+    if not hasattr(count, "__index__"):
+        raise TypeError(f"set_num_threads: count must be an int, got {count!r}")
+    if not 1 <= operator.index(count) <= _native.MAX_THREADS:
+        raise ValueError(
+            f"set_num_threads: count must be from 1 to {_native.MAX_THREADS}, got {count}"
+        )
+    _native.set_thread_count(count)
+    _is_configured = True
+
+
+def get_num_threads() -> int:
+    """Return how many threads an op may use."""
+    configure_threads()
+    return _native.thread_count()
+
+
+def configure_threads() -> None:
+    """Apply OARLOCK_NUM_THREADS or the default, unless a count has been set."""
+    if _is_configured:
+        return
+    setting = os.environ.get("OARLOCK_NUM_THREADS", "").strip()
+    if not setting:
+        set_num_threads(min(_usable_cores(), _native.MAX_THREADS, *cgroup_limits()))
+    elif setting.isdecimal() and 1 <= int(setting) <= _native.MAX_THREADS:
+        set_num_threads(int(setting))
+    else:
+        raise ValueError(
+            f"OARLOCK_NUM_THREADS must be a number from 1 to {_native.MAX_THREADS}, got {setting!r}"
+        )
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Yield, in whole cores, the CPU quota of this process's cgroups and of their ancestors."""
+    mount = root / "sys/fs/cgroup"
+    for entry in _words(root / "proc/self/cgroup"):
+        group = Path(entry.split(":", 2)[-1].lstrip("/"))
+        for folder in (group, *group.parents):
+            version_1 = mount / "cpu" / folder
+            match _words(mount / folder / "cpu.max") or (
+                _words(version_1 / "cpu.cfs_quota_us") + _words(version_1 / "cpu.cfs_period_us")
+            ):
+                case [quota, period] if quota.isdecimal() and period.isdecimal():
+                    yield max(1, math.ceil(int(quota) / int(period)))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").split()
+    except OSError:
+        return []

@@ -1,0 +1,5 @@
+"""Neural networks."""
+
+from oarlock.nn import functional
+
+__all__ = ["functional"]
