@@ -50,7 +50,8 @@ DTypeRule read_dtype_rule(py::handle record) {
                  enum_from<DTypeRule::Cast>(record.attr("cast")),
                  enum_from<DTypeRule::Result>(record.attr("result")),
                  parse_dtype(record.attr("default"), "op")};
-  for (const py::handle dtype : record.attr("accepts")) rule.accepted.set(code(parse_dtype(dtype, "op")));
+  for (const py::handle dtype : record.attr("accepts"))
+    rule.accepted.set(code(parse_dtype(dtype, "op")));
   return rule;
 }
 
@@ -82,20 +83,21 @@ void bind_declarations(py::module_& module) {
     op->body = std::move(body);
     return make_op_object(std::move(op));
   });
-  module.def("bind_operator",
-             [](const std::string& name, py::handle op) { bind_operator(name, checked_op_of(op)); });
+  module.def("bind_operator", [](const std::string& name, py::handle op) {
+    bind_operator(name, checked_op_of(op));
+  });
   module.def("set_hook", set_hook);
 }
 
 void bind_dispatch(py::module_& module) {
   py::class_<Kernel, std::unique_ptr<Kernel, py::nodelete>>(module, "Kernel")
-      .def(py::init([](std::string backend, py::object function, const py::object& predicate,
-                       bool strided) {
-        OarlockKernel native{};
-        native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
-        return new Kernel{std::move(backend), native, std::move(function),
-                          predicate.is_none() ? py::object() : predicate};
-      }))
+      .def(py::init(
+          [](std::string backend, py::object function, const py::object& predicate, bool strided) {
+            OarlockKernel native{};
+            native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
+            return new Kernel{std::move(backend), native, std::move(function),
+                              predicate.is_none() ? py::object() : predicate};
+          }))
       .def_readonly("backend", &Kernel::backend)
       .def_property_readonly("is_strided", &Kernel::is_strided)
       .def_property_readonly("has_predicate", &Kernel::has_predicate);
@@ -123,7 +125,8 @@ void bind_dispatch(py::module_& module) {
 }
 
 void bind_interchange(py::module_& module) {
-  module.def("to_numpy", [](py::handle tensor) { return to_numpy(checked_array_of(tensor), true); });
+  module.def("to_numpy",
+             [](py::handle tensor) { return to_numpy(checked_array_of(tensor), true); });
   module.def("from_numpy", [](py::handle ndarray, py::handle dtype) -> py::object {
     std::optional<Array> array = from_numpy(ndarray, parse_dtype(dtype, "asarray"));
     return array ? make_tensor(std::move(*array)) : py::none();

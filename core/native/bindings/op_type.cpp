@@ -17,7 +17,8 @@ PyObject* call_op(PyObject* self, PyObject* const* values, size_t count, PyObjec
 }
 
 PyObject* bind_method(PyObject* self, PyObject* instance, PyObject* /*type*/) {
-  return instance == nullptr || instance == Py_None ? Py_NewRef(self) : PyMethod_New(self, instance);
+  return instance == nullptr || instance == Py_None ? Py_NewRef(self)
+                                                    : PyMethod_New(self, instance);
 }
 
 PyObject* op_repr(PyObject* self) {
@@ -59,7 +60,8 @@ py::object make_op_object(std::unique_ptr<Op> op) {
 }
 
 const Op& checked_op_of(py::handle object) {
-  if (Py_TYPE(object.ptr()) != op_type) fail(ErrorKind::Type, "expected an op, got ", describe(object));
+  if (Py_TYPE(object.ptr()) != op_type)
+    fail(ErrorKind::Type, "expected an op, got ", describe(object));
   return op_of(object);
 }
 

@@ -20,7 +20,8 @@ PyObject* join(PyObject* left, PyObject* right) {
   return guarded("Shape", [&] {
     const py::object first = as_tuple_if_list(left);
     const py::object second = as_tuple_if_list(right);
-    if (!PyTuple_Check(first.ptr()) || !PyTuple_Check(second.ptr())) return borrow(Py_NotImplemented);
+    if (!PyTuple_Check(first.ptr()) || !PyTuple_Check(second.ptr()))
+      return borrow(Py_NotImplemented);
     return make_shape(own(PyTuple_Type.tp_as_sequence->sq_concat(first.ptr(), second.ptr())));
   });
 }
@@ -35,11 +36,12 @@ PyObject* subscript(PyObject* self, PyObject* key) {
 }  // namespace
 
 PyTypeObject* make_shape_type() {
-  shape_type = make_type("oarlock.Shape", 0, 0,
-                         {slot(Py_tp_doc, "A tuple of lengths that also equals and joins with lists."),
-                          slot(Py_tp_richcompare, compare), slot(Py_tp_hash, PyTuple_Type.tp_hash),
-                          slot(Py_nb_add, join), slot(Py_mp_subscript, subscript)},
-                         &PyTuple_Type);
+  shape_type =
+      make_type("oarlock.Shape", 0, 0,
+                {slot(Py_tp_doc, "A tuple of lengths that also equals and joins with lists."),
+                 slot(Py_tp_richcompare, compare), slot(Py_tp_hash, PyTuple_Type.tp_hash),
+                 slot(Py_nb_add, join), slot(Py_mp_subscript, subscript)},
+                &PyTuple_Type);
   return shape_type;
 }
 

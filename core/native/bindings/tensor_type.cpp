@@ -34,7 +34,8 @@ PyObject* property(PyObject* self, void* /*closure*/) {
 
 py::object shape(PyObject* self) {
   TensorObject& tensor = fields_of(self);
-  if (tensor.shape == nullptr) tensor.shape = make_shape(to_tuple(tensor.array.shape)).release().ptr();
+  if (tensor.shape == nullptr)
+    tensor.shape = make_shape(to_tuple(tensor.array.shape)).release().ptr();
   return borrow(tensor.shape);
 }
 py::object strides(PyObject* self) { return to_tuple(array_of(self).strides); }
@@ -67,8 +68,8 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
     if (!operand) {
       fail(ErrorKind::Type, "value must be a Tensor, a scalar or a list, got ", describe(value));
     }
-    write(target,
-          is_tensor(operand) ? array_of(operand) : array_from_scalar(operand, target.dtype, "value"));
+    write(target, is_tensor(operand) ? array_of(operand)
+                                     : array_from_scalar(operand, target.dtype, "value"));
     return py::none();
   }));
   return done ? 0 : -1;
@@ -134,21 +135,22 @@ PyTypeObject* make_tensor_type() {
       {"T", property<transposed>, nullptr, "A transposed view of a matrix.", nullptr},
       {}};
   static PyMethodDef methods[] = {
-      {"item", item, METH_NOARGS, "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
+      {"item", item, METH_NOARGS,
+       "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
       {"__complex__", to_complex, METH_NOARGS, nullptr},
       {}};
-  static PyMemberDef members[] = {
-      {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY, nullptr},
-      {}};
+  static PyMemberDef members[] = {{"__weaklistoffset__", T_PYSSIZET,
+                                   offsetof(TensorObject, weak_references), READONLY, nullptr},
+                                  {}};
   Slots slots = operator_slots();
-  slots.insert(slots.end(),
-               {slot(Py_tp_doc, "An n-dimensional array. Make one with to_tensor or asarray."),
-                slot(Py_tp_new, refuse_construction), slot(Py_tp_dealloc, deallocate),
-                slot(Py_tp_hash, PyBaseObject_Type.tp_hash), slot(Py_tp_getset, properties),
-                slot(Py_tp_methods, methods), slot(Py_tp_members, members),
-                slot(Py_mp_subscript, get_item), slot(Py_mp_ass_subscript, set_item),
-                slot(Py_mp_length, length), slot(Py_nb_bool, to_bool), slot(Py_nb_int, to_int),
-                slot(Py_nb_float, to_float), slot(Py_nb_index, to_index)});
+  slots.insert(
+      slots.end(),
+      {slot(Py_tp_doc, "An n-dimensional array. Make one with to_tensor or asarray."),
+       slot(Py_tp_new, refuse_construction), slot(Py_tp_dealloc, deallocate),
+       slot(Py_tp_hash, PyBaseObject_Type.tp_hash), slot(Py_tp_getset, properties),
+       slot(Py_tp_methods, methods), slot(Py_tp_members, members), slot(Py_mp_subscript, get_item),
+       slot(Py_mp_ass_subscript, set_item), slot(Py_mp_length, length), slot(Py_nb_bool, to_bool),
+       slot(Py_nb_int, to_int), slot(Py_nb_float, to_float), slot(Py_nb_index, to_index)});
   tensor_type = make_type("oarlock.Tensor", sizeof(TensorObject), 0, slots);
   return tensor_type;
 }

@@ -49,7 +49,8 @@ py::object call_body(const Op& op, const Arguments& arguments) {
     const Parameter& parameter = op.parameters[i];
     py::object value = borrow(arguments.values[i]);
     for (; operand != call.operands.end() && operand->parameter == &parameter; ++operand) {
-      if (operand->is_given() && parameter.kind != ParameterKind::TensorList) value = operand->source;
+      if (operand->is_given() && parameter.kind != ParameterKind::TensorList)
+        value = operand->source;
     }
     if (i < op.positional_count) {
       positional[i] = value;

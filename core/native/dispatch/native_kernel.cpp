@@ -24,9 +24,10 @@ class Frame : public OarlockCall {
     values_.reserve(call.attributes.size());
     for (const Attribute& attribute : call.attributes) {
       if (!attribute.parameter->reaches_kernels) continue;
-      values_.push_back({sizeof(OarlockAttribute), attribute.parameter->name.c_str(), attribute.kind,
-                         info(attribute.dtype).abi, attribute.integer, attribute.real,
-                         attribute.integers.data(), int64_t(attribute.integers.size())});
+      values_.push_back({sizeof(OarlockAttribute), attribute.parameter->name.c_str(),
+                         attribute.kind, info(attribute.dtype).abi, attribute.integer,
+                         attribute.real, attribute.integers.data(),
+                         int64_t(attribute.integers.size())});
       attributes_.push_back(&values_.back());
     }
     size = sizeof(OarlockCall);
@@ -60,14 +61,16 @@ class Frame : public OarlockCall {
   void throw_if_failed(int32_t returned, const Kernel& kernel) const {
     if (status_ == OARLOCK_OK && returned == OARLOCK_OK) return;
     if (status_ == OARLOCK_OK) {
-      oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel returned status ", returned);
+      oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel returned status ",
+                    returned);
     }
     switch (status_) {
       case OARLOCK_VALUE_ERROR: oarlock::fail(ErrorKind::Value, message_);
       case OARLOCK_INDEX_ERROR: oarlock::fail(ErrorKind::Index, message_);
       case OARLOCK_ZERO_DIVISION_ERROR: oarlock::fail(ErrorKind::ZeroDivision, message_);
       case OARLOCK_MEMORY_ERROR: oarlock::fail(ErrorKind::Memory, message_);
-      default: oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel failed: ", message_);
+      default:
+        oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel failed: ", message_);
     }
   }
 

@@ -41,7 +41,8 @@ void invalidate_routes() { ++generation; }
 
 py::object reason_to_decline(const Kernel& kernel, const Call& call) {
   if (!kernel.has_predicate()) return py::none();
-  return kernel.is_native() ? ask_native_predicate(kernel, call) : ask_python_predicate(kernel, call);
+  return kernel.is_native() ? ask_native_predicate(kernel, call)
+                            : ask_python_predicate(kernel, call);
 }
 
 const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {

@@ -34,7 +34,9 @@ int find_parameter(const Op& op, PyObject* keyword) {
        ", got ", describe(value));
 }
 
-bool is_sequence(py::handle value) { return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr()); }
+bool is_sequence(py::handle value) {
+  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+}
 
 // Reading an item may run Python code, which may shrink the list: so check its length every time.
 template <class Visit>
@@ -104,8 +106,8 @@ void read_ints(Attribute& attribute, py::handle value) {
   attribute.kind = OARLOCK_ATTRIBUTE_INTS;
   if (is_sequence(value)) return for_each_item(value, append);
   if (PyLong_Check(value.ptr())) return append(value);
-  const bool is_vector = PyRange_Check(value.ptr()) ||
-                         py::getattr(value, "ndim", py::none()).equal(py::int_(1));
+  const bool is_vector =
+      PyRange_Check(value.ptr()) || py::getattr(value, "ndim", py::none()).equal(py::int_(1));
   if (!is_vector) return append(value);
   if (py::len(value) > OARLOCK_MAX_RANK) {
     fail(ErrorKind::Value, attribute.parameter->name, " may have at most ", OARLOCK_MAX_RANK,

@@ -4,7 +4,8 @@
 
 namespace oarlock {
 
-// Applies the op's DTypeRule: sets the call's two dtypes, and its `dtype` attribute to the result's.
+// Applies the op's DTypeRule: sets the call's two dtypes, and its `dtype` attribute to the
+// result's.
 void infer_dtypes(Call& call);
 
 // The dtype in which a kernel receives this operand.

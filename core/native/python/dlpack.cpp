@@ -65,12 +65,14 @@ py::object export_as(Managed header, const Array& array) {
 
 Array view_of(const OarlockTensor& tensor) {
   if (tensor.device.type != OARLOCK_DEVICE_CPU) {
-    fail(ErrorKind::Buffer, "x must be in host memory, got DLPack device type ", tensor.device.type);
+    fail(ErrorKind::Buffer, "x must be in host memory, got DLPack device type ",
+         tensor.device.type);
   }
   const std::optional<DType> dtype = find_dtype(tensor.dtype);
   if (!dtype) {
-    fail(ErrorKind::Buffer, "x has a dtype that oarlock lacks: DLPack code ", int(tensor.dtype.code),
-         " with ", int(tensor.dtype.bits), " bits and ", tensor.dtype.lanes, " lanes");
+    fail(ErrorKind::Buffer, "x has a dtype that oarlock lacks: DLPack code ",
+         int(tensor.dtype.code), " with ", int(tensor.dtype.bits), " bits and ", tensor.dtype.lanes,
+         " lanes");
   }
   if (tensor.ndim < 0 || tensor.ndim > OARLOCK_MAX_RANK) {
     fail(ErrorKind::Buffer, "x must have 0 to ", OARLOCK_MAX_RANK, " axes, got ", tensor.ndim);

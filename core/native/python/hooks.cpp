@@ -12,7 +12,7 @@ void set_hook(std::string_view name, py::object value) {
       {"scope", &hooks.scope},       {"route", &hooks.route},
       {"choose", &hooks.choose},     {"mover", &hooks.mover},
       {"record", &hooks.record},     {"clone", &hooks.clone},
-      {"astype", &hooks.astype}, {"asarray", &hooks.asarray}};
+      {"astype", &hooks.astype},     {"asarray", &hooks.asarray}};
   *slots.at(name) = value.release();
 }
 

@@ -1,6 +1,6 @@
 // Rules under which each output element comes from the same position of each operand.
-#include "python/tensor_object.h"
 #include "dispatch/execute.h"
+#include "python/tensor_object.h"
 #include "rules/rules.h"
 
 namespace oarlock {

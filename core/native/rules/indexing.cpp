@@ -14,7 +14,8 @@ int64_t read_index(PyObject* item, size_t axis, int64_t length) {
          "; take selects by a tensor of indices, and where by a mask");
   }
   if (index < -length || index >= length) {
-    fail(ErrorKind::Index, "index ", index, " is out of range for axis ", axis, " of length ", length);
+    fail(ErrorKind::Index, "index ", index, " is out of range for axis ", axis, " of length ",
+         length);
   }
   return index < 0 ? index + length : index;
 }

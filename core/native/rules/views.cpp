@@ -39,8 +39,8 @@ py::object reshaped(Call& call) {
   }
   if (copy->integer != 0) x = copy_of(x);
   if (!x.try_reshape(call.shape)) {
-    fail(ErrorKind::Value, "copy=False needs strides that allow shape ", call.shape,
-         ", got shape ", x.shape, " with strides ", x.strides);
+    fail(ErrorKind::Value, "copy=False needs strides that allow shape ", call.shape, ", got shape ",
+         x.shape, " with strides ", x.strides);
   }
   return make_tensor(std::move(x));
 }
@@ -52,7 +52,8 @@ void infer_expand_dims(Call& call) {
   check_shape(Dims(rank, 1), 1);
   normalize_axes(axes, rank, "axis");
   const int64_t* next = shape.begin();
-  for (size_t axis = 0; axis < rank; ++axis) call.shape.push_back(contains(axes, axis) ? 1 : *next++);
+  for (size_t axis = 0; axis < rank; ++axis)
+    call.shape.push_back(contains(axes, axis) ? 1 : *next++);
 }
 
 void infer_squeeze(Call& call) {
@@ -81,7 +82,8 @@ void infer_permutation(Call& call) {
   Dims& axes = call.attributes[0].integers;
   const Attribute* other = call.find_attribute("other");
   if (other != nullptr && !other->is_none()) {
-    if (axes.size() != 1) fail(ErrorKind::Type, name, " must be one axis when swapping, got ", axes);
+    if (axes.size() != 1)
+      fail(ErrorKind::Type, name, " must be one axis when swapping, got ", axes);
     const int64_t first = normalize_axis(axes[0], x.rank(), name);
     axes.clear();
     for (size_t axis = 0; axis < x.rank(); ++axis) axes.push_back(int64_t(axis));

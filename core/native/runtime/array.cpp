@@ -54,7 +54,8 @@ bool Array::has_same_elements(const Array& other) const {
 }
 
 OarlockTensor Array::descriptor() const {
-  return {data, storage.device(), int32_t(rank()), info(dtype).abi, shape.data(), strides.data(), 0};
+  return {data, storage.device(), int32_t(rank()), info(dtype).abi, shape.data(), strides.data(),
+          0};
 }
 
 void Array::broadcast(const Dims& target) {

@@ -56,7 +56,8 @@ bool broadcasts_to(const Dims& shape, const Dims& target) {
 int64_t normalize_axis(int64_t axis, size_t rank, const char* name) {
   const auto count = int64_t(rank);
   if (axis < -count || axis >= count) {
-    if (rank == 0) fail(ErrorKind::Axis, name, " ", axis, " is out of range: a 0-D tensor has none");
+    if (rank == 0)
+      fail(ErrorKind::Axis, name, " ", axis, " is out of range: a 0-D tensor has none");
     fail(ErrorKind::Axis, name, " must be from ", -count, " to ", count - 1, " for ", rank,
          " dimensions, got ", axis);
   }

@@ -39,8 +39,10 @@ DType promote_with_scalar(DType dtype, Category scalar) {
 }
 
 void check_conversion(DType from, DType to) {
-  if (category(from) == Category::Complex && category(to) != Category::Complex && to != DType::Bool) {
-    fail(ErrorKind::Type, "cannot convert ", from, " to ", to, ": the imaginary part would be lost");
+  if (category(from) == Category::Complex && category(to) != Category::Complex &&
+      to != DType::Bool) {
+    fail(ErrorKind::Type, "cannot convert ", from, " to ", to,
+         ": the imaginary part would be lost");
   }
 }
 

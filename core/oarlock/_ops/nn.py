@@ -42,7 +42,8 @@ def _embedding_shape(ids: Shape, weight: Shape) -> Shape:
 
 def _embedding_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if shape:
-        yield call(make.indices(shape[:-1], 50), make((50, shape[-1])))
+        rows = min(math.prod(shape[:-1]) + 1, 1000)
+        yield call(make.indices(shape[:-1], rows), make((rows, shape[-1])))
 
 
 @op(

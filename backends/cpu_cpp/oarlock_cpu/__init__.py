@@ -1,0 +1,26 @@
+"""cpu_cpp: SIMD, threaded C++ kernels, and the default on the CPU."""
+
+import os
+
+from oarlock.plugin import Registry, hookimpl
+from oarlock_cpu import _processor
+
+__all__ = ["oarlock_register"]
+
+
+@hookimpl
+def oarlock_register(registry: Registry) -> None:
+    supported = _processor.instruction_sets()
+    isa = os.environ.get("OARLOCK_CPU_ISA", "").strip().lower() or supported[-1]
+    problem = None
+    if isa not in supported:
+        problem = f"OARLOCK_CPU_ISA must be one of {', '.join(supported)} here, got {isa!r}"
+        isa = supported[0]
+    backend = registry.backend(
+        "cpu_cpp",
+        place="cpu",
+        role="default",
+        unavailable=problem,
+        details={"isa": isa, "supported_isas": " ".join(supported)},
+    )
+    backend.load_library(os.path.join(os.path.dirname(_processor.__file__), f"libkernels_{isa}.so"))

@@ -1,0 +1,193 @@
+// Signed overflow wraps here: the library is compiled with -fwrapv.
+#include <cmath>
+
+#include "kernels/families.h"
+#include "loops/elementwise.h"
+#include "loops/search.h"
+
+namespace oarlock_cpu {
+namespace {
+
+template <class T>
+struct Division {
+  T quotient;
+  T remainder;
+};
+
+// Python's divmod. Never traps: an integer zero divisor has been refused already, but another
+// thread may have written one since.
+template <class T>
+Division<T> divide_down(T x, T y) {
+  if constexpr (kIsFloat<T>) {
+    T remainder = std::fmod(x, y);
+    if (y == 0) return {x / y, remainder};
+    T quotient = (x - remainder) / y;
+    if (remainder != 0 && (remainder < 0) != (y < 0)) {
+      remainder += y;
+      quotient -= 1;
+    }
+    // The quotient is whole but for rounding.
+    return {quotient == 0 ? std::copysign(T(0), x / y) : std::nearbyint(quotient),
+            remainder == 0 ? std::copysign(T(0), y) : remainder};
+  } else if constexpr (std::is_signed_v<T>) {
+    if (y == 0 || y == -1) return {T(x * y), 0};
+    const bool rounded_up = x % y != 0 && (x < 0) != (y < 0);
+    return {T(x / y - rounded_up), T(x % y + (rounded_up ? y : 0))};
+  } else {
+    return y == 0 ? Division<T>{0, 0} : Division<T>{T(x / y), T(x % y)};
+  }
+}
+
+constexpr auto kAdd = [](auto x, auto y) { return x + y; };
+constexpr auto kSubtract = [](auto x, auto y) { return x - y; };
+constexpr auto kMultiply = [](auto x, auto y) { return x * y; };
+constexpr auto kDivide = [](auto x, auto y) { return x / y; };
+constexpr auto kFloorDivide = [](auto x, auto y) { return divide_down(x, y).quotient; };
+constexpr auto kRemainder = [](auto x, auto y) { return divide_down(x, y).remainder; };
+constexpr auto kMaximum = [](auto x, auto y) { return maximum(x, y); };
+constexpr auto kMinimum = [](auto x, auto y) { return minimum(x, y); };
+constexpr auto kClip = [](auto x, auto low, auto high) { return minimum(maximum(x, low), high); };
+constexpr auto kRelu = [](auto x) { return x <= 0 ? decltype(x)(0) : x; };
+constexpr auto kIdentity = [](auto x) { return x; };
+constexpr auto kNegative = [](auto x) { return -x; };
+constexpr auto kSquare = [](auto x) { return x * x; };
+constexpr auto kCube = [](auto x) { return x * x * x; };
+constexpr auto kReciprocal = [](auto x) { return 1 / x; };
+constexpr auto kFloor = [](auto x) { return std::floor(x); };
+constexpr auto kCeil = [](auto x) { return std::ceil(x); };
+constexpr auto kTrunc = [](auto x) { return std::trunc(x); };
+constexpr auto kRound = [](auto x) { return std::nearbyint(x); };
+
+constexpr auto kAbs = [](auto x) {
+  using T = decltype(x);
+  if constexpr (kIsFloat<T>) return std::abs(x);
+  if constexpr (!kIsFloat<T>) return x > 0 || std::is_unsigned_v<T> ? x : T(-x);
+};
+
+constexpr auto kSign = [](auto x) {
+  using T = decltype(x);
+  return x > 0 ? T(1) : x == 0 ? T(0) : x == x ? T(-1) : x;
+};
+
+constexpr auto kIntegerPower = [](auto base, auto exponent) {
+  uint64_t result = 1;
+  auto factor = uint64_t(base);
+  for (auto bits = uint64_t(exponent); bits != 0; bits >>= 1, factor *= factor) {
+    if ((bits & 1) != 0) result *= factor;
+  }
+  return result;
+};
+
+constexpr auto kFloatPower = [](auto x, auto y) { return std::pow(x, y); };
+
+// pow differs from sqrt at -0 and minus infinity.
+constexpr auto kHalfPower = [](auto x) {
+  return x == -kInfinity<decltype(x)> ? -x : std::sqrt(x) + 0;
+};
+
+template <auto& Formula, class T>
+int32_t integer_division(const OarlockCall* call) {
+  if (any_element<T>(*call->inputs[1], [](T y) { return y == 0; })) {
+    return call->host->fail(call, OARLOCK_ZERO_DIVISION_ERROR, "y must hold no integer zero");
+  }
+  run_map(call, kScalarMap<Formula, T, 16>, *call->outputs[0], {call->inputs[0], call->inputs[1]});
+  return OARLOCK_OK;
+}
+
+// A quicker map of the base alone, if the exponent is one of the common constants.
+template <class T>
+const Map* map_for_constant(const OarlockTensor& exponent) {
+  for (int axis = 0; axis < exponent.ndim; ++axis) {
+    if (exponent.shape[axis] > 1 && exponent.strides[axis] != 0) return nullptr;
+  }
+  const T value = *data_of<T>(&exponent);
+  if (value == 2) return &kScalarMap<kSquare, T>;
+  if (value == 3) return &kScalarMap<kCube, T>;
+  if constexpr (kIsFloat<T>) {
+    if (value == T(0.5)) return &kScalarMap<kHalfPower, T, 2>;
+    if (value == -1) return &kScalarMap<kReciprocal, T>;
+  }
+  return nullptr;
+}
+
+template <class T>
+int32_t power(const OarlockCall* call) {
+  const OarlockTensor& output = *call->outputs[0];
+  const Inputs inputs = {call->inputs[0], call->inputs[1]};
+  if (const Map* map = map_for_constant<T>(*inputs[1])) {
+    run_map(call, *map, output, {inputs[0]});
+  } else if constexpr (kIsFloat<T>) {
+    run_map(call, kScalarMap<kFloatPower, T, 48>, output, inputs);
+  } else {
+    if constexpr (std::is_signed_v<T>) {
+      if (any_element<T>(*inputs[1], [](T y) { return y < 0; })) {
+        return call->host->fail(call, OARLOCK_VALUE_ERROR,
+                                "y must not be negative for integers; convert x to a float dtype");
+      }
+    }
+    run_map(call, kScalarMap<kIntegerPower, T, 16>, output, inputs);
+  }
+  return OARLOCK_OK;
+}
+
+template <class T>
+int32_t clip(const OarlockCall* call) {
+  const OarlockTensor& output = *call->outputs[0];
+  const OarlockTensor* x = call->inputs[0];
+  const OarlockTensor* low = call->inputs[1];
+  const OarlockTensor* high = call->inputs[2];
+  if (low != nullptr && high != nullptr) {
+    run_map(call, kScalarMap<kClip, T>, output, {x, low, high});
+  } else if (low != nullptr) {
+    run_map(call, kScalarMap<kMaximum, T>, output, {x, low});
+  } else {
+    run_map(call, kScalarMap<kMinimum, T>, output, {x, high != nullptr ? high : x});
+  }
+  return OARLOCK_OK;
+}
+
+template <auto& Formula>
+void add_division(KernelTable& table, const char* op) {
+  add_scalar_map<Formula, Floats, 48>(table, op);
+  table.add_each<Integers>(op, kMapFlags, [](auto type) {
+    return integer_division<Formula, ElementOf<decltype(type)>>;
+  });
+}
+
+template <auto& Formula>
+void add_rounding(KernelTable& table, const char* op) {
+  add_scalar_map<Formula, Floats>(table, op);
+  add_scalar_map<kIdentity, Integers>(table, op);
+}
+
+}  // namespace
+
+void add_arithmetic(KernelTable& table) {
+  add_scalar_map<kAdd, Reals>(table, "add");
+  add_scalar_map<kMaximum, Bools>(table, "add");
+  add_scalar_map<kSubtract, Reals>(table, "subtract");
+  add_scalar_map<kMultiply, Reals>(table, "multiply");
+  add_scalar_map<kMinimum, Bools>(table, "multiply");
+  add_scalar_map<kDivide, Floats>(table, "divide");
+  add_division<kFloorDivide>(table, "floor_divide");
+  add_division<kRemainder>(table, "remainder");
+  table.add_each<Reals>("pow", kMapFlags,
+                        [](auto type) { return power<ElementOf<decltype(type)>>; });
+  add_scalar_map<kMaximum, Ordered>(table, "maximum");
+  add_scalar_map<kMinimum, Ordered>(table, "minimum");
+  table.add_each<Reals>("clip", kMapFlags,
+                        [](auto type) { return clip<ElementOf<decltype(type)>>; });
+  add_scalar_map<kRelu, Reals>(table, "relu");
+  add_scalar_map<kNegative, Reals>(table, "negative");
+  add_scalar_map<kIdentity, Reals>(table, "positive");
+  add_scalar_map<kAbs, Ordered>(table, "abs");
+  add_scalar_map<kSign, Reals>(table, "sign");
+  add_scalar_map<kSquare, Reals>(table, "square");
+  add_scalar_map<kReciprocal, Floats>(table, "reciprocal");
+  add_rounding<kFloor>(table, "floor");
+  add_rounding<kCeil>(table, "ceil");
+  add_rounding<kTrunc>(table, "trunc");
+  add_rounding<kRound>(table, "round");
+}
+
+}  // namespace oarlock_cpu

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "support/kernel_table.h"
+
+namespace oarlock_cpu {
+
+void add_arithmetic(KernelTable& table);
+void add_conversion(KernelTable& table);
+void add_creation(KernelTable& table);
+void add_indexing(KernelTable& table);
+void add_logic(KernelTable& table);
+void add_maths(KernelTable& table);
+void add_matmul(KernelTable& table);
+void add_normalisation(KernelTable& table);
+void add_random(KernelTable& table);
+void add_reductions(KernelTable& table);
+void add_sorting(KernelTable& table);
+
+}  // namespace oarlock_cpu

@@ -1,0 +1,81 @@
+#include <cmath>
+
+#include "kernels/families.h"
+#include "loops/elementwise.h"
+
+namespace oarlock_cpu {
+namespace {
+
+constexpr auto kEqual = [](auto x, auto y) { return x == y; };
+constexpr auto kNotEqual = [](auto x, auto y) { return x != y; };
+constexpr auto kLess = [](auto x, auto y) { return x < y; };
+constexpr auto kLessEqual = [](auto x, auto y) { return x <= y; };
+constexpr auto kGreater = [](auto x, auto y) { return x > y; };
+constexpr auto kGreaterEqual = [](auto x, auto y) { return x >= y; };
+constexpr auto kIsNan = [](auto x) { return x != x; };
+constexpr auto kIsInf = [](auto x) { return std::abs(x) == kInfinity<decltype(x)>; };
+constexpr auto kIsFinite = [](auto x) { return std::abs(x) < kInfinity<decltype(x)>; };
+constexpr auto kAnd = [](auto x, auto y) { return x & y; };
+constexpr auto kOr = [](auto x, auto y) { return x | y; };
+constexpr auto kXor = [](auto x, auto y) { return x ^ y; };
+constexpr auto kInvert = [](auto x) { return ~x; };
+constexpr auto kNot = [](auto x) { return x == 0; };
+
+// A negative count becomes a huge one.
+template <class T>
+bool is_within_width(T count) {
+  return std::make_unsigned_t<T>(count) < 8 * sizeof(T);
+}
+
+constexpr auto kShiftLeft = [](auto x, auto count) {
+  using T = decltype(x);
+  return is_within_width(count) ? T(std::make_unsigned_t<T>(x) << count) : T(0);
+};
+
+constexpr auto kShiftRight = [](auto x, auto count) {
+  using T = decltype(x);
+  if constexpr (std::is_signed_v<T>)
+    return T(x >> (is_within_width(count) ? count : T(8 * sizeof(T) - 1)));
+  if constexpr (!std::is_signed_v<T>) return is_within_width(count) ? T(x >> count) : T(0);
+};
+
+template <class T>
+void select_loop(void* output, const Rows& inputs, int64_t count) {
+  apply_to_scalars([](uint8_t condition, T x, T y) { return condition != 0 ? x : y; },
+                   static_cast<T*>(output), count, static_cast<const uint8_t*>(inputs[0]),
+                   static_cast<const T*>(inputs[1]), static_cast<const T*>(inputs[2]));
+}
+
+template <class T>
+constexpr Map kSelect{select_loop<T>, 1};
+
+}  // namespace
+
+void add_logic(KernelTable& table) {
+  add_scalar_map<kEqual, Ordered>(table, "equal");
+  add_scalar_map<kNotEqual, Ordered>(table, "not_equal");
+  add_scalar_map<kLess, Ordered>(table, "less");
+  add_scalar_map<kLessEqual, Ordered>(table, "less_equal");
+  add_scalar_map<kGreater, Ordered>(table, "greater");
+  add_scalar_map<kGreaterEqual, Ordered>(table, "greater_equal");
+  add_scalar_map<kIsNan, Floats>(table, "isnan");
+  add_scalar_map<kIsInf, Floats>(table, "isinf");
+  add_scalar_map<kIsFinite, Floats>(table, "isfinite");
+  add_scalar_map<kAnd, Bools>(table, "logical_and");
+  add_scalar_map<kOr, Bools>(table, "logical_or");
+  add_scalar_map<kXor, Bools>(table, "logical_xor");
+  add_scalar_map<kNot, Bools>(table, "logical_not");
+  add_scalar_map<kAnd, Bits>(table, "bitwise_and");
+  add_scalar_map<kOr, Bits>(table, "bitwise_or");
+  add_scalar_map<kXor, Bits>(table, "bitwise_xor");
+  add_scalar_map<kInvert, Integers>(table, "bitwise_invert");
+  add_scalar_map<kNot, Bools>(table, "bitwise_invert");
+  add_scalar_map<kShiftLeft, Integers>(table, "bitwise_left_shift");
+  add_scalar_map<kShiftRight, Integers>(table, "bitwise_right_shift");
+  Ordered::for_each([&](auto type) {
+    table.add("where", kDTypeName<typename decltype(type)::Tag>, kMapFlags, map_kernel,
+              &kSelect<ElementOf<decltype(type)>>);
+  });
+}
+
+}  // namespace oarlock_cpu

@@ -1,0 +1,93 @@
+#include "kernels/families.h"
+#include "loops/elementwise.h"
+#include "support/vector_math.h"
+
+namespace oarlock_cpu {
+namespace {
+
+// xsimd's logarithms are wrong for subnormal doubles.
+template <class T, class Function>
+Vec<T> logarithm(Vec<T> x, Vec<T> result, Function exact) {
+  if constexpr (sizeof(T) == 4) return result;
+  return repaired(result, x > T(0) && x < std::numeric_limits<T>::min(), x, exact);
+}
+
+// For doubles, xsimd's reduction of the angle loses digits close to a zero or a pole.
+template <class T, class Function>
+Vec<T> periodic(Vec<T> x, Vec<T> result, Function exact) {
+  if constexpr (sizeof(T) == 4) return result;
+  const Vec<T> size = xsimd::abs(result);
+  return repaired(result, xsimd::abs(x) > T(1) && (size < T(1e-4) || size > T(1e4)), x, exact);
+}
+
+constexpr auto kSqrt = [](auto x) { return xsimd::sqrt(x); };
+constexpr auto kRsqrt = [](auto x) { return decltype(x)(1) / xsimd::sqrt(x); };
+constexpr auto kExp = [](auto x) { return vector_exp(x); };
+constexpr auto kTanh = [](auto x) { return vector_tanh(x); };
+constexpr auto kErf = [](auto x) { return vector_erf(x); };
+constexpr auto kSigmoid = [](auto x) { return vector_sigmoid(x); };
+constexpr auto kGelu = [](auto x) { return vector_gelu(x); };
+constexpr auto kGeluTanh = [](auto x) { return vector_gelu_tanh(x); };
+constexpr auto kExpm1 = [](auto x) { return vector_expm1(x); };
+constexpr auto kLog = [](auto x) {
+  return logarithm(x, xsimd::log(x), [](auto item) { return std::log(item); });
+};
+constexpr auto kLog1p = [](auto x) { return xsimd::copysign(xsimd::log1p(x), x); };
+constexpr auto kLog2 = [](auto x) {
+  return logarithm(x, xsimd::log2(x), [](auto item) { return std::log2(item); });
+};
+constexpr auto kLog10 = [](auto x) {
+  return logarithm(x, xsimd::log10(x), [](auto item) { return std::log10(item); });
+};
+constexpr auto kSin = [](auto x) {
+  return periodic(x, xsimd::sin(x), [](auto item) { return std::sin(item); });
+};
+constexpr auto kCos = [](auto x) {
+  return periodic(x, xsimd::cos(x), [](auto item) { return std::cos(item); });
+};
+constexpr auto kTan = [](auto x) {
+  return periodic(x, xsimd::tan(x), [](auto item) { return std::tan(item); });
+};
+constexpr auto kAsin = [](auto x) { return xsimd::asin(x); };
+constexpr auto kAcos = [](auto x) { return xsimd::acos(x); };
+constexpr auto kAtan = [](auto x) { return xsimd::atan(x); };
+constexpr auto kSinh = [](auto x) { return xsimd::sinh(x); };
+constexpr auto kCosh = [](auto x) { return xsimd::cosh(x); };
+constexpr auto kAtan2 = [](auto x, auto y) { return std::atan2(x, y); };
+
+template <class T>
+int32_t gelu(const OarlockCall* call) {
+  const bool approximate = attribute(call, "approximate").integer != 0;
+  run_map(call, approximate ? kVectorMap<kGeluTanh, T, 6> : kVectorMap<kGelu, T, 6>,
+          *call->outputs[0], {call->inputs[0]});
+  return OARLOCK_OK;
+}
+
+}  // namespace
+
+void add_maths(KernelTable& table) {
+  add_vector_map<kSqrt, 2>(table, "sqrt");
+  add_vector_map<kRsqrt, 3>(table, "rsqrt");
+  add_vector_map<kExp, 4>(table, "exp");
+  add_vector_map<kTanh, 4>(table, "tanh");
+  add_vector_map<kErf, 6>(table, "erf");
+  add_vector_map<kSigmoid, 6>(table, "sigmoid");
+  add_vector_map<kExpm1, 8>(table, "expm1");
+  add_vector_map<kLog, 8>(table, "log");
+  add_vector_map<kLog1p, 8>(table, "log1p");
+  add_vector_map<kLog2, 8>(table, "log2");
+  add_vector_map<kLog10, 8>(table, "log10");
+  add_vector_map<kSin, 8>(table, "sin");
+  add_vector_map<kCos, 8>(table, "cos");
+  add_vector_map<kTan, 8>(table, "tan");
+  add_vector_map<kAsin, 8>(table, "asin");
+  add_vector_map<kAcos, 8>(table, "acos");
+  add_vector_map<kAtan, 8>(table, "atan");
+  add_vector_map<kSinh, 8>(table, "sinh");
+  add_vector_map<kCosh, 8>(table, "cosh");
+  add_scalar_map<kAtan2, Floats, 64>(table, "atan2");
+  table.add_each<Floats>("gelu", kMapFlags,
+                         [](auto type) { return gelu<ElementOf<decltype(type)>>; });
+}
+
+}  // namespace oarlock_cpu

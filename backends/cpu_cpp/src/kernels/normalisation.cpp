@@ -1,0 +1,124 @@
+// softmax, log_softmax and layer_norm, which make all their passes over a row while it is in cache.
+#include <cmath>
+
+#include "kernels/families.h"
+#include "support/call.h"
+#include "support/vector_math.h"
+
+namespace oarlock_cpu {
+namespace {
+
+constexpr int64_t kColumnsAtOnce = 256;
+
+// A NaN may be missed here, but it then spreads through the sum.
+constexpr auto kLarger = [](auto a, auto b) { return xsimd::max(a, b); };
+
+template <class T, bool Log>
+[[gnu::flatten]] void softmax_row(T* output, const T* x, int64_t length) {
+  const T peak =
+      fold_vectors<T>(0, length, -kInfinity<T>, [&](auto at) { return at.read(x); }, kLarger);
+  const double total = sum_vectors<T>(length, [&](auto at) {
+    const Vec<T> weights = exp_of_negative(at.read(x) - peak);
+    if constexpr (!Log) at.write(output, weights);
+    return weights;
+  });
+  const T factor = Log ? T(std::log(total)) : T(1 / total);
+  for_each_vector<T>(length, [&](auto at) {
+    at.write(output, Log ? at.read(x) - peak - factor : at.read(output) * factor);
+  });
+}
+
+// The same along an outer axis, for `columns` neighbours at once.
+template <class T, bool Log>
+void softmax_columns(T* output, const T* x, int64_t length, int64_t pitch, int64_t columns) {
+  T peaks[kColumnsAtOnce];
+  T factors[kColumnsAtOnce];
+  double totals[kColumnsAtOnce];
+  std::copy_n(x, columns, peaks);
+  std::fill_n(totals, columns, 0);
+  for (int64_t row = pitch; row < length * pitch; row += pitch) {
+    for (int64_t i = 0; i < columns; ++i) peaks[i] = std::max(peaks[i], x[row + i]);
+  }
+  for (int64_t row = 0; row < length * pitch; row += pitch) {
+    for_each_vector<T>(columns, [&](auto at) {
+      at.write(output + row, exp_of_negative(at.read(x + row) - at.read(peaks)));
+    });
+    for (int64_t i = 0; i < columns; ++i) totals[i] += output[row + i];
+  }
+  for (int64_t i = 0; i < columns; ++i)
+    factors[i] = Log ? T(std::log(totals[i])) : T(1 / totals[i]);
+  for (int64_t row = 0; row < length * pitch; row += pitch) {
+    for (int64_t i = 0; i < columns; ++i) {
+      output[row + i] = Log ? x[row + i] - peaks[i] - factors[i] : output[row + i] * factors[i];
+    }
+  }
+}
+
+template <class T, bool Log>
+int32_t softmax(const OarlockCall* call) {
+  const T* x = data_of<T>(call->inputs[0]);
+  T* output = data_of<T>(call->outputs[0]);
+  const AroundAxis shape(*call->inputs[0], attribute(call, "axis").integer);
+  const int64_t strips = ceil_div(shape.inner, kColumnsAtOnce);
+  const int64_t work = 128 + 5 * shape.length * std::min(shape.inner, kColumnsAtOnce);
+  parallel_each(call, shape.outer * strips, work, [&](int64_t task, int /*worker*/) {
+    if (shape.inner == 1) {
+      return softmax_row<T, Log>(output + task * shape.length, x + task * shape.length,
+                                 shape.length);
+    }
+    const int64_t column = task % strips * kColumnsAtOnce;
+    const int64_t offset = task / strips * shape.length * shape.inner + column;
+    softmax_columns<T, Log>(output + offset, x + offset, shape.length, shape.inner,
+                            std::min(kColumnsAtOnce, shape.inner - column));
+  });
+  return OARLOCK_OK;
+}
+
+template <class T>
+[[gnu::flatten]] void layer_norm_row(T* output, const T* x, const T* weight, const T* bias,
+                                     int64_t length, double epsilon) {
+  const double share = 1 / double(length);
+  const T mean = T(share * sum_vectors<T>(length, [&](auto at) { return at.read(x); }));
+  // What rounding took from the mean matters when the spread is small beside it.
+  Vec<T> drift(T(0));
+  const double squares = sum_vectors<T>(length, [&](auto at) {
+    const Vec<T> centred = at.padded(at.read(x) - mean, 0);
+    drift += centred;
+    return centred * centred;
+  });
+  const double correction = share * xsimd::reduce_add(drift);
+  const double variance = std::max(share * squares - correction * correction, 0.0);
+  const T scale = T(1 / std::sqrt(variance + epsilon));
+  for_each_vector<T>(length, [&](auto at) {
+    Vec<T> result = (at.read(x) - mean - T(correction)) * scale;
+    if (weight != nullptr) result *= at.read(weight);
+    if (bias != nullptr) result += at.read(bias);
+    at.write(output, result);
+  });
+}
+
+template <class T>
+int32_t layer_norm(const OarlockCall* call) {
+  const OarlockAttribute& shape = attribute(call, "normalized_shape");
+  const int64_t length = product(shape.integers, shape.integers + shape.count);
+  const double epsilon = attribute(call, "epsilon").real;
+  parallel_each(call, size_of(*call->inputs[0]) / length, 128 + 3 * length, [&](int64_t row, int) {
+    layer_norm_row(data_of<T>(call->outputs[0]) + row * length,
+                   data_of<T>(call->inputs[0]) + row * length, data_of<T>(call->inputs[1]),
+                   data_of<T>(call->inputs[2]), length, epsilon);
+  });
+  return OARLOCK_OK;
+}
+
+}  // namespace
+
+void add_normalisation(KernelTable& table) {
+  Floats::for_each([&](auto type) {
+    using T = ElementOf<decltype(type)>;
+    table.add("softmax", kDTypeName<T>, 0, softmax<T, false>);
+    table.add("log_softmax", kDTypeName<T>, 0, softmax<T, true>);
+    table.add("layer_norm", kDTypeName<T>, 0, layer_norm<T>);
+  });
+}
+
+}  // namespace oarlock_cpu

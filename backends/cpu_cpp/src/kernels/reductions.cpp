@@ -1,0 +1,332 @@
+// Each reduction is a class with a State, and these static members:
+//   kStart                              the state before any element
+//   fold_row(state, row, length, at)    `at` is the position of the row's first element
+//   fold_columns(states, first, block)
+//   merge(state, later) and finish(call, state, folded)
+#include <cmath>
+
+#include "kernels/families.h"
+#include "loops/reduction.h"
+#include "support/simd.h"
+
+namespace oarlock_cpu {
+namespace {
+
+struct Plus {
+  template <class T>
+  static constexpr T kIdentity = 0;
+  template <class T>
+  T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Times {
+  template <class T>
+  static constexpr T kIdentity = 1;
+  template <class T>
+  T operator()(T a, T b) const {
+    return a * b;
+  }
+};
+
+struct Larger {
+  template <class T>
+  static constexpr T kIdentity = kIsFloat<T> ? -kInfinity<T> : std::numeric_limits<T>::min();
+  template <class T>
+  T operator()(T a, T b) const {
+    return maximum(a, b);
+  }
+  template <class T>
+  static bool is_no_better(T a, T b) {
+    return a <= b;
+  }
+};
+
+struct Smaller {
+  template <class T>
+  static constexpr T kIdentity = kIsFloat<T> ? kInfinity<T> : std::numeric_limits<T>::max();
+  template <class T>
+  T operator()(T a, T b) const {
+    return minimum(a, b);
+  }
+  template <class T>
+  static bool is_no_better(T a, T b) {
+    return a >= b;
+  }
+};
+
+// Combines elements of type T in a total of type Total. Floats are first combined among themselves
+// in short stretches, which is quick and, with a wider total, stays accurate.
+template <class Combine, class T, class Total, class Out = Total>
+struct Fold {
+  using Element = T;
+  using State = Total;
+  using Partial = std::conditional_t<kIsFloat<T>, T, Total>;
+  static constexpr State kStart = Combine::template kIdentity<Total>;
+
+  static State merge(State state, State later) { return Combine{}(state, later); }
+  static Out finish(const OarlockCall* /*call*/, State state, int64_t /*folded*/) {
+    return Out(state);
+  }
+
+  static State fold_row(State state, const T* row, int64_t length, int64_t /*at*/ = 0) {
+    if constexpr (kIsFloat<T>) {
+      constexpr int64_t kStretch = 256 * kLanes<T>;
+      for (int64_t begin = 0; begin < length; begin += kStretch) {
+        state = merge(state,
+                      fold_vectors<T>(
+                          begin, std::min(begin + kStretch, length), Combine::template kIdentity<T>,
+                          [&](auto at) { return at.read(row); }, Combine{}));
+      }
+    } else {
+      for (int64_t i = 0; i < length; ++i) state = merge(state, State(row[i]));
+    }
+    return state;
+  }
+
+  static void fold_columns(State* __restrict states, const T* row, const Block& block) {
+    const int64_t pitch = block.pitch;
+    const int64_t columns = block.columns;
+    int64_t rows = block.rows;
+    for (; kIsFloat<T> && rows >= 8; rows -= 8, row += 8 * pitch) {
+      for (int64_t i = 0; i < columns; ++i) {
+        Partial partial = row[i];
+#pragma GCC unroll 8
+        for (int64_t next = 1; next < 8; ++next)
+          partial = Combine{}(partial, Partial(row[next * pitch + i]));
+        states[i] = merge(states[i], partial);
+      }
+    }
+    for (; rows > 0; --rows, row += pitch) {
+      for (int64_t i = 0; i < columns; ++i) states[i] = merge(states[i], State(row[i]));
+    }
+  }
+};
+
+template <class Combine, class T>
+using Extreme = Fold<Combine, T, T>;
+
+// Integer totals wrap in 64 bits, signed or not.
+template <class Combine, class T>
+using Accumulation =
+    std::conditional_t<kIsFloat<T>, Fold<Combine, T, double, T>, Fold<Combine, T, uint64_t>>;
+
+template <class T>
+using FloatFor = std::conditional_t<kIsFloat<T>, T, float>;
+
+template <class T>
+struct Mean : Fold<Plus, T, double> {
+  static FloatFor<T> finish(const OarlockCall* /*call*/, double total, int64_t folded) {
+    return FloatFor<T>(total / double(folded));
+  }
+};
+
+// Each stretch is centred on its own mean, and stretches are merged by the formula of Chan et al.
+template <class T>
+struct Variance {
+  using Element = T;
+  struct State {
+    double count;
+    double mean;
+    double squares;
+  };
+  static constexpr State kStart{0, 0, 0};
+
+  static State merge(State state, State later) {
+    if (state.count == 0 || later.count == 0) return state.count == 0 ? later : state;
+    const double count = state.count + later.count;
+    const double gap = later.mean - state.mean;
+    const double share = later.count / count;
+    return {count, state.mean + gap * share,
+            state.squares + later.squares + gap * gap * state.count * share};
+  }
+
+  static double variance(const OarlockCall* call, State state) {
+    const double freedom = state.count - attribute(call, "correction").real;
+    return freedom > 0 ? state.squares / freedom : std::nan("");
+  }
+
+  static FloatFor<T> finish(const OarlockCall* call, State state, int64_t /*folded*/) {
+    return FloatFor<T>(variance(call, state));
+  }
+
+  [[gnu::noinline]] static State fold_row(State state, const T* row, int64_t length,
+                                          int64_t /*at*/) {
+    for (int64_t begin = 0; begin < length; begin += kMostStates) {
+      const int64_t count = std::min(kMostStates, length - begin);
+      double values[kMostStates];
+      std::copy_n(row + begin, count, values);
+      const double mean =
+          sum_vectors<double>(count, [&](auto at) { return at.read(values); }) / double(count);
+      const double squares = sum_vectors<double>(count, [&](auto at) {
+        const Vec<double> deviation = at.read(values) - mean;
+        return deviation * deviation;
+      });
+      state = merge(state, {double(count), mean, squares});
+    }
+    return state;
+  }
+
+  [[gnu::noinline]] static void fold_columns(State* states, const T* first, const Block& block) {
+    constexpr int64_t kStretch = 64;
+    for (int64_t begin = 0; begin < block.rows; begin += kStretch) {
+      const int64_t count = std::min(kStretch, block.rows - begin);
+      double means[kMostStates];
+      double squares[kMostStates];
+      const auto for_each_element = [&](auto visit) {
+        for (int64_t row = begin; row < begin + count; ++row) {
+          for (int64_t i = 0; i < block.columns; ++i)
+            visit(i, double(first[row * block.pitch + i]));
+        }
+      };
+      for (int64_t i = 0; i < block.columns; ++i) means[i] = squares[i] = 0;
+      for_each_element([&](int64_t i, double x) { means[i] += x; });
+      for (int64_t i = 0; i < block.columns; ++i) means[i] /= double(count);
+      for_each_element([&](int64_t i, double x) { squares[i] += (x - means[i]) * (x - means[i]); });
+      for (int64_t i = 0; i < block.columns; ++i) {
+        states[i] = merge(states[i], {double(count), means[i], squares[i]});
+      }
+    }
+  }
+};
+
+template <class T>
+struct Deviation : Variance<T> {
+  static FloatFor<T> finish(const OarlockCall* call, typename Variance<T>::State state,
+                            int64_t /*folded*/) {
+    return FloatFor<T>(std::sqrt(Variance<T>::variance(call, state)));
+  }
+};
+
+// The position of the first element that equals `value`, where NaN equals NaN. The last position
+// if there is none, which takes a write from another thread.
+template <class T>
+int64_t find_first(const T* row, int64_t length, T value) {
+  int64_t i = 0;
+  if (value == value) {
+    for (; i + kLanes<T> <= length; i += kLanes<T>) {
+      const uint64_t matches = (load(row + i) == Vec<T>(value)).mask();
+      if (matches != 0) return i + __builtin_ctzll(matches);
+    }
+  }
+  while (i < length - 1 && row[i] != value && row[i] == row[i]) ++i;
+  return std::min(i, length - 1);
+}
+
+template <class Combine, class T>
+struct Position {
+  using Element = T;
+  struct State {
+    T value;
+    int64_t position;
+  };
+  static constexpr State kStart{Combine::template kIdentity<T>, 0};
+
+  // NaN beats all but an earlier NaN.
+  static bool beats(T value, T best) { return !Combine::is_no_better(value, best) && best == best; }
+  static State merge(State state, State later) {
+    return beats(later.value, state.value) ? later : state;
+  }
+  static int64_t finish(const OarlockCall* /*call*/, State state, int64_t /*folded*/) {
+    return state.position;
+  }
+
+  // Finds the best stretch with vectors, and then looks for the position in that one alone.
+  static State fold_row(State state, const T* row, int64_t length, int64_t at) {
+    constexpr int64_t kStretch = 64 * kLanes<T>;
+    int64_t best = -1;
+    for (int64_t begin = 0; begin < length; begin += kStretch) {
+      const T value = Extreme<Combine, T>::fold_row(kStart.value, row + begin,
+                                                    std::min(kStretch, length - begin));
+      if (!beats(value, state.value)) continue;
+      state.value = value;
+      best = begin;
+    }
+    if (best >= 0) {
+      state.position =
+          at + best + find_first(row + best, std::min(kStretch, length - best), state.value);
+    }
+    return state;
+  }
+
+  static void fold_columns(State* states, const T* row, const Block& block) {
+    for (int64_t line = 0; line < block.rows; ++line, row += block.pitch) {
+      for (int64_t i = 0; i < block.columns; ++i) {
+        if (beats(row[i], states[i].value)) states[i] = {row[i], block.position + line};
+      }
+    }
+  }
+};
+
+// With a `dtype` argument, an integer total is stored in fewer than its 64 bits.
+template <class Out>
+void store_result(const OarlockTensor& output, int64_t offset, Out value) {
+  if (std::is_same_v<Out, uint64_t> && itemsize_of(output) < 8) {
+    if (output.dtype.code == OARLOCK_TYPE_BOOL) value = value != 0;
+    std::memcpy(data_of<char>(&output) + offset * itemsize_of(output), &value, itemsize_of(output));
+  } else {
+    data_of<Out>(&output)[offset] = value;
+  }
+}
+
+template <class Op, class State = typename Op::State, class T = typename Op::Element>
+constexpr Reducer kReducer = {
+    sizeof(State),
+    [](void* states, int64_t count) {
+      static_assert(sizeof(State) <= kLargestState);
+      std::fill_n(static_cast<State*>(states), count, Op::kStart);
+    },
+    [](void* states, const Block& block) {
+      for (int64_t i = 0; i < block.rows; ++i) {
+        State& state = static_cast<State*>(states)[i];
+        state = Op::fold_row(state, static_cast<const T*>(block.data) + i * block.pitch,
+                             block.columns, block.position);
+      }
+    },
+    [](void* states, const Block& block) {
+      Op::fold_columns(static_cast<State*>(states), static_cast<const T*>(block.data), block);
+    },
+    [](void* states, const void* later, int64_t count) {
+      auto* first = static_cast<State*>(states);
+      std::transform(first, first + count, static_cast<const State*>(later), first, Op::merge);
+    },
+    [](const OarlockCall* call, const void* states, int64_t count, int64_t folded, int64_t offset,
+       int64_t stride) {
+      const OarlockTensor output = *call->outputs[0];
+      for (int64_t i = 0; i < count; ++i) {
+        store_result(output, offset + i * stride,
+                     Op::finish(call, static_cast<const State*>(states)[i], folded));
+      }
+    }};
+
+template <class Op>
+void add_reducer(KernelTable& table, const char* op, const char* dtype) {
+  table.add(op, dtype, OARLOCK_KERNEL_STRIDED, reduction_kernel, &kReducer<Op>);
+}
+
+struct All : Extreme<Smaller, uint8_t> {
+  static constexpr uint8_t kStart = 1;
+};
+
+}  // namespace
+
+void add_reductions(KernelTable& table) {
+  Ordered::for_each([&](auto type) {
+    using T = ElementOf<decltype(type)>;
+    const char* dtype = kDTypeName<typename decltype(type)::Tag>;
+    add_reducer<Accumulation<Plus, T>>(table, "sum", dtype);
+    add_reducer<Accumulation<Times, T>>(table, "prod", dtype);
+    add_reducer<Mean<T>>(table, "mean", dtype);
+    add_reducer<Variance<T>>(table, "var", dtype);
+    add_reducer<Deviation<T>>(table, "std", dtype);
+    add_reducer<Extreme<Larger, T>>(table, "max", dtype);
+    add_reducer<Extreme<Smaller, T>>(table, "min", dtype);
+    add_reducer<Position<Larger, T>>(table, "argmax", dtype);
+    add_reducer<Position<Smaller, T>>(table, "argmin", dtype);
+  });
+  add_reducer<All>(table, "all", "bool");
+  add_reducer<Extreme<Larger, uint8_t>>(table, "any", "bool");
+}
+
+}  // namespace oarlock_cpu

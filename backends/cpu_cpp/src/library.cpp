@@ -1,0 +1,17 @@
+#include "kernels/families.h"
+
+const OarlockLibrary* oarlock_library() {
+  using namespace oarlock_cpu;
+  // Never destroyed: a kernel may still be running on a daemon thread at exit.
+  static const OarlockLibrary library = [] {
+    auto* table = new KernelTable;
+    for (const auto add_family :
+         {add_arithmetic, add_conversion, add_creation, add_indexing, add_logic, add_maths,
+          add_matmul, add_normalisation, add_random, add_reductions, add_sorting}) {
+      add_family(*table);
+    }
+    return OarlockLibrary{sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,
+                          int32_t(table->kernels.size()), table->kernels.data()};
+  }();
+  return &library;
+}

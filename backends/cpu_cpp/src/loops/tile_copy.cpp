@@ -1,0 +1,112 @@
+#include "loops/tile_copy.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/simd.h"
+
+namespace oarlock_cpu {
+namespace {
+
+// Moves an element of any dtype, whatever its alignment.
+template <class Word, int Count = 1>
+struct [[gnu::packed]] Item {
+  Word words[Count];
+};
+
+// xsimd transposes vectors of up to 32 bytes in registers.
+template <class T>
+using Square = xsimd::make_sized_batch_t<T, std::min<size_t>(kLanes<T>, 32 / sizeof(T))>;
+
+// Copies whole squares, for a source whose columns are contiguous and a target whose rows are.
+template <class T>
+void transpose_squares(T* target, int64_t target_pitch, const T* source, int64_t source_pitch,
+                       int64_t rows, int64_t columns) {
+  constexpr int64_t kSide = Square<T>::size;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  // A band is a cache line of each source column, so no line is fetched twice.
+  for (int64_t band = 0; band < rows; band += kLine) {
+    for (int64_t column = 0; column < columns; column += kSide) {
+      for (int64_t row = band; row < std::min(band + kLine, rows); row += kSide) {
+        Square<T> square[kSide];
+        for (int64_t i = 0; i < kSide; ++i) {
+          square[i] = Square<T>::load_unaligned(source + (column + i) * source_pitch + row);
+        }
+        xsimd::transpose(square, square + kSide);
+        for (int64_t i = 0; i < kSide; ++i) {
+          square[i].store_unaligned(target + (row + i) * target_pitch + column);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+void copy_rows(Tile target, Tile source, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    T* __restrict to = static_cast<T*>(const_cast<void*>(target.data)) + row * target.row_stride;
+    const T* __restrict from = static_cast<const T*>(source.data) + row * source.row_stride;
+    if (target.column_stride == 1 && source.column_stride == 1) {
+      std::memcpy(to, from, columns * sizeof(T));
+    } else if (target.column_stride == 1 && source.column_stride == 0) {
+      const T value = *from;
+      for (int64_t i = 0; i < columns; ++i) to[i] = value;
+    } else if (target.column_stride == 1 && source.column_stride == -1) {
+      for (int64_t i = 0; i < columns; ++i) to[i] = from[-i];
+    } else {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < columns; ++i)
+        to[i * target.column_stride] = from[i * source.column_stride];
+    }
+  }
+}
+
+Tile transposed(Tile tile) { return {tile.data, tile.column_stride, tile.row_stride}; }
+
+template <class T>
+Tile from(Tile tile, int64_t row, int64_t column) {
+  tile.data =
+      static_cast<const T*>(tile.data) + row * tile.row_stride + column * tile.column_stride;
+  return tile;
+}
+
+template <class T>
+void copy_long_way(Tile target, Tile source, int64_t rows, int64_t columns) {
+  if (columns < 8 && rows > columns) {
+    copy_rows<T>(transposed(target), transposed(source), columns, rows);
+  } else {
+    copy_rows<T>(target, source, rows, columns);
+  }
+}
+
+// `Lane` is the float type of the same size as T.
+template <class T, class Lane>
+void copy_or_transpose(Tile target, Tile source, int64_t rows, int64_t columns) {
+  if (target.column_stride != 1 || source.row_stride != 1 || source.column_stride == 0 ||
+      source.column_stride == 1) {
+    return copy_long_way<T>(target, source, rows, columns);
+  }
+  const int64_t square_rows = rows - rows % int64_t{Square<Lane>::size};
+  const int64_t square_columns = columns - columns % int64_t{Square<Lane>::size};
+  transpose_squares(static_cast<Lane*>(const_cast<void*>(target.data)), target.row_stride,
+                    static_cast<const Lane*>(source.data), source.column_stride, square_rows,
+                    square_columns);
+  copy_long_way<T>(from<T>(target, 0, square_columns), from<T>(source, 0, square_columns),
+                   square_rows, columns - square_columns);
+  copy_long_way<T>(from<T>(target, square_rows, 0), from<T>(source, square_rows, 0),
+                   rows - square_rows, columns);
+}
+
+}  // namespace
+
+void copy_tile(Tile target, Tile source, int64_t rows, int64_t columns, int itemsize) {
+  switch (itemsize) {
+    case 1: return copy_long_way<uint8_t>(target, source, rows, columns);
+    case 2: return copy_long_way<uint16_t>(target, source, rows, columns);
+    case 4: return copy_or_transpose<uint32_t, float>(target, source, rows, columns);
+    case 8: return copy_or_transpose<Item<uint64_t>, double>(target, source, rows, columns);
+    default: return copy_long_way<Item<uint64_t, 2>>(target, source, rows, columns);
+  }
+}
+
+}  // namespace oarlock_cpu

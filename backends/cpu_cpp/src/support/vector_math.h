@@ -1,0 +1,200 @@
+// Vector maths where xsimd's is too slow, or wrong for some arguments.
+// The float32 coefficients are weighted minimax fits; tests/test_accuracy.py holds the error
+// bounds.
+#pragma once
+
+#include <array>
+#include <cmath>
+
+#include "support/simd.h"
+
+namespace oarlock_cpu {
+
+// Coefficients run from the constant term up. Even and odd terms form two chains, to halve latency.
+template <class T, size_t Count>
+[[gnu::always_inline]] inline Vec<T> polynomial(Vec<T> x,
+                                                const std::array<T, Count>& coefficients) {
+  const Vec<T> square = x * x;
+  Vec<T> chains[2];
+  chains[(Count - 1) % 2] = coefficients[Count - 1];
+  chains[Count % 2] = coefficients[Count - 2];
+#pragma GCC unroll 16
+  for (int i = int(Count) - 3; i >= 0; --i) {
+    chains[i % 2] = xsimd::fma(chains[i % 2], square, Vec<T>(coefficients[i]));
+  }
+  return xsimd::fma(chains[1], x, chains[0]);
+}
+
+// xsimd's min and max return their first argument if it is NaN.
+template <class T>
+inline Vec<T> clamp(Vec<T> x, T low, T high) {
+  return xsimd::min(xsimd::max(x, Vec<T>(low)), Vec<T>(high));
+}
+
+// Replaces the lanes of `result` that are `in_doubt` with what the C library gives for them.
+template <class T, class Function>
+inline Vec<T> repaired(Vec<T> result, xsimd::batch_bool<T> in_doubt, Vec<T> x, Function exact) {
+  if (xsimd::none(in_doubt)) return result;
+  T arguments[kLanes<T>];
+  T results[kLanes<T>];
+  store(arguments, x);
+  store(results, result);
+  for (uint64_t lanes = in_doubt.mask(); lanes != 0; lanes &= lanes - 1) {
+    results[__builtin_ctzll(lanes)] = exact(arguments[__builtin_ctzll(lanes)]);
+  }
+  return load(results);
+}
+
+template <class T>
+struct ExpConstants;
+
+template <>
+struct ExpConstants<float> {
+  static constexpr float kLn2High = 0.693359375F;  // Short enough for exact products.
+  static constexpr float kLn2Low = -2.12194440e-4F;
+  static constexpr float kZeroBelow = -104;
+  static constexpr float kSubnormalBelow = -87.3F;
+  static constexpr float kInfiniteAbove = 89;
+  // (expm1(r) - r) / r**2 for |r| <= log(2) / 2.
+  static constexpr std::array<float, 5> kSeries = {0.49999997F, 0.166665435F, 0.0416672006F,
+                                                   0.00836654101F, 0.00138825236F};
+};
+
+template <>
+struct ExpConstants<double> {
+  static constexpr double kLn2High = 0.693145751953125;
+  static constexpr double kLn2Low = 1.42860682030941723212e-6;
+  static constexpr double kZeroBelow = -746;
+  static constexpr double kSubnormalBelow = -708;
+  static constexpr double kInfiniteAbove = 710;
+  static constexpr std::array<double, 12> kSeries = [] {
+    std::array<double, 12> taylor{};
+    double factorial = 1;
+    for (size_t i = 0; i < taylor.size(); ++i) taylor[i] = 1 / (factorial *= double(i + 2));
+    return taylor;
+  }();
+};
+
+// exp(x) as `2**exponent * (1 + fraction)`.
+template <class T>
+struct SplitExp {
+  using Int = BitsOf<T>;
+  static constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+  static constexpr Int kBias = std::numeric_limits<T>::max_exponent - 1;
+  // Adding this rounds to an integer, and leaves that integer plus the bias in the low bits.
+  static constexpr T kRounder = T(3 * (Int{1} << (kFractionBits - 1)) + kBias);
+
+  [[gnu::always_inline]] explicit SplitExp(Vec<T> x) {
+    using Constants = ExpConstants<T>;
+    exponent = xsimd::fma(x, Vec<T>(T(1.4426950408889634)), Vec<T>(kRounder)) - kRounder;
+    Vec<T> rest = xsimd::fnma(exponent, Vec<T>(Constants::kLn2High), x);
+    rest = xsimd::fnma(exponent, Vec<T>(Constants::kLn2Low), rest);
+    fraction = xsimd::fma(rest * rest, polynomial(rest, Constants::kSeries), rest);
+  }
+
+  // 2**power, rounded to an integer in the range of normal numbers.
+  static Vec<T> power_of_two(Vec<T> power) {
+    return xsimd::bitwise_cast<T>(xsimd::bitwise_cast<Int>(power + kRounder) << kFractionBits);
+  }
+
+  Vec<T> exponent;
+  Vec<T> fraction;
+};
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_exp(Vec<T> x) {
+  using Split = SplitExp<T>;
+  const Split split(clamp(x, ExpConstants<T>::kZeroBelow, ExpConstants<T>::kInfiniteAbove));
+  // Scaling in two steps reaches the subnormals and infinity.
+  const Vec<T> half =
+      xsimd::fma(split.exponent, Vec<T>(T(0.5)), Vec<T>(Split::kRounder)) - Split::kRounder;
+  const Vec<T> scale = Split::power_of_two(half);
+  return xsimd::fma(split.fraction, scale, scale) * Split::power_of_two(split.exponent - half);
+}
+
+// For x <= 0. Gives zero in place of subnormals, which are slow on many processors.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> exp_of_negative(Vec<T> x) {
+  const SplitExp<T> split(x);
+  const Vec<T> scale = SplitExp<T>::power_of_two(split.exponent);
+  return xsimd::select(x < ExpConstants<T>::kSubnormalBelow, Vec<T>(T(0)),
+                       xsimd::fma(split.fraction, scale, scale));
+}
+
+// For |x| <= 80.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> bounded_expm1(Vec<T> x) {
+  const SplitExp<T> split(x);
+  const Vec<T> scale = SplitExp<T>::power_of_two(split.exponent);
+  return xsimd::fma(split.fraction, scale, scale - T(1));
+}
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_expm1(Vec<T> x) {
+  const Vec<T> result = xsimd::copysign(bounded_expm1(clamp<T>(x, -80, 80)), x);
+  return repaired(result, x > T(80), x, [](T item) { return std::expm1(item); });
+}
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_tanh(Vec<T> x) {
+  const Vec<T> grown = bounded_expm1(xsimd::min(xsimd::abs(x + x), Vec<T>(T(40))));
+  return xsimd::copysign(grown / (grown + T(2)), x);
+}
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_sigmoid(Vec<T> x) {
+  const Vec<T> small = vector_exp(-xsimd::abs(x));
+  return xsimd::select(x < T(0), small, Vec<T>(T(1))) / (small + T(1));
+}
+
+[[gnu::always_inline]] inline Vec<float> vector_erf(Vec<float> x) {
+  // -log(erfc(a)) / a for a from 0 to 4, beyond which erf rounds to 1.
+  static constexpr std::array<float, 8> kDecay = {1.12837923F,    0.636616468F,    0.102814451F,
+                                                  -0.0193218309F, 0.000205872784F, 0.001251637F,
+                                                  -0.000380963F,  4.07029256e-05F};
+  const Vec<float> a = xsimd::min(xsimd::abs(x), Vec<float>(4));
+  return xsimd::copysign(bounded_expm1(-a * polynomial(a, kDecay)), x);
+}
+
+// xsimd's loses digits further out.
+inline Vec<double> vector_erf(Vec<double> x) {
+  return repaired(xsimd::erf(x), xsimd::abs(x) > 2.0, x,
+                  [](double item) { return std::erf(item); });
+}
+
+// The chance that a standard normal variable exceeds `a`, for a >= 0.
+[[gnu::always_inline]] inline Vec<float> normal_tail(Vec<float> a) {
+  // Its logarithm for a from 0 to 13. Beyond that this keeps falling, as it should.
+  static constexpr std::array<float, 11> kLogTail = {
+      -0.693147123F,    -0.797888994F,   -0.318265796F,    -0.0364958942F,
+      0.0050604837F,    -0.00022152481F, -8.00291309e-05F, 1.92542902e-05F,
+      -1.94548352e-06F, 9.6330119e-08F,  -1.8981734e-09F};
+  return exp_of_negative(polynomial(a, kLogTail));
+}
+
+inline Vec<double> normal_tail(Vec<double> a) {
+  const Vec<double> scaled = a * 0.70710678118654752;
+  return 0.5 * repaired(1.0 - xsimd::erf(scaled), scaled > 2.0, scaled,
+                        [](double item) { return std::erfc(item); });
+}
+
+// gelu(x) is x or 0, less |x| times a tail that is zero well before this.
+template <class T>
+inline constexpr T kGeluReach = 40;
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_gelu(Vec<T> x) {
+  const Vec<T> a = xsimd::min(xsimd::abs(x), Vec<T>(kGeluReach<T>));
+  return xsimd::fnma(a, normal_tail(a), xsimd::max(x, Vec<T>(T(0))));
+}
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_gelu_tanh(Vec<T> x) {
+  constexpr T kSlope = -2 * 0.79788456080286536;
+  const Vec<T> a = xsimd::min(xsimd::abs(x), Vec<T>(kGeluReach<T>));
+  const Vec<T> odds =
+      exp_of_negative(a * xsimd::fma(a * a, Vec<T>(T(kSlope * 0.044715)), Vec<T>(kSlope)));
+  return xsimd::fnma(a, odds / (odds + T(1)), xsimd::max(x, Vec<T>(T(0))));
+}
+
+}  // namespace oarlock_cpu

@@ -1,0 +1,3 @@
+from oarlock_cli import main
+
+main(prog_name="oarlock")

@@ -1,0 +1,52 @@
+"""What is timed: one expression for each library, on the same inputs."""
+
+import string
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import oarlock
+from oarlock import introspect
+from oarlock_cli._bench.libraries import OURS, PEERS, UNCOMPARABLE, DTypeName, peer_expression
+from oarlock_cli._terminal import format_shape, typical_sample
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    op: str
+    shape: tuple[int, ...]
+    dtype: str
+    expressions: Mapping[str, str | None]  # By library.
+    make_inputs: Callable[[], dict[str, Any]]  # By the names that the expressions use.
+    calls: int = 1  # How many ops one evaluation stands for.
+
+    @property
+    def is_comparable(self) -> bool:
+        return self.op not in UNCOMPARABLE
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, oarlock.Tensor):
+        return value.numpy()
+    if isinstance(value, oarlock.DType):
+        return DTypeName(value.name)
+    return list(map(_portable, value)) if isinstance(value, list) else value
+
+
+def op_case(op: str, shape: tuple[int, ...], dtype: oarlock.DType | None) -> Case:
+    """Return the case for an op's most typical sample."""
+    info = introspect.find_op(op)
+    dtype, sample = typical_sample(info, dtype, shape)
+    positional = dict(zip(string.ascii_lowercase, sample.args, strict=False))
+    arguments = ", ".join([*positional, *(f"{key}={key}" for key in sample.kwargs)])
+    expressions = {peer: peer_expression(info.name, peer, ", ".join(positional)) for peer in PEERS}
+    inputs = {name: _portable(value) for name, value in (positional | sample.kwargs).items()}
+    return Case(
+        name=f"{info.name} {format_shape(shape)}",
+        op=info.name,
+        shape=shape,
+        dtype=dtype.name,
+        expressions={OURS: f"op({arguments})", **expressions},
+        make_inputs=lambda: inputs,
+    )

@@ -1,0 +1,104 @@
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+import oarlock
+from oarlock import introspect
+from oarlock_cli._bench import suites
+from oarlock_cli._bench.cases import Case, op_case
+from oarlock_cli._bench.libraries import OURS, installed_peers
+from oarlock_cli._bench.measure import Result, measure
+from oarlock_cli._bench.report import print_report
+from oarlock_cli._bench.worker import Worker, WorkerError
+from oarlock_cli._terminal import dtype_option, json_option, print_json, shape_option
+
+_DEFAULT_SHAPE = (1024, 1024)
+# With no op named but a shape or dtype, these stand in for the default suite.
+_DEFAULT_OPS = ("add", "multiply", "exp", "sum", "argmax", "softmax", "layer_norm", "matmul")
+
+
+@click.command()
+@click.argument("ops", nargs=-1, metavar="[OP]...")
+@shape_option
+@dtype_option
+@click.option("--backend", metavar="NAME", help="The backend to time.")
+@click.option("--suite", type=click.Choice(list(suites.SUITES)), help="Run a fixed set of cases.")
+@click.option(
+    "--rounds",
+    type=click.IntRange(min=1),
+    default=3,
+    show_default=True,
+    help="How many turns each library gets.",
+)
+@json_option
+def bench(
+    ops: tuple[str, ...],
+    shape: tuple[int, ...] | None,
+    dtype: oarlock.DType | None,
+    backend: str | None,
+    suite: str | None,
+    rounds: int,
+    as_json: bool,
+) -> None:
+    """Check ops and time them beside NumPy, and beside PyTorch and Paddle if installed."""
+    with oarlock.use_backend(backend):
+        backend = oarlock.get_backend()
+    if ops or shape is not None or dtype is not None:
+        if suite is not None:
+            raise click.UsageError("--suite has its own ops, shapes and dtypes")
+        shape = _DEFAULT_SHAPE if shape is None else shape
+        cases = [op_case(op, shape, dtype) for op in ops or _default_ops(shape, dtype)]
+    else:
+        cases = suites.SUITES[suite or "default"]()
+    threads = oarlock.get_num_threads()
+    results, versions = _run(cases, backend, rounds)
+    if as_json:
+        print_json([asdict(result) for result in results])
+    else:
+        print_report(results, versions, threads)
+
+
+def _default_ops(shape: tuple[int, ...], dtype: oarlock.DType | None) -> list[str]:
+    def applies(info: introspect.OpInfo) -> bool:
+        wanted = dtype or oarlock.float32
+        return wanted in info.dtypes and next(info.samples(wanted, shape), None) is not None
+
+    return [op for op in _DEFAULT_OPS if applies(introspect.find_op(op))]
+
+
+def _run(cases: list[Case], backend: str, rounds: int) -> tuple[list[Result], dict[str, str]]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    # Redrawn only between cases, so that no thread of ours runs while one is timed.
+    progress = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        auto_refresh=False,
+        disable=not console.is_terminal,
+    )
+    with ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(closing(Worker(name, backend)))
+            for name in (OURS, *installed_peers())
+        }
+        stack.enter_context(progress)
+        task = progress.add_task("loading the libraries", total=len(cases))
+        versions = {name: _version(worker) for name, worker in workers.items()}
+        results = []
+        for done, case in enumerate(cases):
+            progress.update(task, description=case.name, completed=done, refresh=True)
+            if not console.is_terminal:
+                click.echo(f"[{done + 1}/{len(cases)}] {case.name}", err=True)
+            results.append(measure(case, workers, rounds))
+    return results, versions
+
+
+def _version(worker: Worker) -> str:
+    try:
+        return str(worker.ask("version"))
+    except WorkerError:  # Each case then reports the error.
+        return "(failed to load)"

@@ -1,0 +1,124 @@
+"""The libraries that can be timed, and how each spells an op."""
+
+import importlib
+import importlib.util
+from typing import Any, NamedTuple
+
+import numpy as np
+
+OURS = "oarlock"
+PEERS = ("numpy", "torch", "paddle")
+
+# An op's typical call, where a peer does not spell it `xp.NAME(*operands)`. The positional
+# arguments of the op's first sample are a, b, c and d. None means that there is no counterpart.
+_SPELLINGS: dict[str, dict[str, str | None]] = {
+    "argsort": {
+        "numpy": "xp.argsort(a, stable=True)",
+        "torch": "xp.argsort(a, stable=True)",
+        "paddle": "xp.argsort(a, stable=True)",
+    },
+    "astype": {"numpy": "a.astype(b)", "torch": "a.to(b)", "paddle": "a.astype(b)"},
+    "arange": dict.fromkeys(PEERS, "xp.arange(c, dtype=d)"),
+    "bitwise_invert": dict.fromkeys(PEERS, "~a"),
+    "clone": {"numpy": "a.copy()"},
+    "divide": dict.fromkeys(PEERS, "a / b"),
+    "embedding": {"numpy": "b[a]", "torch": "b[a]", "paddle": "b[a]"},
+    "equal": dict.fromkeys(PEERS, "a == b"),
+    "erf": {"numpy": None},
+    "eye": dict.fromkeys(PEERS, "xp.eye(a, b, dtype=dtype)"),
+    "flip": {
+        "torch": "xp.flip(a, list(range(a.ndim)))",
+        "paddle": "xp.flip(a, list(range(a.ndim)))",
+    },
+    "full": dict.fromkeys(PEERS, "xp.full(a, b, dtype=dtype)"),
+    "gelu": {
+        # NumPy has no erf, so it gets the approximation, which is cheaper.
+        "numpy": "0.5 * a * (1 + xp.tanh(0.7978845608 * (a + 0.044715 * a * a * a)))",
+        "torch": "F.gelu(a)",
+        "paddle": "F.gelu(a)",
+    },
+    "layer_norm": {
+        "numpy": "(a - a.mean(-1)[..., None]) / xp.sqrt(a.var(-1)[..., None] + 1e-5) * c + d",
+        "torch": "F.layer_norm(a, b, c, d)",
+        "paddle": "F.layer_norm(a, b, c, d)",
+    },
+    "linear": {"numpy": "a @ b + c", "torch": "F.linear(a, b.T, c)", "paddle": "F.linear(a, b, c)"},
+    "linspace": dict.fromkeys(PEERS, "xp.linspace(a, b, c, dtype=d)"),
+    "log_softmax": {
+        "numpy": "(t := a - a.max(-1, keepdims=True)) - xp.log(xp.exp(t).sum(-1, keepdims=True))",
+        "torch": "F.log_softmax(a, -1)",
+        "paddle": "F.log_softmax(a, -1)",
+    },
+    "matrix_transpose": dict.fromkeys(PEERS, "a.mT"),
+    "permute_dims": {"torch": "a.permute(b)", "paddle": "a.transpose(b)"},
+    "rand": {
+        "numpy": "random.random(c, d)",
+        "torch": "xp.rand(c, dtype=d)",
+        "paddle": "xp.rand(c, d)",
+    },
+    "randint": {
+        "numpy": "random.integers(c, c + d, e, f)",
+        "torch": "xp.randint(c, c + d, e, dtype=f)",
+        "paddle": "xp.randint(c, c + d, e, dtype=f)",
+    },
+    "randn": {
+        "numpy": "random.standard_normal(c, d)",
+        "torch": "xp.randn(c, dtype=d)",
+        "paddle": "xp.randn(c, d)",
+    },
+    "relu": {"numpy": "xp.maximum(a, 0)", "torch": "F.relu(a)", "paddle": "F.relu(a)"},
+    "rsqrt": {"numpy": "1 / xp.sqrt(a)"},
+    "sigmoid": {"numpy": "1 / (1 + xp.exp(-a))"},
+    "softmax": {
+        "numpy": "(t := xp.exp(a - a.max(-1, keepdims=True))) / t.sum(-1, keepdims=True)",
+        "torch": "F.softmax(a, -1)",
+        "paddle": "F.softmax(a, -1)",
+    },
+    "sort": {"torch": "xp.sort(a).values"},
+    "std": {"torch": "xp.std(a, correction=0)", "paddle": "xp.std(a, unbiased=False)"},
+    "take": {"numpy": "xp.take(a, b, 0)", "torch": "a[b]", "paddle": "a[b]"},
+    "transpose": {"torch": "a.permute(b)"},
+    "var": {"torch": "xp.var(a, correction=0)", "paddle": "xp.var(a, unbiased=False)"},
+    **{
+        name: dict.fromkeys(PEERS, f"xp.{name}(a, dtype=dtype)")
+        for name in ("empty", "ones", "zeros")
+    },
+}
+# A peer's result for these is not expected to equal ours.
+UNCOMPARABLE = frozenset({"empty", "rand", "randint", "randn"})
+
+
+class DTypeName(NamedTuple):
+    """A dtype on its way to a library's process."""
+
+    name: str
+
+
+def peer_expression(op: str, peer: str, positional: str) -> str | None:
+    return _SPELLINGS.get(op, {}).get(peer, f"xp.{op}({positional})")
+
+
+def installed_peers() -> list[str]:
+    return [name for name in PEERS if importlib.util.find_spec(name) is not None]
+
+
+class Library:
+    """Gives expressions their names: `xp` is the library and `F` its `nn.functional`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.module: Any = importlib.import_module(name)
+        self.names = {"xp": self.module, "random": np.random.default_rng(0)}
+        if name != "numpy":
+            self.names["F"] = self.module.nn.functional
+
+    def adopt(self, value: Any) -> Any:
+        """Return an input in this library's types, in memory that it allocated."""
+        if isinstance(value, DTypeName):
+            return getattr(self.module, value.name)
+        if isinstance(value, list):
+            return list(map(self.adopt, value))
+        if not isinstance(value, np.ndarray):
+            return value
+        copy = {"numpy": "array", "torch": "tensor"}.get(self.name, "to_tensor")
+        return getattr(self.module, copy)(value)

@@ -1,0 +1,53 @@
+"""The table that `oarlock bench` prints."""
+
+import statistics
+from collections.abc import Sequence
+
+import click
+
+from oarlock_cli._bench.measure import Result
+from oarlock_cli._terminal import print_table
+
+
+def _duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size:
+            return f"{seconds / size:#.4g} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
+def _rate(result: Result) -> str:
+    if result.gflop_per_s is not None:
+        return f"{result.gflop_per_s:.1f} GFLOP/s"
+    return "" if result.gb_per_s is None else f"{result.gb_per_s:.1f} GB/s"
+
+
+def print_report(results: Sequence[Result], versions: dict[str, str], threads: int) -> None:
+    peers = list(results[0].peers)
+    rows = [
+        [
+            result.name,
+            result.dtype,
+            result.backend + " (fallback)" * result.fallback,
+            _duration(result.seconds),
+            f"+{result.spread:.0%}",
+            _rate(result),
+            *(f"{peer.ratio:.2f}x" if peer.ratio else "-" for peer in result.peers.values()),
+        ]
+        for result in results
+    ]
+    print_table(
+        ["case", "dtype", "backend", "time", "spread", "rate", *peers], rows, text_columns=3
+    )
+    click.echo("\nA ratio is the peer's best time over ours: above 1, oarlock is faster.")
+    ratios = [ratio for result in results if (ratio := result.ratio_to_fastest)]
+    if len(ratios) > 1:
+        mean, lowest = statistics.geometric_mean(ratios), min(ratios)
+        click.echo(
+            f"Beside each case's fastest peer: geometric mean {mean:.2f}x, lowest {lowest:.2f}x."
+        )
+    click.echo(", ".join(map(" ".join, versions.items())) + f"; oarlock used {threads} threads.")
+    for result in results:
+        for name, peer in result.peers.items():
+            if peer.problem:
+                click.echo(f"{name} was not timed on {result.name}: {peer.problem}")

@@ -1,0 +1,126 @@
+"""One process for each library, so that the idle threads of one cannot slow another."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import time
+import timeit
+from typing import Any
+
+import numpy as np
+
+from oarlock_cli._bench.libraries import OURS, Library
+
+_SECONDS_PER_RUN = 0.002
+
+
+class WorkerError(RuntimeError):
+    pass
+
+
+def _wait_until_idle() -> None:
+    """Let this process's threads stop spinning before another is timed."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - before < 0.001:
+            return
+
+
+class Session:
+    """Lives in the worker's process."""
+
+    def __init__(self, library: str, backend: str | None) -> None:
+        self._library = Library(library)
+        self._backend = backend
+        self._names: dict[str, Any] = {}
+        self._expression = ""
+
+    def version(self) -> str:
+        return str(self._library.module.__version__)
+
+    def load(self, op: str, expression: str, inputs: dict[str, Any]) -> None:
+        self._names = self._library.names | {
+            name: self._library.adopt(value) for name, value in inputs.items()
+        }
+        self._expression = expression
+        if self._library.name == OURS:
+            from oarlock import introspect
+
+            self._library.module.set_backend(self._backend)
+            if expression.startswith("op("):
+                self._names["op"] = introspect.find_op(op).function
+
+    def result(self) -> Any:
+        return np.asarray(eval(self._expression, self._names))
+
+    def reference(self) -> Any:
+        """Return the result on the reference backend. For oarlock only, as is `kernels`."""
+        from oarlock import introspect, use_backend
+
+        name = next(item.name for item in introspect.backends() if item.role == "reference")
+        with use_backend(name, fallback="allow"):
+            return self.result()
+
+    def kernels(self) -> tuple[list[str], bool]:
+        """Return the backends whose kernels run, and whether any is a fallback."""
+        with self._library.module.profile() as recording:
+            self.result()
+        rows = recording.rows
+        return sorted({row.backend for row in rows}), any(row.fallbacks for row in rows)
+
+    def time(self, seconds: float) -> list[float]:
+        """Return the seconds for each evaluation, from each of several short runs."""
+        timer = timeit.Timer(self._expression, globals=self._names)
+        deadline = time.perf_counter() + seconds
+        number = 1
+        while timer.timeit(number) < _SECONDS_PER_RUN:
+            number *= 2
+        times = [timer.timeit(number) / number]
+        while time.perf_counter() < deadline:
+            times.append(timer.timeit(number) / number)
+        _wait_until_idle()
+        return times
+
+
+def _serve(connection: Any, library: str, backend: str | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent takes Ctrl-C, and ends us.
+    for stream in (1, 2):  # Peers print notices, which would spoil a table or JSON.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    session = None
+    with contextlib.suppress(EOFError):
+        while True:
+            method, arguments = connection.recv()
+            try:
+                session = session or Session(library, backend)
+                connection.send((None, getattr(session, method)(*arguments)))
+            except Exception as error:
+                connection.send((str(error).strip() or type(error).__name__, None))
+
+
+class Worker:
+    """The parent's handle on a Session."""
+
+    def __init__(self, library: str, backend: str | None) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._library = library
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, library, backend), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def ask(self, method: str, *arguments: Any) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            error, answer = self._connection.recv()
+        except (EOFError, OSError):
+            raise WorkerError(f"the process that ran {self._library} ended") from None
+        if error is not None:
+            raise WorkerError(error)
+        return answer
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._connection.close()

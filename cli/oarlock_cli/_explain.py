@@ -1,0 +1,39 @@
+"""`oarlock explain`."""
+
+from dataclasses import asdict
+
+import click
+
+import oarlock
+from oarlock import introspect
+from oarlock_cli._terminal import (
+    dtype_option,
+    json_option,
+    print_json,
+    shape_option,
+    typical_sample,
+)
+
+
+@click.command()
+@click.argument("op", default="add")
+@shape_option
+@dtype_option
+@click.option("--backend", metavar="NAME", help="The backend to try first.")
+@json_option
+def explain(
+    op: str,
+    shape: tuple[int, ...] | None,
+    dtype: oarlock.DType | None,
+    backend: str | None,
+    as_json: bool,
+) -> None:
+    """Show which backend would run OP (by default add) on a sample, and why."""
+    info = introspect.find_op(op)
+    _, sample = typical_sample(info, dtype, (4, 4) if shape is None else shape)
+    with oarlock.use_backend(backend):
+        explanation = oarlock.explain(info.function, *sample.args, **sample.kwargs)
+    if as_json:
+        print_json(asdict(explanation))
+    else:
+        click.echo(explanation)

@@ -1,0 +1,92 @@
+"""`oarlock ops` and `oarlock backends`."""
+
+import click
+
+import oarlock
+from oarlock import introspect
+from oarlock_cli._terminal import json_option, print_json, print_table
+
+_GROUPS = {"integers": ("int", "uint"), "complex": ("complex",)}
+
+
+def _summarise(dtypes: list[oarlock.DType], info: introspect.OpInfo) -> str:
+    if not info.needs_kernel:
+        return "(core)"
+    if not dtypes:
+        return "-"
+    words = {dtype: dtype.name for dtype in dtypes}
+    for word, kinds in _GROUPS.items():
+        members = [dtype for dtype in info.dtypes if dtype.kind in kinds]
+        if all(dtype in words for dtype in members):
+            words |= dict.fromkeys(members, word)
+    return " ".join(dict.fromkeys(words.values()))
+
+
+@click.command()
+@click.option("--backend", metavar="NAME", help="Keep only the ops that it has kernels for.")
+@json_option
+def ops(backend: str | None, as_json: bool) -> None:
+    """Show which backend has which op, in which dtypes."""
+    backends = [item for item in introspect.backends() if item.state != "failed"]
+    infos = introspect.ops()
+    if backend is not None:
+        backends = [introspect.find_backend(backend)]
+        infos = [info for info in infos if info.name in backends[0].kernels]
+    if as_json:
+        print_json(
+            [
+                {
+                    "name": info.name,
+                    "kernels": {
+                        item.name: [dtype.name for dtype in item.kernels[info.name]]
+                        for item in backends
+                        if info.name in item.kernels
+                    },
+                }
+                for info in infos
+            ]
+        )
+        return
+    rows = [
+        [info.name, *(_summarise(item.kernels.get(info.name, []), info) for item in backends)]
+        for info in infos
+    ]
+    print_table(["op", *(item.name for item in backends)], rows, text_columns=1 + len(backends))
+
+
+@click.command()
+@json_option
+def backends(as_json: bool) -> None:
+    """Show each backend's state, and the plugins that failed to load."""
+    found = introspect.backends()
+    threads = oarlock.get_num_threads()
+    if as_json:
+        print_json(
+            [
+                {
+                    "name": item.name,
+                    "state": item.state,
+                    "reason": item.reason,
+                    "place": item.place,
+                    "role": item.role,
+                    "ops": len(item.kernels),
+                    "threads": threads,
+                    "details": item.details,
+                }
+                for item in found
+            ]
+        )
+        return
+    rows = [
+        [
+            item.name,
+            item.state,
+            item.place or "",
+            item.role or "",
+            str(len(item.kernels)),
+            item.reason or "; ".join(f"{key}: {value}" for key, value in item.details.items()),
+        ]
+        for item in found
+    ]
+    print_table(["backend", "state", "place", "role", "ops", "details"], rows, text_columns=6)
+    click.echo(f"\nthreads: {threads}")

@@ -1,0 +1,93 @@
+"""What the commands share: errors, options and output."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+import oarlock
+from oarlock import introspect
+
+# What the library raises for bad input.
+USER_ERRORS = (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, RuntimeError)
+
+
+class Commands(click.Group):
+    """Reports the library's errors as one message, with no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, click.Abort):  # Both are RuntimeErrors.
+            raise
+        except USER_ERRORS as error:
+            raise click.ClickException(str(error) or type(error).__name__) from None
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """Read 2x3, 2,3 or (2, 3). `()` is the shape of a 0-D tensor."""
+    inner = re.sub(r"^\((.*?),?\s*\)$|^\[(.*)\]$", r"\1\2", text.strip()).strip()
+    lengths = re.split(r"\s*[xX\u00d7,*]\s*|\s+", inner) if inner else []
+    if not text.strip() or not all(re.fullmatch(r"[0-9]+(_[0-9]+)*", item) for item in lengths):
+        raise ValueError(f"--shape must be lengths such as 1024x1024, 2,3 or (2, 3), got {text!r}")
+    shape = tuple(map(int, lengths))
+    try:
+        oarlock.broadcast_to(oarlock.empty((), oarlock.complex128), shape)
+    except ValueError as error:
+        raise ValueError(f"--shape: {str(error).partition(': ')[2]}") from None
+    return shape
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "()"
+
+
+def typical_sample(
+    info: introspect.OpInfo, dtype: oarlock.DType | None, shape: tuple[int, ...]
+) -> tuple[oarlock.DType, introspect.Sample]:
+    """Return the dtype, by default float32 where the op takes it, and the op's first sample."""
+    preferred = [oarlock.float32, oarlock.int64, *info.dtypes]
+    dtype = dtype or next(item for item in preferred if item in info.dtypes)
+    for sample in info.samples(dtype, shape):
+        return dtype, sample
+    raise ValueError(f"{info.name} has no {dtype.name} sample of shape {format_shape(shape)}")
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
+shape_option = click.option(
+    "--shape",
+    metavar="SHAPE",
+    callback=lambda _context, _option, text: None if text is None else parse_shape(text),
+    help="The shape of the main operand, such as 1024x1024.",
+)
+dtype_option = click.option(
+    "--dtype",
+    metavar="DTYPE",
+    callback=lambda _context, _option, name: None if name is None else introspect.find_dtype(name),
+    help="The operands' dtype. By default float32, where the op takes it.",
+)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
+    """Print cells as they are, never as markup. Columns after the text ones hold numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for index, header in enumerate(headers):
+        table.add_column(
+            Text(header), justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # Each row stays on one line, for grep.
+    console.print(table)

@@ -1,0 +1,88 @@
+"""Helpers that several test files share."""
+
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import oarlock as ol
+from oarlock import introspect, plugin
+
+ROOT = Path(__file__).parent.parent
+DTYPES = introspect.find_op("clone").dtypes
+KERNEL_OPS = [info for info in introspect.ops() if info.needs_kernel]
+
+# Relative, and for results of order 1 absolute too.
+TOLERANCES = {
+    "float16": 1e-3,
+    "bfloat16": 8e-3,
+    "float32": 2e-6,
+    "float64": 1e-14,
+    "complex64": 2e-6,
+    "complex128": 1e-14,
+}
+
+
+def assert_close(actual, expected, scale=1.0, context=""):
+    """Compare two tensors. `scale` is the size of the terms that were summed, if above 1."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
+    tolerance = TOLERANCES.get(actual.dtype.name)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.tobytes() == expected.tobytes():
+        return
+    if tolerance is None:
+        np.testing.assert_array_equal(actual, expected, err_msg=context)
+        return
+    wide = np.complex128 if actual.dtype.kind == "c" else np.float64
+    actual, expected = actual.astype(wide) / scale, expected.astype(wide) / scale
+    np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=context)
+
+
+def assert_values(tensor, expected, dtype=None):
+    """Check shape, exact values (NaN equals NaN) and, if given, dtype."""
+    assert isinstance(tensor, ol.Tensor)
+    assert tensor.shape == np.shape(expected)
+    np.testing.assert_array_equal(np.array(tensor.tolist()).reshape(tensor.shape), expected)
+    assert dtype is None or tensor.dtype.name == dtype
+
+
+_serial = itertools.count()
+
+
+def new_backend(**options):
+    """Register an empty backend with a name of its own. Kernels can be added afterwards."""
+    made = []
+
+    @plugin.hookimpl
+    def oarlock_register(registry):
+        made.append(registry.backend(f"test{next(_serial)}", **options))
+
+    plugin.register(SimpleNamespace(oarlock_register=oarlock_register))
+    return made[0]
+
+
+def clean_environment(**variables):
+    kept = {key: value for key, value in os.environ.items() if not key.startswith("OARLOCK_")}
+    return kept | variables
+
+
+def run_process(*arguments, **variables):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=clean_environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+
+
+def run_python(code, **variables):
+    """Run a script in a new process, require that it succeeds, and return what it printed."""
+    result = run_process("-c", "import oarlock as ol\n" + textwrap.dedent(code), **variables)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.strip()
