@@ -86,3 +86,15 @@ def run_python(code, **variables):
     result = run_process("-c", "import oarlock as ol\n" + textwrap.dedent(code), **variables)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.strip()
+
+
+def install_plugins(folder, **hook_bodies):
+    """Make `folder`, once it is on PYTHONPATH, hold installed plugins with these hooks."""
+    metadata = folder / "plugins-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: plugins\nVersion: 1\n")
+    entries = "".join(f"{name} = {name}\n" for name in hook_bodies)
+    (metadata / "entry_points.txt").write_text(f"[oarlock]\n{entries}")
+    for name, body in hook_bodies.items():
+        header = "from oarlock.plugin import hookimpl\n@hookimpl\ndef oarlock_register(registry):\n"
+        (folder / f"{name}.py").write_text(header + textwrap.indent(body, "    "))

@@ -198,8 +198,7 @@ Arguments::Arguments(const Op& op, PyObject* const* given, size_t positional_cou
   }
 }
 
-py::object as_operand(py::handle value, bool allow_lists) {
-  if (is_tensor(value) || scalar_category(value)) return borrow(value.ptr());
+py::object as_foreign_operand(py::handle value, bool allow_lists) {
   py::object operand = call_python(hooks.as_operand, value, py::bool_(allow_lists));
   return is_tensor(operand) || scalar_category(operand) ? operand : py::object();
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "ops/call.h"
+#include "python/scalars.h"
+#include "python/tensor_object.h"
 
 namespace oarlock {
 
@@ -16,8 +18,12 @@ struct Arguments {
   py::object gathered_;
 };
 
-// A Tensor or a Python scalar for `value`, or null if it is no kind of operand.
-py::object as_operand(py::handle value, bool allow_lists);
+// Each gives a Tensor or a Python scalar for `value`, or null if it is no kind of operand.
+py::object as_foreign_operand(py::handle value, bool allow_lists);
+inline py::object as_operand(py::handle value, bool allow_lists) {
+  if (is_tensor(value) || scalar_category(value)) return borrow(value.ptr());
+  return as_foreign_operand(value, allow_lists);
+}
 // Checks each argument's type and adds it to the call.
 void read_arguments(Call& call, const Arguments& arguments);
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <initializer_list>
 #include <memory>
 #include <new>
+#include <type_traits>
 #include <utility>
 
 namespace oarlock {
@@ -20,19 +22,23 @@ class SmallVector {
   }
   SmallVector(const T* first, const T* last) { append(first, last); }
   SmallVector(std::initializer_list<T> items) { append(items.begin(), items.end()); }
-  SmallVector(const SmallVector& other) { append(other.begin(), other.end()); }
-  SmallVector(SmallVector&& other) noexcept { take(other); }
-  ~SmallVector() { release(); }
+  SmallVector(const SmallVector& other) {
+    if (!copy_plainly(other)) append(other.begin(), other.end());
+  }
+  SmallVector(SmallVector&& other) noexcept {
+    if (!copy_plainly(other)) take(other);
+  }
+  [[gnu::always_inline]] ~SmallVector() { release(); }
 
   SmallVector& operator=(const SmallVector& other) {
-    if (this != &other) {
+    if (this != &other && !copy_plainly(other)) {
       clear();
       append(other.begin(), other.end());
     }
     return *this;
   }
   SmallVector& operator=(SmallVector&& other) noexcept {
-    if (this != &other) {
+    if (this != &other && !copy_plainly(other)) {
       release();
       items_ = inline_items();
       capacity_ = Inline;
@@ -90,6 +96,14 @@ class SmallVector {
  private:
   T* inline_items() { return reinterpret_cast<T*>(buffer_); }
 
+  // A few fixed moves, where a loop would cost more than the rest of a view does.
+  [[gnu::always_inline]] bool copy_plainly(const SmallVector& other) {
+    if (!std::is_trivially_copyable_v<T> || other.size_ > Inline) return false;
+    std::memcpy(static_cast<void*>(items_), other.items_, sizeof buffer_);
+    size_ = other.size_;
+    return true;
+  }
+
   [[gnu::noinline]] void grow(size_t count) {
     const size_t capacity = std::max(count, 2 * capacity_);
     const size_t size = size_;
@@ -101,7 +115,7 @@ class SmallVector {
     capacity_ = capacity;
   }
 
-  void release() {
+  [[gnu::always_inline]] void release() {
     clear();
     if (items_ != inline_items()) std::allocator<T>().deallocate(items_, capacity_);
   }

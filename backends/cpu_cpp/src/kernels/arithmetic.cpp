@@ -4,6 +4,7 @@
 #include "kernels/families.h"
 #include "loops/elementwise.h"
 #include "loops/search.h"
+#include "support/vector_math.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -38,6 +39,23 @@ Division<T> divide_down(T x, T y) {
   }
 }
 
+// One part of divide_down. The fused product makes the remainder exact while the quotient is small.
+template <bool WantsQuotient, class T>
+Vec<T> vector_divide_down(Vec<T> x, Vec<T> y) {
+  const Vec<T> estimate = xsimd::floor(x / y);
+  const Vec<T> rest = xsimd::fnma(estimate, y, x);
+  const auto is_over = (rest < T(0) && y > T(0)) || (rest > T(0) && y < T(0));
+  const Vec<T> result = WantsQuotient ? xsimd::select(is_over, estimate - T(1), estimate)
+                                      : xsimd::copysign(xsimd::select(is_over, rest + y, rest), y);
+  const T reach = kHasFusedMultiplyAdd ? T(0.25) / std::numeric_limits<T>::epsilon() : 0;
+  const auto exact = [](T a, T b) {
+    return WantsQuotient ? divide_down(a, b).quotient : divide_down(a, b).remainder;
+  };
+  return repaired(result, !(xsimd::abs(estimate) < reach && xsimd::isfinite(y)), exact, x, y);
+}
+
+constexpr auto kVectorQuotient = [](auto x, auto y) { return vector_divide_down<true>(x, y); };
+constexpr auto kVectorRemainder = [](auto x, auto y) { return vector_divide_down<false>(x, y); };
 constexpr auto kAdd = [](auto x, auto y) { return x + y; };
 constexpr auto kSubtract = [](auto x, auto y) { return x - y; };
 constexpr auto kMultiply = [](auto x, auto y) { return x * y; };
@@ -146,9 +164,9 @@ int32_t clip(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
-template <auto& Formula>
+template <auto& Formula, auto& VectorFormula>
 void add_division(KernelTable& table, const char* op) {
-  add_scalar_map<Formula, Floats, 48>(table, op);
+  add_vector_map<VectorFormula, 4>(table, op);
   table.add_each<Integers>(op, kMapFlags, [](auto type) {
     return integer_division<Formula, ElementOf<decltype(type)>>;
   });
@@ -169,8 +187,8 @@ void add_arithmetic(KernelTable& table) {
   add_scalar_map<kMultiply, Reals>(table, "multiply");
   add_scalar_map<kMinimum, Bools>(table, "multiply");
   add_scalar_map<kDivide, Floats>(table, "divide");
-  add_division<kFloorDivide>(table, "floor_divide");
-  add_division<kRemainder>(table, "remainder");
+  add_division<kFloorDivide, kVectorQuotient>(table, "floor_divide");
+  add_division<kRemainder, kVectorRemainder>(table, "remainder");
   table.add_each<Reals>("pow", kMapFlags,
                         [](auto type) { return power<ElementOf<decltype(type)>>; });
   add_scalar_map<kMaximum, Ordered>(table, "maximum");

@@ -46,9 +46,9 @@ int32_t eye(const OarlockCall* call) {
 // Element `i` is `start + i * step`, computed in Number.
 template <class T, class Number>
 void fill_progression(const OarlockCall* call, Number start, Number step) {
-  T* output = data_of<T>(call->outputs[0]);
   parallel_for(call, call->outputs[0]->shape[0], kWorkPerTask,
                [=](int64_t begin, int64_t end, int) {
+                 T* __restrict output = data_of<T>(call->outputs[0]);
                  // Counting in 32 bits within a block lets the conversion to double vectorise.
                  for (int64_t block = begin; block < end; block += kWorkPerTask) {
                    const auto count = int32_t(std::min(kWorkPerTask, end - block));

@@ -9,7 +9,7 @@ namespace {
 template <class T, class Function>
 Vec<T> logarithm(Vec<T> x, Vec<T> result, Function exact) {
   if constexpr (sizeof(T) == 4) return result;
-  return repaired(result, x > T(0) && x < std::numeric_limits<T>::min(), x, exact);
+  return repaired(result, x > T(0) && x < std::numeric_limits<T>::min(), exact, x);
 }
 
 // For doubles, xsimd's reduction of the angle loses digits close to a zero or a pole.
@@ -17,7 +17,7 @@ template <class T, class Function>
 Vec<T> periodic(Vec<T> x, Vec<T> result, Function exact) {
   if constexpr (sizeof(T) == 4) return result;
   const Vec<T> size = xsimd::abs(result);
-  return repaired(result, xsimd::abs(x) > T(1) && (size < T(1e-4) || size > T(1e4)), x, exact);
+  return repaired(result, xsimd::abs(x) > T(1) && (size < T(1e-4) || size > T(1e4)), exact, x);
 }
 
 constexpr auto kSqrt = [](auto x) { return xsimd::sqrt(x); };
@@ -53,7 +53,15 @@ constexpr auto kAcos = [](auto x) { return xsimd::acos(x); };
 constexpr auto kAtan = [](auto x) { return xsimd::atan(x); };
 constexpr auto kSinh = [](auto x) { return xsimd::sinh(x); };
 constexpr auto kCosh = [](auto x) { return xsimd::cosh(x); };
-constexpr auto kAtan2 = [](auto x, auto y) { return std::atan2(x, y); };
+constexpr auto kAtan2 = [](auto x, auto y) {
+  using T = typename decltype(x)::value_type;
+  const Vec<T> slope = x / y;
+  const Vec<T> angle = xsimd::atan(slope);
+  const Vec<T> turned = angle + xsimd::copysign(Vec<T>(T(3.141592653589793)), x);
+  return repaired(
+      xsimd::select(y < T(0), turned, angle), !xsimd::isfinite(slope) || slope == T(0),
+      [](T a, T b) { return std::atan2(a, b); }, x, y);
+};
 
 template <class T>
 int32_t gelu(const OarlockCall* call) {
@@ -85,7 +93,7 @@ void add_maths(KernelTable& table) {
   add_vector_map<kAtan, 8>(table, "atan");
   add_vector_map<kSinh, 8>(table, "sinh");
   add_vector_map<kCosh, 8>(table, "cosh");
-  add_scalar_map<kAtan2, Floats, 64>(table, "atan2");
+  add_vector_map<kAtan2, 12>(table, "atan2");
   table.add_each<Floats>("gelu", kMapFlags,
                          [](auto type) { return gelu<ElementOf<decltype(type)>>; });
 }

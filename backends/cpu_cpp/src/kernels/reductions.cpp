@@ -224,7 +224,9 @@ struct Position {
   static constexpr State kStart{Combine::template kIdentity<T>, 0};
 
   // NaN beats all but an earlier NaN.
-  static bool beats(T value, T best) { return !Combine::is_no_better(value, best) && best == best; }
+  static bool beats(T value, T best) {
+    return (int{!Combine::is_no_better(value, best)} & int{best == best}) != 0;
+  }
   static State merge(State state, State later) {
     return beats(later.value, state.value) ? later : state;
   }
@@ -234,7 +236,15 @@ struct Position {
 
   // Finds the best stretch with vectors, and then looks for the position in that one alone.
   static State fold_row(State state, const T* row, int64_t length, int64_t at) {
-    constexpr int64_t kStretch = 64 * kLanes<T>;
+    if (length < 8) {
+      for (int64_t i = 0; i < length; ++i) {
+        // Without a branch, which would be mispredicted.
+        state.position += (at + i - state.position) & -int64_t{beats(row[i], state.value)};
+        state.value = Combine{}(state.value, row[i]);
+      }
+      return state;
+    }
+    constexpr int64_t kStretch = 128 * kLanes<T>;
     int64_t best = -1;
     for (int64_t begin = 0; begin < length; begin += kStretch) {
       const T value = Extreme<Combine, T>::fold_row(kStart.value, row + begin,
@@ -305,8 +315,19 @@ void add_reducer(KernelTable& table, const char* op, const char* dtype) {
   table.add(op, dtype, OARLOCK_KERNEL_STRIDED, reduction_kernel, &kReducer<Op>);
 }
 
-struct All : Extreme<Smaller, uint8_t> {
-  static constexpr uint8_t kStart = 1;
+// `all` and `any`, which stop reading a row once the answer is known.
+template <class Combine, uint8_t Start>
+struct Truth : Extreme<Combine, uint8_t> {
+  static constexpr uint8_t kStart = Start;
+
+  static uint8_t fold_row(uint8_t state, const uint8_t* row, int64_t length, int64_t /*at*/) {
+    constexpr int64_t kStretch = 2048;
+    for (int64_t begin = 0; begin < length && state == Start; begin += kStretch) {
+      state = Extreme<Combine, uint8_t>::fold_row(state, row + begin,
+                                                  std::min(kStretch, length - begin));
+    }
+    return state;
+  }
 };
 
 }  // namespace
@@ -325,8 +346,8 @@ void add_reductions(KernelTable& table) {
     add_reducer<Position<Larger, T>>(table, "argmax", dtype);
     add_reducer<Position<Smaller, T>>(table, "argmin", dtype);
   });
-  add_reducer<All>(table, "all", "bool");
-  add_reducer<Extreme<Larger, uint8_t>>(table, "any", "bool");
+  add_reducer<Truth<Smaller, 1>>(table, "all", "bool");
+  add_reducer<Truth<Larger, 0>>(table, "any", "bool");
 }
 
 }  // namespace oarlock_cpu

@@ -46,10 +46,11 @@ struct Line {
   template <class Body>
   void for_each(Body body) const {
     parallel_for(call, length, 2 * kWorkPerTask, [&](int64_t begin, int64_t end, int /*worker*/) {
+      const Body local = body;  // No store can change a local, so the loops vectorise.
       if (stride == 1) {
-        for (int64_t i = begin; i < end; ++i) body(i, i);
+        for (int64_t i = begin; i < end; ++i) local(i, i);
       } else {
-        for (int64_t i = begin; i < end; ++i) body(i, i * stride);
+        for (int64_t i = begin; i < end; ++i) local(i, i * stride);
       }
     });
   }

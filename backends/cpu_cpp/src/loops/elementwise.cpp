@@ -15,6 +15,20 @@ constexpr int64_t kShortRow = 48;  // Shorter rows are gathered, several to one 
 
 using Tensors = std::array<const OarlockTensor*, kTensors>;
 
+struct Choice {
+  Loop loop;
+  unsigned constants;  // Bit `i` says that it reads a single element of tensor `i`.
+};
+
+// `repeated` has a bit for each of the `count` tensors that holds one value all along a row.
+Choice choose_loop(const Map& map, unsigned repeated, int count) {
+  const unsigned others = (1U << count) - 4;
+  if (map.others_constant != nullptr && (repeated & others) == others)
+    return {map.others_constant, others};
+  if (map.first_constant != nullptr && (repeated & 2) != 0) return {map.first_constant, 2};
+  return {map.loop, 0};
+}
+
 // The copy of a tile, kept so that a broadcast input is not gathered again and again.
 struct Buffer {
   const void* fill(Tile source, int64_t rows, int64_t columns, int itemsize) {
@@ -49,7 +63,14 @@ class TiledLoop {
     columns_ = outer_.take_innermost();
     const int transposed = find_transposed_axis();
     rows_ = transposed >= 0 ? outer_.take(transposed) : outer_.take_innermost();
-    choose_tile(transposed >= 0);
+    unsigned repeated = 0;
+    for (int i = 1; i < count_; ++i) {
+      // Short rows run as one, so there the value must not change from row to row either.
+      const bool holds = columns_.length >= kShortRow || rows_.strides[i] == 0;
+      if (columns_.strides[i] == 0 && holds) repeated |= 1U << i;
+    }
+    if (map != nullptr) choice_ = choose_loop(*map, repeated, count_);
+    choose_tile(transposed >= 0, repeated != choice_.constants);
   }
 
   void run(const OarlockCall* call) const {
@@ -78,12 +99,12 @@ class TiledLoop {
     return -1;
   }
 
-  void choose_tile(bool is_transposed) {
+  void choose_tile(bool is_transposed, bool repeats_in_buffer) {
     const int64_t capacity = kBufferBytes / widest_;
     int64_t widest_tile = capacity;
     if (is_transposed) {
       widest_tile = capacity / std::min<int64_t>(rows_.length, 128 / widest_);
-    } else if (std::count(&columns_.strides[1], columns_.strides.data() + count_, 0) > 0) {
+    } else if (repeats_in_buffer) {
       widest_tile = kRepeatBytes / widest_;
     }
     tile_columns_ = std::min(columns_.length, widest_tile);
@@ -103,9 +124,10 @@ class TiledLoop {
     }
     if (map_ == nullptr) return copy_tile(tiles[0], tiles[1], rows, columns, widest_);
 
-    const bool as_one_row = columns < kShortRow && tiles[0].row_stride == columns;
+    const bool as_one_row = columns_.length < kShortRow && tiles[0].row_stride == columns;
     for (int i = 1; i < count_; ++i) {
       Tile& tile = tiles[i];
+      if ((choice_.constants >> i & 1) != 0) continue;
       if (tile.column_stride == 1 && (!as_one_row || tile.row_stride == columns)) continue;
       const bool rows_repeat = tile.row_stride == 0 && !as_one_row;
       tile = {buffers[i - 1].fill(tile, rows_repeat ? 1 : rows, columns, itemsize_of(*tensors_[i])),
@@ -118,11 +140,12 @@ class TiledLoop {
       };
       Rows inputs{};
       for (int i = 1; i < count_; ++i) inputs[i - 1] = start(i);
-      map_->loop(const_cast<char*>(start(0)), inputs, as_one_row ? rows * columns : columns);
+      choice_.loop(const_cast<char*>(start(0)), inputs, as_one_row ? rows * columns : columns);
     }
   }
 
   const Map* map_;
+  Choice choice_{nullptr, 0};
   Tensors tensors_;
   int count_ = 0;
   int widest_ = 1;
@@ -142,32 +165,42 @@ bool is_contiguous(const OarlockTensor& x) {
   return true;
 }
 
-// Whether one call of the loop does it all, with no need to plan.
-bool is_small_and_plain(const Tensors& tensors, int64_t work) {
-  return work < kWorkPerTask &&
-         std::all_of(
-             tensors.begin(), tensors.end(),
-             [](const auto* tensor) { return tensor == nullptr || is_contiguous(*tensor); });
+bool is_one_value(const OarlockTensor& x) {
+  return std::all_of(x.strides, x.strides + x.ndim, [](int64_t stride) { return stride == 0; });
 }
 
 }  // namespace
 
 void run_map(const OarlockCall* call, const Map& map, const OarlockTensor& output,
              const Inputs& inputs) {
-  const Tensors tensors = {&output, inputs[0], inputs[1], inputs[2]};
   const int64_t size = size_of(output);
-  if (!is_small_and_plain(tensors, size * map.cost)) return TiledLoop(&map, tensors).run(call);
-  map.loop(output.data, {inputs[0]->data, data_of<void>(inputs[1]), data_of<void>(inputs[2])},
-           size);
+  if (size < kWorkPerTask && size * map.cost < kWorkPerTask) {
+    // Small calls skip the planning, if one call of a loop does it all.
+    Rows rows{};
+    unsigned scattered = 0;
+    unsigned repeated = 0;
+    int count = 0;
+    for (; count < kMaxInputs && inputs[count] != nullptr; ++count) {
+      rows[count] = inputs[count]->data;
+      if (is_contiguous(*inputs[count])) continue;
+      scattered |= 2U << count;
+      if (is_one_value(*inputs[count])) repeated |= 2U << count;
+    }
+    const Choice choice = choose_loop(map, repeated, 1 + count);
+    if (choice.constants == scattered) return choice.loop(output.data, rows, size);
+  }
+  TiledLoop(&map, {&output, inputs[0], inputs[1], inputs[2]}).run(call);
 }
 
 void copy_tensor(const OarlockCall* call, const OarlockTensor& target,
                  const OarlockTensor& source) {
-  const Tensors tensors = {&target, &source};
   const int64_t size = size_of(target);
   if (size == 0) return;
-  if (!is_small_and_plain(tensors, size)) return TiledLoop(nullptr, tensors).run(call);
-  std::memcpy(target.data, source.data, size * itemsize_of(target));
+  if (size < kWorkPerTask && is_contiguous(target) && is_contiguous(source)) {
+    std::memcpy(target.data, source.data, size * itemsize_of(target));
+  } else {
+    TiledLoop(nullptr, {&target, &source}).run(call);
+  }
 }
 
 int32_t map_kernel(const OarlockCall* call) {

@@ -14,10 +14,16 @@ inline constexpr int kMaxInputs = 3;
 using Inputs = std::array<const OarlockTensor*, kMaxInputs>;  // Null after the last.
 using Rows = std::array<const void*, kMaxInputs>;
 
+// Computes `count` contiguous elements. The output may be one of the inputs.
+using Loop = void (*)(void* output, const Rows& inputs, int64_t count);
+
 struct Map {
-  // Computes `count` contiguous elements. The output may be one of the inputs.
-  void (*loop)(void* output, const Rows& inputs, int64_t count);
+  Loop loop;
   int cost;  // For each element, in the units of kWorkPerTask.
+  // Optional, and worth having only where memory sets the pace: loops that read a single element of
+  // the first input, or of each of the others.
+  Loop first_constant = nullptr;
+  Loop others_constant = nullptr;
 };
 
 // The inputs have the output's shape. Only a copy takes an output that is not contiguous.
@@ -31,7 +37,7 @@ inline constexpr uint32_t kMapFlags = OARLOCK_KERNEL_STRIDED | OARLOCK_KERNEL_IN
 
 // The loop of a Map whose operands differ in type.
 template <class Out, class Formula, class... In>
-void apply_to_scalars(const Formula& formula, Out* output, int64_t count, const In*... inputs) {
+void apply_to_scalars(const Formula& formula, Out* output, int64_t count, In... inputs) {
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
 #else
@@ -45,23 +51,51 @@ namespace detail {
 template <size_t, class T>
 using Repeat = T;
 
-template <auto& Formula, class T, size_t... Input>
-constexpr Map scalar_map(int cost, std::index_sequence<Input...> /*inputs*/) {
-  return {[](void* output, const Rows& inputs, int64_t count) {
-            using Result = decltype(Formula(Repeat<Input, T>{}...));
-            using Out = std::conditional_t<std::is_same_v<Result, bool>, uint8_t, T>;
-            apply_to_scalars(Formula, static_cast<Out*>(output), count,
-                             static_cast<const T*>(inputs[Input])...);
-          },
-          cost};
+template <class T>
+struct Constant {
+  explicit Constant(const T* element) : value(*element) {}
+  T operator[](int64_t /*index*/) const { return value; }
+  T value;
+};
+
+// Bit `i` of `Constants` says that input `i` is a single element.
+template <auto& Formula, class T, unsigned Constants, size_t... Input>
+void scalar_loop(void* output, const Rows& inputs, int64_t count) {
+  using Result = decltype(Formula(Repeat<Input, T>{}...));
+  using Out = std::conditional_t<std::is_same_v<Result, bool>, uint8_t, T>;
+  apply_to_scalars(Formula, static_cast<Out*>(output), count,
+                   std::conditional_t<(Constants >> Input & 1) != 0, Constant<T>, const T*>(
+                       static_cast<const T*>(inputs[Input]))...);
+}
+
+template <auto& Formula, class T, int Cost, size_t... Input>
+constexpr Map scalar_map(std::index_sequence<Input...> /*inputs*/) {
+  Map map{scalar_loop<Formula, T, 0, Input...>, Cost};
+  if constexpr (kIsFloat<T> && Cost == 1 && sizeof...(Input) > 1) {
+    map.first_constant = scalar_loop<Formula, T, 1, Input...>;
+    map.others_constant = scalar_loop<Formula, T, ~1U, Input...>;
+  }
+  return map;
 }
 
 template <auto& Formula, class T, size_t... Input>
 [[gnu::flatten]] void vector_loop(void* output, const Rows& inputs, int64_t count) {
   const Rows rows = inputs;
-  for_each_vector<T>(count, [&](auto at) {
-    at.write(static_cast<T*>(output), Formula(at.read(static_cast<const T*>(rows[Input]))...));
-  });
+  const auto compute = [&](auto at) {
+    return Formula(at.read(static_cast<const T*>(rows[Input]))...);
+  };
+  T* const results = static_cast<T*>(output);
+  // A formula is one long chain of steps, so two side by side keep the processor busier.
+  int64_t offset = 0;
+  for (; offset + 2 * kLanes<T> <= count; offset += 2 * kLanes<T>) {
+    const Vec<T> first = compute(WholeVector<T>{offset});
+    store(results + offset + kLanes<T>, compute(WholeVector<T>{offset + kLanes<T>}));
+    store(results + offset, first);
+  }
+  for (; offset < count; offset += kLanes<T>) {
+    const PartVector<T> at{offset, std::min(kLanes<T>, count - offset)};
+    at.write(results, compute(at));
+  }
 }
 
 template <auto& Formula, class T, size_t... Input>
@@ -80,7 +114,7 @@ using InputsOf = std::make_index_sequence<std::is_invocable_v<decltype(Formula),
 // T, unless it is a bool.
 template <auto& Formula, class T, int Cost = 1>
 inline constexpr Map kScalarMap =
-    detail::scalar_map<Formula, T>(Cost, detail::InputsOf<Formula, T>());
+    detail::scalar_map<Formula, T, Cost>(detail::InputsOf<Formula, T>());
 
 // For a formula on Vec<float> and Vec<double>.
 template <auto& Formula, class T, int Cost>

@@ -25,8 +25,9 @@ constexpr int64_t kPackedPitch = kMaxDepth<T> + 64 / sizeof(T);
 constexpr int64_t kMostPackedRows = 24;
 constexpr int64_t kPackedBytes = 256 << 10;
 constexpr int64_t kInPlaceBytes = 16 << 10;
-constexpr int64_t kStreamedDepth = 16;
 constexpr int64_t kFewVectors = 4;
+constexpr int64_t kTinyDepth = 8;
+constexpr int64_t kStreamedDepth = 16;  // How many rows of `b` are read side by side.
 
 template <class T>
 struct Sweep {
@@ -154,6 +155,47 @@ void pack_panels(T* packed, Matrix<T> b, int64_t depth, int64_t columns) {
   }
 }
 
+// Adds `Count` rows of `b` from row `k` on, each times its element of `a`, to the one output row.
+template <int Count, class T>
+void add_scaled_rows(const Product<T>& part, int64_t k) {
+  Vec<T> factors[Count];
+  for (int i = 0; i < Count; ++i) factors[i] = *part.a.at(0, k + i);
+  for_each_vector<T>(part.columns, [&, b = part.b.from(k, 0), output = part.output](auto at) {
+    Vec<T> sum = factors[0] * at.read(b.data);
+#pragma GCC unroll 8
+    for (int i = 1; i < Count; ++i) sum = xsimd::fma(factors[i], at.read(b.at(i, 0)), sum);
+    at.write(output, sum + at.read(output));
+  });
+}
+
+template <class T>
+void multiply_one_row(const Product<T>& part) {
+  for (int64_t i = 0; i < part.columns; ++i)
+    part.output[i] = part.bias != nullptr ? part.bias[i] : 0;
+  int64_t k = 0;
+  for (; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, k);
+  for (; k < part.depth; ++k) add_scaled_rows<1>(part, k);
+}
+
+// For a `b` of a few rows that each fit one vector.
+template <class T>
+void multiply_by_tiny(const Product<T> part) {
+  Vec<T> b[kTinyDepth];
+  for (int64_t k = 0; k < part.depth; ++k) b[k] = load_first(part.b.at(k, 0), part.columns);
+  const Vec<T> start = part.bias != nullptr ? load_first(part.bias, part.columns) : Vec<T>(T(0));
+  for (int64_t row = 0; row < part.rows; ++row) {
+    Vec<T> sum = start;
+    for (int64_t k = 0; k < part.depth; ++k)
+      sum = xsimd::fma(Vec<T>(*part.a.at(row, k)), b[k], sum);
+    // A whole vector may spill into the rows that are still to be written.
+    if (part.pitch == part.columns && (part.rows - row) * part.pitch >= kLanes<T>) {
+      store(part.output + row * part.pitch, sum);
+    } else {
+      store_first(part.output + row * part.pitch, sum, part.columns);
+    }
+  }
+}
+
 // The dot products of `x` with four rows that are `pitch` apart.
 template <class T>
 std::array<T, 4> four_dots(const T* x, const T* rows, int64_t pitch, int64_t depth) {
@@ -204,11 +246,15 @@ template <class T>
 Gemm<T>::Gemm(const Product<T>& example, int64_t parts) {
   const auto& [a, b, bias, output, pitch, rows, columns, depth] = example;
   constexpr auto kItem = int64_t{sizeof(T)};
-  if (std::min(rows, columns) <= kFewVectors && a.column_stride == 1 && b.row_stride == 1 &&
-      (depth >= 4 * kLanes<T> || columns == 1)) {
+  if (b.column_stride == 1 && columns <= kLanes<T> && depth <= kTinyDepth) {
+    method_ = Method::Tiny;
+  } else if (std::min(rows, columns) <= kFewVectors && a.column_stride == 1 && b.row_stride == 1 &&
+             (depth >= 4 * kLanes<T> || columns == 1)) {
     method_ = columns <= rows ? Method::DotsOfRows : Method::DotsOfColumns;
   } else if (b.column_stride == 1 && depth * std::abs(b.row_stride) * kItem <= kInPlaceBytes) {
     method_ = Method::InPlace;
+  } else if (b.column_stride == 1 && rows == 1) {
+    method_ = Method::OneRow;
   } else {
     method_ = b.column_stride == 1 && rows <= kMostPackedRows ? Method::Streamed : Method::Packed;
   }
@@ -237,10 +283,12 @@ template <class T>
 void Gemm<T>::multiply_part(const Product<T>& product, int64_t index, T* workspace) const {
   const Product<T> part = product.part(index % row_parts_ * part_rows_, part_rows_,
                                        index / row_parts_ * part_columns_, part_columns_);
-  if (method_ == Method::DotsOfRows || method_ == Method::DotsOfColumns) {
-    multiply_by_dots(part, method_ == Method::DotsOfRows);
-  } else {
-    multiply_in_panels(part, workspace);
+  switch (method_) {
+    case Method::Tiny: return multiply_by_tiny(part);
+    case Method::DotsOfRows: return multiply_by_dots(part, true);
+    case Method::DotsOfColumns: return multiply_by_dots(part, false);
+    case Method::OneRow: return multiply_one_row(part);
+    default: return multiply_in_panels(part, workspace);
   }
 }
 

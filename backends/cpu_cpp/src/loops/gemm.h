@@ -60,9 +60,11 @@ class Gemm {
 
  private:
   enum class Method : uint8_t {
+    Tiny,           // All of `b` fits in a few vectors.
     DotsOfRows,     // Few columns, and operands that both run along the depth.
     DotsOfColumns,  // The same, with few rows.
     InPlace,        // `b` is small enough to stay in cache as it lies.
+    OneRow,         // A sum of the scaled rows of `b`.
     Streamed,       // Few rows, so `b` is read just once and packing it would not pay.
     Packed
   };

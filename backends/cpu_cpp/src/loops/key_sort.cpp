@@ -121,8 +121,9 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
   };
   const auto for_each_chunk = [&](auto body) {
     run(Chunks, [&](int64_t begin, int64_t end, int /*worker*/) {
+      const auto local = body;  // No store can change a local, so it stays in registers.
       for (int64_t i = begin; i < end; ++i) {
-        body(i, items + count * i / Chunks, items + count * (i + 1) / Chunks);
+        local(i, items + count * i / Chunks, items + count * (i + 1) / Chunks);
       }
     });
   };
@@ -167,6 +168,10 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
     for (; item != end; ++item) spare[cursors[chunk][bucket_of(*item)]++] = *item;
   });
 
+  if (shift == 0) {  // Each bucket holds one key.
+    if (target != spare) std::copy_n(spare, count, target);
+    return;
+  }
   const int64_t* const ends = cursors[Chunks - 1];
   run(buckets, [&](int64_t bucket, int64_t last, int /*worker*/) {
     while (bucket < last) {

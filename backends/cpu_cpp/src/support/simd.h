@@ -21,6 +21,12 @@ inline constexpr int kVectorRegisters = 32;
 inline constexpr int kVectorRegisters = 16;
 #endif
 
+#if defined(__FMA__) || defined(__aarch64__)
+inline constexpr bool kHasFusedMultiplyAdd = true;
+#else
+inline constexpr bool kHasFusedMultiplyAdd = false;  // xsimd::fma then rounds twice.
+#endif
+
 template <class T>
 inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
@@ -67,8 +73,10 @@ inline void store_first(T* target, Vec<T> values, int64_t count) {
 #else
   T lanes[kLanes<T>];  // AVX2's masked store is slower than this on AMD.
   store(lanes, values);
-  for (int64_t i = 0; i < kLanes<T>; ++i) {
-    if (i < count) target[i] = lanes[i];
+#pragma GCC unroll 4
+  for (int64_t run = kLanes<T>; run > 0; run /= 2) {
+    const int64_t done = count & -(2 * run);
+    if ((count & run) != 0) std::memcpy(target + done, lanes + done, run * sizeof(T));
   }
 #endif
 }

@@ -1,5 +1,5 @@
 // Vector maths where xsimd's is too slow, or wrong for some arguments.
-// The float32 coefficients are weighted minimax fits; tests/test_accuracy.py holds the error
+// The coefficients are weighted fits; tests/test_accuracy.py holds the error
 // bounds.
 #pragma once
 
@@ -31,18 +31,24 @@ inline Vec<T> clamp(Vec<T> x, T low, T high) {
   return xsimd::min(xsimd::max(x, Vec<T>(low)), Vec<T>(high));
 }
 
-// Replaces the lanes of `result` that are `in_doubt` with what the C library gives for them.
-template <class T, class Function>
-inline Vec<T> repaired(Vec<T> result, xsimd::batch_bool<T> in_doubt, Vec<T> x, Function exact) {
-  if (xsimd::none(in_doubt)) return result;
-  T arguments[kLanes<T>];
-  T results[kLanes<T>];
-  store(arguments, x);
-  store(results, result);
-  for (uint64_t lanes = in_doubt.mask(); lanes != 0; lanes &= lanes - 1) {
-    results[__builtin_ctzll(lanes)] = exact(arguments[__builtin_ctzll(lanes)]);
+template <class T>
+std::array<T, kLanes<T>> lanes_of(Vec<T> values) {
+  std::array<T, kLanes<T>> lanes;
+  store(lanes.data(), values);
+  return lanes;
+}
+
+// Replaces the lanes of `result` that are `in_doubt` with what the scalar function gives for them.
+template <class T, class Function, class... Vectors>
+inline Vec<T> repaired(Vec<T> result, xsimd::batch_bool<T> in_doubt, Function exact,
+                       Vectors... arguments) {
+  if (__builtin_expect(xsimd::none(in_doubt), 1)) return result;
+  auto results = lanes_of(result);
+  for (uint64_t left = in_doubt.mask(); left != 0; left &= left - 1) {
+    const int lane = __builtin_ctzll(left);
+    results[lane] = exact(lanes_of(arguments)[lane]...);
   }
-  return load(results);
+  return load(results.data());
 }
 
 template <class T>
@@ -132,7 +138,7 @@ template <class T>
 template <class T>
 [[gnu::always_inline]] inline Vec<T> vector_expm1(Vec<T> x) {
   const Vec<T> result = xsimd::copysign(bounded_expm1(clamp<T>(x, -80, 80)), x);
-  return repaired(result, x > T(80), x, [](T item) { return std::expm1(item); });
+  return repaired(result, x > T(80), [](T item) { return std::expm1(item); }, x);
 }
 
 template <class T>
@@ -147,19 +153,32 @@ template <class T>
   return xsimd::select(x < T(0), small, Vec<T>(T(1))) / (small + T(1));
 }
 
-[[gnu::always_inline]] inline Vec<float> vector_erf(Vec<float> x) {
-  // -log(erfc(a)) / a for a from 0 to 4, beyond which erf rounds to 1.
-  static constexpr std::array<float, 8> kDecay = {1.12837923F,    0.636616468F,    0.102814451F,
-                                                  -0.0193218309F, 0.000205872784F, 0.001251637F,
-                                                  -0.000380963F,  4.07029256e-05F};
-  const Vec<float> a = xsimd::min(xsimd::abs(x), Vec<float>(4));
-  return xsimd::copysign(bounded_expm1(-a * polynomial(a, kDecay)), x);
+// -log(erfc(a)) / a, for a from 0 to kErfReach, beyond which erf rounds to 1.
+template <class T>
+inline constexpr T kErfReach = sizeof(T) == 4 ? 4 : 6;
+inline constexpr std::array<float, 8> kErfcDecayOfFloats = {
+    1.12837923F,     0.636616468F, 0.102814451F,  -0.0193218309F,
+    0.000205872784F, 0.001251637F, -0.000380963F, 4.07029256e-05F};
+inline constexpr std::array<double, 24> kErfcDecayOfDoubles = {
+    1.1283791670955126,      0.6366197723675967,      0.1027726033009671,
+    -0.01912844698474857,    -0.0002091949587039408,  0.0016962084675285415,
+    -0.000590136449392475,   2.5918700490037054e-05,  6.438384832301255e-05,
+    -2.9504702082437954e-05, 3.0641545400274914e-06,  3.2552089410436403e-06,
+    -2.1487354314276036e-06, 6.513531871958449e-07,   -5.819220568782043e-08,
+    -4.44325941743997e-08,   2.6846692241368116e-08,  -8.562998671621357e-09,
+    1.8709586597282965e-09,  -2.9384975749723027e-10, 3.291226588764762e-11,
+    -2.508194617234242e-12,  1.1685455096266673e-13,  -2.5142536894182296e-15};
+
+template <class T>
+[[gnu::always_inline]] inline Vec<T> log_erfc(Vec<T> a) {
+  a = xsimd::min(a, Vec<T>(kErfReach<T>));
+  if constexpr (sizeof(T) == 4) return -a * polynomial(a, kErfcDecayOfFloats);
+  if constexpr (sizeof(T) == 8) return -a * polynomial(a, kErfcDecayOfDoubles);
 }
 
-// xsimd's loses digits further out.
-inline Vec<double> vector_erf(Vec<double> x) {
-  return repaired(xsimd::erf(x), xsimd::abs(x) > 2.0, x,
-                  [](double item) { return std::erf(item); });
+template <class T>
+[[gnu::always_inline]] inline Vec<T> vector_erf(Vec<T> x) {
+  return xsimd::copysign(bounded_expm1(log_erfc(xsimd::abs(x))), x);
 }
 
 // The chance that a standard normal variable exceeds `a`, for a >= 0.
@@ -174,8 +193,9 @@ inline Vec<double> vector_erf(Vec<double> x) {
 
 inline Vec<double> normal_tail(Vec<double> a) {
   const Vec<double> scaled = a * 0.70710678118654752;
-  return 0.5 * repaired(1.0 - xsimd::erf(scaled), scaled > 2.0, scaled,
-                        [](double item) { return std::erfc(item); });
+  return 0.5 * repaired(
+                   exp_of_negative(log_erfc(scaled)), scaled > 2.0,
+                   [](double item) { return std::erfc(item); }, scaled);
 }
 
 // gelu(x) is x or 0, less |x| times a tail that is zero well before this.

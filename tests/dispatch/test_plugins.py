@@ -1,0 +1,140 @@
+"""Registration, discovery and what kernels are promised."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock import introspect
+from support import assert_values, install_plugins, new_backend, run_process, run_python
+
+
+def test_what_a_python_kernel_gets():
+    seen = []
+    backend = new_backend()
+
+    @backend.kernel("add")
+    def add(x, y):
+        seen.extend(
+            (item.shape, item.dtype, item.flags.c_contiguous, item.flags.writeable)
+            for item in (x, y)
+        )
+        return x + y
+
+    @backend.kernel("sum")
+    def total(x, **attributes):
+        seen.append(attributes)
+        return x.sum(**attributes)
+
+    with ol.use_backend(backend.name):
+        assert_values((ol.ones([3, 2], "int8").T + 0.5).sum((-1, 0)), 9)
+    operand = ((2, 3), np.float32, True, False)
+    assert seen == [operand, operand, {"axis": (0, 1), "dtype": np.float32, "keepdims": False}]
+
+
+def test_results_are_fresh_and_contiguous_whatever_the_kernel_returns():
+    kept = np.ones((2, 2), np.float32)
+    backend = new_backend()
+    backend.kernel("positive")(lambda x: x)
+    backend.kernel("exp")(lambda x: kept)
+    backend.kernel("negative")(lambda x: np.asfortranarray(-x))
+    x = ol.eye(2)
+    with ol.use_backend(backend.name):
+        for result in (+x, ol.exp(x), -x):
+            assert result.strides == (2, 1)
+            result[...] = 9
+    assert x[0, 0] == kept[0, 0] == 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "error", "message"),
+    [
+        (lambda x: x[:1].copy(), ValueError, r"exp: the test\d+ kernel must return shape \(2,\)"),
+        (lambda x: x.astype(float), TypeError, "must return dtype float32, got float64"),
+        (lambda x: None, TypeError, "must return a NumPy array, got None"),
+        (lambda x: {}["key"], KeyError, r"in the test\d+ kernel for exp"),
+    ],
+)
+def test_a_faulty_kernel_is_named(kernel, error, message):
+    backend = new_backend()
+    backend.kernel("exp")(kernel)
+    with ol.use_backend(backend.name), pytest.raises(error, match=message):
+        ol.exp(ol.ones([2]))
+
+
+def test_registration_is_checked():
+    backend = new_backend()
+    backend.kernel("exp", dtypes=["float32"])(lambda x: x)
+    with pytest.raises(ValueError, match=r"two float32 kernels for exp: from .*py:\d+\) and from"):
+        backend.kernel("exp", dtypes=[np.float32])(lambda x: x)
+    with pytest.raises(TypeError, match=r"must take \(x, \*, axis, dtype, keepdims\)"):
+        backend.kernel("sum")(lambda x, axis: x)
+    with pytest.raises(ValueError, match="did you mean 'add'"):
+        backend.kernel("addd")
+    with pytest.raises(ValueError, match="log has no int8 kernels"):
+        backend.kernel("log", dtypes=["float64", "int8"])(lambda x: x)
+    with pytest.raises(ValueError, match="'cpu_cpp' is already the default"):
+        new_backend(role="default")
+    assert introspect.find_backend(backend.name).kernels == {"exp": [ol.float32]}
+
+
+def test_an_unavailable_backend_declares_kernels_but_cannot_be_chosen():
+    backend = new_backend(unavailable="needs a flux capacitor")
+    backend.kernel("exp")(lambda x: x)
+    assert "exp" in introspect.find_backend(backend.name).kernels
+    with pytest.raises(ValueError, match="unavailable: needs a flux capacitor"):
+        ol.set_backend(backend.name)
+
+
+def test_installed_plugins_are_found_and_isolated(tmp_path):
+    adds = "registry.backend('{}').kernel('add')(lambda x, y: x * 0)\n"
+    halfway = adds.format("half") + "raise OSError('no [bold]disk')"
+    install_plugins(tmp_path, good=adds.format("good"), halfway=halfway, broken="")
+    (tmp_path / "broken.py").write_text("raise SystemExit('no import')")
+
+    code = "print(ol.add(1, 2).item()); ol.set_backend('good'); print(ol.add(1, 2).item())"
+    assert run_python(code, PYTHONPATH=str(tmp_path)).split() == ["3", "0"]
+    listing = run_process("-m", "oarlock_cli", "backends", "--json", PYTHONPATH=str(tmp_path))
+    assert {item["name"]: item["reason"] for item in json.loads(listing.stdout)} == {
+        "cpu_cpp": None,
+        "numpy_ref": None,
+        "good": None,
+        "broken": "SystemExit: no import",
+        "halfway": "OSError: no [bold]disk",
+    }
+    table = run_process("-m", "oarlock_cli", "backends", PYTHONPATH=str(tmp_path))
+    assert "no [bold]disk" in table.stdout
+
+
+@pytest.fixture
+def build_library(tmp_path, request):
+    def build(*flags):
+        library = tmp_path / "kernels.so"
+        strict = ["-std=c99", "-pedantic", "-Wall", "-Werror", "-shared", "-fPIC"]
+        source = request.path.with_name("outside_kernels.c")
+        subprocess.run(
+            ["cc", *strict, f"-I{ol.get_include()}", *flags, source, "-o", library], check=True
+        )
+        return library
+
+    return build
+
+
+def test_a_library_in_c(build_library):
+    backend = new_backend()
+    backend.load_library(build_library())
+    x = ol.arange(100_000, dtype="float32").reshape(2, -1).T
+    with ol.use_backend(backend.name, fallback="error"):
+        result = ol.sqrt(x)
+        with pytest.raises(ValueError, match="sqrt: x must not be negative"):
+            ol.sqrt(ol.asarray([1.0, -1]))
+        with pytest.raises(ol.NoKernelError, match="declined: it needs an axis"):
+            ol.sqrt(x[0, 0])
+    assert np.array_equal(result, np.asarray(x) / 2)
+
+
+def test_a_library_for_a_later_abi_is_refused(build_library):
+    with pytest.raises(RuntimeError, match="needs ABI 2, and this oarlock provides ABI 1"):
+        new_backend().load_library(build_library("-DNEEDED_ABI=2"))

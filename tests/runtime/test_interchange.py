@@ -1,0 +1,115 @@
+"""Memory that passes to and from other libraries."""
+
+import array
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from support import DTYPES, assert_values
+
+
+def test_default_dtypes():
+    data = [
+        True,
+        1,
+        1.5,
+        1j,
+        [1, 2.5],
+        [],
+        range(2),
+        np.float64(1),
+        [np.ones(2, np.int8)],
+        [ol.ones([], "float64")],
+    ]
+    assert [ol.to_tensor(item).dtype.name for item in data] == (
+        [
+            "bool",
+            "int64",
+            "float32",
+            "complex64",
+            "float32",
+            "float32",
+            "int64",
+            "float64",
+            "int8",
+            "float64",
+        ]
+    )
+    assert_values(ol.asarray(array.array("h", [1, 2])), [1, 2], "int16")
+
+
+def test_what_shares_and_what_copies():
+    source = np.arange(3.0)
+    shared = ol.asarray(source)
+    copies = [
+        ol.to_tensor(source),
+        ol.asarray(source, copy=True),
+        ol.to_tensor(shared),
+        shared.numpy(),
+    ]
+    np.asarray(shared)[0] = 7
+    assert source[0] == 7 and [item[0].item() for item in copies] == [0] * 4
+    assert ol.asarray(shared) is shared
+    for data, dtype in [([1], None), (source, "float32"), (source.astype(">f8"), None)]:
+        with pytest.raises(ValueError, match="copy=False"):
+            ol.asarray(data, dtype, copy=False)
+
+
+def test_odd_memory_is_converted():
+    assert_values(ol.asarray(np.array([1, 2], ">i2")), [1, 2], "int16")
+    records = np.array([(0, 1.5), (0, 2.5)], [("pad", "u1"), ("value", "f4")])
+    assert_values(ol.asarray(records["value"]) + 1, [2.5, 3.5])
+    with pytest.raises(TypeError, match="datetime64"):
+        ol.asarray(np.zeros(1, "M8[s]"))
+
+
+@pytest.mark.parametrize("convert", [ol.asarray, ol.from_dlpack])
+def test_read_only_memory_is_never_written(convert):
+    x = convert(np.frombuffer(b"\1\2", np.uint8))
+    assert_values(x + 1, [2, 3])
+    with pytest.raises(ValueError, match="read-only"):
+        x[::-1][0] = 5
+    assert not np.asarray(x).flags.writeable and not np.from_dlpack(x).flags.writeable
+    with pytest.raises(BufferError, match="read-only"):
+        x.__dlpack__()
+
+
+@pytest.mark.parametrize("convert", [ol.asarray, ol.from_dlpack])
+def test_the_owner_lives_exactly_as_long_as_its_views(convert):
+    source = np.arange(7)
+    alive = weakref.ref(source)
+    back = np.from_dlpack(convert(source)[::-3])
+    unused_capsule = convert(source).__dlpack__()
+    del source
+    gc.collect()
+    assert alive() is not None and back.tolist() == [6, 3, 0]
+    del back, unused_capsule
+    assert alive() is None
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_dlpack_round_trip(dtype):
+    x = ol.eye(3, 2, dtype).T
+    back = ol.from_dlpack(x)
+    assert (back.dtype, back.strides, back.tolist()) == (dtype, x.strides, x.tolist())
+    assert np.shares_memory(back, x) and not np.shares_memory(ol.from_dlpack(x, copy=True), x)
+    assert ol.from_dlpack(x[:0]).shape == (0, 3) and ol.from_dlpack(x[0, 0]).shape == ()
+
+
+def test_dlpack_from_before_version_1():
+    class Old:
+        def __dlpack__(self):
+            return capsule
+
+    capsule = np.arange(7)[::-3].__dlpack__()
+    assert_values(ol.from_dlpack(Old()) + 1, [7, 4, 1])
+    with pytest.raises(BufferError, match="unused DLPack capsule"):
+        ol.from_dlpack(Old())
+
+
+def test_arrays_mix_with_tensors():
+    assert_values(np.ones(2, np.float32) + ol.ones([2]), [2, 2], "float32")
+    assert_values(np.eye(2) @ ol.ones([2]), [1, 1], "float64")
