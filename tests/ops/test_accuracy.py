@@ -35,27 +35,10 @@ def arguments(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "name",
-    [
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "log2",
-        "log10",
-        "sqrt",
-        "rsqrt",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "erf",
-        "sigmoid",
-    ],
+    (
+        "exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan asin acos "
+        "atan sinh cosh tanh erf sigmoid"
+    ).split(),
 )
 def test_unary_functions(name, dtype):
     x = arguments(dtype)

@@ -27,28 +27,10 @@ POINTS = [-2.5, -0.75, 0.0, 0.125, 0.5, 1.0, 1.5, 3.0]
 UNARY = {
     **{
         name: getattr(math, name)
-        for name in [
-            "sqrt",
-            "exp",
-            "expm1",
-            "log",
-            "log1p",
-            "log2",
-            "log10",
-            "sin",
-            "cos",
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-            "sinh",
-            "cosh",
-            "tanh",
-            "erf",
-            "floor",
-            "ceil",
-            "trunc",
-        ]
+        for name in (
+            "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan "
+            "sinh cosh tanh erf floor ceil trunc"
+        ).split()
     },
     "abs": abs,
     "round": round,
@@ -121,21 +103,7 @@ def test_float_functions(name, dtype):
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize(
     "name",
-    [
-        "sqrt",
-        "exp",
-        "log",
-        "log10",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-    ],
+    "sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh".split(),
 )
 def test_complex_functions(name, dtype):
     points = [0.5 + 0.25j, -1.5 + 2j, 0.75 - 1j]

@@ -25,18 +25,7 @@ def test_default_dtypes():
         [ol.ones([], "float64")],
     ]
     assert [ol.to_tensor(item).dtype.name for item in data] == (
-        [
-            "bool",
-            "int64",
-            "float32",
-            "complex64",
-            "float32",
-            "float32",
-            "int64",
-            "float64",
-            "int8",
-            "float64",
-        ]
+        "bool int64 float32 complex64 float32 float32 int64 float64 int8 float64".split()
     )
     assert_values(ol.asarray(array.array("h", [1, 2])), [1, 2], "int16")
 

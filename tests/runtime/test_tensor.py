@@ -52,25 +52,7 @@ def test_python_protocols():
 
 def test_operators():
     x, y = ol.asarray([7, -7]), ol.asarray([2, 3])
-    for text in [
-        "+",
-        "-",
-        "*",
-        "//",
-        "%",
-        "**",
-        "&",
-        "|",
-        "^",
-        "<<",
-        ">>",
-        "<",
-        "<=",
-        ">",
-        ">=",
-        "==",
-        "!=",
-    ]:
+    for text in "+ - * // % ** & | ^ << >> < <= > >= == !=".split():
         apply = eval(f"lambda a, b: a {text} b")
         assert apply(x, y).tolist() == [apply(7, 2), apply(-7, 3)], text
         assert apply(3, y).tolist() == [apply(3, 2), apply(3, 3)], text
