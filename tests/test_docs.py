@@ -34,7 +34,7 @@ def test_examples(page):
 
 def test_links_lead_to_files():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        for target in re.findall(r"\]\((?!http)([^)# ]+)[)#]", page.read_text("utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 

@@ -1,5 +1,6 @@
 """Fixed sets of cases, written as users write them: with operators and methods."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ def default() -> list[Case]:
     return [case for case in small() if case.op in chosen][:4] + list(first_of_each.values())[::-1]
 
 
-SUITES = {
+SUITES: dict[str, Callable[[], list[Case]]] = {
     "default": default,
     "small": small,
     "large": large,

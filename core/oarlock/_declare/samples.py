@@ -73,6 +73,7 @@ class Inputs:
 
         kind = self.dtype.kind
         values: Any
+        special: list[Any]
         if kind == "bool":
             return self.mask(shape)
         if kind in ("int", "uint"):

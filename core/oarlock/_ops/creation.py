@@ -35,6 +35,17 @@ def _full_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(shape, make(()))
 
 
+@op(rules.ANY, "given_shape", _full_samples)
+def full(
+    shape: Ints,
+    fill_value: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """Return a tensor of one value, whose kind gives the dtype: `full([2], 1)` is int64."""
+
+
 @op(rules.ANY, "uninitialised", _shape_samples)
 def empty(
     shape: Ints, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
@@ -62,17 +73,6 @@ def zeros(
 )
 def ones(shape: Ints, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None) -> Tensor:
     """Return a tensor of ones."""
-
-
-@op(rules.ANY, "given_shape", _full_samples)
-def full(
-    shape: Ints,
-    fill_value: Operand,
-    dtype: DTypeLike | None = None,
-    *,
-    device: PlaceLike | None = None,
-) -> Tensor:
-    """Return a tensor of one value, whose kind gives the dtype: `full([2], 1)` is int64."""
 
 
 @composite(method=False)
@@ -176,7 +176,7 @@ def arange(
     if step == 0 or not all(map(math.isfinite, (start, stop, step))):
         raise ValueError(f"arange: the bounds must be finite and step must not be 0, got {given}")
     is_exact = all(isinstance(item, int) for item in (start, stop, step))
-    num = max(0, -((start - stop) // step) if is_exact else math.ceil((stop - start) / step))
+    num = max(0, -int((start - stop) // step) if is_exact else math.ceil((stop - start) / step))
     dtype = as_dtype((int if is_exact else float) if dtype is None else dtype, "arange")
     if dtype.kind not in ("int", "uint"):
         return _arange(float(start), float(step), num, dtype, device=device)
