@@ -108,6 +108,21 @@ def test_installed_plugins_are_found_and_isolated(tmp_path):
     assert "no [bold]disk" in table.stdout
 
 
+def test_discovery_goes_on_after_an_interrupt(tmp_path):
+    interrupt_once = (
+        "import os\nif os.environ.pop('INTERRUPT', None):\n    raise KeyboardInterrupt\n"
+    )
+    install_plugins(tmp_path, slow=interrupt_once + "registry.backend('slow')")
+    code = """
+        from oarlock import introspect
+        try:
+            ol.ones(1)
+        except KeyboardInterrupt:
+            print(*(item.name for item in introspect.backends()))
+    """
+    assert run_python(code, PYTHONPATH=str(tmp_path), INTERRUPT="1") == "cpu_cpp numpy_ref slow"
+
+
 @pytest.fixture
 def build_library(tmp_path, request):
     def build(*flags):

@@ -165,7 +165,7 @@ def test_environment_variables():
 
 @pytest.mark.parametrize("name", ["BACKEND", "FALLBACK", "NUM_THREADS", "CPU_ISA"])
 def test_a_bad_environment_variable_is_named(name):
-    variables = {"OARLOCK_BACKEND": "cpu_cpp", f"OARLOCK_{name}": "bogus"}
+    variables = {f"OARLOCK_{name}": "bogus"}
     result = run_process("-c", "import oarlock; oarlock.ones(1)", **variables)
     assert result.returncode == 1
     assert f"OARLOCK_{name}" in result.stderr.splitlines()[-1] and "bogus" in result.stderr

@@ -13,7 +13,7 @@ from support import KERNEL_OPS, assert_close, new_backend, run_process
 SMALL_SHAPES = [(), (0,), (1,), (7,), (33,), (3, 4), (9, 17), (2, 0, 3), (2, 3, 5), (5, 0)]
 # Past the sizes of tiles, and at which threads start.
 LARGE_SHAPES = [(70_001,), (131, 419), (2001, 3), (5, 70, 75)]
-LAYOUTS = ["contiguous", "transposed", "strided"]
+LAYOUTS = ["contiguous", "transposed", "strided", "broadcast"]
 CPU = introspect.find_backend("cpu_cpp")
 
 
@@ -56,8 +56,13 @@ def compare(info, dtype, shapes, backend, settings):
 def test_kernels_match_the_reference(info):
     for dtype in CPU.kernels[info.name]:
         compare(info, dtype, SMALL_SHAPES, "cpu_cpp", list(itertools.product(LAYOUTS, [0, 1])))
-        settings = [("contiguous", False), ("transposed", True), ("strided", False)]
-        compare(info, dtype, LARGE_SHAPES, "cpu_cpp", [*settings, ("contiguous", True)])
+        settings = [
+            ("contiguous", False),
+            ("contiguous", True),
+            ("transposed", True),
+            ("strided", False),
+        ]
+        compare(info, dtype, LARGE_SHAPES, "cpu_cpp", [*settings, ("broadcast", False)])
 
 
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)

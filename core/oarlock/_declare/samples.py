@@ -12,7 +12,7 @@ from oarlock._interchange import asarray
 from oarlock._native import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
-Layout: TypeAlias = Literal["contiguous", "transposed", "strided"]
+Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast"]
 
 
 class Sample(NamedTuple):
@@ -106,6 +106,9 @@ class Inputs:
             spaced = np.zeros((*values.shape[:-1], 2 * values.shape[-1]), values.dtype)[::-1, ...]
             spaced[..., ::2] = values
             values = spaced[..., ::2]
+        elif self._layout == "broadcast" and values.ndim > 0:
+            axis = self._random.integers(values.ndim)
+            values = np.broadcast_to(np.split(values, [1], axis)[0], values.shape)
         return asarray(values)
 
 

@@ -88,8 +88,8 @@ def chosen_backend(choice: Choice, place: str) -> Backend:
     )
     if backend is not None and backend.place == place:
         return backend
-    if defaults := fallback_backends(place):
-        return defaults[0]
+    if defaults := _with_roles(place):
+        return _usable(defaults[0].name)  # Passing over it in silence would hide a fallback.
     problems = [f"{name}: {error}" for name, error in failed_plugins().items()]
     raise RuntimeError(f"no backend is installed for {place!r}. " + "; ".join(problems))
 
@@ -105,8 +105,12 @@ def chosen_policy(choice: Choice) -> Policy:
 
 def fallback_backends(place: str) -> list[Backend]:
     """Return the place's default backend and then its reference, those that are available."""
-    usable = [item for item in all_backends() if item.place == place and not item.unavailable]
-    return [item for role in get_args(Role) for item in usable if item.role == role]
+    return [backend for backend in _with_roles(place) if not backend.unavailable]
+
+
+def _with_roles(place: str) -> list[Backend]:
+    here = [backend for backend in all_backends() if backend.place == place]
+    return [backend for role in get_args(Role) for backend in here if backend.role == role]
 
 
 def _checked(name: str | None, fallback: str | None) -> Choice:

@@ -8,7 +8,9 @@ from oarlock._dispatch.backend import Backend, Registry
 from oarlock._spelling import unknown_name
 
 _lock = threading.RLock()
-_has_started = False
+_is_discovering = False
+_is_discovered = False
+_tried: set[tuple[str, str]] = set()
 _backends: dict[str, Backend] = {}
 _failures: dict[str, str] = {}
 
@@ -58,9 +60,18 @@ def register(plugin: object, name: str | None = None) -> None:
 
 
 def _discover() -> None:
-    global _has_started
-    if _has_started:
+    global _is_discovering, _is_discovered
+    if _is_discovered or _is_discovering:  # A plugin may run ops while it is imported.
         return
+    _is_discovering = True
+    try:
+        _load_installed_plugins()
+        _is_discovered = True  # After Ctrl-C, the next call goes on where this one stopped.
+    finally:
+        _is_discovering = False
+
+
+def _load_installed_plugins() -> None:
     from importlib.metadata import EntryPoint, entry_points
 
     from oarlock._dispatch.hooks import GROUP
@@ -69,9 +80,11 @@ def _discover() -> None:
     def order(entry: EntryPoint) -> tuple[bool, str]:
         return entry.dist is None or entry.dist.name != "oarlock", entry.name
 
-    _has_started = True
     for entry in sorted(entry_points(group=GROUP), key=order):
+        if (entry.name, entry.value) in _tried:
+            continue
         try:
             register(entry.load(), entry.name)
         except (Exception, SystemExit) as error:
             _failures[entry.name] = f"{type(error).__name__}: {error}"
+        _tried.add((entry.name, entry.value))
