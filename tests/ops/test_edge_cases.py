@@ -161,3 +161,19 @@ def test_matrix_products_of_every_proportion(dtype):
             x, y = ol.asarray(a.copy(left)), ol.asarray(b.copy(right))
             assert np.array_equal(x @ y, expected), (rows, depth, columns, left, right)
             assert np.array_equal(F.linear(x, y, bias), expected + bias)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_batched_products_of_every_layout(dtype):
+    random = np.random.default_rng(3)
+
+    def operand(batch, rows, columns):
+        x = random.integers(-3, 4, (*batch, rows, columns)).astype(dtype)
+        repeated = np.broadcast_to(x[..., :1, :], x.shape), np.broadcast_to(x[..., :1], x.shape)
+        return [x, x.mT.copy().mT, x[..., ::-1, :], x[..., ::-1], *repeated][random.integers(6)]
+
+    batches = [((3,), (3,)), ((2, 1), (3,)), ((), (9,)), ((2,), ())]
+    sizes = itertools.product([1, 2, 7, 30], [1, 5, 40, 450], [1, 3, 17, 130], batches, range(3))
+    for rows, depth, columns, (left, right), _ in sizes:
+        a, b = operand(left, rows, depth), operand(right, depth, columns)
+        assert np.array_equal(ol.asarray(a) @ ol.asarray(b), a @ b), (a.strides, b.strides)

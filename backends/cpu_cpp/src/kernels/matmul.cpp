@@ -131,9 +131,6 @@ int32_t multiply(const OarlockCall* call) {
   product = {matrix_of<T>(a),     matrix_of<T>(b),    nullptr,
              data_of<T>(&output), output.shape[last], output.shape[last - 1],
              output.shape[last],  a.shape[last]};
-  for (int axis = 0; axis < last - 1; ++axis) {
-    batch.axes.add(output.shape[axis], {output.strides[axis], a.strides[axis], b.strides[axis]});
-  }
   if (const OarlockTensor* bias = call->num_inputs > 2 ? call->inputs[2] : nullptr) {
     product.bias = data_of<T>(bias);
     if (bias->strides[0] != 1) {
@@ -144,13 +141,20 @@ int32_t multiply(const OarlockCall* call) {
     }
   }
 
+  // The memory of one column also holds the transposed product, which is one long row.
+  const bool transposes =
+      product.columns == 1 && product.a.row_stride == 1 && product.bias == nullptr;
+  if (transposes) {
+    product = {product.b.transposed(), product.a.transposed(), nullptr,
+               product.output,         product.rows,           1,
+               product.rows,           product.depth};
+  }
+  for (int axis = 0; axis < last - 1; ++axis) {
+    batch.axes.add(output.shape[axis], {output.strides[axis], (transposes ? b : a).strides[axis],
+                                        (transposes ? a : b).strides[axis]});
+  }
+
   if constexpr (kIsFloat<T>) {
-    if (product.columns == 1 && product.a.row_stride == 1 && product.bias == nullptr) {
-      // The same memory holds the transposed product, which is one long row.
-      product = {product.b.transposed(), product.a.transposed(), nullptr,
-                 product.output,         product.rows,           1,
-                 product.rows,           product.depth};
-    }
     const bool is_deep =
         product.depth >= 32 * std::max({product.rows, product.columns, int64_t{128}});
     if (is_deep && batch.axes.count() == 0) return multiply_in_slices(call, product);
