@@ -14,8 +14,9 @@ from oarlock._declare.catalog import op
 from oarlock._declare.parameters import Operand
 from oarlock._declare.samples import binary
 {}
-print(ol.to_tensor([3, 0]).hypot(4).tolist())
-# [5.0, 4.0]
+x = ol.to_tensor([3.0, 0], "float64", stop_gradient=False)
+print(x.hypot(4).tolist(), ol.grad(hypot(x, 4), x)[0].tolist())
+# [5.0, 4.0] [0.6, 0.0]
 """
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

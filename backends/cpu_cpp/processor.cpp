@@ -24,4 +24,5 @@ PyModuleDef definition = {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier): Python fixes this name.
 PyMODINIT_FUNC PyInit__processor() { return PyModuleDef_Init(&definition); }

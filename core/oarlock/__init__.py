@@ -1,6 +1,8 @@
 """A small, fast tensor library with pluggable backends."""
 
 from oarlock import _ops, _tensor, nn
+from oarlock._autograd.engine import grad
+from oarlock._autograd.mode import no_grad
 from oarlock._dispatch.choice import get_backend, set_backend, use_backend
 from oarlock._dispatch.explain import Explanation, explain
 from oarlock._dispatch.profile import Profile, profile
@@ -70,11 +72,13 @@ __all__ = [
     "get_device",
     "get_include",
     "get_num_threads",
+    "grad",
     "int8",
     "int16",
     "int32",
     "int64",
     "nn",
+    "no_grad",
     "profile",
     "set_backend",
     "set_device",

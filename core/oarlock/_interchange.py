@@ -33,10 +33,19 @@ def asarray(
 
 
 def to_tensor(
-    data: object, dtype: DTypeLike | None = None, place: PlaceLike | None = None
+    data: object,
+    dtype: DTypeLike | None = None,
+    place: PlaceLike | None = None,
+    stop_gradient: bool = True,
 ) -> Tensor:
-    """Return a copy of `data` as a tensor, with the dtypes that `asarray` gives."""
-    return _convert("to_tensor", data, dtype, place, copy=True)
+    """Return a copy of `data` as a tensor, with the dtypes that `asarray` gives.
+
+    The copy has no history. With `stop_gradient=False` it is a leaf that needs gradients.
+    """
+    source = data.detach() if isinstance(data, Tensor) else data
+    tensor = _convert("to_tensor", source, dtype, place, copy=True)
+    tensor.stop_gradient = stop_gradient
+    return tensor
 
 
 def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None = None) -> Tensor:
@@ -62,6 +71,8 @@ def _convert(
         reason = f"{tensor.dtype.name} must be converted" if converts else "it cannot be shared"
         raise ValueError(f"{caller}: copy=False, but this {type(obj).__name__} needs one: {reason}")
     if converts or (copy and not is_copy):
+        if tensor._node is not None or tensor._is_stale:
+            return tensor.astype(wanted or tensor.dtype)  # As an op, so that gradients follow.
         return _native.copy_as(tensor, wanted or tensor.dtype)
     return tensor
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from oarlock import _dtypes, _native
+from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
 from oarlock._interchange import DLPACK_HOST, to_tensor
 from oarlock._native import Tensor
 from oarlock._ops.views import matrix_transpose
@@ -18,6 +19,17 @@ def numpy(self: Tensor) -> Any:
 def tolist(self: Tensor) -> Any:
     """Return the elements as nested lists of Python scalars, or one scalar if the tensor is 0-D."""
     return _native.to_numpy(self).tolist()
+
+
+def dim(self: Tensor) -> int:
+    """Return `ndim`."""
+    return self.ndim
+
+
+def add_(self: Tensor, y: Tensor | complex) -> Tensor:
+    """Do `self += y`, and return `self`."""
+    self += y
+    return self
 
 
 def to(self: Tensor, place: PlaceLike) -> Tensor:
@@ -66,6 +78,8 @@ def _repr(self: Tensor) -> str:
         _native.to_numpy(self), separator=", ", prefix=indent, suffix=")", formatter=formatter
     )
     header = f"shape={list(self.shape)}, dtype={self.dtype.name}, place={self.place}"
+    if not self.stop_gradient:
+        header += ", stop_gradient=False"
     return f"Tensor({header},\n{indent}{values})"
 
 
@@ -74,7 +88,7 @@ def _format(self: Tensor, spec: str) -> str:
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    return to_tensor, (self.numpy(),)
+    return to_tensor, (self.numpy(), None, None, self.stop_gradient)
 
 
 def add_members() -> None:
@@ -82,6 +96,9 @@ def add_members() -> None:
         "numpy": numpy,
         "tolist": tolist,
         "to": to,
+        "dim": dim,
+        "ndimension": dim,
+        "add_": add_,
         "place": property(_place),
         "device": property(_place),
         "mT": property(matrix_transpose, doc="A view with the last two axes swapped."),
@@ -94,5 +111,5 @@ def add_members() -> None:
         "__format__": _format,
         "__reduce__": _reduce,
     }
-    for name, member in members.items():
+    for name, member in (members | GRADIENT_MEMBERS).items():
         setattr(Tensor, name, member)

@@ -11,6 +11,7 @@ from oarlock import introspect
 from support import KERNEL_OPS, assert_close, new_backend, run_process
 
 SMALL_SHAPES = [(), (0,), (1,), (7,), (33,), (3, 4), (9, 17), (2, 0, 3), (2, 3, 5), (5, 0)]
+SMALL_SHAPES += [(3, 1), (2, 1, 3), (4, 3, 1)]
 # Past the sizes of tiles, and at which threads start.
 LARGE_SHAPES = [(70_001,), (131, 419), (2001, 3), (5, 70, 75)]
 LAYOUTS = ["contiguous", "transposed", "strided", "broadcast"]
@@ -32,6 +33,16 @@ def scale_of(info, sample):
         return 1 + np.sqrt(info.function(*map(ol.asarray, squares), **attributes).numpy())
 
 
+def repetition_factor(info, sample, expected):
+    """Where terms repeat, their rounding errors add up rather than partly cancel."""
+    if info.name == "prod":
+        return 1 + np.abs(np.nan_to_num(expected.numpy().astype(float), posinf=0, neginf=0))
+    if info.name in ("matmul", "linear"):
+        # Each of up to 384 additions in a row can lose half a unit: twelve times the tolerance.
+        return 12 * math.sqrt(sample.args[0].shape[-1] + 1)
+    return 1
+
+
 def compare(info, dtype, shapes, backend, settings):
     compared = 0
     for shape, (layout, extremes) in itertools.product(shapes, settings):
@@ -45,7 +56,10 @@ def compare(info, dtype, shapes, backend, settings):
             with ol.use_backend("numpy_ref", fallback="error"):
                 expected = info.function(*sample.args, **sample.kwargs)
             context = f"sample {index} of {info.name} {dtype} {shape} {layout} {extremes=}"
-            assert_close(actual, expected, scale_of(info, sample), context)
+            scale = scale_of(info, sample)
+            if layout == "broadcast" and dtype.kind == "float":
+                scale = scale * repetition_factor(info, sample, expected)
+            assert_close(actual, expected, scale, context)
             assert np.asarray(actual).flags.c_contiguous, context
             assert before == [item.numpy().tobytes() for item in tensors], context
             compared += 1

@@ -43,6 +43,7 @@ def test_shape_is_a_tuple_that_gets_on_with_lists():
 def test_python_protocols():
     x = ol.arange(6).reshape(3, 2)
     assert (len(x), x.ndim, x.size, x.strides, x.place) == (3, 2, 6, (2, 1), ol.CPUPlace())
+    assert x.dim() == x.ndimension() == 2
     assert [row.tolist() for row in x] == x.tolist()
     assert "abcdef"[x[1, 1]] == "d" and float(x[2, 0]) == 4 and int(ol.asarray(-2.7)) == -2
     assert weakref.ref(x)() is x and {x: 1}[x] == 1

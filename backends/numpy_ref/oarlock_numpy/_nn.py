@@ -35,6 +35,8 @@ def _layer_norm(
     epsilon: float,
 ) -> Array:
     rows = in_double(x).reshape(-1, math.prod(normalized_shape))
+    rows -= rows.mean(1, keepdims=True)
+    # Centring again removes what rounding left of the first mean.
     rows = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + epsilon)
     if weight is not None:
         rows *= in_double(weight).ravel()

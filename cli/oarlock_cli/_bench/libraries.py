@@ -37,6 +37,10 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "torch": "F.gelu(a)",
         "paddle": "F.gelu(a)",
     },
+    "index_add": {
+        "numpy": "(t := a.copy(), xp.add.at(t, b, d))[0]",
+        "torch": "a.index_put((b,), d, accumulate=True)",
+    },
     "layer_norm": {
         "numpy": "(a - a.mean(-1)[..., None]) / xp.sqrt(a.var(-1)[..., None] + 1e-5) * c + d",
         "torch": "F.layer_norm(a, b, c, d)",

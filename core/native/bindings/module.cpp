@@ -153,10 +153,9 @@ void bind_interchange(py::module_& module) {
 
 PYBIND11_MODULE(_native, module) {
   using namespace oarlock;
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes this signature.
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
-      std::rethrow_exception(thrown);
+      std::rethrow_exception(std::move(thrown));
     } catch (const Error& error) {
       PyErr_SetString(exception_type(error.kind), error.what());
     }

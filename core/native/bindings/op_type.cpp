@@ -1,5 +1,4 @@
 // Op: a vectorcall object that serves as a function and as a method of Tensor.
-#include <structmember.h>
 
 #include "bindings/types.h"
 #include "dispatch/dispatcher.h"

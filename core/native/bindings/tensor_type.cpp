@@ -1,5 +1,4 @@
 // Tensor's native members. Ops add themselves as methods, and _tensor.py adds the slow members.
-#include <structmember.h>
 
 #include "bindings/types.h"
 #include "dispatch/transfer.h"
@@ -11,12 +10,11 @@
 namespace oarlock {
 namespace {
 
-TensorObject& fields_of(PyObject* self) { return *reinterpret_cast<TensorObject*>(self); }
-
 void deallocate(PyObject* self) {
   TensorObject& tensor = fields_of(self);
   if (tensor.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(tensor.shape);
+  Py_XDECREF(tensor.node);
   tensor.array.~Array();
   PyObject_Free(self);
   Py_DECREF(tensor_type);
@@ -49,12 +47,48 @@ py::object transposed(PyObject* self) {
     fail(ErrorKind::Value, ".T needs two axes, got shape ", array.shape,
          "; use .mT for the last two, or transpose(perm)");
   }
+  if (is_tracked(self)) return borrow(self).attr("mT");
   array.swap_axes(0, 1);
   return make_tensor(std::move(array));
 }
 
+py::object node(PyObject* self) {
+  PyObject* value = fields_of(self).node;
+  return borrow(value != nullptr ? value : Py_None);
+}
+
+int set_node(PyObject* self, PyObject* value, void* /*closure*/) {
+  Py_XSETREF(fields_of(self).node, value == Py_None ? nullptr : Py_XNewRef(value));
+  return 0;
+}
+
+py::object version(PyObject* self) { return py::int_(array_of(self).storage.version()); }
+py::object stale(PyObject* self) { return py::bool_(is_stale(self)); }
+py::object shared_view(PyObject* self) {
+  return py::bool_(fields_of(self).is_view && !array_of(self).storage.is_unique());
+}
+
+PyObject* detach(PyObject* self, PyObject* /*unused*/) {
+  return guarded("detach", [&] {
+    py::object alias = make_view(array_of(self));
+    fields_of(alias).history = kDetached;
+    return alias;
+  });
+}
+
+// After a write that gave this tensor a new node: every other view of its storage becomes stale.
+PyObject* renew_history(PyObject* self, PyObject* /*unused*/) {
+  fields_of(self).history = ++array_of(self).storage.history();
+  Py_RETURN_NONE;
+}
+
 PyObject* get_item(PyObject* self, PyObject* key) {
-  return guarded("indexing", [&] { return make_tensor(index_view(array_of(self), key)); });
+  return guarded("indexing", [&] {
+    py::object view = make_tensor(index_view(array_of(self), key));
+    if (is_tracked(self) && gradients_enabled())
+      call_python(hooks.track_index, py::handle(self), py::handle(key), view);
+    return view;
+  });
 }
 
 int set_item(PyObject* self, PyObject* key, PyObject* value) {
@@ -68,9 +102,12 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
     if (!operand) {
       fail(ErrorKind::Type, "value must be a Tensor, a scalar or a list, got ", describe(value));
     }
+    if ((is_tracked(self) || (is_tensor(operand) && is_tracked(operand))) && gradients_enabled()) {
+      return call_python(hooks.track_write, py::handle(self), py::handle(key), operand);
+    }
     write(target, is_tensor(operand) ? array_of(operand)
                                      : array_from_scalar(operand, target.dtype, "value"));
-    return py::none();
+    return py::object(py::none());
   }));
   return done ? 0 : -1;
 }
@@ -133,10 +170,17 @@ PyTypeObject* make_tensor_type() {
       {"size", property<size>, nullptr, "The number of elements.", nullptr},
       {"dtype", property<dtype>, nullptr, "The type of the elements.", nullptr},
       {"T", property<transposed>, nullptr, "A transposed view of a matrix.", nullptr},
+      {"_node", property<node>, set_node, nullptr, nullptr},
+      {"_version", property<version>, nullptr, nullptr, nullptr},
+      {"_is_stale", property<stale>, nullptr, nullptr, nullptr},
+      {"_is_shared_view", property<shared_view>, nullptr, nullptr, nullptr},
       {}};
   static PyMethodDef methods[] = {
       {"item", item, METH_NOARGS,
        "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
+      {"detach", detach, METH_NOARGS,
+       "detach($self, /)\n--\n\nReturn a tensor with the same memory that needs no gradient."},
+      {"_renew_history", renew_history, METH_NOARGS, nullptr},
       {"__complex__", to_complex, METH_NOARGS, nullptr},
       {}};
   static PyMemberDef members[] = {{"__weaklistoffset__", T_PYSSIZET,

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "ops/op.h"
+// It needs Python.h first.
+#include <structmember.h>
 
 namespace oarlock {
 

@@ -3,6 +3,7 @@
 #include "dispatch/execute.h"
 #include "dispatch/transfer.h"
 #include "ops/promotion.h"
+#include "python/hooks.h"
 #include "python/tensor_object.h"
 
 namespace oarlock {
@@ -38,20 +39,31 @@ Array compute(Call& call) {
   return result;
 }
 
+py::object result_of(Call& call) {
+  if (call.op.shape->answer != nullptr) return call.op.shape->answer(call);
+  prepare_operands(call);
+  return make_tensor(compute(call));
+}
+
+py::object tracked_result_of(Call& call) {
+  const py::dict arguments = python_arguments(call);
+  py::object result = result_of(call);
+  if (!result.is(call.operands[0].source))
+    call_python(hooks.track_op, call.op.object, arguments, result);
+  return result;
+}
+
 // A composed function gets its arguments as they came, once their types have been checked.
 py::object call_body(const Op& op, const Arguments& arguments) {
   Call call(op);
   read_arguments(call, arguments);
+  const py::dict read = python_arguments(call);
   py::tuple positional(op.positional_count);
   py::dict keywords;
-  const Operand* operand = call.operands.begin();
   for (size_t i = 0; i < op.parameters.size(); ++i) {
     const Parameter& parameter = op.parameters[i];
-    py::object value = borrow(arguments.values[i]);
-    for (; operand != call.operands.end() && operand->parameter == &parameter; ++operand) {
-      if (operand->is_given() && parameter.kind != ParameterKind::TensorList)
-        value = operand->source;
-    }
+    const py::object value =
+        parameter.is_operand() ? read[parameter.labels[0]] : borrow(arguments.values[i]);
     if (i < op.positional_count) {
       positional[i] = value;
     } else {
@@ -67,9 +79,8 @@ py::object dispatch(const Op& op, const Arguments& arguments) {
   if (op.body) return call_body(op, arguments);
   Call call(op);
   infer(call, arguments);
-  if (op.shape->answer != nullptr) return op.shape->answer(call);
-  prepare_operands(call);
-  return make_tensor(compute(call));
+  return call.has_tracked_operand && gradients_enabled() ? tracked_result_of(call)
+                                                         : result_of(call);
 }
 
 void dispatch_in_place(const Op& op, const Arguments& arguments) {
@@ -85,9 +96,14 @@ void dispatch_in_place(const Op& op, const Arguments& arguments) {
     fail(ErrorKind::Type, "in place, the result must be of the same kind as ", target.dtype,
          ", got ", call.result_dtype, "; assign it to a name instead");
   }
+  if (call.has_tracked_operand && gradients_enabled()) {
+    call_python(hooks.track_in_place, op.object, call.operands[0].source, call.operands[1].source);
+    return;
+  }
   prepare_operands(call);
   if (call.result_dtype == target.dtype && !call.kernel_shape) {
     execute(call, &target);
+    ++target.storage.version();
   } else {
     write(target, compute(call));
   }

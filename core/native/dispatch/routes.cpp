@@ -30,10 +30,8 @@ std::shared_ptr<const Route> route_for(const Call& call, py::handle choice) {
 }  // namespace
 
 Scope Scope::current() {
-  PyObject* value = nullptr;
-  PyContextVar_Get(hooks.scope.ptr(), nullptr, &value);
   Scope scope;
-  scope.tuple_ = own(value);
+  scope.tuple_ = value_of(hooks.scope);
   return scope;
 }
 

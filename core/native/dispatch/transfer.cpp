@@ -53,6 +53,7 @@ void write(const Array& target, Array value) {
   if (value.has_same_elements(padded)) return;  // The write-back that ends `x[i] += y`.
   Call call = clone_call(value);
   execute(call, &padded);
+  ++target.storage.version();
 }
 
 }  // namespace oarlock

@@ -56,6 +56,7 @@ void read_operand(Call& call, const Parameter& parameter, py::handle value, cons
   if (is_tensor(operand.source)) {
     operand.array = array_of(operand.source);
     call.device = operand.array.storage.device();
+    call.has_tracked_operand |= is_tracked(operand.source);
   } else if (is_indices || parameter.kind == ParameterKind::TensorOrScalar) {
     operand.scalar = scalar_category(operand.source);
   } else {

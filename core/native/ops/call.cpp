@@ -1,5 +1,6 @@
 #include "ops/call.h"
 
+#include "python/hooks.h"
 #include "python/tensor_object.h"
 
 namespace oarlock {
@@ -16,22 +17,41 @@ py::object to_python(const Attribute& attribute, DTypeToPython convert) {
   }
 }
 
-}  // namespace
-
-py::tuple python_operands(const Call& call, OperandToPython convert) {
-  py::list values;
+// Calls `visit(parameter, value)` for each operand parameter. A list of tensors is one value.
+template <class Convert, class Visit>
+void for_each_operand(const Call& call, Convert convert, Visit visit) {
   const Operand* operand = call.operands.begin();
   for (const Parameter& parameter : call.op.parameters) {
     if (parameter.kind == ParameterKind::TensorList) {
       py::list items;
       for (; operand != call.operands.end() && operand->parameter == &parameter; ++operand) {
-        items.append(convert(operand->array));
+        items.append(convert(*operand));
       }
-      values.append(items);
+      visit(parameter, items);
     } else if (parameter.is_operand()) {
-      values.append(operand->is_given() ? convert(operand->array) : py::none());
+      visit(parameter, operand->is_given() ? convert(*operand) : py::none());
       ++operand;
     }
+  }
+}
+
+}  // namespace
+
+py::tuple python_operands(const Call& call, OperandToPython convert) {
+  py::list values;
+  for_each_operand(
+      call, [&](const Operand& operand) { return convert(operand.array); },
+      [&](const Parameter& /*parameter*/, py::handle value) { values.append(value); });
+  return values;
+}
+
+py::dict python_arguments(const Call& call) {
+  py::dict values;
+  for_each_operand(
+      call, [](const Operand& operand) { return operand.source; },
+      [&](const Parameter& parameter, py::handle value) { values[parameter.labels[0]] = value; });
+  for (const Attribute& attribute : call.attributes) {
+    values[attribute.parameter->labels[0]] = to_python(attribute, dtype_object);
   }
   return values;
 }

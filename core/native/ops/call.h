@@ -61,6 +61,7 @@ struct Call {
   Dims shape;
   // The same elements as the kernel sees them, where the rule has reshaped the operands.
   std::optional<Dims> kernel_shape;
+  bool has_tracked_operand = false;
 };
 
 // A call's arguments as Python code takes them: operands by position and attributes by keyword.
@@ -68,5 +69,7 @@ using OperandToPython = py::object (*)(const Array&);
 using DTypeToPython = py::handle (*)(DType);
 py::tuple python_operands(const Call& call, OperandToPython convert);
 py::dict python_attributes(const Call& call, DTypeToPython convert);
+// All of them by name: operands as they came, and attributes as the shape rule has left them.
+py::dict python_arguments(const Call& call);
 
 }  // namespace oarlock

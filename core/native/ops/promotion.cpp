@@ -4,7 +4,7 @@ namespace oarlock {
 namespace {
 
 DType own_dtype(const Operand& operand) {
-  return operand.is_scalar() ? default_dtype(*operand.scalar) : operand.array.dtype;
+  return operand.scalar ? default_dtype(*operand.scalar) : operand.array.dtype;
 }
 
 DType promoted_dtype(const Call& call) {

@@ -6,13 +6,25 @@ namespace oarlock {
 
 void set_hook(std::string_view name, py::object value) {
   const std::map<std::string_view, py::handle*> slots = {
-      {"dtypes", &hooks.dtypes},     {"dtype_codes", &hooks.dtype_codes},
-      {"as_dtype", &hooks.as_dtype}, {"numpy_dtype", &hooks.numpy_dtype},
-      {"as_place", &hooks.as_place}, {"as_operand", &hooks.as_operand},
-      {"scope", &hooks.scope},       {"route", &hooks.route},
-      {"choose", &hooks.choose},     {"mover", &hooks.mover},
-      {"record", &hooks.record},     {"clone", &hooks.clone},
-      {"astype", &hooks.astype},     {"asarray", &hooks.asarray}};
+      {"dtypes", &hooks.dtypes},
+      {"dtype_codes", &hooks.dtype_codes},
+      {"as_dtype", &hooks.as_dtype},
+      {"numpy_dtype", &hooks.numpy_dtype},
+      {"as_place", &hooks.as_place},
+      {"as_operand", &hooks.as_operand},
+      {"scope", &hooks.scope},
+      {"route", &hooks.route},
+      {"choose", &hooks.choose},
+      {"mover", &hooks.mover},
+      {"record", &hooks.record},
+      {"clone", &hooks.clone},
+      {"astype", &hooks.astype},
+      {"asarray", &hooks.asarray},
+      {"gradients_enabled", &hooks.gradients_enabled},
+      {"track_op", &hooks.track_op},
+      {"track_index", &hooks.track_index},
+      {"track_write", &hooks.track_write},
+      {"track_in_place", &hooks.track_in_place}};
   *slots.at(name) = value.release();
 }
 

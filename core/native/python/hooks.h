@@ -25,6 +25,12 @@ struct Hooks {
   py::handle record;       // (op, kernel, start, end) -> None, while a profile is open
   py::handle clone;        // The two ops that the runtime itself needs.
   py::handle astype;
+  // For tracked tensors while gradients are enabled. The last two do the whole write.
+  py::handle gradients_enabled;  // A context variable.
+  py::handle track_op;           // (op, arguments by name, result) -> None
+  py::handle track_index;        // (tensor, key, view) -> None
+  py::handle track_write;        // (tensor, key, value) -> None
+  py::handle track_in_place;     // (op, tensor, other) -> None
 };
 
 inline Hooks hooks;
@@ -34,6 +40,14 @@ void set_hook(std::string_view name, py::object value);
 inline py::handle dtype_object(DType dtype) {
   return PyTuple_GET_ITEM(hooks.dtypes.ptr(), code(dtype));
 }
+
+inline py::object value_of(py::handle context_variable) {
+  PyObject* value = nullptr;
+  PyContextVar_Get(context_variable.ptr(), nullptr, &value);
+  return own(value);
+}
+
+inline bool gradients_enabled() { return value_of(hooks.gradients_enabled).ptr() == Py_True; }
 
 DType parse_dtype(py::handle spelling, const char* op);
 

@@ -11,15 +11,33 @@ struct TensorObject {
   Array array;
   PyObject* shape;  // Made on first use.
   PyObject* weak_references;
+  PyObject* node;   // Its place in the graph of gradients. Null if it needs none.
+  int64_t history;  // The storage's, when this tensor last knew it; or kDetached.
+  bool is_view;
 };
+
+inline constexpr int64_t kDetached = -1;
 
 inline PyTypeObject* tensor_type = nullptr;
 
 inline bool is_tensor(py::handle object) { return Py_TYPE(object.ptr()) == tensor_type; }
 
-// Requires is_tensor(tensor).
-inline const Array& array_of(py::handle tensor) {
-  return reinterpret_cast<TensorObject*>(tensor.ptr())->array;
+// These four require is_tensor(tensor).
+inline TensorObject& fields_of(py::handle tensor) {
+  return *reinterpret_cast<TensorObject*>(tensor.ptr());
+}
+
+inline const Array& array_of(py::handle tensor) { return fields_of(tensor).array; }
+
+// Whether a write through another tensor has brought in gradients that this one knows nothing of.
+inline bool is_stale(py::handle tensor) {
+  const TensorObject& fields = fields_of(tensor);
+  return fields.history != fields.array.storage.history() && fields.history != kDetached;
+}
+
+// Whether using it is any business of the graph of gradients.
+inline bool is_tracked(py::handle tensor) {
+  return fields_of(tensor).node != nullptr || is_stale(tensor);
 }
 
 inline const Array& checked_array_of(py::handle tensor) {
@@ -33,6 +51,9 @@ inline py::object make_tensor(Array&& array) {
   new (&tensor->array) Array(std::move(array));
   tensor->shape = nullptr;
   tensor->weak_references = nullptr;
+  tensor->node = nullptr;
+  tensor->history = tensor->array.storage.history();
+  tensor->is_view = !tensor->array.storage.is_unique();
   return own(&tensor->base);
 }
 

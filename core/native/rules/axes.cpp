@@ -108,6 +108,22 @@ void arrange_take(Call& call) {
   if (flatten_if_no_axis(call.operands[0], axis)) use_first_axis(axis);
 }
 
+// The operands are the tensor, a vector of indices, and one slice for each index.
+void infer_scatter(Call& call) {
+  call.shape = call.array(0).shape;
+  Attribute& axis = call.attribute("axis");
+  axis.integer = normalize_axis(axis.integer, call.shape.size(), "axis");
+  const Dims& indices = call.array(1).shape;
+  if (indices.size() != 1)
+    fail(ErrorKind::Value, call.operands[1].name(), " must have one axis, got shape ", indices);
+  Dims wanted = call.shape;
+  wanted[axis.integer] = indices[0];
+  if (call.array(2).shape != wanted) {
+    fail(ErrorKind::Value, call.operands[2].name(), " must have shape ", wanted, ", got ",
+         call.array(2).shape);
+  }
+}
+
 void infer_concat(Call& call) {
   Attribute& axis = call.attribute("axis");
   const Dims& first = call.array(0).shape;
@@ -146,6 +162,7 @@ RuleTable axis_rules() {
           {"position", {infer_position, arrange_position, nullptr}},
           {"along_axis", {infer_along_axis, arrange_along_axis, nullptr}},
           {"take", {infer_take, arrange_take, nullptr}},
+          {"scatter", {infer_scatter, nullptr, nullptr}},
           {"concat", {infer_concat, arrange_concat, nullptr}}};
 }
 

@@ -98,10 +98,12 @@ class SmallVector {
 
   // A few fixed moves, where a loop would cost more than the rest of a view does.
   [[gnu::always_inline]] bool copy_plainly(const SmallVector& other) {
-    if (!std::is_trivially_copyable_v<T> || other.size_ > Inline) return false;
-    std::memcpy(static_cast<void*>(items_), other.items_, sizeof buffer_);
-    size_ = other.size_;
-    return true;
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (other.size_ > Inline) return false;
+      std::memcpy(items_, other.items_, sizeof buffer_);
+      size_ = other.size_;
+    }
+    return std::is_arithmetic_v<T>;
   }
 
   [[gnu::noinline]] void grow(size_t count) {

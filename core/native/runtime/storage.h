@@ -36,6 +36,10 @@ class Storage {
   explicit operator bool() const { return block_ != nullptr; }
   bool is_unique() const { return block_->references == 1; }
   OarlockDevice device() const { return block_->device; }
+  // Counts writes, so that a value saved for a gradient is known to be unchanged.
+  int64_t& version() const { return block_->version; }
+  // Counts the writes that changed which gradients the contents depend on.
+  int64_t& history() const { return block_->history; }
 
  private:
   struct Block {
@@ -44,6 +48,8 @@ class Storage {
     size_t pooled_bytes;  // Nonzero if this header sits in a block from the allocator.
     void* owner;
     Release release;
+    int64_t version = 0;
+    int64_t history = 0;
   };
 
   explicit Storage(Block* block) : block_(block) {}

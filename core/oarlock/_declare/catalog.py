@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
 from oarlock._declare.dtype_rules import DTypeRule
+from oarlock._declare.gradients import Gradient, GradientRules, read_gradient
 from oarlock._declare.parameters import Kind, Signature, read_signature
 from oarlock._declare.samples import Inputs, Layout, Sample, Sampler
 from oarlock._dtypes import DType, DTypeLike, as_dtype
@@ -18,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The native shape rules. core/native/rules says what each checks, and what kernels then get.
 KernelRule: TypeAlias = Literal[
     "elementwise", "conversion", "given_shape", "reduction", "extreme", "position", "along_axis",
-    "take", "concat", "matmul", "linear",
+    "take", "scatter", "concat", "matmul", "linear",
 ]  # fmt: skip
 KernelFreeRule: TypeAlias = Literal[
     "uninitialised", "reshape", "expand_dims", "squeeze", "permutation", "matrix_transpose",
@@ -40,6 +41,7 @@ class OpInfo:
     needs_kernel: bool  # False for views and `empty`, which the core answers itself.
     decomposition: Callable[..., Tensor] | None = field(repr=False)
     _sampler: Sampler = field(repr=False)
+    _gradient: GradientRules = field(repr=False)
 
     def samples(
         self,
@@ -67,6 +69,7 @@ def op(
     shape: KernelRule | KernelFreeRule | PythonRule,
     samples: Sampler,
     *,
+    gradient: Gradient | None = None,
     decomposition: Callable[..., Tensor] | None = None,
     operator: str | None = None,
     method: bool = True,
@@ -76,6 +79,7 @@ def op(
 ) -> Callable[[Function], Function]:
     """Declare an op from a function that has only a signature and a docstring.
 
+    gradient: see gradients.py. Without one, a backward pass through the op raises.
     decomposition: the op in terms of others. It takes what a kernel takes, as tensors.
     operator: the special method that it implements, such as "add" for `+` and `+=`.
     method: whether Tensor gets it, if its first parameter is a tensor.
@@ -103,6 +107,7 @@ def op(
             needs_kernel=shape not in get_args(KernelFreeRule),
             decomposition=decomposition,
             _sampler=samples,
+            _gradient=read_gradient(signature, gradient),
         )
         if operator is not None:
             _native.bind_operator(operator, native)
@@ -135,7 +140,11 @@ def _publish(native: Op, function: Function, signature: Signature, method: bool)
     functools.update_wrapper(native, function)
     native.__name__ = signature.name
     FUNCTIONS[signature.name] = native
-    if method and signature.parameters[0].kind in (Kind.TENSOR, Kind.TENSOR_OR_SCALAR):
+    if method and signature.parameters[0].kind in (
+        Kind.TENSOR,
+        Kind.TENSOR_OR_SCALAR,
+        Kind.CONDITION,
+    ):
         setattr(Tensor, signature.name, native)
     return cast(Function, native)
 

@@ -55,6 +55,8 @@ class Inputs:
         values = np.array(self(shape))
         if self.dtype.kind in ("bool", "int", "uint"):
             values[values == 0] = 3
+        elif not self._extremes:
+            values[abs(values) < 0.25] += 1  # Near zero, the remainder jumps about.
         return self._arrange(values)
 
     def indices(self, shape: Shape, length: int) -> Tensor:

@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, op
 from oarlock._declare.dtype_rules import Result
+from oarlock._declare.gradients import NO_GRADIENT, passed_on
 from oarlock._declare.parameters import Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
 from oarlock._ops.conversion import clone
+from oarlock._ops.creation import zeros
 
 __all__ = [
     "abs",
@@ -36,32 +38,56 @@ __all__ = [
 ]
 
 
-@op(rules.ANY, "elementwise", binary(), operator="add")
+@op(rules.ANY, "elementwise", binary(), operator="add", gradient={"x": passed_on, "y": passed_on})
 def add(x: Operand, y: Operand, /) -> Tensor:
     """Return `x + y`."""
 
 
-@op(rules.NUMERIC, "elementwise", binary(), operator="sub")
+@op(
+    rules.NUMERIC,
+    "elementwise",
+    binary(),
+    operator="sub",
+    gradient={"x": passed_on, "y": lambda grad: -grad},
+)
 def subtract(x: Operand, y: Operand, /) -> Tensor:
     """Return `x - y`."""
 
 
-@op(rules.ANY, "elementwise", binary(), operator="mul")
+@op(
+    rules.ANY,
+    "elementwise",
+    binary(),
+    operator="mul",
+    gradient={"x": lambda grad, y: grad * y, "y": lambda grad, x: grad * x},
+)
 def multiply(x: Operand, y: Operand, /) -> Tensor:
     """Return `x * y`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", binary(), operator="truediv")
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    binary(),
+    operator="truediv",
+    gradient={"x": lambda grad, y: grad / y, "y": lambda grad, out, y: -grad * out / y},
+)
 def divide(x: Operand, y: Operand, /) -> Tensor:
     """Return `x / y`. Integers give float32."""
 
 
-@op(rules.REAL, "elementwise", binary(Inputs.divisor), operator="floordiv")
+@op(rules.REAL, "elementwise", binary(Inputs.divisor), operator="floordiv", gradient=NO_GRADIENT)
 def floor_divide(x: Operand, y: Operand, /) -> Tensor:
     """Return `x / y` rounded down. An integer zero divisor raises ZeroDivisionError."""
 
 
-@op(rules.REAL, "elementwise", binary(Inputs.divisor), operator="mod")
+@op(
+    rules.REAL,
+    "elementwise",
+    binary(Inputs.divisor),
+    operator="mod",
+    gradient={"x": passed_on, "y": lambda grad, x, y: -grad * (x // y)},
+)
 def remainder(x: Operand, y: Operand, /) -> Tensor:
     """Return `x % y`, with the sign of `y`. An integer zero divisor raises ZeroDivisionError."""
 
@@ -76,67 +102,123 @@ def _pow_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(make(shape), 2)
 
 
-@op(rules.NUMERIC, "elementwise", _pow_samples, operator="pow")
+def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return grad * y * x ** (y == 0).where(0, y - 1)  # Not 0 * inf at 0 ** 0.
+
+
+def _exponent_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
+    return grad * out * (x == 0).where(1, x).log()
+
+
+@op(
+    rules.NUMERIC,
+    "elementwise",
+    _pow_samples,
+    operator="pow",
+    gradient={"x": _base_gradient, "y": _exponent_gradient},
+)
 def pow(x: Operand, y: Operand, /) -> Tensor:
     """Return `x ** y`. An integer to a negative power raises ValueError."""
 
 
-@op(rules.ORDERED, "elementwise", binary())
+def _winners_share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return loses.where(0, ties.where(grad / 2, grad))
+
+
+@op(
+    rules.ORDERED,
+    "elementwise",
+    binary(),
+    gradient={
+        "x": lambda grad, x, y: _winners_share(grad, x < y, x == y),
+        "y": lambda grad, x, y: _winners_share(grad, y < x, x == y),
+    },
+)
 def maximum(x: Operand, y: Operand, /) -> Tensor:
     """Return the larger of `x` and `y`, or NaN if either is."""
 
 
-@op(rules.ORDERED, "elementwise", binary())
+@op(
+    rules.ORDERED,
+    "elementwise",
+    binary(),
+    gradient={
+        "x": lambda grad, x, y: _winners_share(grad, x > y, x == y),
+        "y": lambda grad, x, y: _winners_share(grad, y > x, x == y),
+    },
+)
 def minimum(x: Operand, y: Operand, /) -> Tensor:
     """Return the smaller of `x` and `y`, or NaN if either is."""
 
 
-@op(rules.NUMERIC, "elementwise", unary(), operator="neg")
+@op(rules.NUMERIC, "elementwise", unary(), operator="neg", gradient=lambda grad: -grad)
 def negative(x: Tensor, /) -> Tensor:
     """Return `-x`."""
 
 
-@op(rules.NUMERIC, "elementwise", unary(), operator="pos", decomposition=clone)
+@op(rules.NUMERIC, "elementwise", unary(), operator="pos", decomposition=clone, gradient=passed_on)
 def positive(x: Tensor, /) -> Tensor:
     """Return `+x`, a copy."""
 
 
-@op(rules.ANY.giving(Result.REAL), "elementwise", unary(), operator="abs")
+@op(
+    rules.ANY.giving(Result.REAL),
+    "elementwise",
+    unary(),
+    operator="abs",
+    gradient=lambda grad, x: grad * x.sign(),
+)
 def abs(x: Tensor, /) -> Tensor:
     """Return the magnitude of `x`."""
 
 
-@op(rules.NUMERIC, "elementwise", unary())
+def _flat(grad: Tensor) -> Tensor:
+    return zeros((), grad.dtype)
+
+
+@op(rules.NUMERIC, "elementwise", unary(), gradient=_flat)
 def sign(x: Tensor, /) -> Tensor:
     """Return `x / abs(x)`, or 0 where `x` is 0."""
 
 
-@op(rules.NUMERIC, "elementwise", unary(), decomposition=lambda x: x * x)
+@op(
+    rules.NUMERIC,
+    "elementwise",
+    unary(),
+    decomposition=lambda x: x * x,
+    gradient=lambda grad, x: 2 * grad * x,
+)
 def square(x: Tensor, /) -> Tensor:
     """Return `x * x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(), decomposition=lambda x: 1 / x)
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(),
+    decomposition=lambda x: 1 / x,
+    gradient=lambda grad, out: -grad * out * out,
+)
 def reciprocal(x: Tensor, /) -> Tensor:
     """Return `1 / x`."""
 
 
-@op(rules.REAL, "elementwise", unary())
+@op(rules.REAL, "elementwise", unary(), gradient=_flat)
 def floor(x: Tensor, /) -> Tensor:
     """Return `x` rounded down."""
 
 
-@op(rules.REAL, "elementwise", unary())
+@op(rules.REAL, "elementwise", unary(), gradient=_flat)
 def ceil(x: Tensor, /) -> Tensor:
     """Return `x` rounded up."""
 
 
-@op(rules.REAL, "elementwise", unary())
+@op(rules.REAL, "elementwise", unary(), gradient=_flat)
 def trunc(x: Tensor, /) -> Tensor:
     """Return `x` rounded towards zero."""
 
 
-@op(rules.NUMERIC, "elementwise", unary())
+@op(rules.NUMERIC, "elementwise", unary(), gradient=_flat)
 def round(x: Tensor, /) -> Tensor:
     """Return `x` rounded to the nearest integer, with ties to even."""
 
@@ -155,7 +237,21 @@ def _clip(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     return x if high is None else minimum(x, high)
 
 
-@op(rules.REAL, "elementwise", _clip_samples, decomposition=_clip)
+def _lower_bound_gradient(grad: Tensor, x: Tensor, min: Tensor, max: Tensor | None) -> Tensor:
+    return (x < min if max is None else (x < min) & (min < max)).where(grad, 0)
+
+
+@op(
+    rules.REAL,
+    "elementwise",
+    _clip_samples,
+    decomposition=_clip,
+    gradient={
+        "x": lambda grad, out, x: (out == x).where(grad, 0),
+        "min": _lower_bound_gradient,
+        "max": lambda grad, out, x, max: ((out != x) & (out == max)).where(grad, 0),
+    },
+)
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Return `x` held between `min` and `max`, or NaN if any of them is. None is no bound."""
 

@@ -7,6 +7,7 @@ from oarlock import _dtypes, _native
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, op
 from oarlock._declare.dtype_rules import Result
+from oarlock._declare.gradients import passed_on
 from oarlock._declare.samples import Inputs, Sample, Shape, call, unary
 from oarlock._dtypes import DTypeLike
 from oarlock._native import Tensor
@@ -23,7 +24,13 @@ def _astype_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
             yield call(x, dtype)
 
 
-@op(rules.ANY.giving(Result.GIVEN), "conversion", _astype_samples, consumed=["copy"])
+@op(
+    rules.ANY.giving(Result.GIVEN),
+    "conversion",
+    _astype_samples,
+    consumed=["copy"],
+    gradient=passed_on,
+)
 def astype(
     x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: PlaceLike | None = None
 ) -> Tensor:
@@ -33,7 +40,7 @@ def astype(
     """
 
 
-@op(rules.ANY, "elementwise", unary())
+@op(rules.ANY, "elementwise", unary(), gradient=passed_on)
 def clone(x: Tensor, /) -> Tensor:
     """Return a contiguous copy of `x`."""
 

@@ -1,16 +1,19 @@
 """Ops that gather, join or order elements."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
 from oarlock._declare.dtype_rules import Result
+from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call
 from oarlock._native import Tensor
+from oarlock._ops.creation import arange, zeros
 from oarlock._ops.views import expand_dims
 
-__all__ = ["argsort", "concat", "sort", "stack", "take"]
+__all__ = ["argsort", "concat", "index_add", "sort", "stack", "take"]
 
 
 def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -35,7 +38,30 @@ def _concat_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 _SORT_SAMPLES = along_each_axis({"descending": True})
 
 
-@op(rules.ANY, "take", _take_samples, aliases={"indices": "index"})
+def _index_add_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for axis, length in enumerate(shape):
+        if length > 0:
+            value = make((*shape[:axis], 5, *shape[axis + 1 :]))
+            yield call(make(shape), make.indices((5,), length), axis, value)
+
+
+@op(
+    rules.NUMERIC,
+    "scatter",
+    _index_add_samples,
+    gradient={"x": passed_on, "value": lambda grad, index, axis: grad.take(index, axis)},
+)
+def index_add(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
+    """Return `x` with each slice of `value` added at its `index` along an axis. Repeats add up."""
+
+
+def take_gradient(grad: Tensor, x_shape: Shape, indices: Tensor, axis: int | None) -> Tensor:
+    shape, axis = ((math.prod(x_shape),), 0) if axis is None or not x_shape else (x_shape, axis)
+    value = grad.reshape((*shape[:axis], indices.size, *shape[axis + 1 :]))
+    return index_add(zeros(shape, grad.dtype), indices.flatten(), axis, value).reshape(x_shape)
+
+
+@op(rules.ANY, "take", _take_samples, aliases={"indices": "index"}, gradient=take_gradient)
 def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
     """Return the slices of `x` at `indices`, whose axes replace `axis`. With no axis, `x` is flat.
 
@@ -43,7 +69,21 @@ def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
     """
 
 
-@op(rules.ANY, "concat", _concat_samples, aliases={"arrays": "x"})
+def _concat_gradient(
+    grad: Tensor, arrays_shape: list[Shape], axis: int | None
+) -> Callable[[int], Tensor]:
+    def part(position: int) -> Tensor:
+        lengths = [
+            math.prod(shape) if axis is None else shape[axis]
+            for shape in arrays_shape[: position + 1]
+        ]
+        key = (*[slice(None)] * (axis or 0), slice(sum(lengths[:-1]), sum(lengths)))
+        return grad[key].reshape(arrays_shape[position])
+
+    return part
+
+
+@op(rules.ANY, "concat", _concat_samples, aliases={"arrays": "x"}, gradient=_concat_gradient)
 def concat(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
     """Join tensors along an axis that they have. With `axis=None` they are flattened first."""
 
@@ -57,7 +97,17 @@ def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
     return concat([expand_dims(item, axis) for item in arrays], axis)
 
 
-@op(rules.ORDERED, "along_axis", _SORT_SAMPLES, consumed=["stable"])
+def _sort_gradient(grad: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:
+    """Each element takes the gradient at the place where it ended up."""
+    if x.ndim == 0:
+        return grad
+    places = x.argsort(axis, descending).argsort(axis)
+    positions = arange(x.size).reshape(x.shape)
+    line_starts = positions[(*[slice(None)] * axis, slice(1))]
+    return take(grad, line_starts + places * positions.strides[axis])
+
+
+@op(rules.ORDERED, "along_axis", _SORT_SAMPLES, consumed=["stable"], gradient=_sort_gradient)
 def sort(x: Tensor, /, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """Return `x` sorted along an axis. It is always stable, and NaN counts as the largest."""
 

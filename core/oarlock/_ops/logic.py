@@ -142,7 +142,15 @@ def _where_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(make.mask(shape), make(()), make(shape[-1:]))
 
 
-@op(rules.ANY, "elementwise", _where_samples)
+@op(
+    rules.ANY,
+    "elementwise",
+    _where_samples,
+    gradient={
+        "x": lambda grad, condition: condition.where(grad, 0),
+        "y": lambda grad, condition: condition.where(0, grad),
+    },
+)
 def where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
     """Return `x` where `condition` is true, and `y` elsewhere."""
 

@@ -1,5 +1,7 @@
 """Elementwise functions of real and complex numbers. Integers give float32."""
 
+import math
+
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.parameters import Operand
@@ -31,103 +33,146 @@ __all__ = [
 ]
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(0.01, 9))
+@op(rules.AS_INEXACT, "elementwise", unary(0.01, 9), gradient=lambda grad, out: grad / (2 * out))
 def sqrt(x: Tensor, /) -> Tensor:
     """Return the square root of `x`."""
 
 
 @op(
-    rules.AS_INEXACT, "elementwise", unary(0.01, 9), decomposition=in_float32(lambda x: 1 / sqrt(x))
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(0.01, 9),
+    decomposition=in_float32(lambda x: 1 / sqrt(x)),
+    gradient=lambda grad, out: -0.5 * grad * out**3,
 )
 def rsqrt(x: Tensor, /) -> Tensor:
     """Return `1 / sqrt(x)`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, out: grad * out)
 def exp(x: Tensor, /) -> Tensor:
     """Return `e ** x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad * x.exp())
 def expm1(x: Tensor, /) -> Tensor:
     """Return `exp(x) - 1`, accurately near zero."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(0.01, 9))
+@op(rules.AS_INEXACT, "elementwise", unary(0.01, 9), gradient=lambda grad, x: grad / x)
 def log(x: Tensor, /) -> Tensor:
     """Return the natural logarithm of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(-0.9, 4))
+@op(rules.AS_INEXACT, "elementwise", unary(-0.9, 4), gradient=lambda grad, x: grad / (1 + x))
 def log1p(x: Tensor, /) -> Tensor:
     """Return `log(1 + x)`, accurately near zero."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(0.01, 9))
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(0.01, 9),
+    gradient=lambda grad, x: grad / (x * math.log(2)),
+)
 def log2(x: Tensor, /) -> Tensor:
     """Return the base-2 logarithm of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(0.01, 9))
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(0.01, 9),
+    gradient=lambda grad, x: grad / (x * math.log(10)),
+)
 def log10(x: Tensor, /) -> Tensor:
     """Return the base-10 logarithm of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad * x.cos())
 def sin(x: Tensor, /) -> Tensor:
     """Return the sine of `x`, an angle in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: -grad * x.sin())
 def cos(x: Tensor, /) -> Tensor:
     """Return the cosine of `x`, an angle in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, out: grad * (1 + out * out))
 def tan(x: Tensor, /) -> Tensor:
     """Return the tangent of `x`, an angle in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(-1, 1))
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(-1, 1),
+    gradient=lambda grad, x: grad * rsqrt((1 - x) * (1 + x)),
+)
 def asin(x: Tensor, /) -> Tensor:
     """Return the inverse sine of `x`, in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(-1, 1))
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(-1, 1),
+    gradient=lambda grad, x: -grad * rsqrt((1 - x) * (1 + x)),
+)
 def acos(x: Tensor, /) -> Tensor:
     """Return the inverse cosine of `x`, in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad / (1 + x * x))
 def atan(x: Tensor, /) -> Tensor:
     """Return the inverse tangent of `x`, in radians."""
 
 
-@op(rules.AS_FLOAT, "elementwise", binary())
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    binary(),
+    gradient={
+        "x": lambda grad, x, y: grad * y / (x * x + y * y),
+        "y": lambda grad, x, y: -grad * x / (x * x + y * y),
+    },
+)
 def atan2(x: Operand, y: Operand, /) -> Tensor:
     """Return the angle whose tangent is `x / y`, in the quadrant that their signs give."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad * x.cosh())
 def sinh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic sine of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad * x.sinh())
 def cosh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic cosine of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary())
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, out: grad * (1 - out * out))
 def tanh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic tangent of `x`."""
 
 
-@op(rules.AS_FLOAT, "elementwise", unary())
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    unary(),
+    gradient=lambda grad, x: grad * exp(-x * x) * (2 / math.sqrt(math.pi)),
+)
 def erf(x: Tensor, /) -> Tensor:
     """Return the error function of `x`."""
 
 
-@op(rules.AS_FLOAT, "elementwise", unary(), decomposition=in_float32(lambda x: 1 / (1 + exp(-x))))
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    unary(),
+    decomposition=in_float32(lambda x: 1 / (1 + exp(-x))),
+    gradient=lambda grad, out: grad * out * (1 - out),
+)
 def sigmoid(x: Tensor, /) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""

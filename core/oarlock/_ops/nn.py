@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
+from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices, Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call, unary
 from oarlock._native import Tensor
 from oarlock._ops.arithmetic import maximum
 from oarlock._ops.conversion import in_float32
-from oarlock._ops.indexing import take
+from oarlock._ops.indexing import take, take_gradient
+from oarlock._ops.linalg import summed_over_rows
 from oarlock._ops.maths import erf, exp, log, rsqrt, tanh
 
 
@@ -29,7 +31,18 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return x @ weight if bias is None else x @ weight + bias
 
 
-@op(rules.ANY, "linear", _linear_samples, decomposition=_linear, method=False)
+@op(
+    rules.ANY,
+    "linear",
+    _linear_samples,
+    decomposition=_linear,
+    method=False,
+    gradient={
+        "x": lambda grad, weight: grad @ weight.T,
+        "weight": lambda grad, x: summed_over_rows(x, grad),
+        "bias": passed_on,
+    },
+)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, where `weight` has shape `(in_features, out_features)`."""
 
@@ -53,12 +66,20 @@ def _embedding_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     decomposition=lambda ids, weight: take(weight, ids, axis=0),
     method=False,
     aliases={"ids": "x"},
+    gradient=lambda grad, ids, weight_shape: take_gradient(grad, weight_shape, ids, 0),
 )
 def embedding(ids: Indices, weight: Tensor) -> Tensor:
     """Return the rows of `weight` at `ids`, which are checked as `take` checks them."""
 
 
-@op(rules.REAL, "elementwise", unary(), decomposition=lambda x: maximum(x, 0), method=False)
+@op(
+    rules.REAL,
+    "elementwise",
+    unary(),
+    decomposition=lambda x: maximum(x, 0),
+    method=False,
+    gradient=lambda grad, out: (out > 0).where(grad, 0),
+)
 def relu(x: Tensor) -> Tensor:
     """Return `maximum(x, 0)`."""
 
@@ -75,7 +96,24 @@ def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
-@op(rules.AS_FLOAT, "elementwise", _gelu_samples, decomposition=in_float32(_gelu), method=False)
+def _gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
+    x = x.clip(-15, 15)  # The slope is 0 or 1 beyond, and infinity would give NaN.
+    if approximate:
+        slope = math.sqrt(2 / math.pi)
+        t = tanh(slope * x * (1 + 0.044715 * x * x))
+        return grad * 0.5 * (1 + t + x * (1 - t * t) * slope * (1 + 3 * 0.044715 * x * x))
+    density = exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+    return grad * (0.5 * (1 + erf(x * math.sqrt(0.5))) + x * density)
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    _gelu_samples,
+    decomposition=in_float32(_gelu),
+    method=False,
+    gradient=_gelu_gradient,
+)
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
     """Return `x` times the normal distribution function of `x`, or its `tanh` approximation."""
 
@@ -91,6 +129,7 @@ def _softmax(x: Tensor, *, axis: int) -> Tensor:
     along_each_axis(),
     decomposition=in_float32(_softmax),
     method=False,
+    gradient=lambda grad, out, axis: out * (grad - (grad * out).sum(axis, keepdims=True)),
 )
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return `exp(x)` scaled to sum to 1 along an axis, without overflow."""
@@ -107,6 +146,7 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     along_each_axis(),
     decomposition=in_float32(_log_softmax),
     method=False,
+    gradient=lambda grad, out, axis: grad - exp(out) * grad.sum(axis, keepdims=True),
 )
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return the logarithm of `softmax`, also where that is too small to represent."""
@@ -137,6 +177,14 @@ def _layer_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(x, shape[-2:], make.within((math.prod(shape[-2:]),), -2, 2), epsilon=0.1)
 
 
+def _normalised(x: Tensor, normalized_shape: Shape, epsilon: float) -> tuple[Tensor, Tensor]:
+    """Return `x` centred and scaled, and the scale."""
+    axes = tuple(range(-len(normalized_shape), 0))
+    centred = x - x.mean(axes, keepdims=True)
+    scale = rsqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
+    return centred * scale, scale
+
+
 def _layer_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -145,12 +193,31 @@ def _layer_norm(
     normalized_shape: Shape,
     epsilon: float,
 ) -> Tensor:
-    axes = tuple(range(-len(normalized_shape), 0))
-    centred = x - x.mean(axes, keepdims=True)
-    result = centred * rsqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
+    result, _ = _normalised(x, normalized_shape, epsilon)
     if weight is not None:
         result = result * weight.reshape(normalized_shape)
     return result if bias is None else result + bias.reshape(normalized_shape)
+
+
+def _layer_norm_gradient(
+    grad: Tensor, x: Tensor, weight: Tensor | None, normalized_shape: Shape, epsilon: float
+) -> Tensor:
+    axes = tuple(range(-len(normalized_shape), 0))
+    normal, scale = _normalised(x, normalized_shape, epsilon)
+    grad = grad if weight is None else grad * weight.reshape(normalized_shape)
+    along_normal = normal * (grad * normal).mean(axes, keepdims=True)
+    return scale * (grad - grad.mean(axes, keepdims=True) - along_normal)
+
+
+def _summed_to(grad: Tensor, bias_shape: Shape, normalized_shape: Shape) -> Tensor:
+    return grad.sum(tuple(range(grad.ndim - len(normalized_shape)))).reshape(bias_shape)
+
+
+def _scale_gradient(
+    grad: Tensor, x: Tensor, weight_shape: Shape, normalized_shape: Shape, epsilon: float
+) -> Tensor:
+    normal, _ = _normalised(x, normalized_shape, epsilon)
+    return _summed_to(grad * normal, weight_shape, normalized_shape)
 
 
 @op(
@@ -159,6 +226,7 @@ def _layer_norm(
     _layer_norm_samples,
     decomposition=in_float32(_layer_norm),
     method=False,
+    gradient={"x": _layer_norm_gradient, "weight": _scale_gradient, "bias": _summed_to},
 )
 def layer_norm(
     x: Tensor,

@@ -57,18 +57,22 @@ def _prod_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield from (call(x, axis=axis) for axis in (None, *range(len(shape))))
 
 
-def _count(x: Tensor, axis: tuple[int, ...]) -> int:
-    return math.prod(x.shape[item] for item in axis)
+def _count(shape: Shape, axis: tuple[int, ...]) -> int:
+    return math.prod(shape[item] for item in axis)
+
+
+def _freedom(shape: Shape, axis: tuple[int, ...], correction: float) -> float:
+    freedom = _count(shape, axis) - correction
+    return freedom if freedom > 0 else math.nan
 
 
 def _mean(x: Tensor, *, axis: tuple[int, ...], keepdims: bool) -> Tensor:
-    return sum(x, axis, keepdims=keepdims) / _count(x, axis)
+    return sum(x, axis, keepdims=keepdims) / _count(x.shape, axis)
 
 
 def _var(x: Tensor, *, axis: tuple[int, ...], correction: float, keepdims: bool) -> Tensor:
     centred = x - mean(x, axis, keepdims=True)
-    freedom = _count(x, axis) - correction
-    return sum(centred * centred, axis, keepdims=keepdims) / (freedom if freedom > 0 else math.nan)
+    return sum(centred * centred, axis, keepdims=keepdims) / _freedom(x.shape, axis, correction)
 
 
 _WIDENING = rules.ANY.giving(Result.WIDENED)
@@ -76,23 +80,55 @@ _SPREAD = rules.ORDERED.giving(Result.FLOAT)
 _POSITION = rules.ORDERED.giving(Result.INDEX)
 
 
-@op(_WIDENING, "reduction", _sum_samples)
+def _unreduced(grad: Tensor, x_shape: Shape, axis: tuple[int, ...]) -> Tensor:
+    """Return a reduced tensor with axes of length 1 in place of those that it lost."""
+    return grad.reshape([1 if index in axis else length for index, length in enumerate(x_shape)])
+
+
+@op(_WIDENING, "reduction", _sum_samples, gradient=_unreduced)
 def sum(
     x: Tensor, /, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
     """Return the sum, computed in `dtype` if given. Otherwise integers widen to 64 bits."""
 
 
-@op(_WIDENING, "reduction", _prod_samples)
+def _prod_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
+    """The product of the other elements, with no division by zero. Exact to second order."""
+    is_zero = x == 0
+    nonzero, zeros = is_zero.where(1, x), is_zero.where(x, 0)
+    other_zeros = sum(is_zero, axis, keepdims=True) - is_zero
+    other_zero = (other_zeros == 1).where(sum(zeros, axis, keepdims=True) - zeros, 0)
+    others = nonzero.prod(axis, keepdims=True) / nonzero * (other_zeros == 0).where(1, other_zero)
+    return _unreduced(grad, x.shape, axis) * others
+
+
+@op(_WIDENING, "reduction", _prod_samples, gradient=_prod_gradient)
 def prod(
     x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, dtype: DTypeLike | None = None
 ) -> Tensor:
     """Return the product, computed in `dtype` if given. Otherwise integers widen to 64 bits."""
 
 
-@op(rules.ANY.giving(Result.FLOAT), "reduction", _over_axes(), decomposition=in_float32(_mean))
+@op(
+    rules.ANY.giving(Result.FLOAT),
+    "reduction",
+    _over_axes(),
+    decomposition=in_float32(_mean),
+    gradient=lambda grad, x_shape, axis: _unreduced(grad, x_shape, axis) / _count(x_shape, axis),
+)
 def mean(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return the mean, which is NaN for no elements. Integers give float32."""
+
+
+def _spread_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...], correction: float) -> Tensor:
+    centred = x - mean(x, axis, keepdims=True)
+    return _unreduced(grad, x.shape, axis) * centred / _freedom(x.shape, axis, correction)
+
+
+def _std_gradient(
+    grad: Tensor, out: Tensor, x: Tensor, axis: tuple[int, ...], correction: float
+) -> Tensor:
+    return _spread_gradient(grad / (out == 0).where(math.inf, out), x, axis, correction)
 
 
 @op(
@@ -101,6 +137,7 @@ def mean(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tens
     _over_axes({"correction": 1}),
     decomposition=in_float32(_var),
     aliases={"correction": "unbiased"},
+    gradient=lambda grad, x, axis, correction: 2 * _spread_gradient(grad, x, axis, correction),
 )
 def var(
     x: Tensor, /, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
@@ -117,6 +154,7 @@ def var(
     _over_axes({"correction": 1}),
     decomposition=in_float32(lambda x, **attributes: sqrt(var(x, **attributes))),
     aliases={"correction": "unbiased"},
+    gradient=_std_gradient,
 )
 def std(
     x: Tensor, /, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
@@ -124,12 +162,18 @@ def std(
     """Return the standard deviation, the square root of `var`."""
 
 
-@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True))
+def _extreme_gradient(grad: Tensor, out: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
+    """Tied elements share the gradient evenly."""
+    wins = (x == _unreduced(out, x.shape, axis)) | x.isnan()
+    return wins.where(_unreduced(grad, x.shape, axis) / sum(wins, axis, keepdims=True), 0)
+
+
+@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True), gradient=_extreme_gradient)
 def max(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return the largest element, or NaN if there is one."""
 
 
-@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True))
+@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True), gradient=_extreme_gradient)
 def min(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return the smallest element, or NaN if there is one."""
 

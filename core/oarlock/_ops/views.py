@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, composite, op
+from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Axes, Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call
 from oarlock._native import AxisError, Tensor
@@ -37,7 +38,15 @@ def _matrix_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(make(shape))
 
 
-@op(rules.ANY, "reshape", _reshape_samples, gathers_ints=True)
+def _reshaped_back(grad: Tensor, x_shape: Shape) -> Tensor:
+    return grad.reshape(x_shape)
+
+
+def _permuted_back(grad: Tensor, axes: Shape) -> Tensor:
+    return grad.permute_dims(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+@op(rules.ANY, "reshape", _reshape_samples, gathers_ints=True, gradient=_reshaped_back)
 def reshape(x: Tensor, /, shape: Ints, *, copy: bool | None = None) -> Tensor:
     """Return `x` in another shape: a view where its strides allow one, and otherwise a copy.
 
@@ -45,39 +54,62 @@ def reshape(x: Tensor, /, shape: Ints, *, copy: bool | None = None) -> Tensor:
     """
 
 
-@op(rules.ANY, "permutation", _permutation_samples)
+@op(
+    rules.ANY,
+    "permutation",
+    _permutation_samples,
+    gradient=lambda grad, axes: _permuted_back(grad, axes),
+)
 def permute_dims(x: Tensor, /, axes: Ints) -> Tensor:
     """Return a view whose axis `i` is axis `axes[i]` of `x`."""
 
 
-@op(rules.ANY, "permutation", _permutation_samples)
+@op(
+    rules.ANY,
+    "permutation",
+    _permutation_samples,
+    gradient=lambda grad, perm: _permuted_back(grad, perm),
+)
 def transpose(x: Tensor, /, perm: Ints, other: int | None = None) -> Tensor:
     """As `permute_dims`. Given two ints, as in `x.transpose(0, 2)`, swap those two axes."""
 
 
-@op(rules.ANY, "matrix_transpose", _matrix_samples)
+@op(rules.ANY, "matrix_transpose", _matrix_samples, gradient=lambda grad: grad.mT)
 def matrix_transpose(x: Tensor, /) -> Tensor:
     """Return a view with the last two axes swapped."""
 
 
-@op(rules.ANY, "broadcast_to", lambda make, shape: [call(make(shape), (2, *shape))])
+@op(
+    rules.ANY,
+    "broadcast_to",
+    lambda make, shape: [call(make(shape), (2, *shape))],
+    gradient=passed_on,
+)
 def broadcast_to(x: Tensor, /, shape: Ints) -> Tensor:
     """Return a view that repeats `x` to fill `shape`. It is read-only if anything repeats."""
 
 
 @op(
-    rules.ANY, "expand_dims", lambda make, shape: [call(make(shape), axis) for axis in (0, (0, -1))]
+    rules.ANY,
+    "expand_dims",
+    lambda make, shape: [call(make(shape), axis) for axis in (0, (0, -1))],
+    gradient=_reshaped_back,
 )
 def expand_dims(x: Tensor, /, axis: Ints = 0) -> Tensor:
     """Return a view with axes of length 1 at these positions of the result."""
 
 
-@op(rules.ANY, "squeeze", lambda make, shape: [call(make((1, *shape)), axis) for axis in (0, None)])
+@op(
+    rules.ANY,
+    "squeeze",
+    lambda make, shape: [call(make((1, *shape)), axis) for axis in (0, None)],
+    gradient=_reshaped_back,
+)
 def squeeze(x: Tensor, /, axis: Axes | None = None) -> Tensor:
     """Return a view without these axes, which must have length 1. By default, without all such."""
 
 
-@op(rules.ANY, "flip", along_each_axis())
+@op(rules.ANY, "flip", along_each_axis(), gradient=lambda grad, axis: grad.flip(axis))
 def flip(x: Tensor, /, axis: Ints | None = None) -> Tensor:
     """Return a view that runs backwards along these axes. By default, along all."""
 

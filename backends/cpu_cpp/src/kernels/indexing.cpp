@@ -1,4 +1,4 @@
-// Ops that only move elements, and so serve every dtype.
+// Gathering, scattering and joining.
 #include <atomic>
 #include <cinttypes>
 #include <cstdio>
@@ -9,6 +9,19 @@
 namespace oarlock_cpu {
 namespace {
 
+// Counts a negative index from the end. The result is negative if it is out of range.
+int64_t position_of(int64_t index, int64_t length) {
+  index += index < 0 ? length : 0;
+  return index < length ? index : -1;
+}
+
+int32_t refuse_index(const OarlockCall* call, int64_t index, int64_t length) {
+  char message[128];
+  std::snprintf(message, sizeof message,
+                "index %" PRId64 " is out of range for an axis of length %" PRId64, index, length);
+  return call->host->fail(call, OARLOCK_INDEX_ERROR, message);
+}
+
 // Copies the chosen slices, each of `Bytes` bytes or, if that is 0, of `bytes`. Returns the first
 // index that is out of range, or null.
 template <size_t Bytes>
@@ -16,9 +29,8 @@ const int64_t* gather(char* target, const char* source, int64_t length, size_t b
                       const int64_t* first, const int64_t* last) {
   if constexpr (Bytes != 0) bytes = Bytes;
   for (; first != last; ++first, target += bytes) {
-    const int64_t given = *first;
-    const int64_t index = given + (given < 0 ? length : 0);
-    if (uint64_t(index) >= uint64_t(length)) return first;
+    const int64_t index = position_of(*first, length);
+    if (index < 0) return first;
     std::memcpy(target, source + index * bytes, bytes);
   }
   return nullptr;
@@ -57,12 +69,34 @@ int32_t take_slices(const OarlockCall* call, const OarlockTensor& x, const Oarlo
     }
   };
   parallel_for(call, shape.outer * count, grain_for(8 + bytes / 4), copy_range);
-  if (first_bad == chosen + count) return OARLOCK_OK;
-  char message[128];
-  std::snprintf(message, sizeof message,
-                "index %" PRId64 " is out of range for an axis of length %" PRId64,
-                *first_bad.load(), shape.length);
-  return call->host->fail(call, OARLOCK_INDEX_ERROR, message);
+  return first_bad == chosen + count ? OARLOCK_OK : refuse_index(call, *first_bad, shape.length);
+}
+
+// Threads share out the columns, never the indices, so repeated ones add up in order.
+template <class T>
+int32_t index_add(const OarlockCall* call) {
+  constexpr int64_t kStrip = 256;
+  const OarlockTensor& output = *call->outputs[0];
+  copy_tensor(call, output, *call->inputs[0]);
+  const AroundAxis shape(output, attribute(call, "axis").integer);
+  const int64_t* const indices = data_of<int64_t>(call->inputs[1]);
+  const int64_t count = call->inputs[1]->shape[0];
+  const int64_t strips = ceil_div(shape.inner, kStrip);
+  const int64_t work = count * (8 + std::min(shape.inner, kStrip));
+  parallel_each(call, shape.outer * strips, work, [&](int64_t task, int /*worker*/) {
+    const int64_t outer = task / strips;
+    const int64_t column = task % strips * kStrip;
+    const int64_t width = std::min(kStrip, shape.inner - column);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t position = position_of(indices[i], shape.length);
+      if (position < 0) return void(refuse_index(call, indices[i], shape.length));
+      T* __restrict sums =
+          data_of<T>(&output) + (outer * shape.length + position) * shape.inner + column;
+      const T* terms = data_of<T>(call->inputs[2]) + (outer * count + i) * shape.inner + column;
+      for (int64_t j = 0; j < width; ++j) sums[j] += terms[j];
+    }
+  });
+  return OARLOCK_OK;
 }
 
 int32_t take(const OarlockCall* call) {
@@ -87,6 +121,8 @@ int32_t concat(const OarlockCall* call) {
 }  // namespace
 
 void add_indexing(KernelTable& table) {
+  table.add_each<Reals>("index_add", 0,
+                        [](auto type) { return index_add<ElementOf<decltype(type)>>; });
   table.add_for_all("take", 0, take);
   table.add_for_all("embedding", 0, embedding);
   table.add_for_all("concat", OARLOCK_KERNEL_STRIDED, concat);

@@ -1,0 +1,159 @@
+"""The backward pass."""
+
+import threading
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
+
+from oarlock._autograd.graph import Edge, Leaf, Node, source_of
+from oarlock._autograd.mode import recording
+from oarlock._native import Tensor
+from oarlock._ops.creation import ones
+
+# Threads may differentiate different losses of the same leaves.
+_accumulating = threading.Lock()
+
+
+def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    """Add this tensor's gradient to the `grad` of each leaf that it depends on.
+
+    It starts from `grad_tensor`, or else from ones. If anything fails, no `grad` changes.
+    """
+    seeds = _seeds("backward", [self], [grad_tensor])
+    with recording(False):
+        found = _propagate(seeds, lambda node: isinstance(node, Leaf), retain_graph)
+        with _accumulating:
+            totals = [
+                (leaf, value.clone() if leaf.grad is None else leaf.grad + value)
+                for leaf, value in found.items()
+                if isinstance(leaf, Leaf)
+            ]
+            for leaf, total in totals:
+                leaf.grad = total
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+) -> list[Tensor | None]:
+    """Return the gradient of the outputs for each input. No tensor's `grad` changes.
+
+    grad_outputs: the gradient to start from, for each output. By default, ones.
+    retain_graph: whether the graph can be used again. By default, as `create_graph`.
+    create_graph: whether the results can be differentiated in turn.
+    allow_unused: gives None, and no ValueError, for an input that the outputs do not depend on.
+    """
+    outputs, inputs = _tensors("outputs", outputs), _tensors("inputs", inputs)
+    if not isinstance(grad_outputs, list | tuple):
+        grad_outputs = (
+            [None] * len(outputs)
+            if grad_outputs is None
+            else _tensors("grad_outputs", grad_outputs)
+        )
+    if len(grad_outputs) != len(outputs):
+        raise ValueError(
+            f"grad: grad_outputs must have {len(outputs)} entries, got {len(grad_outputs)}"
+        )
+    nodes = [source_of(item, "grad") for item in inputs]
+    with recording(create_graph):
+        seeds = _seeds("grad", outputs, grad_outputs)
+        reachable = set(_reachable(seeds))
+        unused = [position for position, node in enumerate(nodes) if node not in reachable]
+        if unused and not allow_unused:
+            raise ValueError(
+                f"grad: the outputs do not depend on input {unused[0]}, or it has "
+                "stop_gradient=True; pass allow_unused=True to get None for it"
+            )
+        keeps_graph = create_graph if retain_graph is None else retain_graph
+        found = _propagate(seeds, set(nodes).__contains__, keeps_graph)
+        return [found[node].clone() if node in found else None for node in nodes]
+
+
+def _tensors(name: str, given: object) -> list[Tensor]:
+    items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    for item in items:
+        if not isinstance(item, Tensor):
+            raise TypeError(
+                f"grad: {name} must be a Tensor or a list of them, got {type(item).__name__}"
+            )
+    return items
+
+
+def _seeds(
+    caller: str, outputs: Sequence[Tensor], given: Sequence[Tensor | None]
+) -> dict[Node, Tensor]:
+    seeds: dict[Node, Tensor] = {}
+    for output, seed in zip(outputs, given, strict=True):
+        if seed is None:
+            seed = ones(output.shape, output.dtype)
+        elif not isinstance(seed, Tensor):
+            raise TypeError(f"{caller}: a gradient must be a Tensor, got {type(seed).__name__}")
+        elif seed.shape != output.shape:
+            raise ValueError(
+                f"{caller}: a gradient must have the shape {output.shape}, got {seed.shape}"
+            )
+        if (node := source_of(output, caller)) is not None:
+            _add(seeds, node, seed.astype(output.dtype, copy=False))
+    return seeds
+
+
+def _add(totals: dict[Node, Tensor], node: Node, value: Tensor) -> None:
+    totals[node] = totals[node] + value if node in totals else value
+
+
+def _reachable(roots: dict[Node, Tensor]) -> list[Node]:
+    """Return the nodes that lead to the roots, each after all that it depends on."""
+    seen = set(roots)
+    stack = list(roots)
+    while stack:
+        for edge in stack.pop().edges or ():
+            if edge.target not in seen:
+                seen.add(edge.target)
+                stack.append(edge.target)
+    return sorted(seen, key=attrgetter("serial"))
+
+
+def _propagate(
+    totals: dict[Node, Tensor], is_wanted: Callable[[Node], bool], retain_graph: bool
+) -> dict[Node, Tensor]:
+    """Return the gradients of the wanted nodes, computing none that they do not need."""
+    useful: dict[Node, list[Edge]] = {}
+    for node in _reachable(totals):
+        if node.edges is None and not is_wanted(node):
+            raise RuntimeError(
+                f"backward: an earlier pass has freed the graph at {node.name}; "
+                "give that pass retain_graph=True"
+            )
+        edges = [edge for edge in node.edges or () if edge.target in useful]
+        if edges or is_wanted(node):
+            useful[node] = edges
+
+    found = {}
+    while useful:
+        node, edges = useful.popitem()  # The latest first.
+        total = totals.pop(node)
+        if is_wanted(node):
+            found[node] = total
+        for edge in edges:
+            _add(totals, edge.target, _fitted(edge.backward(node, total, *edge.arguments), edge))
+        if edges and not retain_graph:
+            node.edges = None
+    return found
+
+
+def _fitted(value: Tensor, edge: Edge) -> Tensor:
+    """Undo the broadcasting and promotion of an operand."""
+    shape = edge.shape
+    if value.shape != shape:
+        if value.ndim > len(shape):
+            value = value.sum(tuple(range(value.ndim - len(shape))))
+        repeated = tuple(
+            axis for axis in range(-value.ndim, 0) if shape[axis] == 1 and value.shape[axis] != 1
+        )
+        value = (value.sum(repeated, keepdims=True) if repeated else value).broadcast_to(shape)
+    return value if value.dtype is edge.dtype else value.astype(edge.dtype)

@@ -1,0 +1,56 @@
+"""The members of Tensor that concern gradients."""
+
+from oarlock._autograd import tracking, writes  # noqa: F401 (Each sets the runtime's hooks.)
+from oarlock._autograd.engine import backward
+from oarlock._autograd.graph import Leaf
+from oarlock._interchange import asarray
+from oarlock._native import Tensor
+from oarlock._ops.creation import zeros_like
+
+
+def _stop_gradient(self: Tensor) -> bool:
+    """False if a gradient is recorded for this tensor. Setting it to False makes a leaf."""
+    return self._node is None
+
+
+def _set_stop_gradient(self: Tensor, stops: bool) -> None:
+    if not isinstance(stops, bool):
+        raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
+    if stops:
+        self._node = None
+    elif self._node is None:
+        self._node = Leaf()
+
+
+def _grad(self: Tensor) -> Tensor | None:
+    """The sum of what `backward` has found for this leaf. None at first, and for other tensors."""
+    return self._node.grad if isinstance(self._node, Leaf) else None
+
+
+def clear_grad(self: Tensor, set_to_zero: bool = True) -> None:
+    """Set `grad`, if there is one, to zeros or else to None."""
+    if isinstance(self._node, Leaf) and self._node.grad is not None:
+        self._node.grad = zeros_like(self) if set_to_zero else None
+
+
+def set_value(self: Tensor, value: object) -> None:
+    """Overwrite the elements from an array or tensor of the same shape and dtype.
+
+    Nothing is recorded, so this may update a leaf that needs gradients.
+    """
+    source = asarray(value)
+    if (source.shape, source.dtype) != (self.shape, self.dtype):
+        raise ValueError(
+            f"set_value: value must be {self.dtype.name} of shape {self.shape}, "
+            f"got {source.dtype.name} of shape {source.shape}"
+        )
+    self.detach()[...] = source.detach()
+
+
+MEMBERS = {
+    "stop_gradient": property(_stop_gradient, _set_stop_gradient),
+    "grad": property(_grad),
+    "backward": backward,
+    "clear_grad": clear_grad,
+    "set_value": set_value,
+}
