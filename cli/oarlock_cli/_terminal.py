@@ -90,4 +90,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_colu
     console = Console()
     if not console.is_terminal:
         console.width = 1000  # Each row stays on one line, for grep.
-    console.print(table)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo(
+        "\n".join(line.rstrip() for line in captured.get().splitlines()), color=console.is_terminal
+    )

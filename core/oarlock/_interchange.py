@@ -87,6 +87,8 @@ def _read(caller: str, obj: object, wanted: DType | None) -> tuple[Tensor, bool]
         return _share(caller, _array_from_python(caller, obj, wanted))[0], True
     if not isinstance(obj, np.ndarray | np.generic) and hasattr(obj, "__dlpack__"):
         return from_dlpack(obj), False
+    if type(obj) is not np.ndarray and isinstance(obj, np.ma.MaskedArray):
+        raise TypeError(f"{caller}: a tensor has no mask; pass the masked array's filled(value)")
     array = np.asarray(obj)
     if array.dtype.kind in "OSU":
         got = f"an array of {array.dtype}" if array is obj else type(obj).__name__

@@ -114,4 +114,5 @@ def test_shape_spellings(text):
 def test_bad_input_is_one_message(command, message):
     result = CliRunner().invoke(main, command, catch_exceptions=False)
     assert result.exit_code == 1 and result.stdout == ""
-    assert message in result.stderr.splitlines()[-1] and result.stderr.count("Error") == 1
+    (line,) = result.stderr.splitlines()
+    assert line.startswith("Error: ") and message in line

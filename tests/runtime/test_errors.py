@@ -60,6 +60,8 @@ CASES = [
     ("F.embedding([0], x[0])", ValueError, "embedding: weight must have shape (rows, features)"),
     ("ol.asarray([[1], [2, 3]])", ValueError, "asarray: nested lists must be rectangular"),
     ("ol.to_tensor(['1'], 'float32')", TypeError, "to_tensor: data must hold numbers, got str"),
+    ("ol.asarray(np.ma.array([1], mask=[1]))", TypeError, "asarray: a tensor has no mask"),
+    ("ol.stack([x, x], 3)", ol.AxisError, "stack: axis must be from -3 to 2, got 3"),
     ("ol.asarray(None)", TypeError, "asarray: data must be numbers"),
     ("ol.asarray([2**63, -1])", OverflowError, "asarray: data must fit in int64"),
     ("ol.asarray([300], 'uint8')", OverflowError, "asarray: data must fit in uint8"),

@@ -38,6 +38,7 @@ def op_case(op: str, shape: tuple[int, ...], dtype: oarlock.DType | None) -> Cas
     """Return the case for an op's most typical sample."""
     info = introspect.find_op(op)
     dtype, sample = typical_sample(info, dtype, shape)
+    oarlock.explain(info.function, *sample.args, **sample.kwargs)  # Refuses bad input at once.
     positional = dict(zip(string.ascii_lowercase, sample.args, strict=False))
     arguments = ", ".join([*positional, *(f"{key}={key}" for key in sample.kwargs)])
     expressions = {peer: peer_expression(info.name, peer, ", ".join(positional)) for peer in PEERS}

@@ -1,5 +1,6 @@
 """Checking a case's result, and then timing it in alternating rounds."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from oarlock_cli._bench.libraries import OURS
 from oarlock_cli._bench.worker import Worker, WorkerError
 
 _SECONDS_PER_ROUND = 0.06
+_PRODUCTS = ("matmul", "linear")
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "complex64": 1e-5}
 # Enough to show that a peer does the same work, though it may be less exact.
 _PEER_TOLERANCE = 2e-2
@@ -47,17 +49,23 @@ class Result:
         return min((peer.ratio for peer in self.peers.values() if peer.ratio), default=None)
 
 
-def _agrees(actual: Any, expected: Any, tolerance: float) -> bool:
+def _agrees(actual: Any, expected: Any, tolerance: float, slack: float = 1) -> bool:
     if actual.shape != expected.shape:
         return False
     if expected.dtype.kind in "biu":
         return bool(np.array_equal(actual, expected))
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual, expected = actual.astype(wide), expected.astype(wide)
-    # A sum's error is in proportion to its terms, for which the typical result stands in.
-    finite = np.abs(expected[np.isfinite(expected)])
-    scale = max(1.0, float(np.median(finite))) if finite.size else 1.0
-    return bool(np.allclose(actual, expected, tolerance, tolerance * scale, equal_nan=True))
+    return bool(np.allclose(actual, expected, tolerance, tolerance * slack, equal_nan=True))
+
+
+def _error_growth(case: Case, results: int) -> float:
+    """Rounding errors grow with the root of the number of terms in each result."""
+    if case.op in _PRODUCTS:
+        return math.sqrt(case.shape[-1] + 1)
+    return (
+        math.sqrt(math.prod(case.shape) / max(results, 1) + 1) if case.op in ("sum", "prod") else 1
+    )
 
 
 def _bytes_in(value: Any) -> int:
@@ -70,7 +78,8 @@ def _check_ours(case: Case, worker: Worker, inputs: dict[str, Any]) -> Any:
     worker.ask("load", case.op, case.expressions[OURS], inputs)
     actual, expected = worker.ask("result"), worker.ask("reference")
     tolerance = _TOLERANCES.get(expected.dtype.name, 1e-12)
-    if case.op != "empty" and not _agrees(actual, expected, tolerance):
+    slack = _error_growth(case, expected.size)
+    if case.op != "empty" and not _agrees(actual, expected, tolerance, slack):
         raise ValueError(
             f"{case.name}: the result differs from the reference's, so it was not timed"
         )
@@ -88,7 +97,9 @@ def _check_peer(
         actual = worker.ask("result")
     except WorkerError as error:
         return str(error).splitlines()[0]
-    if case.is_comparable and not _agrees(actual, expected, _PEER_TOLERANCE):
+    if case.is_comparable and not _agrees(
+        actual, expected, _PEER_TOLERANCE, _error_growth(case, expected.size)
+    ):
         return "gives another result"
     return None
 
@@ -109,7 +120,7 @@ def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
 
     best = {name: min(runs) for name, runs in times.items()}
     seconds = best[OURS]
-    is_product = case.op in ("matmul", "linear")
+    is_product = case.op in _PRODUCTS
     moves_data = backends and not is_product and case.calls == 1
     traffic = sum(map(_bytes_in, [*inputs.values(), expected]))
     return Result(
