@@ -87,6 +87,15 @@ def test_float_division_matches_python():
         assert list(map(repr, actual)) == list(map(repr, map(function, x, y)))
 
 
+def test_float32_division_is_exact():
+    largest = np.finfo(np.float32).max
+    values = np.array([-0.0, 0.1, 0.3, 1, 3, 7, 21, 49, 1e5, largest], np.float32)
+    x, y = np.concatenate([values, -values])[:, None], np.concatenate([values[1:], -values[1:]])
+    with np.errstate(all="ignore"):
+        for actual, expected in [(t(x) // y, x // y), (t(x) % y, x % y), (t(x) / y, x / y)]:
+            assert repr(actual.tolist()) == repr(expected.tolist())
+
+
 def test_integers_never_pass_through_floats():
     assert (t([1]) + (2**53 + 2)).tolist() == [2**53 + 3]
     assert ol.full([], 2**64 - 1, "uint64").item() == 2**64 - 1

@@ -6,6 +6,7 @@
 #include <xsimd/xsimd.hpp>
 
 #include "support/types.h"
+#include "support/xsimd_neon.h"
 
 namespace oarlock_cpu {
 
