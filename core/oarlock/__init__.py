@@ -1,6 +1,6 @@
 """A small, fast tensor library with pluggable backends."""
 
-from oarlock import _ops, _tensor, nn
+from oarlock import _ops, _tensor, nn, static, tensor
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
 from oarlock._dispatch.choice import get_backend, set_backend, use_backend
@@ -26,20 +26,24 @@ from oarlock._dtypes import (
 )
 from oarlock._dtypes import bool_ as bool
 from oarlock._include import get_include
-from oarlock._interchange import asarray, from_dlpack, to_tensor
+from oarlock._interchange import asarray, from_dlpack
 from oarlock._native import AxisError, Shape, Tensor
 from oarlock._ops.arithmetic import *
+from oarlock._ops.assignment import *
 from oarlock._ops.conversion import *
 from oarlock._ops.creation import *
 from oarlock._ops.indexing import *
 from oarlock._ops.linalg import *
 from oarlock._ops.logic import *
 from oarlock._ops.maths import *
+from oarlock._ops.queries import *
 from oarlock._ops.random import *
 from oarlock._ops.reductions import *
 from oarlock._ops.views import *
 from oarlock._places import CPUPlace, CUDAPlace, CustomPlace, Place, get_device, set_device
 from oarlock._places import CUDAPlace as GPUPlace
+from oarlock._static import variable as _variable
+from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
 from oarlock._threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -63,6 +67,8 @@ __all__ = [
     "bool",
     "complex64",
     "complex128",
+    "disable_static",
+    "enable_static",
     "explain",
     "float16",
     "float32",
@@ -73,6 +79,7 @@ __all__ = [
     "get_include",
     "get_num_threads",
     "grad",
+    "in_dynamic_mode",
     "int8",
     "int16",
     "int32",
@@ -83,7 +90,8 @@ __all__ = [
     "set_backend",
     "set_device",
     "set_num_threads",
-    "to_tensor",
+    "static",
+    "tensor",
     "uint8",
     "uint16",
     "uint32",
@@ -91,14 +99,17 @@ __all__ = [
     "use_backend",
 ]
 __all__ += _ops.arithmetic.__all__
+__all__ += _ops.assignment.__all__
 __all__ += _ops.conversion.__all__
 __all__ += _ops.creation.__all__
 __all__ += _ops.indexing.__all__
 __all__ += _ops.linalg.__all__
 __all__ += _ops.logic.__all__
 __all__ += _ops.maths.__all__
+__all__ += _ops.queries.__all__
 __all__ += _ops.random.__all__
 __all__ += _ops.reductions.__all__
 __all__ += _ops.views.__all__
 
 _tensor.add_members()
+_variable.add_members()

@@ -32,20 +32,8 @@ def asarray(
     return _convert("asarray", obj, dtype, device, copy)
 
 
-def to_tensor(
-    data: object,
-    dtype: DTypeLike | None = None,
-    place: PlaceLike | None = None,
-    stop_gradient: bool = True,
-) -> Tensor:
-    """Return a copy of `data` as a tensor, with the dtypes that `asarray` gives.
-
-    The copy has no history. With `stop_gradient=False` it is a leaf that needs gradients.
-    """
-    source = data.detach() if isinstance(data, Tensor) else data
-    tensor = _convert("to_tensor", source, dtype, place, copy=True)
-    tensor.stop_gradient = stop_gradient
-    return tensor
+def copy_of(caller: str, data: object, dtype: DTypeLike | None, place: PlaceLike | None) -> Tensor:
+    return _convert(caller, data, dtype, place, copy=True)
 
 
 def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None = None) -> Tensor:

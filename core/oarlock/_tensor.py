@@ -5,7 +5,7 @@ from typing import Any
 
 from oarlock import _dtypes, _native
 from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
-from oarlock._interchange import DLPACK_HOST, to_tensor
+from oarlock._interchange import DLPACK_HOST, asarray
 from oarlock._native import Tensor
 from oarlock._ops.views import matrix_transpose
 from oarlock._places import HOST, Place, PlaceLike, as_place
@@ -88,7 +88,7 @@ def _format(self: Tensor, spec: str) -> str:
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    return to_tensor, (self.numpy(), None, None, self.stop_gradient)
+    return asarray, (self.numpy(),), (None, {"stop_gradient": self.stop_gradient})
 
 
 def add_members() -> None:
@@ -96,6 +96,7 @@ def add_members() -> None:
         "numpy": numpy,
         "tolist": tolist,
         "to": to,
+        "_lengths": lambda self: self.shape,  # A Variable has Variables for unknown ones.
         "dim": dim,
         "ndimension": dim,
         "add_": add_,

@@ -30,7 +30,11 @@ CASES = [
     ("x & x", TypeError, "bitwise_and: x and y must be integer or bool, got float32"),
     ("x @ x", ValueError, "matmul: x must have as many columns as y has rows, got 3 and 2"),
     ("x @ x[0, 0]", ValueError, "matmul: y must have at least one axis"),
-    ("x.reshape([4])", ValueError, "reshape: shape must hold the 6 elements of x"),
+    (
+        "x.reshape([4])",
+        ValueError,
+        "reshape: shape must hold the elements of x, whose shape is (2, 3)",
+    ),
     ("x.reshape([-1, -1])", ValueError, "reshape: shape may hold one -1 at most"),
     ("x.transpose([0])", ValueError, "transpose: perm must list all 2 axes of x, got (0,)"),
     ("x[None].T", ValueError, ".T needs two axes, got shape (1, 2, 3); use .mT"),

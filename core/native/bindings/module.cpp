@@ -2,7 +2,9 @@
 #include <pybind11/stl.h>
 
 #include "bindings/types.h"
+#include "dispatch/dispatcher.h"
 #include "dispatch/execute.h"
+#include "dispatch/plan.h"
 #include "dispatch/routes.h"
 #include "python/dlpack.h"
 #include "python/hooks.h"
@@ -124,6 +126,40 @@ void bind_dispatch(py::module_& module) {
   module.attr("MAX_THREADS") = kMaxThreads;
 }
 
+// A tensor with a shape, in which lengths may be unknown, but no elements. Only for `infer`.
+py::object placeholder(const std::vector<int64_t>& shape, py::handle dtype) {
+  Array array = Array::allocate({}, parse_dtype(dtype, "data"));
+  array.shape = Dims(shape.data(), shape.data() + shape.size());
+  array.strides = Dims(shape.size(), 0);
+  check_inferred_shape(array.shape, itemsize(array.dtype));
+  return make_tensor(std::move(array));
+}
+
+py::object infer_result(py::handle op, const py::tuple& values) {
+  Call call(checked_op_of(op));
+  return own(guarded(call.op.name.c_str(), [&]() -> py::object {
+    infer(call, Arguments(call.op, values));
+    check_inferred_shape(call.shape, itemsize(call.result_dtype));
+    return py::make_tuple(to_tuple(call.shape), dtype_object(call.result_dtype));
+  }));
+}
+
+void bind_programs(py::module_& module) {
+  module.attr("UNKNOWN") = kUnknown;
+  module.def("set_static", [](bool is_static) { hooks.is_static = is_static; });
+  module.def("placeholder", placeholder);
+  module.def("infer", infer_result);
+  py::class_<Plan>(module, "Plan")
+      .def(py::init<>())
+      .def("add_op",
+           [](Plan& plan, py::handle op, py::tuple values, std::vector<int> sources, int result) {
+             plan.add_op(checked_op_of(op), std::move(values), std::move(sources), result);
+           })
+      .def("add_function", &Plan::add_function)
+      .def("release_after_last", &Plan::release_after_last)
+      .def("run", &Plan::run);
+}
+
 void bind_interchange(py::module_& module) {
   module.def("to_numpy",
              [](py::handle tensor) { return to_numpy(checked_array_of(tensor), true); });
@@ -169,5 +205,6 @@ PYBIND11_MODULE(_native, module) {
   module.attr("AxisError") = py::handle(exception_type(ErrorKind::Axis));
   bind_declarations(module);
   bind_dispatch(module);
+  bind_programs(module);
   bind_interchange(module);
 }

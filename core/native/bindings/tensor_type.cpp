@@ -82,6 +82,18 @@ PyObject* renew_history(PyObject* self, PyObject* /*unused*/) {
   Py_RETURN_NONE;
 }
 
+// Makes this tensor a view of what `other` is a view of.
+PyObject* rebind(PyObject* self, PyObject* other) {
+  return guarded("assign", [&] {
+    TensorObject& tensor = fields_of(self);
+    tensor.array = checked_array_of(other);
+    tensor.history = fields_of(other).history;
+    tensor.is_view = fields_of(other).is_view;
+    Py_CLEAR(tensor.shape);
+    return py::none();
+  });
+}
+
 PyObject* get_item(PyObject* self, PyObject* key) {
   return guarded("indexing", [&] {
     py::object view = make_tensor(index_view(array_of(self), key));
@@ -180,6 +192,7 @@ PyTypeObject* make_tensor_type() {
        "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
       {"detach", detach, METH_NOARGS,
        "detach($self, /)\n--\n\nReturn a tensor with the same memory that needs no gradient."},
+      {"_rebind", rebind, METH_O, nullptr},
       {"_renew_history", renew_history, METH_NOARGS, nullptr},
       {"__complex__", to_complex, METH_NOARGS, nullptr},
       {}};

@@ -9,13 +9,6 @@
 namespace oarlock {
 namespace {
 
-void infer(Call& call, const Arguments& arguments) {
-  read_arguments(call, arguments);
-  infer_dtypes(call);
-  call.op.shape->infer(call);
-  check_shape(call.shape, itemsize(call.result_dtype));
-}
-
 void prepare_operands(Call& call) {
   for (Operand& operand : call.operands) {
     if (!operand.is_given()) continue;
@@ -31,18 +24,6 @@ void prepare_operands(Call& call) {
     }
   }
   if (call.op.shape->arrange != nullptr) call.op.shape->arrange(call);
-}
-
-Array compute(Call& call) {
-  Array result = execute(call);
-  if (call.kernel_shape) result.try_reshape(call.shape);
-  return result;
-}
-
-py::object result_of(Call& call) {
-  if (call.op.shape->answer != nullptr) return call.op.shape->answer(call);
-  prepare_operands(call);
-  return make_tensor(compute(call));
 }
 
 py::object tracked_result_of(Call& call) {
@@ -75,7 +56,31 @@ py::object call_body(const Op& op, const Arguments& arguments) {
 
 }  // namespace
 
+void infer(Call& call, const Arguments& arguments) {
+  read_arguments(call, arguments);
+  infer_dtypes(call);
+  call.op.shape->infer(call);
+}
+
+Array compute(Call& call) {
+  Array result = execute(call);
+  if (call.kernel_shape) result.try_reshape(call.shape);
+  return result;
+}
+
+py::object result_of(Call& call) {
+  check_shape(call.shape, itemsize(call.result_dtype));
+  if (call.op.shape->answer != nullptr) return call.op.shape->answer(call);
+  prepare_operands(call);
+  return make_tensor(compute(call));
+}
+
 py::object dispatch(const Op& op, const Arguments& arguments) {
+  if (hooks.is_static && value_of(hooks.runs_eagerly).ptr() == Py_False) {
+    py::list values;
+    for (PyObject* value : arguments.values) values.append(py::handle(value));
+    return call_python(hooks.record_call, op.object, values);
+  }
   if (op.body) return call_body(op, arguments);
   Call call(op);
   infer(call, arguments);

@@ -105,11 +105,22 @@ void read_ints(Attribute& attribute, py::handle value) {
     attribute.integers.push_back(read_int(*attribute.parameter, item, kWanted));
   };
   attribute.kind = OARLOCK_ATTRIBUTE_INTS;
-  if (is_sequence(value)) return for_each_item(value, append);
+  const auto append_entry = [&](py::handle item) {
+    // As in Paddle, an entry may also be a vector of one element.
+    if (!is_tensor(item) || array_of(item).rank() != 1) return append(item);
+    if (array_of(item).size() != 1) {
+      fail(ErrorKind::Value, "each entry of ", attribute.parameter->name,
+           " must be one number, got a tensor of shape ", array_of(item).shape);
+    }
+    append(item[py::int_(0)]);
+  };
+  if (is_sequence(value)) return for_each_item(value, append_entry);
   if (PyLong_Check(value.ptr())) return append(value);
   const bool is_vector =
       PyRange_Check(value.ptr()) || py::getattr(value, "ndim", py::none()).equal(py::int_(1));
   if (!is_vector) return append(value);
+  if (is_tensor(value) && category(array_of(value).dtype) != Category::Integer)
+    wrong_type(*attribute.parameter, kWanted, value);
   if (py::len(value) > OARLOCK_MAX_RANK) {
     fail(ErrorKind::Value, attribute.parameter->name, " may have at most ", OARLOCK_MAX_RANK,
          " entries, got ", py::len(value));
@@ -154,7 +165,8 @@ void read_attribute(Call& call, const Parameter& parameter, py::handle value) {
       attribute.kind = OARLOCK_ATTRIBUTE_DTYPE;
       attribute.dtype = parse_dtype(value, call.op.name.c_str());
       break;
-    default: call_python(hooks.as_place, value);
+    case ParameterKind::Place: call_python(hooks.as_place, value); break;
+    default: break;
   }
 }
 
@@ -197,6 +209,12 @@ Arguments::Arguments(const Op& op, PyObject* const* given, size_t positional_cou
     if (values[i] == nullptr) values[i] = op.parameters[i].default_value.ptr();
     if (values[i] == nullptr) fail(ErrorKind::Type, op.parameters[i].name, " is required");
   }
+}
+
+Arguments::Arguments(const Op& op, const py::tuple& bound) {
+  if (bound.size() != op.parameters.size())
+    fail(ErrorKind::Type, "its parameters are ", parameter_names(op));
+  for (const py::handle value : bound) values.push_back(value.ptr());
 }
 
 py::object as_foreign_operand(py::handle value, bool allow_lists) {

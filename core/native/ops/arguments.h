@@ -12,6 +12,9 @@ struct Arguments {
   // Takes a vectorcall's arguments, and fills in defaults.
   Arguments(const Op& op, PyObject* const* values, size_t positional_count, PyObject* keywords);
 
+  // Takes exactly one value for each parameter.
+  Arguments(const Op& op, const py::tuple& bound);
+
   SmallVector<PyObject*, 8> values;
 
  private:

@@ -31,7 +31,8 @@ enum class ParameterKind : uint8_t {
   Ints,    // One int or a sequence of them.
   Axes,    // As Ints, but an empty list stands for None.
   DType,
-  Place
+  Place,
+  Object  // Anything, unchecked. Only for composed functions.
 };
 
 struct Parameter {

@@ -20,6 +20,8 @@ void set_hook(std::string_view name, py::object value) {
       {"clone", &hooks.clone},
       {"astype", &hooks.astype},
       {"asarray", &hooks.asarray},
+      {"runs_eagerly", &hooks.runs_eagerly},
+      {"record_call", &hooks.record_call},
       {"gradients_enabled", &hooks.gradients_enabled},
       {"track_op", &hooks.track_op},
       {"track_index", &hooks.track_index},

@@ -31,6 +31,10 @@ struct Hooks {
   py::handle track_index;        // (tensor, key, view) -> None
   py::handle track_write;        // (tensor, key, value) -> None
   py::handle track_in_place;     // (op, tensor, other) -> None
+                                 // While a static program is being built.
+  bool is_static = false;
+  py::handle runs_eagerly;  // A context variable that overrides `is_static`.
+  py::handle record_call;   // (op, one argument for each parameter) -> its result
 };
 
 inline Hooks hooks;

@@ -118,7 +118,7 @@ void infer_scatter(Call& call) {
     fail(ErrorKind::Value, call.operands[1].name(), " must have one axis, got shape ", indices);
   Dims wanted = call.shape;
   wanted[axis.integer] = indices[0];
-  if (call.array(2).shape != wanted) {
+  if (!may_equal(call.array(2).shape, wanted)) {
     fail(ErrorKind::Value, call.operands[2].name(), " must have shape ", wanted, ", got ",
          call.array(2).shape);
   }
@@ -134,13 +134,17 @@ void infer_concat(Call& call) {
   call.shape = axis.is_none() ? Dims{0} : first;
   int64_t total = 0;
   for (size_t i = 0; i < call.operands.size(); ++i) {
-    const Dims shape = axis.is_none() ? Dims{call.array(i).size()} : call.array(i).shape;
+    const Dims shape =
+        axis.is_none() ? Dims{inferred_count(call.array(i).shape)} : call.array(i).shape;
     if (shape.size() == call.shape.size()) call.shape[axis.integer] = shape[axis.integer];
-    if (shape != call.shape) {
+    if (!may_equal(shape, call.shape)) {
       fail(ErrorKind::Value, "arrays must have equal shapes except along axis ", axis.integer,
            ", got ", first, " first and ", shape, " at position ", i);
     }
-    if (__builtin_add_overflow(total, shape[axis.integer], &total)) {
+    for (size_t j = 0; j < shape.size(); ++j) call.shape[j] = std::max(call.shape[j], shape[j]);
+    if (total == kUnknown || shape[axis.integer] == kUnknown) {
+      total = kUnknown;
+    } else if (__builtin_add_overflow(total, shape[axis.integer], &total)) {
       fail(ErrorKind::Value, "the result is too large: a tensor must be under 2**63 bytes");
     }
   }

@@ -22,7 +22,7 @@ int64_t read_index(PyObject* item, size_t axis, int64_t length) {
 
 }  // namespace
 
-Array index_view(const Array& array, py::handle key) {
+Array index_view(Array array, py::handle key) {
   PyObject* single = key.ptr();
   const bool is_tuple = PyTuple_Check(single);
   PyObject* const* const first = is_tuple ? PySequence_Fast_ITEMS(single) : &single;
@@ -35,7 +35,7 @@ Array index_view(const Array& array, py::handle key) {
          " indices, got ", indexed);
   }
 
-  Array view{array.storage, array.data, array.dtype, array.read_only, {}, {}};
+  Array view{std::move(array.storage), array.data, array.dtype, array.read_only, {}, {}};
   size_t axis = 0;
   int64_t offset = 0;
   const auto add_axis = [&](int64_t length, int64_t stride) {

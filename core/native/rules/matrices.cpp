@@ -26,7 +26,7 @@ void infer_matmul(Call& call) {
   const Dims& x = call.array(0).shape;
   const Dims& y = call.array(1).shape;
   const int64_t y_rows = y.size() == 1 ? y[0] : y[y.size() - 2];
-  if (x.back() != y_rows) {
+  if (!may_equal(x.back(), y_rows)) {
     fail(ErrorKind::Value, "x must have as many columns as y has rows, got ", x.back(), " and ",
          y_rows, " from shapes ", x, " and ", y);
   }
@@ -73,7 +73,7 @@ void infer_linear(Call& call) {
   require_axes(call.operands[0]);
   const Dims& x = call.array(0).shape;
   const Dims& weight = call.array(1).shape;
-  if (weight.size() != 2 || weight[0] != x.back()) {
+  if (weight.size() != 2 || !may_equal(weight[0], x.back())) {
     fail(ErrorKind::Value, "weight must have shape (", x.back(), ", out_features) for x of shape ",
          x, ", got ", weight);
   }

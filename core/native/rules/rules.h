@@ -19,6 +19,7 @@ RuleTable view_rules();
 extern const ShapeRule kPythonRule;
 
 // A selection with ints, slices, None and the ellipsis.
-Array index_view(const Array& array, py::handle key);
+// It takes a copy, because reading the key may run Python code that rebinds the tensor.
+Array index_view(Array array, py::handle key);
 
 }  // namespace oarlock

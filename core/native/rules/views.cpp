@@ -9,24 +9,33 @@ namespace {
 void infer_reshape(Call& call) {
   const Array& x = call.array(0);
   const Dims& wanted = call.attribute("shape").integers;
-  const int64_t size = x.size();
+  const bool is_empty = inferred_count(x.shape) == 0;
   call.shape = wanted;
+  // Both shapes without the lengths that are kept, which may be unknown, or to be worked out.
+  Dims from = x.shape;
+  Dims to = wanted;
   int64_t* inferred = nullptr;
   for (size_t axis = 0; axis < wanted.size(); ++axis) {
     // Paddle's 0 keeps a length. It applies only where a literal zero could not fit.
-    if (wanted[axis] == 0 && size > 0 && axis < x.rank()) call.shape[axis] = x.shape[axis];
-    if (wanted[axis] != -1) continue;
-    if (inferred != nullptr) fail(ErrorKind::Value, "shape may hold one -1 at most, got ", wanted);
-    inferred = &call.shape[axis];
-    *inferred = 1;
+    if (wanted[axis] == 0 && !is_empty && axis < x.rank()) {
+      call.shape[axis] = std::exchange(from[axis], 1);
+      to[axis] = 1;
+    } else if (wanted[axis] == -1) {
+      if (inferred != nullptr)
+        fail(ErrorKind::Value, "shape may hold one -1 at most, got ", wanted);
+      inferred = &call.shape[axis];
+      to[axis] = 1;
+    }
   }
-  check_shape(call.shape, itemsize(x.dtype));
-  const int64_t known = element_count(call.shape);
-  if (inferred != nullptr ? known == 0 || size % known != 0 : known != size) {
-    fail(ErrorKind::Value, "shape must hold the ", size, " elements of x, whose shape is ", x.shape,
-         ", got ", wanted);
+  check_inferred_shape(to, itemsize(x.dtype));
+  const int64_t size = inferred_count(from);
+  const int64_t known = inferred_count(to);
+  const bool is_certain = size != kUnknown && known != kUnknown;
+  if (is_certain && (inferred != nullptr ? known == 0 || size % known != 0 : known != size)) {
+    fail(ErrorKind::Value, "shape must hold the elements of x, whose shape is ", x.shape, ", got ",
+         wanted);
   }
-  if (inferred != nullptr) *inferred = size / known;
+  if (inferred != nullptr) *inferred = is_certain ? size / known : kUnknown;
 }
 
 // Serves every rule that only changes the shape.
@@ -61,9 +70,12 @@ void infer_squeeze(Call& call) {
   Attribute& axes = call.attribute("axis");
   normalize_axes(axes.integers, shape.size(), "axis");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (axes.is_none() && shape[axis] == kUnknown) {
+      fail(ErrorKind::Value, "axis must be given while a length is unknown, got shape ", shape);
+    }
     if (axes.is_none() ? shape[axis] != 1 : !contains(axes.integers, axis)) {
       call.shape.push_back(shape[axis]);
-    } else if (shape[axis] != 1) {
+    } else if (!may_equal(shape[axis], 1)) {
       fail(ErrorKind::Value, "axis ", axis, " must have length 1, got shape ", shape);
     }
   }

@@ -8,7 +8,8 @@ namespace oarlock {
 
 std::ostream& operator<<(std::ostream& out, const Dims& dims) {
   out << '(';
-  for (size_t i = 0; i < dims.size(); ++i) out << (i > 0 ? ", " : "") << dims[i];
+  for (size_t i = 0; i < dims.size(); ++i)
+    out << (i > 0 ? ", " : "") << (dims[i] == kUnknown ? -1 : dims[i]);
   return out << (dims.size() == 1 ? ",)" : ")");
 }
 
@@ -27,6 +28,16 @@ void check_shape(const Dims& shape, int64_t itemsize) {
   }
 }
 
+int64_t inferred_count(const Dims& shape) {
+  if (std::count(shape.begin(), shape.end(), 0) > 0) return 0;
+  return std::count(shape.begin(), shape.end(), kUnknown) > 0 ? kUnknown : element_count(shape);
+}
+
+void check_inferred_shape(Dims shape, int64_t itemsize) {
+  std::replace(shape.begin(), shape.end(), kUnknown, int64_t{1});
+  check_shape(shape, itemsize);
+}
+
 Dims contiguous_strides(const Dims& shape) {
   Dims strides = shape;
   int64_t stride = 1;
@@ -41,8 +52,8 @@ bool broadcast_with(Dims& shape, const Dims& other) {
   while (shape.size() < other.size()) shape.insert(0, 1);
   int64_t* length = shape.end() - other.size();
   for (const int64_t other_length : other) {
-    if (*length == 1) *length = other_length;
-    if (other_length != 1 && other_length != *length) return false;
+    if (*length == 1 || (*length == kUnknown && other_length != 1)) *length = other_length;
+    if (other_length != 1 && !may_equal(other_length, *length)) return false;
     ++length;
   }
   return true;
@@ -50,7 +61,7 @@ bool broadcast_with(Dims& shape, const Dims& other) {
 
 bool broadcasts_to(const Dims& shape, const Dims& target) {
   Dims joint = target;
-  return broadcast_with(joint, shape) && joint == target;
+  return broadcast_with(joint, shape) && may_equal(joint, target);
 }
 
 int64_t normalize_axis(int64_t axis, size_t rank, const char* name) {

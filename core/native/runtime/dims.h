@@ -10,6 +10,15 @@ namespace oarlock {
 // A shape, strides or a list of axes.
 using Dims = SmallVector<int64_t, 5>;
 
+// Stands for a length that a static program knows only when it runs. Only shape inference meets it.
+inline constexpr int64_t kUnknown = INT64_MIN;
+
+inline bool may_equal(int64_t a, int64_t b) { return a == b || a == kUnknown || b == kUnknown; }
+inline bool may_equal(const Dims& a, const Dims& b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](int64_t x, int64_t y) { return may_equal(x, y); });
+}
+
 // Prints as a Python tuple.
 std::ostream& operator<<(std::ostream& out, const Dims& dims);
 
@@ -20,6 +29,10 @@ inline int64_t element_count(const Dims& shape) {
   return count;
 }
 
+// As element_count, or kUnknown.
+int64_t inferred_count(const Dims& shape);
+// As check_shape, but lets unknown lengths pass.
+void check_inferred_shape(Dims shape, int64_t itemsize);
 // Refuses too many axes, negative lengths, and sizes in bytes that 64 bits cannot hold.
 void check_shape(const Dims& shape, int64_t itemsize);
 Dims contiguous_strides(const Dims& shape);

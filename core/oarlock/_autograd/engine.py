@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock._autograd.graph import Edge, Leaf, Node, source_of
 from oarlock._autograd.mode import recording
+from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.creation import ones
 
@@ -19,8 +20,8 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
 
     It starts from `grad_tensor`, or else from ones. If anything fails, no `grad` changes.
     """
-    seeds = _seeds("backward", [self], [grad_tensor])
-    with recording(False):
+    with eagerly(), recording(False):
+        seeds = _seeds("backward", [self], [grad_tensor])
         found = _propagate(seeds, lambda node: isinstance(node, Leaf), retain_graph)
         with _accumulating:
             totals = [
@@ -60,7 +61,7 @@ def grad(
             f"grad: grad_outputs must have {len(outputs)} entries, got {len(grad_outputs)}"
         )
     nodes = [source_of(item, "grad") for item in inputs]
-    with recording(create_graph):
+    with eagerly(), recording(create_graph):
         seeds = _seeds("grad", outputs, grad_outputs)
         reachable = set(_reachable(seeds))
         unused = [position for position, node in enumerate(nodes) if node not in reachable]

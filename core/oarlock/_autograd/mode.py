@@ -6,16 +6,16 @@ from contextvars import ContextVar
 
 from oarlock import _native
 
-_enabled = ContextVar("oarlock.gradients_enabled", default=True)
+enabled = ContextVar("oarlock.gradients_enabled", default=True)
 
 
 @contextmanager
-def recording(enabled: bool) -> Iterator[None]:
-    token = _enabled.set(enabled)
+def recording(is_enabled: bool) -> Iterator[None]:
+    token = enabled.set(is_enabled)
     try:
         yield
     finally:
-        _enabled.reset(token)
+        enabled.reset(token)
 
 
 @contextmanager
@@ -25,4 +25,4 @@ def no_grad() -> Iterator[None]:
         yield
 
 
-_native.set_hook("gradients_enabled", _enabled)
+_native.set_hook("gradients_enabled", enabled)

@@ -62,6 +62,7 @@ class OpInfo:
 OPS: dict[str, OpInfo] = {}
 # What each public name calls: ops, their aliases, and functions composed of them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+OPERATORS: dict[str, Op] = {}
 
 
 def op(
@@ -111,6 +112,7 @@ def op(
         )
         if operator is not None:
             _native.bind_operator(operator, native)
+            OPERATORS[operator] = native
         return _publish(native, function, signature, method and name == function.__name__)
 
     return declare
@@ -139,11 +141,13 @@ def alias(name: str, function: Function) -> Function:
 def _publish(native: Op, function: Function, signature: Signature, method: bool) -> Function:
     functools.update_wrapper(native, function)
     native.__name__ = signature.name
+    native._signature = signature
     FUNCTIONS[signature.name] = native
     if method and signature.parameters[0].kind in (
         Kind.TENSOR,
         Kind.TENSOR_OR_SCALAR,
         Kind.CONDITION,
+        Kind.OBJECT,
     ):
         setattr(Tensor, signature.name, native)
     return cast(Function, native)

@@ -13,7 +13,7 @@ from oarlock._native import Tensor
 from oarlock._places import PlaceLike
 
 # Beside these, a parameter may be a Tensor, Sequence[Tensor], bool, int, float, DTypeLike or
-# PlaceLike, and any of them `| None`.
+# PlaceLike, and any of them `| None`. A composite's may also be `object`, which is not checked.
 Operand: TypeAlias = Tensor | complex  # A tensor or any Python scalar.
 Condition: TypeAlias = Annotated[Tensor, "of bool"]
 Indices: TypeAlias = Tensor | int | Sequence[int]
@@ -38,6 +38,7 @@ class Kind(IntEnum):
     AXES = 10
     DTYPE = 11
     PLACE = 12
+    OBJECT = 13
 
 
 def _alternatives(annotation: object) -> frozenset[object]:
@@ -61,6 +62,7 @@ _KINDS = {
         (Axes, Kind.AXES),
         (DTypeLike, Kind.DTYPE),
         (PlaceLike, Kind.PLACE),
+        (object, Kind.OBJECT),
     ]
 }
 

@@ -81,7 +81,7 @@ def empty_like(
     x: Tensor, /, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """As `empty`, with the shape of `x` and by default its dtype."""
-    return empty(x.shape, x.dtype if dtype is None else dtype, device=device)
+    return empty(x._lengths(), x.dtype if dtype is None else dtype, device=device)
 
 
 @composite(method=False)
@@ -89,7 +89,7 @@ def zeros_like(
     x: Tensor, /, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """As `zeros`, with the shape of `x` and by default its dtype."""
-    return zeros(x.shape, x.dtype if dtype is None else dtype, device=device)
+    return zeros(x._lengths(), x.dtype if dtype is None else dtype, device=device)
 
 
 @composite(method=False)
@@ -97,7 +97,7 @@ def ones_like(
     x: Tensor, /, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """As `ones`, with the shape of `x` and by default its dtype."""
-    return ones(x.shape, x.dtype if dtype is None else dtype, device=device)
+    return ones(x._lengths(), x.dtype if dtype is None else dtype, device=device)
 
 
 @composite(method=False)
@@ -110,7 +110,7 @@ def full_like(
     device: PlaceLike | None = None,
 ) -> Tensor:
     """As `full`, with the shape of `x` and by default its dtype."""
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
+    return full(x._lengths(), fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
 def _eye_shape(*, n_rows: int, n_cols: int | None, **_: object) -> Shape:

@@ -9,6 +9,7 @@ from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call
+from oarlock._declare.shapes import may_equal
 from oarlock._native import AxisError, Tensor
 from oarlock._ops.creation import arange, zeros
 from oarlock._ops.views import expand_dims
@@ -91,9 +92,10 @@ def concat(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
 @composite(aliases={"arrays": "x"})
 def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    shapes = list(dict.fromkeys(item.shape for item in arrays))
-    if len(shapes) > 1:
-        raise ValueError(f"stack: arrays must have one shape, got {shapes[0]} and {shapes[1]}")
+    shapes = [item.shape for item in arrays]
+    for shape in shapes:
+        if not may_equal(shape, shapes[0]):
+            raise ValueError(f"stack: arrays must have one shape, got {shapes[0]} and {shape}")
     rank = len(shapes[0])
     if not -rank - 1 <= axis <= rank:
         raise AxisError(f"stack: axis must be from {-rank - 1} to {rank}, got {axis}")

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import alias, op
+from oarlock._declare.catalog import alias, composite, op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.parameters import Condition, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
+from oarlock._ops.creation import ones
 
 __all__ = [
     "bitwise_and",
@@ -21,6 +22,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "greater_than",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
@@ -153,6 +155,18 @@ def _where_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 )
 def where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
     """Return `x` where `condition` is true, and `y` elsewhere."""
+
+
+@composite()
+def isclose(
+    x: Tensor, y: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
+    one = ones((), "complex128" if x.dtype.kind == "complex" else "float64")
+    first, second = one * x, one * y
+    is_near = (abs(first - second) <= atol + rtol * abs(second)) & isfinite(second)
+    is_close = is_near | (first == second)
+    return is_close | (isnan(first) & isnan(second)) if equal_nan else is_close
 
 
 less_than = alias("less_than", less)

@@ -8,6 +8,7 @@ from oarlock._declare.catalog import op
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices, Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call, unary
+from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
 from oarlock._ops.arithmetic import maximum
 from oarlock._ops.conversion import in_float32
@@ -155,13 +156,15 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 def _layer_norm_shape(
     x: Shape, weight: Shape | None, bias: Shape | None, *, normalized_shape: Shape, epsilon: float
 ) -> Shape:
-    if not normalized_shape or x[-len(normalized_shape) :] != normalized_shape:
+    is_valid = len(normalized_shape) > 0 and min(normalized_shape) >= 0
+    if not is_valid or not may_equal(x[-len(normalized_shape) :], normalized_shape):
         raise ValueError(
             f"layer_norm: normalized_shape must be the last lengths of x, whose shape is {x}, "
             f"got {normalized_shape}"
         )
     for name, shape in (("weight", weight), ("bias", bias)):
-        if shape not in (None, normalized_shape, (math.prod(normalized_shape),)):
+        allowed = normalized_shape, (math.prod(normalized_shape),)
+        if shape is not None and not any(may_equal(shape, item) for item in allowed):
             raise ValueError(f"layer_norm: {name} must have shape {normalized_shape}, got {shape}")
     if not epsilon >= 0:
         raise ValueError(f"layer_norm: epsilon must not be negative, got {epsilon}")

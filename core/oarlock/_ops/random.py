@@ -34,7 +34,9 @@ def seed(value: int) -> None:
     _stream = (as_int64(operator.index(value)), itertools.count())
 
 
-def _next_draw() -> tuple[int, int]:
+@composite(method=False)
+def next_draw() -> tuple[int, int]:
+    """Return the seed and the number of the next draw. A program asks again on each run."""
     key, draws = _stream
     return key, next(draws) if scope.get().probe is None else 0  # `explain` draws nothing.
 
@@ -99,7 +101,7 @@ def _randint(
 @composite()
 def rand(shape: Ints, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None) -> Tensor:
     """Return values drawn uniformly from 0 up to but not including 1."""
-    return _rand(*_next_draw(), shape, dtype, device=device)
+    return _rand(*next_draw(), shape, dtype, device=device)
 
 
 @composite()
@@ -107,7 +109,7 @@ def randn(
     shape: Ints, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """Return values drawn from the standard normal distribution."""
-    return _randn(*_next_draw(), shape, dtype, device=device)
+    return _randn(*next_draw(), shape, dtype, device=device)
 
 
 @composite()
@@ -128,7 +130,7 @@ def randint(
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
     dtype = as_dtype(int if dtype is None else dtype, "randint")
     require_in_range("randint", dtype, low, high - 1)
-    return _randint(*_next_draw(), low, as_int64(high - low), shape, dtype, device=device)
+    return _randint(*next_draw(), low, as_int64(high - low), shape, dtype, device=device)
 
 
 @composite()

@@ -1,5 +1,5 @@
 """Neural networks."""
 
-from oarlock.nn import functional
+from oarlock.nn import functional, initializer
 
-__all__ = ["functional"]
+__all__ = ["functional", "initializer"]

@@ -1,0 +1,116 @@
+"""Running a program."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from oarlock import _native
+from oarlock._autograd import mode
+from oarlock._interchange import asarray
+from oarlock._mode import runs_eagerly
+from oarlock._native import Tensor
+from oarlock._places import PlaceLike, as_place, get_device
+from oarlock._static.planning import Plan
+from oarlock._static.program import Program, Value, default_main_program
+from oarlock._static.scope import global_scope
+from oarlock._static.variable import Variable
+
+_MOST_PLANS = 32  # For each program.
+
+
+class Executor:
+    """Runs programs on a place, with the backend and the Scope that are in force at the time."""
+
+    def __init__(self, place: PlaceLike | None = None) -> None:
+        self.place = as_place(get_device() if place is None else place)
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Sequence[Any] | None = None,
+    ) -> list[Any]:
+        """Return a NumPy array for each fetch, as it is when the run ends.
+
+        It does only what the fetches and the writes to parameters need, so other feeds may be left
+        out. A tensor array is fetched as a list. Fed arrays are never modified.
+        """
+        program = default_main_program() if program is None else program
+        if not isinstance(program, Program):
+            raise TypeError(f"run: program must be a Program, got {type(program).__name__}")
+        if not isinstance(fetch_list, list | tuple):
+            fetch_list = [] if fetch_list is None else [fetch_list]
+        fetches = [_fetched(program, item) for item in fetch_list]
+        plan = _plan_for(program, fetches)
+        # Set by hand, since two context managers would cost as much as ten small ops.
+        tokens = runs_eagerly.set(True), mode.enabled.set(True)
+        try:
+            slots: list[Any] = [None] * plan.slot_count
+            for node in plan.inputs:
+                (variable,) = node.outputs
+                is_fed = node.name == "data"
+                slots[variable._slot] = (
+                    _fed(variable, feed or {}, plan) if is_fed else _stored(variable)
+                )
+            plan.steps.run(slots)
+            return [_as_numpy(slots[value._slot]) for value in fetches]
+        finally:
+            runs_eagerly.reset(tokens[0])
+            mode.enabled.reset(tokens[1])
+
+
+def _fetched(program: Program, item: object) -> Value:
+    if not isinstance(item, Value):
+        raise TypeError(f"run: fetch_list must hold Variables, got {item!r}")
+    program._check_usable(item, "run")
+    return item
+
+
+def _plan_for(program: Program, fetches: list[Value]) -> Plan:
+    key = tuple([value._slot for value in fetches])
+    plan: Plan | None = program._plans.get(key)
+    if plan is None:
+        if len(program._plans) >= _MOST_PLANS:
+            program._plans.clear()
+        plan = program._plans[key] = Plan(program, fetches)
+    return plan
+
+
+def _checked(what: str, variable: Variable, value: Tensor) -> Tensor:
+    wanted, got = variable.shape, value.shape
+    fits = wanted == got or (
+        len(wanted) == len(got) and all(a in (b, -1) for a, b in zip(wanted, got, strict=True))
+    )
+    if not fits or value.dtype is not variable.dtype:
+        raise ValueError(
+            f"run: {what} {variable.name!r} must be {variable.dtype.name} of shape {wanted}, "
+            f"got {value.dtype.name} of shape {got}"
+        )
+    return value
+
+
+def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan) -> Tensor:
+    if variable.name not in feed:
+        raise ValueError(f"run: feed {variable.name!r} is needed, but the feeds are {list(feed)}")
+    given = feed[variable.name]
+    try:
+        value = _native.from_numpy(given, variable.dtype)
+        if value is None:
+            value = asarray(given, None if hasattr(given, "dtype") else variable.dtype).detach()
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"run: feed {variable.name!r} is not a tensor's data: {error}") from None
+    _checked("feed", variable, value)
+    return _native.copy_as(value, value.dtype) if plan.writes_to(variable) else value
+
+
+def _stored(parameter: Variable) -> Tensor:
+    entry = global_scope().find_var(parameter.name)
+    value = None if entry is None else entry.get_tensor()._value
+    if value is None:
+        raise RuntimeError(
+            f"run: parameter {parameter.name!r} is not in the scope; run the startup program first"
+        )
+    return _checked("parameter", parameter, value).detach()
+
+
+def _as_numpy(value: Any) -> Any:
+    return [item.numpy() for item in value] if isinstance(value, list) else value.numpy()

@@ -1,0 +1,99 @@
+"""Gradients in a program.
+
+They are one node, which differentiates what the run has done so far as an eager tensor would. So
+they follow branches, loops and unknown lengths with no rules of their own.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock._autograd.engine import grad
+from oarlock._declare.catalog import OPS
+from oarlock._native import Tensor
+from oarlock._ops.creation import zeros_like
+from oarlock._static.program import Node, Value, append, default_main_program, values_in
+from oarlock._static.variable import Variable
+
+
+def differentiate(
+    targets: list[Tensor], inputs: list[Tensor], seeds: Any, create_graph: bool = False
+) -> Any:
+    found = grad(targets, inputs, seeds, True, create_graph, allow_unused=True)
+    results = [
+        zeros_like(x) if value is None else value for x, value in zip(inputs, found, strict=True)
+    ]
+    return results if len(results) > 1 else results[0]
+
+
+def _variables(name: str, given: Any) -> list[Variable]:
+    items = list(given) if isinstance(given, list | tuple) else [given]
+    for item in items:
+        if not isinstance(item, Variable):
+            raise TypeError(f"gradients: {name} must be Variables, got {type(item).__name__}")
+        default_main_program()._check_usable(item, "gradients")
+    return items
+
+
+def _passes_gradient(value: Any) -> bool:
+    return value.dtype.kind in ("float", "complex") and not getattr(
+        value, "_blocks_gradient", False
+    )
+
+
+def _differentiated_inputs(node: Node) -> list[Value]:
+    if node.name in OPS:
+        return [
+            item
+            for rule in OPS[node.name]._gradient.operands
+            for item in values_in(node.arguments[rule.name])
+        ]
+    return list(node.reads())
+
+
+def _influences(targets: list[Variable]) -> set[int]:
+    """Return the slots of the values from which a gradient may reach the targets."""
+    sources: dict[int, list[Value]] = {}
+    for block in default_main_program()._open_blocks:
+        for node in (inner for outer in block.nodes for inner in outer.with_inner()):
+            inputs = _differentiated_inputs(node)
+            for value in (*node.outputs, *node.writes, *node.block_inputs):
+                sources.setdefault(value._slot, []).extend(inputs)
+            # What a loop writes to its variables also reaches its outputs.
+            for inner, output in zip(node.block_inputs, node.outputs, strict=False):
+                sources[output._slot].append(inner)
+    reached: set[int] = set()
+    stack: list[Value] = list(targets)
+    while stack:
+        value = stack.pop()
+        if value._slot not in reached and _passes_gradient(value):
+            reached.add(value._slot)
+            stack += sources.get(value._slot, [])
+    return reached
+
+
+def gradients(targets: Any, inputs: Any, target_gradients: Any = None) -> list[Any]:
+    """Return the gradient of the targets for each input, or None if it is unused or stopped.
+
+    It starts from `target_gradients`, or else from ones.
+    """
+    targets, inputs = _variables("targets", targets), _variables("inputs", inputs)
+    reached = _influences(targets)
+    used = {x._slot: x for x in inputs if x._slot in reached and not x.stop_gradient}
+    outputs = {slot: Variable(x.shape, x.dtype) for slot, x in used.items()}
+    for output in outputs.values():
+        output._needs_gradient = True
+    if used:
+        arguments = {"targets": targets, "inputs": list(used.values()), "seeds": target_gradients}
+        append(Node("gradients", differentiate, arguments, list(outputs.values())))
+    return [outputs.get(x._slot) for x in inputs]
+
+
+def append_backward(
+    loss: Any, parameter_list: Sequence[Any] | None = None
+) -> list[tuple[Any, Any]]:
+    """Return a `(parameter, gradient)` pair for each parameter that the loss depends on."""
+    parameters = (
+        default_main_program().all_parameters() if parameter_list is None else parameter_list
+    )
+    pairs = zip(parameters, gradients(loss, parameters), strict=True)
+    return [(parameter, gradient) for parameter, gradient in pairs if gradient is not None]

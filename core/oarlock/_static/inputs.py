@@ -1,0 +1,84 @@
+"""The Variables that get their values from outside a run: feeds and parameters."""
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from oarlock import _native
+from oarlock._dtypes import DType, DTypeLike, as_dtype
+from oarlock._native import Tensor
+from oarlock._static.program import (
+    Node,
+    append,
+    building,
+    default_main_program,
+    default_startup_program,
+    in_dynamic_mode,
+    program_guard,
+)
+from oarlock._static.scope import global_scope
+from oarlock._static.variable import Variable
+from oarlock.nn.initializer import Constant, XavierUniform
+
+_parameter_numbers = itertools.count()
+
+
+def set_outside_the_plan(**_: object) -> None:
+    """The function of a feed's or parameter's node: the Executor has filled its slot already."""
+
+
+def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Variable:
+    if in_dynamic_mode():
+        raise RuntimeError(f"{kind} needs static mode: call enable_static, or use program_guard")
+    program = default_main_program()
+    if not isinstance(name, str) or not name:
+        raise TypeError(f"{kind}: name must be a string that is not empty, got {name!r}")
+    if name in program._inputs:
+        raise ValueError(f"{kind}: the program already has a variable named {name!r}")
+    _native.placeholder([abs(length) for length in lengths], dtype)  # Refuses a huge shape.
+    with building([program._body]):
+        variable = Variable(lengths, dtype, name)
+        append(Node(kind, set_outside_the_plan, {}, [variable]))
+    program._inputs[name] = variable
+    return variable
+
+
+def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None) -> Any:
+    """Return a Variable that each run is fed. -1 or None is a length that may differ by run."""
+    lengths = [-1 if length is None else operator.index(length) for length in shape]
+    if any(length < -1 for length in lengths):
+        raise ValueError(
+            f"data: the lengths of {name!r} must be -1, None or from 0 up, got {shape}"
+        )
+    return _declare("data", name, lengths, as_dtype(dtype or float, "data"))
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeLike,
+    name: str | None = None,
+    *,
+    is_bias: bool = False,
+    default_initializer: Callable[[tuple[int, ...], DType], Tensor] | None = None,
+) -> Any:
+    """Return a Variable that lives in the Scope, and is set by running the startup program.
+
+    By default a bias starts at zero, and anything else as XavierUniform gives it.
+    """
+    lengths, dtype = tuple(map(operator.index, shape)), as_dtype(dtype, "create_parameter")
+    if any(length < 0 for length in lengths):
+        raise ValueError(f"create_parameter: shape must have no negative length, got {shape}")
+    initializer = default_initializer or (Constant(0) if is_bias else XavierUniform())
+    name = f"parameter_{next(_parameter_numbers)}" if name is None else name
+    parameter = _declare("parameter", name, lengths, dtype)
+    parameter.stop_gradient = False
+    parameter._program._parameters.append(parameter)
+    with program_guard(default_startup_program()):
+        append(Node("store", store, {"name": name, "value": initializer(lengths, dtype)}, []))
+    return parameter
+
+
+def store(name: str, value: Tensor) -> None:
+    """Every run makes the nodes with this function, whatever it fetches."""
+    global_scope().var(name).get_tensor().set(value)

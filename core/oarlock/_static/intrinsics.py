@@ -1,0 +1,155 @@
+"""Recording the composed functions whose bodies need values, and so cannot be traced."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from oarlock import _dtypes
+from oarlock._interchange import copy_of
+from oarlock._mode import eagerly
+from oarlock._native import Shape, Tensor
+from oarlock._ops import assignment, queries, random
+from oarlock._ops.conversion import clone
+from oarlock._static.program import (
+    Node,
+    Value,
+    append,
+    default_main_program,
+)
+from oarlock._static.variable import ArrayVariable, Variable, merged_shape
+
+Output = TypeVar("Output", bound=Value)
+
+
+def constant(caller: str, data: object, dtype: Any = None) -> Variable:
+    """Return a Variable that gets a fresh copy of `data`, as it is now, on each run."""
+    with eagerly():
+        value = copy_of(caller, data.detach() if isinstance(data, Tensor) else data, dtype, None)
+    return record("clone", clone, {"x": value}, Variable(value.shape, value.dtype))
+
+
+def record(
+    name: str, function: Callable[..., Any], arguments: dict[str, Any], output: Output
+) -> Output:
+    append(Node(name, function, arguments, [output]))
+    return output
+
+
+def _to_tensor(data: object, dtype: Any, place: Any, stop_gradient: bool) -> Any:
+    result: Any
+    if isinstance(data, Variable):
+        result = clone(data.detach()).astype(dtype or data.dtype, copy=False)  # type: ignore[arg-type]
+    else:
+        result = constant("to_tensor", data, dtype)
+    if not stop_gradient:
+        result.stop_gradient = False
+    return result if place is None else result.to(place)
+
+
+def _shape(x: Variable) -> Variable:
+    result = Variable([queries.checked_tensor("shape", x).ndim], _dtypes.int64)
+    result._known = tuple(x.shape)
+    return record("shape", queries.shape, {"x": x}, result)
+
+
+def _numel(x: Variable) -> Any:
+    arguments = {"x": queries.checked_tensor("numel", x)}
+    return record("numel", queries.numel, arguments, Variable((), _dtypes.int64))
+
+
+def _draw() -> tuple[Variable, ...]:
+    def draw() -> list[Tensor]:
+        return [copy_of("draw", number, None, None) for number in random.next_draw()]
+
+    outputs = [Variable((), _dtypes.int64), Variable((), _dtypes.int64)]
+    append(Node("draw", draw, {}, outputs))
+    return tuple(outputs)
+
+
+def _assign(x: Any, output: Any) -> Any:
+    x = x if isinstance(x, Value) else constant("assign", x)
+    is_array = isinstance(x, ArrayVariable)
+    if output is None:
+        if not is_array:
+            return clone(x)
+        output = _create_array(x.dtype)
+    if not isinstance(output, ArrayVariable if is_array else Variable):
+        raise TypeError(f"assign: output must be a Variable of the same kind as x, got {output!r}")
+    # After a branch or a loop, the output may still be what it was.
+    is_certain = output._block is default_main_program()._open_blocks[-1]
+    is_parameter = any(output._storage() is item._storage() for item in output._program._parameters)
+    if output.dtype is not x.dtype and (is_parameter or not is_certain):
+        raise TypeError(f"assign: here x must keep the dtype of {output}, got {x}")
+    if isinstance(output, ArrayVariable):
+        _widen_elements("assign", output, x.element)
+    elif not is_parameter:
+        output.shape = x.shape if is_certain else merged_shape("assign", output.shape, x.shape)
+        output._known = None
+    elif any(
+        a != b for a, b in zip(merged_shape("assign", output.shape, x.shape), x.shape, strict=True)
+    ):
+        raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
+    append(Node("assign", assignment.assign, {"x": x, "output": output}, [], writes=[output]))
+    output.dtype = x.dtype
+    output._needs_gradient = x._needs_gradient or (
+        output._needs_gradient and (is_parameter or not is_certain)
+    )
+    return output
+
+
+def _widen_elements(caller: str, array: ArrayVariable, shape: Shape | None) -> None:
+    if shape is not None:
+        array.element = merged_shape(
+            caller, shape if array.element is None else array.element, shape
+        )
+
+
+def _checked_array(caller: str, array: object) -> ArrayVariable:
+    if not isinstance(array, ArrayVariable):
+        raise TypeError(f"{caller}: array must be a tensor array, got {array!r}")
+    return array
+
+
+def _create_array(dtype: Any) -> Any:
+    array = ArrayVariable(_dtypes.as_dtype(dtype, "create_array"), None)
+    return record("create_array", assignment.create_array, {"dtype": array.dtype}, array)
+
+
+def _array_write(x: Any, i: Any, array: Any) -> Any:
+    x = x if isinstance(x, Variable) else constant("array_write", x)
+    array = _checked_array("array_write", _create_array(x.dtype) if array is None else array)
+    if x.dtype is not array.dtype:
+        raise TypeError(f"array_write: x must have the dtype of {array}, got {x}")
+    _widen_elements("array_write", array, x.shape)
+    arguments = {"x": x, "i": i, "array": array}
+    append(Node("array_write", assignment.array_write, arguments, [], writes=[array]))
+    array._needs_gradient |= x._needs_gradient
+    return array
+
+
+def _array_read(array: Any, i: Any) -> Any:
+    if _checked_array("array_read", array).element is None:
+        raise IndexError(f"array_read: nothing has been written to {array.name}")
+    result = Variable(array.element, array.dtype)
+    result._needs_gradient = array._needs_gradient
+    return record("array_read", assignment.array_read, {"array": array, "i": i}, result)
+
+
+def _array_length(array: Any) -> Any:
+    def length(array: list[Tensor]) -> Tensor:
+        return copy_of("array_length", [len(array)], None, None)
+
+    arguments = {"array": _checked_array("array_length", array)}
+    return record("array_length", length, arguments, Variable((1,), _dtypes.int64))
+
+
+RECORDERS: dict[Any, Callable[..., Any]] = {
+    assignment.to_tensor: _to_tensor,
+    assignment.assign: _assign,
+    assignment.create_array: _create_array,
+    assignment.array_write: _array_write,
+    assignment.array_read: _array_read,
+    assignment.array_length: _array_length,
+    queries.shape: _shape,
+    queries.numel: _numel,
+    random.next_draw: _draw,
+}

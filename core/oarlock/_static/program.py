@@ -1,0 +1,222 @@
+"""Programs, and which one is being built."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from oarlock import _native
+from oarlock._mode import runs_eagerly
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class Value:
+    """Something that a program computes: a tensor or a tensor array."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self._program = default_main_program()
+        self._block = self._program._open_blocks[-1]
+        self._slot = next(self._program._slots)
+        self._shares_with = self
+        self.name = name or f"%{self._slot}"
+
+    def _storage(self) -> "Value":
+        """Return the one value that stands for all that may share memory with this."""
+        value = self
+        while value._shares_with is not value:
+            value._shares_with = value._shares_with._shares_with
+            value = value._shares_with
+        return value
+
+    def _may_share_with(self, other: "Value") -> None:
+        self._storage()._shares_with = other._storage()
+
+
+def values_in(argument: object) -> Iterator[Value]:
+    if isinstance(argument, Value):
+        yield argument
+    elif isinstance(argument, list | tuple):
+        for item in argument:
+            yield from values_in(item)
+    elif isinstance(argument, slice):
+        yield from values_in((argument.start, argument.stop, argument.step))
+
+
+def substituted(argument: Any, replace: Callable[[Any], Any]) -> Any:
+    """Return a copy of an argument with `replace(value)` for each Value in it."""
+    if isinstance(argument, Value):
+        return replace(argument)
+    if isinstance(argument, list | tuple):
+        items = [substituted(item, replace) for item in argument]
+        return items if isinstance(argument, list) else tuple(items)
+    if isinstance(argument, slice):
+        return slice(*substituted((argument.start, argument.stop, argument.step), replace))
+    return argument
+
+
+@dataclass(eq=False)
+class Block:
+    """The body of a program, branch or loop."""
+
+    nodes: list["Node"] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Node:
+    """`outputs = function(**arguments)`, with each of `blocks` as one more argument, to call.
+
+    The function of a node with several outputs, or with blocks, returns a list.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    outputs: list[Any]
+    writes: list[Value] = field(default_factory=list)
+    blocks: Mapping[str, Block] = field(default_factory=dict)
+    # What the blocks are called with, which are set as they run.
+    block_inputs: list[Any] = field(default_factory=list)
+    location: str = ""
+
+    def with_inner(self) -> Iterator["Node"]:
+        yield self
+        for block in self.blocks.values():
+            for node in block.nodes:
+                yield from node.with_inner()
+
+    def reads(self) -> Iterator[Value]:
+        """Yield what this node itself reads, which includes the results of its blocks."""
+        yield from values_in(tuple(self.arguments.values()))
+        for block in self.blocks.values():
+            yield from block.results
+
+
+class Program:
+    """A recorded computation. Print it to read it."""
+
+    def __init__(self) -> None:
+        self._body = Block()
+        self._open_blocks = [self._body]
+        self._slots = itertools.count(1)  # A plan keeps slot 0 for itself.
+        self._inputs: dict[str, Any] = {}
+        self._parameters: list[Any] = []
+        self._plans: dict[tuple[int, ...], Any] = {}  # By fetches. Emptied by any change.
+
+    def all_parameters(self) -> list[Any]:
+        """Return the parameters, in the order in which they were made."""
+        return list(self._parameters)
+
+    def __repr__(self) -> str:
+        return "\n".join(["program {", *_lines(self._body, "  "), "}"])
+
+    def _check_usable(self, value: Value, caller: str) -> None:
+        if value._program is not self:
+            raise ValueError(f"{caller}: {value.name} belongs to another program")
+        if value._block not in self._open_blocks:
+            raise ValueError(
+                f"{caller}: {value.name} was made inside a branch or loop; return it from there"
+            )
+
+
+class _Name(str):
+    def __repr__(self) -> str:
+        return self
+
+
+def _lines(block: Block, indent: str) -> Iterator[str]:
+    for node in block.nodes:
+        arguments = ", ".join(
+            f"{name}={' '.join(repr(substituted(value, lambda item: _Name(item.name))).split())}"
+            for name, value in node.arguments.items()
+            if value is not None
+        )
+        outputs = ", ".join(item._description() for item in node.outputs)
+        yield f"{indent}{outputs}{' = ' if outputs else ''}{node.name}({arguments})"
+        inputs = ", ".join(item.name for item in node.block_inputs)
+        for name, inner in node.blocks.items():
+            yield f"{indent}  {name}({inputs}) {{"
+            yield from _lines(inner, indent + "    ")
+            yield f"{indent}  }} -> ({', '.join(item.name for item in inner.results)})"
+
+
+def append(node: Node) -> None:
+    """Add a node to the block that is being built."""
+    program = default_main_program()
+    for value in values_in(tuple(node.arguments.values())):
+        program._check_usable(value, node.name)
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    node.location = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    program._open_blocks[-1].nodes.append(node)
+    program._plans.clear()
+
+
+@contextmanager
+def building(blocks: list[Block]) -> Iterator[None]:
+    """Record into the last of these blocks, with those before it in view."""
+    program = default_main_program()
+    outer, program._open_blocks = program._open_blocks, blocks
+    try:
+        yield
+    finally:
+        program._open_blocks = outer
+
+
+# As in Paddle, building is a state of the process.
+_programs = [(Program(), Program())]
+_is_enabled = False
+
+
+def _update_mode() -> None:
+    _native.set_static(_is_enabled or len(_programs) > 1)
+
+
+def enable_static() -> None:
+    """Record calls in the main program from now on, instead of running them."""
+    global _is_enabled
+    _is_enabled = True
+    _update_mode()
+
+
+def disable_static() -> None:
+    """Run calls at once, which is the default."""
+    global _is_enabled
+    _is_enabled = False
+    _update_mode()
+
+
+def in_dynamic_mode() -> bool:
+    """Return whether calls run at once."""
+    return not (_is_enabled or len(_programs) > 1) or runs_eagerly.get()
+
+
+def default_main_program() -> Program:
+    """Return the program in which calls are recorded."""
+    return _programs[-1][0]
+
+
+def default_startup_program() -> Program:
+    """Return the program in which the initial values of parameters are recorded."""
+    return _programs[-1][1]
+
+
+@contextmanager
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+    """Record calls in `main_program` within a `with` block, whatever the mode."""
+    programs = (main_program, startup_program or default_startup_program())
+    for program in programs:
+        if not isinstance(program, Program):
+            raise TypeError(f"program_guard: expected a Program, got {type(program).__name__}")
+    _programs.append(programs)
+    _update_mode()
+    try:
+        yield
+    finally:
+        _programs.pop()
+        _update_mode()

@@ -1,0 +1,103 @@
+"""Recording a call in place of running it. The runtime sends every call here in static mode."""
+
+from typing import Any
+
+from oarlock import _native
+from oarlock._declare.catalog import OPS
+from oarlock._declare.parameters import Kind, Parameter
+from oarlock._mode import eagerly
+from oarlock._native import UNKNOWN, Tensor
+from oarlock._ops import assignment
+from oarlock._static.intrinsics import RECORDERS, constant, record
+from oarlock._static.program import (
+    Value,
+    substituted,
+    values_in,
+)
+from oarlock._static.variable import Variable
+
+
+def _record_call(op: Any, values: list[Any]) -> Any:
+    parameters = op._signature.parameters
+    arguments = {item.name: value for item, value in zip(parameters, values, strict=True)}
+    if (
+        op is not assignment.to_tensor
+        and _has_tensor(values)
+        and next(values_in(values), None) is None
+    ):
+        with eagerly():
+            return op(**arguments)
+    if op in RECORDERS:
+        return RECORDERS[op](**arguments)
+    if OPS.get(op.__name__) is None or OPS[op.__name__].function is not op:
+        positional = op._signature.positional_count
+        return op.__wrapped__(*values[:positional], **dict(list(arguments.items())[positional:]))
+    return _record_op(op, [(item, _recordable(item, arguments[item.name])) for item in parameters])
+
+
+def _has_tensor(argument: object) -> bool:
+    if isinstance(argument, list | tuple):
+        return any(map(_has_tensor, argument))
+    return isinstance(argument, Tensor)
+
+
+def _recordable(parameter: Parameter, value: Any) -> Any:
+    """Return an argument that nothing outside the program can change."""
+    if parameter.kind is Kind.TENSOR_LIST and isinstance(value, list | tuple):
+        return [_recordable(parameter._replace(kind=Kind.TENSOR), item) for item in value]
+    if hasattr(value, "__dlpack__"):
+        return constant(parameter.name, value) if parameter.is_operand else value.tolist()
+    return substituted(value, lambda item: item)
+
+
+def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Variable:
+    name = op.__name__
+    lengths, dtype = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
+    result = Variable([max(length, -1) for length in lengths], dtype)
+    named = {parameter.name: value for parameter, value in arguments}
+    result._needs_gradient = dtype.kind in ("float", "complex") and any(
+        item._needs_gradient  # type: ignore[attr-defined]
+        for rule in OPS[name]._gradient.operands
+        for item in values_in(named[rule.name])
+    )
+    record(name, op, named, result)
+    first = arguments[0][1]
+    if isinstance(first, Variable) and (not OPS[name].needs_kernel or named.get("copy") is False):
+        result._may_share_with(first)
+    return result
+
+
+def _for_inference(caller: str, parameter: Parameter, value: Any) -> Any:
+    if parameter.is_operand:
+        return substituted(value, lambda item: _placeholder(caller, parameter, item))
+    if next(values_in(value), None) is None:
+        return value
+    if parameter.name != "shape":
+        raise TypeError(f"{caller}: {parameter.name} must be known while building, got a Variable")
+    if isinstance(value, Variable) and value.ndim == 1:
+        if value.shape[0] < 0:
+            raise ValueError(f"{caller}: a shape must have a known number of entries, got {value}")
+        return _lengths_in(caller, value, value.shape[0])
+    entries = value if isinstance(value, list | tuple) else [value]
+    return [
+        _lengths_in(caller, item, 1)[0] if isinstance(item, Value) else item for item in entries
+    ]
+
+
+def _placeholder(caller: str, parameter: Parameter, value: Value) -> Tensor:
+    if not isinstance(value, Variable):
+        raise TypeError(f"{caller}: {parameter.name} must be a tensor, got a tensor array")
+    return _native.placeholder([UNKNOWN if size < 0 else size for size in value.shape], value.dtype)
+
+
+def _lengths_in(caller: str, value: Value, count: int) -> list[int]:
+    if not isinstance(value, Variable) or value.dtype.kind not in ("int", "uint") or value.ndim > 1:
+        raise TypeError(
+            f"{caller}: shape must be a vector of integers or a list of them, got {value}"
+        )
+    if count == 1 and value.shape not in ((), (1,), (-1,)):
+        raise ValueError(f"{caller}: each entry of shape must be one number, got {value}")
+    return [UNKNOWN if size < 0 else size for size in value._known or [-1] * count]
+
+
+_native.set_hook("record_call", _record_call)

@@ -1,0 +1,219 @@
+"""Variable: what stands for a tensor while a program is built."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from oarlock._declare.catalog import OPERATORS
+from oarlock._dtypes import DType
+from oarlock._native import Op, Shape, Tensor
+from oarlock._ops.assignment import to_tensor
+from oarlock._ops.queries import numel, shape
+from oarlock._ops.views import matrix_transpose
+from oarlock._static.indexing import indexed_shape
+from oarlock._static.program import Node, Value, append, substituted
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_UNARY = ("neg", "pos", "abs", "invert")
+
+
+class Variable(Value):
+    """A tensor of a static program. It has Tensor's members, and -1 for an unknown length."""
+
+    __array_priority__ = 101  # Above Tensor's and NumPy's.
+
+    def __init__(self, lengths: Sequence[int], dtype: DType, name: str | None = None) -> None:
+        super().__init__(name)
+        self.shape = Shape(lengths)
+        self.dtype = dtype
+        self._needs_gradient = False
+        self._blocks_gradient = False  # Set by the user, rather than inherited.
+        # For `shape(x)` and its entries: the values, as far as they are known while building.
+        self._known: tuple[int, ...] | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> "Variable":
+        """The number of elements, as a 0-D int64 Variable. `x.size()` gives the same."""
+        count: Any = numel(self)
+        count.__class__ = _Size
+        return count  # type: ignore[no-any-return]
+
+    @property
+    def stop_gradient(self) -> bool:
+        return not self._needs_gradient
+
+    @stop_gradient.setter
+    def stop_gradient(self, stops: bool) -> None:
+        if not isinstance(stops, bool):
+            raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
+        self._needs_gradient, self._blocks_gradient = not stops, stops
+        self._program._plans.clear()
+
+    @property
+    def T(self) -> Any:
+        if self.ndim != 2:
+            raise ValueError(
+                f".T needs two axes, got shape {self.shape}; use .mT for the last two, or transpose"
+            )
+        return matrix_transpose(self)  # type: ignore[arg-type]
+
+    def detach(self) -> "Variable":
+        """Return a Variable with the same memory that blocks gradients."""
+        alias = self._view("detach", lambda x: x.detach(), {"x": self}, self.shape)
+        alias.stop_gradient = True
+        return alias
+
+    def __getitem__(self, key: Any) -> "Variable":
+        key = substituted(key, lambda item: item)
+        lengths = indexed_shape(self.shape, key)
+        view = self._view("getitem", lambda x, key: x[key], {"x": self, "key": key}, lengths)
+        if self._known is not None and self.ndim == 1 and type(key) is int:
+            view._known = (self._known[key],)
+        return view
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        def setitem(x: Tensor, key: Any, value: Any) -> None:
+            x[key] = value
+
+        key = substituted(key, lambda item: item)
+        indexed_shape(self.shape, key)
+        if not isinstance(value, Variable | int | float | complex):
+            value = to_tensor(value, self.dtype)
+        self._write("setitem", setitem, {"x": self, "key": key, "value": value})
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] < 0:
+            raise TypeError(f"a Variable of shape {self.shape} has no known length; use shape(x)")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Variable"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Variable({self._description()}, stop_gradient={self.stop_gradient})"
+
+    def _description(self) -> str:
+        return f"{self.name}: {self.dtype.name}{list(self.shape)}"
+
+    def _lengths(self) -> tuple[Any, ...]:
+        """Return the shape, with a 0-D Variable for each unknown length."""
+        if -1 not in self.shape:
+            return self.shape
+        actual = shape(self)
+        return tuple(actual[axis] if size < 0 else size for axis, size in enumerate(self.shape))
+
+    def _view(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        arguments: dict[str, Any],
+        lengths: Sequence[int],
+    ) -> "Variable":
+        view = Variable(lengths, self.dtype)
+        view._needs_gradient = self._needs_gradient
+        append(Node(name, function, arguments, [view]))
+        view._may_share_with(self)
+        return view
+
+    def _write(self, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        append(Node(name, function, arguments, [], writes=[self]))
+        self._known = None
+        if self.dtype.kind == "float" and getattr(arguments["value"], "_needs_gradient", False):
+            self._needs_gradient = True
+
+
+class _Size(Variable):
+    def __call__(self) -> Variable:
+        return self
+
+
+class ArrayVariable(Value):
+    """A tensor array of a static program. `element` is None until something is written to it."""
+
+    def __init__(self, dtype: DType, element: Shape | None) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self.element = element
+        self._needs_gradient = False
+
+    def __repr__(self) -> str:
+        return f"Variable({self._description()})"
+
+    def _description(self) -> str:
+        return f"{self.name}: array of {self.dtype.name}"
+
+
+def merged_shape(caller: str, first: Sequence[int], second: Sequence[int]) -> Shape:
+    """Return the shape of a value that may be either."""
+    if len(first) != len(second):
+        raise ValueError(f"{caller}: the shapes must have one rank, got {first} and {second}")
+    return Shape(a if a == b else -1 for a, b in zip(first, second, strict=True))
+
+
+def _refuse_reading(self: Variable, *args: object, **kwargs: object) -> NoReturn:
+    raise TypeError(
+        f"{self.name} has no value while its program is built: fetch it with Executor.run, "
+        "or branch on it with static.nn.cond"
+    )
+
+
+def _add_operator(name: str, op: Op) -> None:
+    def is_operand(other: object) -> bool:
+        return isinstance(other, Variable | int | float | complex) or hasattr(other, "__array__")
+
+    def forward(self: Variable, other: object) -> Any:
+        return op(self, other) if is_operand(other) else NotImplemented
+
+    def reflected(self: Variable, other: object) -> Any:
+        return op(other, self) if is_operand(other) else NotImplemented
+
+    def in_place(self: Variable, other: object) -> Variable:
+        result = op(self, other)
+        if result.dtype.kind != self.dtype.kind:
+            raise TypeError(
+                f"{op.__name__}: in place, the result must be of the same kind as "
+                f"{self.dtype.name}, got {result.dtype.name}; assign it to a name instead"
+            )
+        value = other if isinstance(other, Variable | int | float | complex) else to_tensor(other)
+        self._write(f"i{name}", lambda x, value: apply(x, value), {"x": self, "value": value})
+        return self
+
+    if name in _UNARY:
+        setattr(Variable, f"__{name}__", op)
+        return
+    setattr(Variable, f"__{name}__", forward)
+    if name not in _COMPARISONS:
+        apply = getattr(operator, f"__i{name}__")
+        setattr(Variable, f"__r{name}__", reflected)
+        setattr(Variable, f"__i{name}__", in_place)
+
+
+def _method(self: Variable, name: str) -> Any:
+    """Every op that is a method of Tensor is one of Variable, those declared later included."""
+    member = vars(Tensor).get(name)
+    if not isinstance(member, Op):
+        raise AttributeError(f"a Variable has no attribute {name!r}")
+    return member.__get__(self)  # type: ignore[attr-defined]
+
+
+def add_members() -> None:
+    for name, op in OPERATORS.items():
+        _add_operator(name, op)
+    for name in ("to", "dim", "ndimension", "add_", "place", "device", "mT"):
+        setattr(Variable, name, vars(Tensor)[name])
+    for name in (
+        "numpy",
+        "item",
+        "tolist",
+        "__bool__",
+        "__int__",
+        "__float__",
+        "__index__",
+        "__array__",
+    ):
+        setattr(Variable, name, _refuse_reading)
+    Variable.__getattr__ = _method  # type: ignore[attr-defined]

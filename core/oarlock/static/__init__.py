@@ -1,0 +1,32 @@
+"""Static programs: record a computation once, and run it with an Executor."""
+
+from oarlock._static import recording as _recording  # noqa: F401 (It sets the runtime's hook.)
+from oarlock._static.executor import Executor
+from oarlock._static.gradients import append_backward, gradients
+from oarlock._static.inputs import create_parameter, data
+from oarlock._static.program import (
+    Program,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
+from oarlock._static.scope import Scope, global_scope, scope_guard
+from oarlock._static.variable import Variable
+from oarlock.static import nn
+
+__all__ = [
+    "Executor",
+    "Program",
+    "Scope",
+    "Variable",
+    "append_backward",
+    "create_parameter",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "global_scope",
+    "gradients",
+    "nn",
+    "program_guard",
+    "scope_guard",
+]

@@ -1,0 +1,92 @@
+"""Every op's samples give the same values, shapes and gradients eagerly and in a program."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock import introspect, static
+
+SHAPES = [(), (1,), (5,), (3, 4), (2, 0, 3), (2, 3, 4)]
+
+
+def replace_tensors(value, replace):
+    if isinstance(value, list):
+        return [replace_tensors(item, replace) for item in value]
+    return replace(value) if isinstance(value, ol.Tensor) else value
+
+
+def record(info, sample, hide):
+    """Return the result and the inputs as Variables, with `hide(axis)` lengths unknown."""
+    feed, pairs = {}, []
+
+    def as_data(tensor):
+        lengths = [-1 if hide(axis) else size for axis, size in enumerate(tensor.shape)]
+        variable = static.data(f"x{len(feed)}", lengths, tensor.dtype)
+        feed[variable.name] = np.asarray(tensor)
+        if tensor.dtype.kind == "float":
+            variable.stop_gradient = tensor.stop_gradient = False
+            pairs.append((tensor, variable))
+        return variable
+
+    args = replace_tensors(list(sample.args), as_data)
+    kwargs = {name: replace_tensors(value, as_data) for name, value in sample.kwargs.items()}
+    return info.function(*args, **kwargs), feed, pairs
+
+
+@pytest.mark.parametrize("info", introspect.ops(), ids=lambda info: info.name)
+def test_both_modes_agree(info, backend):
+    dtype = ol.float64 if ol.float64 in info.dtypes else info.dtypes[-1]
+    hiders = [lambda axis: False, lambda axis: axis == 0, lambda axis: True]
+    for shape, hide in itertools.product(SHAPES, hiders):
+        for sample in info.samples(dtype, shape):
+            if info.name == "squeeze" and sample.args[1] is None and hide(0):
+                with (
+                    static.program_guard(static.Program()),
+                    pytest.raises(ValueError, match="must be given"),
+                ):
+                    record(info, sample, hide)
+                continue
+            with static.program_guard(program := static.Program()):
+                result, feed, pairs = record(info, sample, hide)
+                found = static.gradients(result, [variable for _, variable in pairs])
+            expected = info.function(*sample.args, **sample.kwargs)
+            assert (result.dtype, result.ndim) == (expected.dtype, expected.ndim)
+            assert result.stop_gradient == expected.stop_gradient
+            allowed = (-1,) if hide(0) else ()
+            assert all(
+                a in (b, *allowed) for a, b in zip(result.shape, expected.shape, strict=True)
+            )
+
+            # The second run repeats calls that the first prepared.
+            for _ in range(2):
+                (value,) = static.Executor().run(program, feed, [result])
+                assert (value.shape, value.dtype.name) == (expected.shape, expected.dtype.name)
+                assert info.name == "empty" or value.tobytes() == expected.numpy().tobytes()
+            if expected.stop_gradient:
+                assert all(item is None for item in found)
+            elif expected.dtype.kind == "float":
+                eager = ol.grad(expected, [tensor for tensor, _ in pairs])
+                for value, wanted in zip(
+                    static.Executor().run(program, feed, found), eager, strict=True
+                ):
+                    np.testing.assert_array_equal(value, wanted.numpy(), strict=True)
+
+
+EAGER_ONLY = {
+    "backward": "static.gradients and append_backward take its place",
+    "grad": "a gradient is a Variable of its own",
+    "clear_grad": "nothing accumulates between runs",
+    "set_value": "assign, or the Scope, takes its place",
+    "strides": "they are known only in a run",
+}
+
+
+def test_variable_has_tensors_members():
+    with static.program_guard(static.Program()):
+        variable = static.data("x", [2, 2])
+        missing = {
+            name for name in dir(ol.Tensor) if name[0] != "_" and not hasattr(variable, name)
+        }
+    assert missing == set(EAGER_ONLY)
