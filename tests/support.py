@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import oarlock as ol
-from oarlock import introspect, plugin
+from oarlock import introspect, plugin, static
 
 ROOT = Path(__file__).parent.parent
 DTYPES = introspect.find_op("clone").dtypes
@@ -98,3 +98,22 @@ def install_plugins(folder, **hook_bodies):
     for name, body in hook_bodies.items():
         header = "from oarlock.plugin import hookimpl\n@hookimpl\ndef oarlock_register(registry):\n"
         (folder / f"{name}.py").write_text(header + textwrap.indent(body, "    "))
+
+
+def run(*fetches, **feed):
+    """Run the main program, and return its results as lists."""
+    return [item.tolist() for item in static.Executor(ol.CPUPlace()).run(None, feed, fetches)]
+
+
+def start():
+    static.Executor().run(static.default_startup_program())
+
+
+def leaf(data, dtype=None):
+    return ol.to_tensor(data, dtype, stop_gradient=False)
+
+
+def slopes(targets, *inputs):
+    if ol.in_dynamic_mode():
+        return ol.grad(targets, inputs, create_graph=True)
+    return static.gradients(targets, inputs)

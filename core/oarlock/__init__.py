@@ -1,8 +1,9 @@
 """A small, fast tensor library with pluggable backends."""
 
-from oarlock import _ops, _tensor, nn, static, tensor
+from oarlock import _ops, _tensor, nn, static, tensor, testing
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
+from oarlock._containers import DenseTensor, SelectedRows
 from oarlock._dispatch.choice import get_backend, set_backend, use_backend
 from oarlock._dispatch.explain import Explanation, explain
 from oarlock._dispatch.profile import Profile, profile
@@ -40,9 +41,18 @@ from oarlock._ops.queries import *
 from oarlock._ops.random import *
 from oarlock._ops.reductions import *
 from oarlock._ops.views import *
-from oarlock._places import CPUPlace, CUDAPlace, CustomPlace, Place, get_device, set_device
+from oarlock._places import (
+    CPUPlace,
+    CUDAPlace,
+    CustomPlace,
+    Place,
+    get_device,
+    is_compiled_with_cuda,
+    set_device,
+)
 from oarlock._places import CUDAPlace as GPUPlace
 from oarlock._static import variable as _variable
+from oarlock._static.operator import Operator
 from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
 from oarlock._threads import get_num_threads, set_num_threads
 
@@ -54,12 +64,15 @@ __all__ = [
     "CUDAPlace",
     "CustomPlace",
     "DType",
+    "DenseTensor",
     "Explanation",
     "FallbackWarning",
     "GPUPlace",
     "NoKernelError",
+    "Operator",
     "Place",
     "Profile",
+    "SelectedRows",
     "Shape",
     "Tensor",
     "asarray",
@@ -84,6 +97,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_compiled_with_cuda",
     "nn",
     "no_grad",
     "profile",
@@ -92,6 +106,7 @@ __all__ = [
     "set_num_threads",
     "static",
     "tensor",
+    "testing",
     "uint8",
     "uint16",
     "uint32",

@@ -12,6 +12,9 @@ from oarlock._places import PlaceLike, as_place
 DLPACK_VERSION = (1, 0)
 DLPACK_HOST = (1, 0)
 
+# Types that add themselves here become operands through their `to_dense`.
+SPARSE_TYPES: set[type] = set()
+
 _SCALAR_TYPES = (bool, int, float, complex)
 _DEFAULT_FOR_NUMPY_KIND = dict(zip("bifc", _dtypes.PYTHON_DEFAULTS.values(), strict=True))
 
@@ -146,6 +149,8 @@ def _as_operand(obj: object, lists_allowed: bool) -> object:
             return None
         tensor = asarray(obj)
         return tensor if tensor.size > 0 else asarray(obj, _dtypes.int64)
+    if type(obj) in SPARSE_TYPES:
+        return obj.to_dense()  # type: ignore[attr-defined]
     np = sys.modules.get("numpy")
     if np is not None and isinstance(obj, np.generic):
         return obj.item()  # Like a Python scalar, it takes the dtype of the tensor beside it.

@@ -42,6 +42,7 @@ class Tensor:
     def grad(self) -> Tensor | None: ...
     stop_gradient: bool
     _node: Any
+    _lod: Any
     _version: int
     _is_stale: bool
     _is_shared_view: bool

@@ -99,4 +99,13 @@ def get_device() -> str:
     return str(_current)
 
 
+def is_compiled_with_cuda() -> bool:
+    """Return whether `CUDAPlace(0)` can be used."""
+    try:
+        CUDAPlace(0)
+    except ValueError:
+        return False
+    return True
+
+
 _native.set_hook("as_place", as_place)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from oarlock import _dtypes, _native
+from oarlock import _dtypes, _lod, _native
 from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
 from oarlock._interchange import DLPACK_HOST, asarray
 from oarlock._native import Tensor
@@ -88,7 +88,11 @@ def _format(self: Tensor, spec: str) -> str:
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
-    return asarray, (self.numpy(),), (None, {"stop_gradient": self.stop_gradient})
+    return (
+        asarray,
+        (self.numpy(),),
+        (None, {"stop_gradient": self.stop_gradient, "_lod": self._lod}),
+    )
 
 
 def add_members() -> None:
@@ -112,5 +116,5 @@ def add_members() -> None:
         "__format__": _format,
         "__reduce__": _reduce,
     }
-    for name, member in (members | GRADIENT_MEMBERS).items():
+    for name, member in (members | GRADIENT_MEMBERS | _lod.MEMBERS).items():
         setattr(Tensor, name, member)

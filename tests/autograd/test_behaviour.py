@@ -10,13 +10,9 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import assert_values, run_python
+from support import assert_values, leaf, run_python
 
 pytestmark = pytest.mark.usefixtures("backend")
-
-
-def leaf(data, dtype=None):
-    return ol.to_tensor(data, dtype, stop_gradient=False)
 
 
 def slope(function, data):

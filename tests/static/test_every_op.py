@@ -35,8 +35,14 @@ def record(info, sample, hide):
     return info.function(*args, **kwargs), feed, pairs
 
 
+def assert_same(info, fetched, expected):
+    (value,) = fetched
+    assert (value.shape, value.dtype.name) == (expected.shape, expected.dtype.name)
+    assert info.name == "empty" or value.tobytes() == expected.numpy().tobytes()
+
+
 @pytest.mark.parametrize("info", introspect.ops(), ids=lambda info: info.name)
-def test_both_modes_agree(info, backend):
+def test_both_modes_agree(info, backend, tmp_path):
     dtype = ol.float64 if ol.float64 in info.dtypes else info.dtypes[-1]
     hiders = [lambda axis: False, lambda axis: axis == 0, lambda axis: True]
     for shape, hide in itertools.product(SHAPES, hiders):
@@ -59,11 +65,14 @@ def test_both_modes_agree(info, backend):
                 a in (b, *allowed) for a, b in zip(result.shape, expected.shape, strict=True)
             )
 
+            if hide is hiders[1] and backend == "cpu_cpp" and len(shape) < 3:
+                inputs = [program._inputs[name] for name in feed]
+                static.save_inference_model(tmp_path / "model", inputs, [result], program=program)
+                loaded, _, fetches = static.load_inference_model(tmp_path / "model")
+                assert_same(info, static.Executor().run(loaded, feed, fetches), expected)
             # The second run repeats calls that the first prepared.
             for _ in range(2):
-                (value,) = static.Executor().run(program, feed, [result])
-                assert (value.shape, value.dtype.name) == (expected.shape, expected.dtype.name)
-                assert info.name == "empty" or value.tobytes() == expected.numpy().tobytes()
+                assert_same(info, static.Executor().run(program, feed, [result]), expected)
             if expected.stop_gradient:
                 assert all(item is None for item in found)
             elif expected.dtype.kind == "float":

@@ -10,45 +10,9 @@ from oarlock import static
 from oarlock.nn.initializer import Constant
 from oarlock.static.nn import cond, while_loop
 from oarlock.tensor import array_length, array_read, array_write, create_array
+from support import leaf, run, slopes, start
 
 pytestmark = pytest.mark.usefixtures("backend")
-
-
-@pytest.fixture
-def building():
-    with (
-        static.program_guard(static.Program(), static.Program()),
-        static.scope_guard(static.Scope()),
-    ):
-        yield
-
-
-def run(*fetches, **feed):
-    return [item.tolist() for item in static.Executor(ol.CPUPlace()).run(None, feed, fetches)]
-
-
-def start():
-    static.Executor().run(static.default_startup_program())
-
-
-@pytest.fixture(params=["eager", "static"])
-def values(request):
-    """Runs a test in both modes, and gives the function that reads results."""
-    if request.param == "eager":
-        yield lambda *tensors: [item.tolist() for item in tensors]
-    else:
-        request.getfixturevalue("building")
-        yield run
-
-
-def leaf(data):
-    return ol.to_tensor(data, stop_gradient=False)
-
-
-def slopes(targets, *inputs):
-    if ol.in_dynamic_mode():
-        return ol.grad(targets, inputs, create_graph=True)
-    return static.gradients(targets, inputs)
 
 
 def test_the_switches_may_be_repeated():
@@ -218,7 +182,9 @@ class TestBuilding:
         x[0] = 7
         fed = np.zeros((1, 2), np.float32)
         assert run(x, x=fed) == [[[7, 7]]] and not fed.any()
-        assert run(other + 1, other=2) == [3]
+        assert run((other + 1).name, "other", other=2) == [3, 2]
+        with pytest.raises(ValueError, match="no variable named 'z'"):
+            run("z")
         for feed in ({}, {"x": fed[0]}, {"x": fed.T}, {"x": fed.astype(float)}, {"x": "text"}):
             with pytest.raises(ValueError, match="feed 'x'"):
                 run(x, **feed)
@@ -262,6 +228,16 @@ class TestBuilding:
         assert np.array(static.global_scope().find_var(w.name).get_tensor()).tolist() == [0.5, 4]
         with static.scope_guard(static.Scope()), pytest.raises(RuntimeError):
             run(target=[0, 4])
+
+    def test_a_gradient_sees_the_value_from_before_an_assign(self):
+        x, product = leaf(2.0), ol.ones([])
+
+        def body(i):
+            ol.assign(product * x, product)
+            return i + 1
+
+        while_loop(lambda i: i < 3, body, [ol.zeros([], "int64")])
+        assert run(product, *static.gradients(product, x)) == [8, 12]
 
     def test_stopped_gradients(self):
         x, fed = leaf(3.0), static.data("fed", [])

@@ -15,6 +15,7 @@ void deallocate(PyObject* self) {
   if (tensor.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(tensor.shape);
   Py_XDECREF(tensor.node);
+  Py_XDECREF(tensor.lod);
   tensor.array.~Array();
   PyObject_Free(self);
   Py_DECREF(tensor_type);
@@ -52,13 +53,16 @@ py::object transposed(PyObject* self) {
   return make_tensor(std::move(array));
 }
 
-py::object node(PyObject* self) {
-  PyObject* value = fields_of(self).node;
+// For a field in which null stands for None.
+template <PyObject* TensorObject::* Field>
+py::object optional_field(PyObject* self) {
+  PyObject* value = fields_of(self).*Field;
   return borrow(value != nullptr ? value : Py_None);
 }
 
-int set_node(PyObject* self, PyObject* value, void* /*closure*/) {
-  Py_XSETREF(fields_of(self).node, value == Py_None ? nullptr : Py_XNewRef(value));
+template <PyObject* TensorObject::* Field>
+int set_optional_field(PyObject* self, PyObject* value, void* /*closure*/) {
+  Py_XDECREF(std::exchange(fields_of(self).*Field, value == Py_None ? nullptr : Py_XNewRef(value)));
   return 0;
 }
 
@@ -72,6 +76,7 @@ PyObject* detach(PyObject* self, PyObject* /*unused*/) {
   return guarded("detach", [&] {
     py::object alias = make_view(array_of(self));
     fields_of(alias).history = kDetached;
+    fields_of(alias).lod = Py_XNewRef(fields_of(self).lod);
     return alias;
   });
 }
@@ -182,7 +187,10 @@ PyTypeObject* make_tensor_type() {
       {"size", property<size>, nullptr, "The number of elements.", nullptr},
       {"dtype", property<dtype>, nullptr, "The type of the elements.", nullptr},
       {"T", property<transposed>, nullptr, "A transposed view of a matrix.", nullptr},
-      {"_node", property<node>, set_node, nullptr, nullptr},
+      {"_node", property<optional_field<&TensorObject::node>>,
+       set_optional_field<&TensorObject::node>, nullptr, nullptr},
+      {"_lod", property<optional_field<&TensorObject::lod>>, set_optional_field<&TensorObject::lod>,
+       nullptr, nullptr},
       {"_version", property<version>, nullptr, nullptr, nullptr},
       {"_is_stale", property<stale>, nullptr, nullptr, nullptr},
       {"_is_shared_view", property<shared_view>, nullptr, nullptr, nullptr},

@@ -12,6 +12,7 @@ struct TensorObject {
   PyObject* shape;  // Made on first use.
   PyObject* weak_references;
   PyObject* node;   // Its place in the graph of gradients. Null if it needs none.
+  PyObject* lod;    // Its sequence offsets, or null.
   int64_t history;  // The storage's, when this tensor last knew it; or kDetached.
   bool is_view;
 };
@@ -52,6 +53,7 @@ inline py::object make_tensor(Array&& array) {
   tensor->shape = nullptr;
   tensor->weak_references = nullptr;
   tensor->node = nullptr;
+  tensor->lod = nullptr;
   tensor->history = tensor->array.storage.history();
   tensor->is_view = !tensor->array.storage.is_unique();
   return own(&tensor->base);

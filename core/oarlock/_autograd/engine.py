@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock._autograd.graph import Edge, Leaf, Node, source_of
 from oarlock._autograd.mode import recording
+from oarlock._containers import as_tensor
 from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.creation import ones
@@ -140,6 +141,8 @@ def _propagate(
         total = totals.pop(node)
         if is_wanted(node):
             found[node] = total
+        if edges:
+            total = as_tensor(total)  # Only a leaf keeps a gradient as SelectedRows.
         for edge in edges:
             _add(totals, edge.target, _fitted(edge.backward(node, total, *edge.arguments), edge))
         if edges and not retain_graph:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oarlock._containers import DenseTensor, SelectedRows, TensorArray, as_tensor
 from oarlock._declare.catalog import composite
 from oarlock._dtypes import DTypeLike
 from oarlock._interchange import copy_of
@@ -27,42 +28,64 @@ def to_tensor(
     return tensor
 
 
-class TensorArray(list[Tensor]):
-    """A list of tensors, as `array_write` makes one."""
+def _copy(x: object) -> Any:
+    if isinstance(x, DenseTensor):
+        return DenseTensor(_copy(x._tensor()))
+    if isinstance(x, TensorArray):
+        return TensorArray(map(_copy, x))
+    if isinstance(x, SelectedRows):
+        return x.clone()
+    if not isinstance(x, Tensor):
+        return copy_of("assign", x, None, None)
+    copy = x.clone()
+    copy._lod = x._lod
+    return copy
 
 
-def is_array(x: object) -> bool:
-    return isinstance(x, TensorArray) or (
-        isinstance(x, list) and len(x) > 0 and all(isinstance(item, Tensor) for item in x)
-    )
-
-
-@composite(method=False)
-def assign(x: object, output: object = None) -> Any:
-    """Return a copy of a tensor, NumPy array, list or tensor array, which gradients pass through.
-
-    With `output`, that object takes the values, shape, dtype and history of `x`, and is returned.
-    If shape and dtype are unchanged, its memory is written in place.
-    """
-    if isinstance(x, TensorArray) or (isinstance(output, list) and is_array(x)):
-        assert isinstance(x, list)
-        if output is not None and not isinstance(output, list):
-            raise TypeError(f"assign: output must be a tensor array, got {type(output).__name__}")
-        array = TensorArray() if output is None else output
-        array[:] = [item.clone() for item in x]
-        return array
-    value = x.clone() if isinstance(x, Tensor) else copy_of("assign", x, None, None)
-    if output is None:
-        return value
-    if not isinstance(output, Tensor):
-        raise TypeError(f"assign: output must be a Tensor, got {type(output).__name__}")
+def _overwrite(output: Tensor, value: Tensor) -> None:
     if (output.shape, output.dtype) != (value.shape, value.dtype):
         output._rebind(value)
     else:
         output.detach()[...] = value.detach()
         if not (value.stop_gradient and output.stop_gradient) and not output._is_shared_view:
             output._renew_history()
-    output._node = value._node
+    output._node, output._lod = value._node, value._lod
+
+
+def assign_to_fresh_memory(x: object, output: Tensor) -> None:
+    """As `assign`, but what a gradient saved of `output` stays intact. Its views miss the write."""
+    value = as_tensor(_copy(x))
+    output._rebind(value)
+    output._node, output._lod = value._node, value._lod
+
+
+@composite(method=False)
+def assign(x: object, output: object = None) -> Any:
+    """Return a deep copy of a tensor, NumPy array, list, SelectedRows or tensor array.
+
+    Sequence offsets are copied, and gradients pass through. With `output`, that object takes the
+    values, shape, dtype and history of `x`, and is returned; a tensor whose shape and dtype are
+    unchanged is written in place.
+    """
+    if isinstance(x, list) and len(x) > 0 and all(isinstance(item, Tensor) for item in x):
+        x = TensorArray(x)
+    value = _copy(x)
+    if output is None:
+        return value
+    if isinstance(output, Tensor) and not isinstance(value, TensorArray):
+        _overwrite(output, as_tensor(value))
+    elif isinstance(output, DenseTensor) and not isinstance(value, TensorArray):
+        output._value = as_tensor(value)
+    elif isinstance(output, list) and isinstance(value, TensorArray):
+        output[:] = value
+    elif isinstance(output, SelectedRows) and isinstance(value, SelectedRows):
+        output._rows, output._height = value._rows, value._height
+        output._block._value = value._block._value
+    else:
+        raise TypeError(
+            f"assign: output must be of the kind of x, which is {type(value).__name__}, "
+            f"got {type(output).__name__}"
+        )
     return output
 
 
@@ -92,7 +115,7 @@ def array_write(x: Tensor, i: Tensor, array: object = None) -> Any:
     """Put a copy of `x` at `i`, which may be the length. Return the array, made if None."""
     items = TensorArray() if array is None else _checked_array("array_write", array)
     position = _position("array_write", i, len(items) + 1)
-    items[position : position + 1] = [x.clone()]
+    items[position : position + 1] = [_copy(x)]
     return items
 
 
@@ -100,7 +123,7 @@ def array_write(x: Tensor, i: Tensor, array: object = None) -> Any:
 def array_read(array: object, i: Tensor) -> Tensor:
     """Return a copy of the tensor at position `i`."""
     items = _checked_array("array_read", array)
-    return items[_position("array_read", i, len(items))].clone()
+    return as_tensor(_copy(items[_position("array_read", i, len(items))]))
 
 
 @composite(method=False)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from oarlock._containers import selected_rows
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.gradients import passed_on
@@ -54,6 +55,16 @@ def _embedding_shape(ids: Shape, weight: Shape) -> Shape:
     return (*ids, weight[1])
 
 
+def _embedding_gradient(grad: Tensor, ids: Tensor, weight_shape: Shape, sparse: bool) -> object:
+    if not sparse:
+        return take_gradient(grad, weight_shape, ids, 0)
+    height, width = weight_shape
+    rows = ids.flatten().astype("int64")
+    return selected_rows(
+        (rows < 0).where(rows + height, rows), height, grad.reshape(ids.size, width)
+    )
+
+
 def _embedding_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if shape:
         rows = min(math.prod(shape[:-1]) + 1, 1000)
@@ -67,10 +78,14 @@ def _embedding_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     decomposition=lambda ids, weight: take(weight, ids, axis=0),
     method=False,
     aliases={"ids": "x"},
-    gradient=lambda grad, ids, weight_shape: take_gradient(grad, weight_shape, ids, 0),
+    gradient=_embedding_gradient,
+    consumed=["sparse"],
 )
-def embedding(ids: Indices, weight: Tensor) -> Tensor:
-    """Return the rows of `weight` at `ids`, which are checked as `take` checks them."""
+def embedding(ids: Indices, weight: Tensor, *, sparse: bool = False) -> Tensor:
+    """Return the rows of `weight` at `ids`, which are checked as `take` checks them.
+
+    With `sparse`, the gradient of a leaf `weight` is SelectedRows.
+    """
 
 
 @op(

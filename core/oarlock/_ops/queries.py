@@ -3,6 +3,7 @@
 from typing import Any
 
 from oarlock import _dtypes
+from oarlock._containers import SelectedRows
 from oarlock._declare.catalog import composite
 from oarlock._interchange import asarray
 from oarlock._native import Tensor
@@ -42,7 +43,8 @@ def is_integer(x: object) -> bool:
 
 @composite(method=False, aliases={"x": "input"})
 def shape(x: object) -> Tensor:
-    """Return the lengths of the axes, as a vector of int64."""
+    """Return the lengths of the axes, as a vector of int64. For SelectedRows, of its block."""
+    x = x.get_tensor()._tensor() if isinstance(x, SelectedRows) else x
     return asarray(checked_tensor("shape", x).shape, _dtypes.int64)
 
 

@@ -5,9 +5,11 @@ from typing import Any
 
 from oarlock import _native
 from oarlock._autograd import mode
+from oarlock._containers import DenseTensor
 from oarlock._interchange import asarray
 from oarlock._mode import runs_eagerly
 from oarlock._native import Tensor
+from oarlock._ops.assignment import assign
 from oarlock._places import PlaceLike, as_place, get_device
 from oarlock._static.planning import Plan
 from oarlock._static.program import Program, Value, default_main_program
@@ -28,11 +30,14 @@ class Executor:
         program: Program | None = None,
         feed: Mapping[str, Any] | None = None,
         fetch_list: Sequence[Any] | None = None,
+        *,
+        return_numpy: bool = True,
     ) -> list[Any]:
         """Return a NumPy array for each fetch, as it is when the run ends.
 
         It does only what the fetches and the writes to parameters need, so other feeds may be left
-        out. A tensor array is fetched as a list. Fed arrays are never modified.
+        out. A tensor array is fetched as a list. Fed arrays are never modified. With
+        `return_numpy=False`, the results are tensors with their offsets, or SelectedRows.
         """
         program = default_main_program() if program is None else program
         if not isinstance(program, Program):
@@ -49,18 +54,26 @@ class Executor:
                 (variable,) = node.outputs
                 is_fed = node.name == "data"
                 slots[variable._slot] = (
-                    _fed(variable, feed or {}, plan) if is_fed else _stored(variable)
+                    _fed(variable, feed or {}, plan) if is_fed else stored_value(variable)
                 )
             plan.steps.run(slots)
-            return [_as_numpy(slots[value._slot]) for value in fetches]
+            convert = _as_numpy if return_numpy else _as_copy
+            return [convert(slots[value._slot]) for value in fetches]
         finally:
             runs_eagerly.reset(tokens[0])
             mode.enabled.reset(tokens[1])
 
 
 def _fetched(program: Program, item: object) -> Value:
+    if isinstance(item, str):
+        named = (
+            value for node in program._body.nodes for value in node.outputs if value.name == item
+        )
+        if (found := next(named, None)) is None:
+            raise ValueError(f"run: the program has no variable named {item!r}")
+        item = found
     if not isinstance(item, Value):
-        raise TypeError(f"run: fetch_list must hold Variables, got {item!r}")
+        raise TypeError(f"run: fetch_list must hold Variables or their names, got {item!r}")
     program._check_usable(item, "run")
     return item
 
@@ -75,14 +88,14 @@ def _plan_for(program: Program, fetches: list[Value]) -> Plan:
     return plan
 
 
-def _checked(what: str, variable: Variable, value: Tensor) -> Tensor:
+def checked_value(what: str, variable: Variable, value: Tensor) -> Tensor:
     wanted, got = variable.shape, value.shape
     fits = wanted == got or (
         len(wanted) == len(got) and all(a in (b, -1) for a, b in zip(wanted, got, strict=True))
     )
     if not fits or value.dtype is not variable.dtype:
         raise ValueError(
-            f"run: {what} {variable.name!r} must be {variable.dtype.name} of shape {wanted}, "
+            f"{what} {variable.name!r} must be {variable.dtype.name} of shape {wanted}, "
             f"got {value.dtype.name} of shape {got}"
         )
     return value
@@ -95,21 +108,27 @@ def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan) -> Tensor:
     try:
         value = _native.from_numpy(given, variable.dtype)
         if value is None:
+            given = given._tensor() if isinstance(given, DenseTensor) else given
             value = asarray(given, None if hasattr(given, "dtype") else variable.dtype).detach()
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"run: feed {variable.name!r} is not a tensor's data: {error}") from None
-    _checked("feed", variable, value)
-    return _native.copy_as(value, value.dtype) if plan.writes_to(variable) else value
+    checked_value("feed", variable, value)
+    return assign(value) if plan.writes_to(variable) else value
 
 
-def _stored(parameter: Variable) -> Tensor:
+def stored_value(parameter: Variable) -> Tensor:
     entry = global_scope().find_var(parameter.name)
     value = None if entry is None else entry.get_tensor()._value
     if value is None:
         raise RuntimeError(
-            f"run: parameter {parameter.name!r} is not in the scope; run the startup program first"
+            f"parameter {parameter.name!r} is not in the scope; run the startup program first"
         )
-    return _checked("parameter", parameter, value).detach()
+    return checked_value("parameter", parameter, value).detach()
+
+
+def _as_copy(value: Any) -> Any:
+    with mode.no_grad():
+        return assign(value)
 
 
 def _as_numpy(value: Any) -> Any:

@@ -35,9 +35,7 @@ def _variables(name: str, given: Any) -> list[Variable]:
 
 
 def _passes_gradient(value: Any) -> bool:
-    return value.dtype.kind in ("float", "complex") and not getattr(
-        value, "_blocks_gradient", False
-    )
+    return value.dtype.kind in ("float", "complex") and not getattr(value, "_chosen_stop", None)
 
 
 def _differentiated_inputs(node: Node) -> list[Value]:

@@ -39,13 +39,19 @@ def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Vari
     _native.placeholder([abs(length) for length in lengths], dtype)  # Refuses a huge shape.
     with building([program._body]):
         variable = Variable(lengths, dtype, name)
-        append(Node(kind, set_outside_the_plan, {}, [variable]))
+        arguments = {"name": name, "shape": list(lengths), "dtype": dtype}
+        append(Node(kind, set_outside_the_plan, arguments, [variable]))
     program._inputs[name] = variable
     return variable
 
 
-def data(name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None) -> Any:
-    """Return a Variable that each run is fed. -1 or None is a length that may differ by run."""
+def data(
+    name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
+) -> Any:
+    """Return a Variable that each run is fed. -1 or None is a length that may differ by run.
+
+    A fed tensor brings its sequence offsets, whatever `lod_level` says.
+    """
     lengths = [-1 if length is None else operator.index(length) for length in shape]
     if any(length < -1 for length in lengths):
         raise ValueError(
@@ -66,16 +72,24 @@ def create_parameter(
 
     By default a bias starts at zero, and anything else as XavierUniform gives it.
     """
-    lengths, dtype = tuple(map(operator.index, shape)), as_dtype(dtype, "create_parameter")
+    names = (f"parameter_{number}" for number in _parameter_numbers)
+    # A loaded model may have brought such names to the scope.
+    name = name or next(item for item in names if global_scope().find_var(item) is None)
+    parameter = declare_parameter(name, shape, dtype)
+    initializer = default_initializer or (Constant(0) if is_bias else XavierUniform())
+    with program_guard(default_startup_program()):
+        value = initializer(tuple(parameter.shape), parameter.dtype)
+        append(Node("store", store, {"name": name, "value": value}, []))
+    return parameter
+
+
+def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Variable:
+    lengths = tuple(map(operator.index, shape))
     if any(length < 0 for length in lengths):
         raise ValueError(f"create_parameter: shape must have no negative length, got {shape}")
-    initializer = default_initializer or (Constant(0) if is_bias else XavierUniform())
-    name = f"parameter_{next(_parameter_numbers)}" if name is None else name
-    parameter = _declare("parameter", name, lengths, dtype)
+    parameter = _declare("parameter", name, lengths, as_dtype(dtype, "create_parameter"))
     parameter.stop_gradient = False
     parameter._program._parameters.append(parameter)
-    with program_guard(default_startup_program()):
-        append(Node("store", store, {"name": name, "value": initializer(lengths, dtype)}, []))
     return parameter
 
 

@@ -9,6 +9,7 @@ from oarlock._mode import eagerly
 from oarlock._native import Shape, Tensor
 from oarlock._ops import assignment, queries, random
 from oarlock._ops.conversion import clone
+from oarlock._ops.sequences import checked_pool_type, sequence_pool
 from oarlock._static.program import (
     Node,
     Value,
@@ -24,7 +25,8 @@ def constant(caller: str, data: object, dtype: Any = None) -> Variable:
     """Return a Variable that gets a fresh copy of `data`, as it is now, on each run."""
     with eagerly():
         value = copy_of(caller, data.detach() if isinstance(data, Tensor) else data, dtype, None)
-    return record("clone", clone, {"x": value}, Variable(value.shape, value.dtype))
+    value._lod = getattr(data, "_lod", None)
+    return record("constant", assignment.assign, {"x": value}, Variable(value.shape, value.dtype))
 
 
 def record(
@@ -70,7 +72,9 @@ def _assign(x: Any, output: Any) -> Any:
     is_array = isinstance(x, ArrayVariable)
     if output is None:
         if not is_array:
-            return clone(x)
+            copy = Variable(x.shape, x.dtype)
+            copy._needs_gradient = x._needs_gradient
+            return record("assign", assignment.assign, {"x": x}, copy)
         output = _create_array(x.dtype)
     if not isinstance(output, ArrayVariable if is_array else Variable):
         raise TypeError(f"assign: output must be a Variable of the same kind as x, got {output!r}")
@@ -142,6 +146,13 @@ def _array_length(array: Any) -> Any:
     return record("array_length", length, arguments, Variable((1,), _dtypes.int64))
 
 
+def _sequence_pool(x: Any, pool_type: object, pad_value: float) -> Variable:
+    arguments = {"x": x, "pool_type": checked_pool_type(x, pool_type), "pad_value": pad_value}
+    result = Variable((-1, *x.shape[1:]), x.dtype)
+    result._needs_gradient = x._needs_gradient
+    return record("sequence_pool", sequence_pool, arguments, result)
+
+
 RECORDERS: dict[Any, Callable[..., Any]] = {
     assignment.to_tensor: _to_tensor,
     assignment.assign: _assign,
@@ -152,4 +163,5 @@ RECORDERS: dict[Any, Callable[..., Any]] = {
     queries.shape: _shape,
     queries.numel: _numel,
     random.next_draw: _draw,
+    sequence_pool: _sequence_pool,
 }

@@ -1,22 +1,26 @@
 """Turning a program into the steps that some fetches need."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from oarlock import _native
 from oarlock._declare.catalog import OPS
+from oarlock._ops.assignment import assign, assign_to_fresh_memory
 from oarlock._static.gradients import differentiate
 from oarlock._static.inputs import set_outside_the_plan, store
 from oarlock._static.program import Block, Node, Program, Value, substituted, values_in
+from oarlock._static.variable import Variable
 
 Slots = list[Any]
 
 
-def _needed_nodes(program: Program, fetches: Sequence[Value]) -> list[Node]:
+def needed_nodes(program: Program, fetches: Sequence[Value], keeps_parameters: bool) -> list[Node]:
     """A node is needed for its outputs, or for writing to memory that is read later or is kept."""
     needed = {value._slot for value in fetches}
-    read = {value._storage()._slot for value in (*fetches, *program._parameters)}
+    kept_values = program._parameters if keeps_parameters else []
+    read = {value._storage()._slot for value in (*fetches, *kept_values)}
     kept = []
     for node in reversed(program._body.nodes):
         inner = list(node.with_inner())
@@ -54,12 +58,15 @@ class Steps:
 
 class Plan:
     def __init__(self, program: Program, fetches: Sequence[Value]) -> None:
-        nodes = _needed_nodes(program, fetches)
+        nodes = needed_nodes(program, fetches, keeps_parameters=True)
         every = [inner for node in nodes for inner in node.with_inner()]
         gradients = [node for node in every if node.function is differentiate]
         self._last_gradient = gradients[-1] if gradients else None
         self._leaves = {x._slot for node in gradients for x in node.arguments["inputs"]}
         self._written = {value._storage()._slot for node in every for value in node.writes}
+        values = [value for node in every for value in (*node.outputs, *node.block_inputs)]
+        sharers = Counter(value._storage()._slot for value in (*values, *program._parameters))
+        self._unshared = {value._slot for value in values if sharers[value._storage()._slot] == 1}
         self.inputs = [node for node in nodes if node.function is set_outside_the_plan]
         self.slot_count = next(program._slots)
 
@@ -86,9 +93,9 @@ class Plan:
                 self._add_call(steps, node)
                 steps.nodes.append(node)
             for output in node.outputs if self._last_gradient else ():
-                if output._slot in self._leaves or getattr(output, "_blocks_gradient", False):
+                if output._slot in self._leaves or getattr(output, "_chosen_stop", None):
                     steps.native.add_function(
-                        partial(_set_tracking, output._slot, not output._blocks_gradient)
+                        partial(_set_tracking, output._slot, not output._chosen_stop)
                     )
                     steps.nodes.append(node)
             for slot in released.get(node, ()) if steps.nodes else ():
@@ -110,6 +117,9 @@ class Plan:
         function = node.function
         if function is differentiate and node is not self._last_gradient:
             function = partial(differentiate, create_graph=True)  # A later one may go through it.
+        output = node.arguments.get("output")
+        if function is assign and isinstance(output, Variable) and output._slot in self._unshared:
+            function = assign_to_fresh_memory
         blocks = {
             name: partial(_run_block, self._compile(block.nodes, {}), block, node.block_inputs)
             for name, block in node.blocks.items()

@@ -133,7 +133,7 @@ def _lines(block: Block, indent: str) -> Iterator[str]:
         arguments = ", ".join(
             f"{name}={' '.join(repr(substituted(value, lambda item: _Name(item.name))).split())}"
             for name, value in node.arguments.items()
-            if value is not None
+            if value is not None and node.name not in ("data", "parameter")
         )
         outputs = ", ".join(item._description() for item in node.outputs)
         yield f"{indent}{outputs}{' = ' if outputs else ''}{node.name}({arguments})"

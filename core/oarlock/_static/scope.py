@@ -3,39 +3,38 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
-from oarlock._interchange import copy_of
-from oarlock._native import Tensor
-from oarlock._places import PlaceLike
+from oarlock._containers import DenseTensor, SelectedRows, TensorArray
 
-
-class DenseTensor:
-    """A scope's tensor. Write it with `set`, and read it with `np.array`."""
-
-    def __init__(self) -> None:
-        self._value: Tensor | None = None
-
-    def set(self, array: object, place: PlaceLike | None = None) -> None:
-        """Hold a copy of `array`."""
-        source = array.detach() if isinstance(array, Tensor) else array
-        self._value = copy_of("set", source, None, place)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if self._value is None:
-            raise ValueError("this tensor has not been set")
-        array = self._value.numpy()
-        return array if dtype is None else array.astype(dtype)
+Kind = TypeVar("Kind")
 
 
 class ScopeVariable:
-    """A named entry of a Scope."""
+    """A named entry of a Scope. The first of its `get_` methods to be called fixes its kind."""
 
-    def __init__(self) -> None:
-        self._tensor = DenseTensor()
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._content: Any = None
 
     def get_tensor(self) -> DenseTensor:
-        return self._tensor
+        return self._as_kind(DenseTensor)
+
+    def get_selected_rows(self) -> SelectedRows:
+        return self._as_kind(SelectedRows)
+
+    def get_dense_tensor_array(self) -> TensorArray:
+        return self._as_kind(TensorArray)
+
+    get_lod_tensor_array = get_dense_tensor_array
+
+    def _as_kind(self, kind: type[Kind]) -> Kind:
+        if self._content is None:
+            self._content = kind()
+        if not isinstance(self._content, kind):
+            held = type(self._content).__name__
+            raise ValueError(f"variable {self._name!r} holds a {held}, not a {kind.__name__}")
+        return self._content
 
 
 class Scope:
@@ -47,7 +46,7 @@ class Scope:
 
     def var(self, name: str) -> ScopeVariable:
         """Return this scope's own variable of that name, made if need be."""
-        return self._variables.setdefault(name, ScopeVariable())
+        return self._variables.setdefault(name, ScopeVariable(name))
 
     def find_var(self, name: str) -> ScopeVariable | None:
         """Return the variable from this scope or the nearest ancestor that has it, or None."""

@@ -27,7 +27,8 @@ class Variable(Value):
         self.shape = Shape(lengths)
         self.dtype = dtype
         self._needs_gradient = False
-        self._blocks_gradient = False  # Set by the user, rather than inherited.
+        self._chosen_stop: bool | None = None  # Set by the user, rather than inherited.
+        self._as_made = self.shape, dtype  # `assign` may change both.
         # For `shape(x)` and its entries: the values, as far as they are known while building.
         self._known: tuple[int, ...] | None = None
 
@@ -50,7 +51,7 @@ class Variable(Value):
     def stop_gradient(self, stops: bool) -> None:
         if not isinstance(stops, bool):
             raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
-        self._needs_gradient, self._blocks_gradient = not stops, stops
+        self._needs_gradient, self._chosen_stop = not stops, stops
         self._program._plans.clear()
 
     @property
@@ -84,6 +85,11 @@ class Variable(Value):
         if not isinstance(value, Variable | int | float | complex):
             value = to_tensor(value, self.dtype)
         self._write("setitem", setitem, {"x": self, "key": key, "value": value})
+
+    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
+        """Set the sequence offsets, which each run checks."""
+        levels = [list(map(operator.index, level)) for level in lod]
+        self._write("set_lod", lambda x, value: x.set_lod(value), {"x": self, "value": levels})
 
     def __len__(self) -> int:
         if not self.shape or self.shape[0] < 0:
@@ -203,12 +209,23 @@ def _method(self: Variable, name: str) -> Any:
 def add_members() -> None:
     for name, op in OPERATORS.items():
         _add_operator(name, op)
-    for name in ("to", "dim", "ndimension", "add_", "place", "device", "mT"):
+    for name in (
+        "to",
+        "dim",
+        "ndimension",
+        "add_",
+        "place",
+        "device",
+        "mT",
+        "set_recursive_sequence_lengths",
+    ):
         setattr(Variable, name, vars(Tensor)[name])
     for name in (
         "numpy",
         "item",
         "tolist",
+        "lod",
+        "recursive_sequence_lengths",
         "__bool__",
         "__int__",
         "__float__",

@@ -10,6 +10,7 @@ from oarlock._static.program import (
     default_startup_program,
     program_guard,
 )
+from oarlock._static.saving import load_inference_model, save_inference_model
 from oarlock._static.scope import Scope, global_scope, scope_guard
 from oarlock._static.variable import Variable
 from oarlock.static import nn
@@ -26,7 +27,9 @@ __all__ = [
     "default_startup_program",
     "global_scope",
     "gradients",
+    "load_inference_model",
     "nn",
     "program_guard",
+    "save_inference_model",
     "scope_guard",
 ]

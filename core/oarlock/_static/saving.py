@@ -1,0 +1,219 @@
+"""Saving and loading the part of a program that inference needs."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from oarlock._dtypes import DType, as_dtype, numpy_dtype
+from oarlock._interchange import copy_of
+from oarlock._native import Tensor
+from oarlock._static.encoding import Decoder, Encoder
+from oarlock._static.executor import Executor, checked_value, stored_value
+from oarlock._static.planning import needed_nodes
+from oarlock._static.program import Program, Value, default_main_program, program_guard
+from oarlock._static.scope import global_scope
+
+FORMAT = "oarlock.program"
+VERSION = 1
+OP_VERSION = 1  # No op has changed its meaning yet.
+
+PathPrefix = str | os.PathLike[str]
+
+
+def _stored_as(dtype: DType) -> str:
+    """safetensors' NumPy interface lacks these dtypes, so their bits go in as others."""
+    return {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}.get(
+        dtype.name, dtype.name
+    )
+
+
+def _tensors_path(prefix: PathPrefix, digest: str) -> Path:
+    return Path(f"{os.fspath(prefix)}.{digest[:16]}.safetensors")
+
+
+def save_inference_model(
+    path_prefix: PathPrefix,
+    feed_vars: Any,
+    fetch_vars: Any,
+    executor: Executor | None = None,
+    *,
+    program: Program | None = None,
+) -> None:
+    """Write the ops that `fetch_vars` need to PREFIX.json, and their parameters beside it.
+
+    If this is interrupted, a model that was saved there before stays whole.
+    """
+    import hashlib
+    import json
+
+    from safetensors.numpy import save
+
+    program = default_main_program() if program is None else program
+    feeds, fetches = (
+        _values(program, "feed_vars", feed_vars),
+        _values(program, "fetch_vars", fetch_vars),
+    )
+    nodes = _nodes(program, feeds, fetches)
+    encoder = Encoder()
+    records = list(map(encoder.node, nodes))
+    tensors = encoder.constants | {
+        f"parameter/{node.outputs[0].name}": stored_value(node.outputs[0])
+        for node in nodes
+        if node.name == "parameter"
+    }
+    content = save({key: _to_storage(value) for key, value in tensors.items()})
+    digest = hashlib.sha256(content).hexdigest()
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "op_versions": dict.fromkeys(sorted(encoder.op_names), OP_VERSION),
+        "feeds": [value.name for value in feeds],
+        "fetches": [value._slot for value in fetches],
+        "tensors": {key: value.dtype.name for key, value in tensors.items()},
+        "tensors_sha256": digest,
+        "nodes": records,
+    }
+    text = json.dumps(document, allow_nan=False, separators=(",", ":")).replace(
+        '{"op":', '\n{"op":'
+    )
+
+    # The tensors' name holds their digest, so replacing the JSON switches both files at once.
+    path, current = Path(f"{os.fspath(path_prefix)}.json"), _tensors_path(path_prefix, digest)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _replace(current, content)
+    _replace(path, text.encode() + b"\n")
+    for other in path.parent.iterdir():
+        if other != current and re.fullmatch(
+            re.escape(path.stem) + r"\.[0-9a-f]{16}\.safetensors", other.name
+        ):
+            other.unlink(missing_ok=True)
+
+
+def _values(program: Program, name: str, given: Any) -> list[Value]:
+    items = list(given) if isinstance(given, Sequence) else [given]
+    for item in items:
+        if not isinstance(item, Value):
+            raise TypeError(f"save_inference_model: {name} must be Variables, got {item!r}")
+        program._check_usable(item, "save_inference_model")
+    return items
+
+
+def _nodes(program: Program, feeds: list[Value], fetches: list[Value]) -> list[Any]:
+    """Return the nodes that the fetches need, and those of the feeds even if they are unused."""
+    needed = set(needed_nodes(program, fetches, keeps_parameters=False))
+    names = {value.name for value in feeds}
+    nodes = [
+        node
+        for node in program._body.nodes
+        if node in needed or (node.name == "data" and node.outputs[0].name in names)
+    ]
+    fed = {node.outputs[0].name for node in nodes if node.name == "data"}
+    if fed != names:
+        raise ValueError(
+            "save_inference_model: feed_vars must come from static.data and include all that the "
+            f"fetches need, which are {sorted(fed)}; got {sorted(names)}"
+        )
+    return nodes
+
+
+def _to_storage(tensor: Tensor) -> Any:
+    array = tensor.numpy()
+    return (array[..., None] if tensor.dtype.kind == "complex" else array).view(
+        _stored_as(tensor.dtype)
+    )
+
+
+def _from_storage(array: Any, dtype: DType) -> Tensor:
+    if array.dtype.name != _stored_as(dtype):
+        raise ValueError(f"a tensor of {dtype.name} is stored as {array.dtype.name}")
+    array = array.view(numpy_dtype(dtype))
+    return copy_of("load", array.squeeze(-1) if dtype.kind == "complex" else array, None, None)
+
+
+def _replace(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(partial, "xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load_inference_model(
+    path_prefix: PathPrefix, executor: Executor | None = None
+) -> tuple[Program, list[str], list[Any]]:
+    """Return `(program, feed_names, fetch_targets)`, and put the parameters in the current Scope.
+
+    It runs no code from the files. If they are damaged, ValueError says how, and nothing changes.
+    """
+    path = Path(f"{os.fspath(path_prefix)}.json")
+    try:
+        document = _read_document(path)
+        tensors = _read_tensors(path_prefix, document)
+        decoder = Decoder(tensors)
+        with program_guard(program := Program(), Program()):
+            for record in document["nodes"]:
+                decoder.replay(record)
+        fetches = _values(
+            program, "fetches", [decoder.values[slot] for slot in document["fetches"]]
+        )
+        feeds = document["feeds"]
+        if not isinstance(feeds, list) or set(feeds) != set(program._inputs) - {
+            item.name for item in program._parameters
+        }:
+            raise ValueError(f"its feeds {feeds} are not those that its ops declare")
+        parameters = {
+            item.name: checked_value("parameter", item, tensors[f"parameter/{item.name}"])
+            for item in program._parameters
+        }
+    except Exception as error:  # Whatever a malformed file makes the replay raise.
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise ValueError(f"cannot load {path}: {cause or type(error).__name__}") from None
+    holders = {name: global_scope().var(name).get_tensor() for name in parameters}
+    for name, value in parameters.items():
+        holders[name]._value = value
+    return program, feeds, fetches
+
+
+def _read_document(path: Path) -> dict[str, Any]:
+    import json
+
+    try:
+        document = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"it is cut short, or is not JSON: {error}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("it is not a saved oarlock program")
+    versions = [("format", document["version"], VERSION)]
+    versions += [
+        (f"op {name}", number, OP_VERSION) for name, number in document["op_versions"].items()
+    ]
+    for what, number, known in versions:
+        if number != known:
+            raise ValueError(
+                f"its {what} has version {number!r}, and this oarlock reads only {known}"
+            )
+    return document
+
+
+def _read_tensors(prefix: PathPrefix, document: dict[str, Any]) -> dict[str, Tensor]:
+    import hashlib
+
+    from safetensors.numpy import load
+
+    digest = document["tensors_sha256"]
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise ValueError("its tensors_sha256 is not a digest")
+    path = _tensors_path(prefix, digest)
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise ValueError(f"{path} is cut short or damaged: its checksum differs")
+    arrays = load(content)
+    return {
+        key: _from_storage(arrays[key], as_dtype(name)) for key, name in document["tensors"].items()
+    }
