@@ -30,6 +30,7 @@ from oarlock._include import get_include
 from oarlock._interchange import asarray, from_dlpack
 from oarlock._native import AxisError, Shape, Tensor
 from oarlock._ops.arithmetic import *
+from oarlock._ops.arrangement import *
 from oarlock._ops.assignment import *
 from oarlock._ops.conversion import *
 from oarlock._ops.creation import *
@@ -114,6 +115,7 @@ __all__ = [
     "use_backend",
 ]
 __all__ += _ops.arithmetic.__all__
+__all__ += _ops.arrangement.__all__
 __all__ += _ops.assignment.__all__
 __all__ += _ops.conversion.__all__
 __all__ += _ops.creation.__all__

@@ -73,6 +73,15 @@ def test_a_sparse_gradient_accumulates_rows():
     assert weight.grad[:, 0].tolist() == [3, 2, 6, 0]
 
 
+def test_a_cleared_sparse_gradient_stays_sparse():
+    weight = leaf(np.ones((4, 2), np.float32))
+    for row in (1, 3):
+        F.embedding([row], weight, sparse=True).backward()
+        assert weight.grad.rows() == [row]
+        weight.clear_grad()
+        assert not weight.grad.numpy().any()
+
+
 def test_a_sparse_gradient_in_a_program(building):
     weight = leaf(np.ones((3, 1), np.float32))
     (gradient,) = static.gradients(F.embedding([2, 2, 0], weight, sparse=True), weight)

@@ -141,6 +141,16 @@ def test_a_loop_with_an_array_and_a_growing_tensor(values):
         values(array_read(copy, count))
 
 
+def test_no_grad(values):
+    x = leaf([4.0])
+    with ol.no_grad():
+        square = x * x
+        x -= 1
+        ol.assign(x - 1, x)
+    assert square.stop_gradient and not x.stop_gradient
+    assert values(x, *slopes(square * x * x, x)) == [[2], [64]]
+
+
 def test_a_condition_is_one_bool(values):
     for pred in (True, ol.ones([1]), ol.ones([2], "bool")):
         with pytest.raises(ValueError, match="one bool"):

@@ -1,8 +1,11 @@
 """The members of Tensor that concern gradients."""
 
+from typing import Any
+
 from oarlock._autograd import tracking, writes  # noqa: F401 (Each sets the runtime's hooks.)
 from oarlock._autograd.engine import backward
 from oarlock._autograd.graph import Leaf
+from oarlock._containers import SelectedRows, selected_rows
 from oarlock._interchange import asarray
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros_like
@@ -30,7 +33,14 @@ def _grad(self: Tensor) -> Tensor | None:
 def clear_grad(self: Tensor, set_to_zero: bool = True) -> None:
     """Set `grad`, if there is one, to zeros or else to None."""
     if isinstance(self._node, Leaf) and self._node.grad is not None:
-        self._node.grad = zeros_like(self) if set_to_zero else None
+        is_sparse = isinstance(self._node.grad, SelectedRows)
+        self._node.grad = _zero_gradient(self.detach(), is_sparse) if set_to_zero else None
+
+
+def _zero_gradient(leaf: Tensor, is_sparse: bool) -> Any:
+    if not is_sparse:
+        return zeros_like(leaf)
+    return selected_rows(asarray([], "int64"), len(leaf), zeros_like(leaf[:0]))
 
 
 def set_value(self: Tensor, value: object) -> None:

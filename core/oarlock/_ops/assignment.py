@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from oarlock._autograd import mode
 from oarlock._containers import DenseTensor, SelectedRows, TensorArray, as_tensor
 from oarlock._declare.catalog import composite
 from oarlock._dtypes import DTypeLike
@@ -47,7 +48,9 @@ def _overwrite(output: Tensor, value: Tensor) -> None:
         output._rebind(value)
     else:
         output.detach()[...] = value.detach()
-        if not (value.stop_gradient and output.stop_gradient) and not output._is_shared_view:
+        if not mode.enabled.get():
+            value._node = output._node  # So that a leaf that is updated under `no_grad` stays one.
+        elif not (value.stop_gradient and output.stop_gradient) and not output._is_shared_view:
             output._renew_history()
     output._node, output._lod = value._node, value._lod
 

@@ -4,17 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import composite, op
+from oarlock._declare.catalog import op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call
-from oarlock._declare.shapes import may_equal
-from oarlock._native import AxisError, Tensor
+from oarlock._native import Tensor
 from oarlock._ops.creation import arange, zeros
-from oarlock._ops.views import expand_dims
 
-__all__ = ["argsort", "concat", "index_add", "sort", "stack", "take"]
+__all__ = ["argsort", "concat", "index_add", "sort", "take"]
 
 
 def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -87,19 +85,6 @@ def _concat_gradient(
 @op(rules.ANY, "concat", _concat_samples, aliases={"arrays": "x"}, gradient=_concat_gradient)
 def concat(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
     """Join tensors along an axis that they have. With `axis=None` they are flattened first."""
-
-
-@composite(aliases={"arrays": "x"})
-def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
-    """Join tensors of one shape along a new axis."""
-    shapes = [item.shape for item in arrays]
-    for shape in shapes:
-        if not may_equal(shape, shapes[0]):
-            raise ValueError(f"stack: arrays must have one shape, got {shapes[0]} and {shape}")
-    rank = len(shapes[0])
-    if not -rank - 1 <= axis <= rank:
-        raise AxisError(f"stack: axis must be from {-rank - 1} to {rank}, got {axis}")
-    return concat([expand_dims(item, axis) for item in arrays], axis)
 
 
 def _sort_gradient(grad: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from oarlock import _dtypes
+from oarlock._autograd import mode
 from oarlock._interchange import copy_of
 from oarlock._mode import eagerly
 from oarlock._native import Shape, Tensor
@@ -70,6 +71,11 @@ def _draw() -> tuple[Variable, ...]:
 def _assign(x: Any, output: Any) -> Any:
     x = x if isinstance(x, Value) else constant("assign", x)
     is_array = isinstance(x, ArrayVariable)
+    if not mode.enabled.get() and isinstance(output, Variable) and not is_array:
+        x = x.detach()
+        if (x.shape, x.dtype) == (output.shape, output.dtype) and -1 not in x.shape:
+            output[...] = x  # As eagerly, the output keeps its own history.
+            return output
     if output is None:
         if not is_array:
             copy = Variable(x.shape, x.dtype)

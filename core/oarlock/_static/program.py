@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oarlock import _native
+from oarlock._autograd import mode
 from oarlock._mode import runs_eagerly
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -153,6 +154,9 @@ def append(node: Node) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     node.location = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    if not mode.enabled.get() and node.name not in ("data", "parameter"):
+        for output in node.outputs:
+            output.stop_gradient = True
     program._open_blocks[-1].nodes.append(node)
     program._plans.clear()
 

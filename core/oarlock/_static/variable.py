@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+from oarlock._autograd import mode
 from oarlock._declare.catalog import OPERATORS
 from oarlock._dtypes import DType
 from oarlock._native import Op, Shape, Tensor
@@ -126,6 +127,9 @@ class Variable(Value):
         return view
 
     def _write(self, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        if not mode.enabled.get() and name != "set_lod":
+            # Under `no_grad`, a write passes the graph by.
+            arguments = {key: substituted(item, Variable.detach) for key, item in arguments.items()}
         append(Node(name, function, arguments, [], writes=[self]))
         self._known = None
         if self.dtype.kind == "float" and getattr(arguments["value"], "_needs_gradient", False):
