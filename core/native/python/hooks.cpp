@@ -31,8 +31,9 @@ void set_hook(std::string_view name, py::object value) {
 }
 
 DType parse_dtype(py::handle spelling, const char* op) {
-  PyObject* position = PyDict_GetItem(hooks.dtype_codes.ptr(), spelling.ptr());
+  PyObject* position = PyDict_GetItemWithError(hooks.dtype_codes.ptr(), spelling.ptr());
   if (position == nullptr) {
+    PyErr_Clear();  // It may be unhashable, which `as_dtype` reports better.
     return parse_dtype(call_python(hooks.as_dtype, spelling, py::str(op)), op);
   }
   return DType(PyLong_AsLong(position));
