@@ -6,6 +6,7 @@ from typing import Any
 from oarlock import _native
 from oarlock._autograd import mode
 from oarlock._containers import DenseTensor
+from oarlock._declare.shapes import may_equal
 from oarlock._interchange import asarray
 from oarlock._mode import runs_eagerly
 from oarlock._native import Tensor
@@ -90,9 +91,7 @@ def _plan_for(program: Program, fetches: list[Value]) -> Plan:
 
 def checked_value(what: str, variable: Variable, value: Tensor) -> Tensor:
     wanted, got = variable.shape, value.shape
-    fits = wanted == got or (
-        len(wanted) == len(got) and all(a in (b, -1) for a, b in zip(wanted, got, strict=True))
-    )
+    fits = wanted == got or may_equal(wanted, got)  # The first is quicker, and usual.
     if not fits or value.dtype is not variable.dtype:
         raise ValueError(
             f"{what} {variable.name!r} must be {variable.dtype.name} of shape {wanted}, "

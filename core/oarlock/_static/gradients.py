@@ -4,10 +4,11 @@ They are one node, which differentiates what the run has done so far as an eager
 they follow branches, loops and unknown lengths with no rules of their own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock._autograd.engine import grad
+from oarlock._autograd.graph import carries_gradient
 from oarlock._declare.catalog import OPS
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros_like
@@ -35,16 +36,17 @@ def _variables(name: str, given: Any) -> list[Variable]:
 
 
 def _passes_gradient(value: Any) -> bool:
-    return value.dtype.kind in ("float", "complex") and not getattr(value, "_chosen_stop", None)
+    return carries_gradient(value.dtype) and not getattr(value, "_chosen_stop", None)
+
+
+def differentiated_operands(op: str, arguments: Mapping[str, Any]) -> list[Any]:
+    """Return the values to which a call of a declared op passes its gradient."""
+    return list(values_in([arguments[rule.name] for rule in OPS[op]._gradient.operands]))
 
 
 def _differentiated_inputs(node: Node) -> list[Value]:
     if node.name in OPS:
-        return [
-            item
-            for rule in OPS[node.name]._gradient.operands
-            for item in values_in(node.arguments[rule.name])
-        ]
+        return differentiated_operands(node.name, node.arguments)
     return list(node.reads())
 
 

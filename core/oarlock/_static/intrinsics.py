@@ -94,9 +94,7 @@ def _assign(x: Any, output: Any) -> Any:
     elif not is_parameter:
         output.shape = x.shape if is_certain else merged_shape("assign", output.shape, x.shape)
         output._known = None
-    elif any(
-        a != b for a, b in zip(merged_shape("assign", output.shape, x.shape), x.shape, strict=True)
-    ):
+    elif merged_shape("assign", output.shape, x.shape) != x.shape:
         raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
     append(Node("assign", assignment.assign, {"x": x, "output": output}, [], writes=[output]))
     output.dtype = x.dtype

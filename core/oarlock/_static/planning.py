@@ -108,8 +108,6 @@ class Plan:
             isinstance(item, Value) or next(values_in(item), None) is None for item in values
         )
         if node.name in OPS and is_flat:
-            parameters = node.function._signature.parameters  # type: ignore[attr-defined]
-            values = [node.arguments.get(item.name, item.default) for item in parameters]
             sources = [item._slot if isinstance(item, Value) else -1 for item in values]
             constants = tuple(None if isinstance(item, Value) else item for item in values)
             steps.native.add_op(node.function, constants, sources, node.outputs[0]._slot)

@@ -3,11 +3,13 @@
 from typing import Any
 
 from oarlock import _native
+from oarlock._autograd.graph import carries_gradient
 from oarlock._declare.catalog import OPS
 from oarlock._declare.parameters import Kind, Parameter
 from oarlock._mode import eagerly
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops import assignment
+from oarlock._static.gradients import differentiated_operands
 from oarlock._static.intrinsics import RECORDERS, constant, record
 from oarlock._static.program import (
     Value,
@@ -55,10 +57,8 @@ def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Variable:
     lengths, dtype = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
     result = Variable([max(length, -1) for length in lengths], dtype)
     named = {parameter.name: value for parameter, value in arguments}
-    result._needs_gradient = dtype.kind in ("float", "complex") and any(
-        item._needs_gradient  # type: ignore[attr-defined]
-        for rule in OPS[name]._gradient.operands
-        for item in values_in(named[rule.name])
+    result._needs_gradient = carries_gradient(dtype) and any(
+        item._needs_gradient for item in differentiated_operands(name, named)
     )
     record(name, op, named, result)
     first = arguments[0][1]
