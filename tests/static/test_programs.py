@@ -151,6 +151,13 @@ def test_no_grad(values):
     assert values(x, *slopes(square * x * x, x)) == [[2], [64]]
 
 
+def test_a_write_through_a_view_never_drops_a_gradient(values):
+    x, buffer = leaf(2.0), ol.zeros([2, 2])
+    with pytest.raises(ValueError, match="through a view"):
+        buffer[0][1] = x
+        values(*slopes(buffer.sum(), x))
+
+
 def test_a_condition_is_one_bool(values):
     for pred in (True, ol.ones([1]), ol.ones([2], "bool")):
         with pytest.raises(ValueError, match="one bool"):

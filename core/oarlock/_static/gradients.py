@@ -53,11 +53,14 @@ def _differentiated_inputs(node: Node) -> list[Value]:
 def _influences(targets: list[Variable]) -> set[int]:
     """Return the slots of the values from which a gradient may reach the targets."""
     sources: dict[int, list[Value]] = {}
+    written: dict[int, list[Value]] = {}  # By storage, since a write shows in every view.
     for block in default_main_program()._open_blocks:
         for node in (inner for outer in block.nodes for inner in outer.with_inner()):
             inputs = _differentiated_inputs(node)
-            for value in (*node.outputs, *node.writes, *node.block_inputs):
+            for value in (*node.outputs, *node.block_inputs):
                 sources.setdefault(value._slot, []).extend(inputs)
+            for value in node.writes:
+                written.setdefault(value._storage()._slot, []).extend(inputs)
             # What a loop writes to its variables also reaches its outputs.
             for inner, output in zip(node.block_inputs, node.outputs, strict=False):
                 sources[output._slot].append(inner)
@@ -67,7 +70,7 @@ def _influences(targets: list[Variable]) -> set[int]:
         value = stack.pop()
         if value._slot not in reached and _passes_gradient(value):
             reached.add(value._slot)
-            stack += sources.get(value._slot, [])
+            stack += sources.get(value._slot, []) + written.pop(value._storage()._slot, [])
     return reached
 
 
