@@ -50,6 +50,7 @@ from oarlock._places import (
     get_device,
     is_compiled_with_cuda,
     set_device,
+    synchronize,
 )
 from oarlock._places import CUDAPlace as GPUPlace
 from oarlock._static import variable as _variable
@@ -106,6 +107,7 @@ __all__ = [
     "set_device",
     "set_num_threads",
     "static",
+    "synchronize",
     "tensor",
     "testing",
     "uint8",

@@ -10,7 +10,7 @@ from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros
 from oarlock._ops.indexing import concat
-from oarlock._places import PlaceLike
+from oarlock._places import HOST, Place, PlaceLike
 
 
 class DenseTensor:
@@ -68,7 +68,7 @@ class SelectedRows:
         return self._rows.tolist()  # type: ignore[no-any-return]
 
     def set_rows(self, rows: Iterable[int]) -> None:
-        self._rows = asarray(list(map(operator.index, rows)), int64)
+        self._rows = asarray(list(map(operator.index, rows)), int64, device=HOST)
 
     def height(self) -> int:
         return self._height
@@ -89,9 +89,17 @@ class SelectedRows:
     def dtype(self) -> DType:
         return self._block._tensor().dtype
 
+    @property
+    def place(self) -> Place:
+        return self._block._tensor().place
+
+    def to(self, place: PlaceLike) -> "SelectedRows":
+        return selected_rows(self._rows, self._height, self._block._tensor().to(place))
+
     def to_dense(self) -> Tensor:
         with eagerly():
-            return zeros(self.shape, self.dtype).index_add(self._rows, 0, self._block._tensor())
+            dense = zeros(self.shape, self.dtype, device=self.place)
+            return dense.index_add(self._rows.to(self.place), 0, self._block._tensor())
 
     def numpy(self) -> Any:
         """Return the dense tensor as a NumPy array."""
@@ -114,7 +122,8 @@ class SelectedRows:
         if not isinstance(other, SelectedRows) or other.shape != self.shape:
             return self.to_dense() + other  # type: ignore[operator]
         blocks = concat([self._block._tensor(), other._block._tensor()])
-        return selected_rows(concat([self._rows, other._rows]), self._height, blocks)
+        rows = concat([self._rows.to(self.place), other._rows.to(self.place)])
+        return selected_rows(rows, self._height, blocks)
 
     def __mul__(self, factor: object) -> Any:
         if not isinstance(factor, int | float):

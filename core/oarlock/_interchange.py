@@ -7,10 +7,17 @@ from typing import Any
 from oarlock import _dtypes, _native
 from oarlock._dtypes import DType, DTypeLike, as_dtype, numpy_dtype
 from oarlock._native import Tensor
-from oarlock._places import PlaceLike, as_place
+from oarlock._places import (
+    HOST,
+    Place,
+    PlaceLike,
+    as_place,
+    current_place,
+    place_of_dlpack,
+    place_or_current,
+)
 
 DLPACK_VERSION = (1, 0)
-DLPACK_HOST = (1, 0)
 
 # Types that add themselves here become operands through their `to_dense`.
 SPARSE_TYPES: set[type] = set()
@@ -30,41 +37,47 @@ def asarray(
     """Return `obj` as a tensor, sharing its memory where that is possible.
 
     Python scalars and lists give bool, int64, float32 or complex64; arrays keep their dtype.
+    With no `device`, a tensor stays where it is and other host data goes to the current place.
     `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
     """
     return _convert("asarray", obj, dtype, device, copy)
 
 
 def copy_of(caller: str, data: object, dtype: DTypeLike | None, place: PlaceLike | None) -> Tensor:
-    return _convert(caller, data, dtype, place, copy=True)
+    return _convert(caller, data, dtype, place_or_current(place), copy=True)
 
 
 def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None = None) -> Tensor:
     """Return a tensor that shares the memory of `x`, an object with a `__dlpack__` method."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: x must have __dlpack__, got {type(x).__name__}")
+    place = place_of_dlpack(*x.__dlpack_device__()) if hasattr(x, "__dlpack_device__") else HOST
+    stream = {"stream": place._device.stream} if place._device.stream else {}
     try:
-        capsule = x.__dlpack__(max_version=DLPACK_VERSION)
+        capsule = x.__dlpack__(max_version=DLPACK_VERSION, **stream)
     except TypeError:  # A producer from before DLPack 1.0.
-        capsule = x.__dlpack__()
-    return _convert("from_dlpack", _native.from_dlpack(capsule), None, device, copy)
+        capsule = x.__dlpack__(**stream)
+    return _convert("from_dlpack", _native.from_dlpack(capsule, place._device), None, device, copy)
 
 
 def _convert(
     caller: str, obj: object, dtype: DTypeLike | None, place: PlaceLike | None, copy: bool | None
 ) -> Tensor:
     wanted = None if dtype is None else as_dtype(dtype, caller)
-    if place is not None:
-        as_place(place)
+    target = None if place is None else as_place(place)
     tensor, is_copy = _read(caller, obj, wanted)
-    converts = wanted not in (None, tensor.dtype)
-    if copy is False and (is_copy or converts):
-        reason = f"{tensor.dtype.name} must be converted" if converts else "it cannot be shared"
+    if target is None:
+        target = tensor.place if tensor is obj or tensor.place is not HOST else current_place()
+    converts, moves = wanted not in (None, tensor.dtype), target._device is not tensor.place._device
+    if copy is False and (is_copy or converts or moves):
+        reason = f"it must move to {target}" if moves else "it cannot be shared"
+        reason = f"{tensor.dtype.name} must be converted" if converts else reason
         raise ValueError(f"{caller}: copy=False, but this {type(obj).__name__} needs one: {reason}")
-    if converts or (copy and not is_copy):
+    if converts or moves or (copy and not is_copy):
         if tensor._node is not None or tensor._is_stale:
-            return tensor.astype(wanted or tensor.dtype)  # As an op, so that gradients follow.
-        return _native.copy_as(tensor, wanted or tensor.dtype)
+            # As an op, so that gradients follow.
+            return tensor.astype(wanted or tensor.dtype, device=target)
+        return _native.copy_as(caller, tensor, wanted or tensor.dtype, target._device)
     return tensor
 
 
@@ -142,20 +155,20 @@ def _leaves(data: object) -> Iterator[object]:
         yield data
 
 
-def _as_operand(obj: object, lists_allowed: bool) -> object:
+def _as_operand(obj: object, lists_allowed: bool, place: Place) -> object:
     """Return what an op should use for a foreign argument, or None if it is no operand."""
     if isinstance(obj, list | tuple | range):
         if not lists_allowed:
             return None
-        tensor = asarray(obj)
-        return tensor if tensor.size > 0 else asarray(obj, _dtypes.int64)
+        tensor = asarray(obj, device=place)
+        return tensor if tensor.size > 0 else asarray(obj, _dtypes.int64, device=place)
     if type(obj) in SPARSE_TYPES:
         return obj.to_dense()  # type: ignore[attr-defined]
     np = sys.modules.get("numpy")
     if np is not None and isinstance(obj, np.generic):
         return obj.item()  # Like a Python scalar, it takes the dtype of the tensor beside it.
-    return asarray(obj) if np is not None and isinstance(obj, np.ndarray) else None
+    return asarray(obj, device=place) if np is not None and isinstance(obj, np.ndarray) else None
 
 
-_native.set_hook("asarray", asarray)
+_native.set_hook("asarray", lambda data, dtype, place: asarray(data, dtype, device=place))
 _native.set_hook("as_operand", _as_operand)

@@ -1,15 +1,46 @@
 """Places: where a tensor's memory lives."""
 
+import operator
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from oarlock import _native
+from oarlock._native import Device
 from oarlock._spelling import unknown_name
 
 HOST_KIND = "cpu"
-# By DLPack's numbers, which the runtime uses too.
-KIND_OF_DEVICE_TYPE = {1: HOST_KIND, 2: "gpu"}
+GPU_KIND = "gpu"
+_DLPACK_CUDA = 2
+
+# By kind, what opens a device from its number. Asking discovers the plugins.
+Openers: TypeAlias = Callable[[], Mapping[str, Callable[[int], Device]]]
+_openers: Openers = dict
+_devices: dict[tuple[str, int], Device] = {(HOST_KIND, 0): _native.HOST}
+
+
+def set_openers(openers: Openers) -> None:
+    global _openers
+    _openers = openers
+
+
+def known_kinds() -> list[str]:
+    """Return the kinds of place that can be named, whether or not they are available."""
+    return list(dict.fromkeys([HOST_KIND, GPU_KIND, *_openers()]))
+
+
+def _open(kind: str, index: int) -> Device:
+    try:
+        if kind == HOST_KIND or not 0 <= index < 2**31:
+            raise ValueError("there is no such device")
+        if kind not in _openers():
+            raise ValueError("no installed backend provides it")
+        return _openers()[kind](index)
+    except ValueError as error:
+        raise ValueError(f"place '{kind}:{index}' is not available: {error}") from None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,16 +49,17 @@ class Place:
 
     kind: str
     index: int
+    _device: Device = field(init=False)
 
     def __post_init__(self) -> None:
-        if (self.kind, self.index) != (HOST_KIND, 0):
-            raise ValueError(
-                f"place '{self.kind}:{self.index}' is not available: "
-                f"no installed backend provides it, so the only place is '{HOST_KIND}'"
-            )
+        key = canonical_kind(self.kind), operator.index(self.index)
+        device = _devices.get(key) or _devices.setdefault(key, _open(*key))
+        vars(self).update(kind=key[0], index=key[1], _device=device)
+        if device.place is None:
+            device.place = self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Place) and (self.kind, self.index) == (other.kind, other.index)
+        return isinstance(other, Place) and self._device is other._device
 
     def __hash__(self) -> int:
         return hash((self.kind, self.index))
@@ -53,7 +85,7 @@ class CUDAPlace(Place):
     """The memory of an NVIDIA GPU. A ValueError if there is no such device."""
 
     def __init__(self, index: int = 0) -> None:
-        super().__init__("gpu", index)
+        super().__init__(GPU_KIND, index)
 
 
 class CustomPlace(Place):
@@ -63,14 +95,19 @@ class CustomPlace(Place):
         super().__init__(kind, index)
 
 
+def canonical_kind(kind: str) -> str:
+    if not isinstance(kind, str):
+        raise TypeError(f"a kind of place must be a string such as 'cpu', got {kind!r}")
+    kind = kind.strip().lower()
+    return GPU_KIND if kind == "cuda" else kind
+
+
 PlaceLike: TypeAlias = Place | str
 HOST = CPUPlace()
-_current: Place = HOST
-
-
-def canonical_kind(kind: str) -> str:
-    kind = kind.strip().lower()
-    return "gpu" if kind == "cuda" else kind
+_process_place: Place = HOST
+# Overrides it while a gradient, a decomposition, a composed function or a program runs.
+scoped_place: ContextVar[Place | None] = ContextVar("oarlock.place", default=None)
+_spelled: dict[str, Place] = {HOST_KIND: HOST}
 
 
 def as_place(spelling: object) -> Place:
@@ -79,24 +116,58 @@ def as_place(spelling: object) -> Place:
         return spelling
     if not isinstance(spelling, str):
         raise TypeError(f"place must be a Place or a string such as 'cpu', got {spelling!r}")
-    match = re.fullmatch(r"([^:]*)(?::(\d{1,9}))?", spelling.strip())
-    kind = canonical_kind(match[1]) if match else ""
-    if match is None or kind not in KIND_OF_DEVICE_TYPE.values():
-        raise ValueError(unknown_name("place", spelling, KIND_OF_DEVICE_TYPE.values()))
-    place = Place(kind, int(match[2] or 0))
-    return HOST if place == HOST else place
+    text = spelling.strip().lower()
+    if text not in _spelled:
+        match = re.fullmatch(r"([^:]*)(?::0*(\d{1,9}))?", text)
+        kind = canonical_kind(match[1]) if match else ""
+        if match is None or kind not in known_kinds():
+            raise ValueError(unknown_name("place", spelling, known_kinds()))
+        index = int(match[2] or 0)
+        _spelled[text] = CUDAPlace(index) if kind == GPU_KIND else Place(kind, index)._device.place
+    return _spelled[text]
+
+
+def place_of_dlpack(device_type: int, index: int) -> Place:
+    """Return the place for a DLPack device. An unknown one gives the host, which refuses it."""
+    if device_type == _DLPACK_CUDA:
+        return CUDAPlace(index)
+    matches = (item.place for item in _devices.values() if item.dlpack == (device_type, index))
+    return next(matches, HOST)
+
+
+def current_place() -> Place:
+    return scoped_place.get() or _process_place
+
+
+def place_or_current(place: PlaceLike | None) -> Place:
+    return current_place() if place is None else as_place(place)
+
+
+@contextmanager
+def placed_on(place: Place) -> Iterator[None]:
+    token = scoped_place.set(place)
+    try:
+        yield
+    finally:
+        scoped_place.reset(token)
 
 
 def set_device(device: PlaceLike) -> Place:
     """Choose the place of new tensors, for the whole process, and return it."""
-    global _current
-    _current = as_place(device)
-    return _current
+    global _process_place
+    _process_place = as_place(device)
+    return _process_place
 
 
 def get_device() -> str:
     """Return the place of new tensors, as a string such as "cpu"."""
-    return str(_current)
+    return str(current_place())
+
+
+def synchronize(device: PlaceLike | None = None) -> None:
+    """Wait for the work queued on a device, or on every device in use, and raise its failure."""
+    for item in list(_devices.values()) if device is None else [as_place(device)._device]:
+        item.synchronize()
 
 
 def is_compiled_with_cuda() -> bool:
@@ -108,4 +179,5 @@ def is_compiled_with_cuda() -> bool:
     return True
 
 
-_native.set_hook("as_place", as_place)
+_native.set_hook("as_device", lambda spelling: place_or_current(spelling)._device)
+_native.set_hook("scoped_place", scoped_place)

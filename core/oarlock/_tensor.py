@@ -1,24 +1,32 @@
 """The members of Tensor that are neither ops nor hot enough to be native."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from oarlock import _dtypes, _lod, _native
 from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
-from oarlock._interchange import DLPACK_HOST, asarray
+from oarlock._interchange import asarray
 from oarlock._native import Tensor
 from oarlock._ops.views import matrix_transpose
-from oarlock._places import HOST, Place, PlaceLike, as_place
+from oarlock._places import HOST, PlaceLike, as_place
+
+_DEFAULT_STREAM = 1  # As DLPack numbers them.
 
 
 def numpy(self: Tensor) -> Any:
-    """Return a copy as a NumPy array. `np.asarray(tensor)` shares the memory instead."""
-    return _native.to_numpy(_native.copy_as(self, self.dtype))
+    """Return a copy as a NumPy array. `np.asarray(tensor)` shares host memory instead."""
+    return _native.to_numpy(_native.copy_as("numpy", self, self.dtype, HOST._device))
+
+
+def _readable(self: Tensor) -> Any:
+    """Return a NumPy array that shares the memory if that is the host's."""
+    return _native.to_numpy(self) if self.place is HOST else numpy(self)
 
 
 def tolist(self: Tensor) -> Any:
     """Return the elements as nested lists of Python scalars, or one scalar if the tensor is 0-D."""
-    return _native.to_numpy(self).tolist()
+    return _readable(self).tolist()
 
 
 def dim(self: Tensor) -> int:
@@ -33,20 +41,16 @@ def add_(self: Tensor, y: Tensor | complex) -> Tensor:
 
 
 def to(self: Tensor, place: PlaceLike) -> Tensor:
-    """Return the tensor in `place`: itself, if it is there already."""
-    as_place(place)
-    return self
-
-
-def _place(self: Tensor) -> Place:
-    """Where the tensor's memory lives."""
-    return HOST
+    """Return the tensor in `place`: itself, if it is there already. Gradients flow back."""
+    return self.astype(self.dtype, copy=False, device=as_place(place))
 
 
 def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
     import numpy as np
 
-    return np.asarray(_native.to_numpy(self), dtype=dtype, copy=copy)
+    if copy is False and self.place is not HOST:
+        raise ValueError(f"__array__: copy=False, but the tensor must be copied from {self.place}")
+    return np.asarray(_readable(self), dtype=dtype, copy=copy if self.place is HOST else None)
 
 
 def _dlpack(
@@ -57,12 +61,27 @@ def _dlpack(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> object:
-    if stream is not None:
+    source = self.place._device
+    places = {HOST._device.dlpack: HOST._device, source.dlpack: source}
+    target = source if dl_device is None else places.get(dl_device)
+    if target is None:
+        wanted = " or ".join(map(str, places))
+        raise BufferError(f"__dlpack__: dl_device must be {wanted}, got {dl_device!r}")
+    if target is HOST._device and stream is not None:
         raise ValueError(f"__dlpack__: stream must be None on the CPU, got {stream!r}")
-    if dl_device not in (None, DLPACK_HOST):
-        raise BufferError(f"__dlpack__: dl_device must be {DLPACK_HOST}, got {dl_device!r}")
-    exported = _native.copy_as(self, self.dtype) if copy else self
-    return _native.to_dlpack(exported, max_version is not None and max_version[0] >= 1, bool(copy))
+    if stream is not None and not (
+        isinstance(stream, int) and (stream == -1 or 0 < stream < 2**64)
+    ):
+        raise ValueError(f"__dlpack__: stream must be None, -1, 1, 2 or a handle, got {stream!r}")
+    if copy is False and target is not source:
+        raise BufferError(
+            f"__dlpack__: copy=False, but the tensor must be copied from {self.place}"
+        )
+    copies = bool(copy) or target is not source
+    exported = _native.copy_as("__dlpack__", self, self.dtype, target) if copies else self
+    if target is not HOST._device and stream != -1:
+        target.lead(stream or _DEFAULT_STREAM)
+    return _native.to_dlpack(exported, max_version is not None and max_version[0] >= 1, copies)
 
 
 def _iterate(self: Tensor) -> Iterator[Tensor]:
@@ -75,7 +94,7 @@ def _repr(self: Tensor) -> str:
     indent = " " * len("Tensor(")
     formatter: Any = {"all": str} if self.dtype is _dtypes.bfloat16 else None
     values = np.array2string(
-        _native.to_numpy(self), separator=", ", prefix=indent, suffix=")", formatter=formatter
+        _readable(self), separator=", ", prefix=indent, suffix=")", formatter=formatter
     )
     header = f"shape={list(self.shape)}, dtype={self.dtype.name}, place={self.place}"
     if not self.stop_gradient:
@@ -89,7 +108,7 @@ def _format(self: Tensor, spec: str) -> str:
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
     return (
-        asarray,
+        partial(asarray, device=str(self.place)),
         (self.numpy(),),
         (None, {"stop_gradient": self.stop_gradient, "_lod": self._lod}),
     )
@@ -104,13 +123,11 @@ def add_members() -> None:
         "dim": dim,
         "ndimension": dim,
         "add_": add_,
-        "place": property(_place),
-        "device": property(_place),
         "mT": property(matrix_transpose, doc="A view with the last two axes swapped."),
         "__array__": _array,
         "__array_priority__": 100,  # So that `ndarray + tensor` comes to us.
         "__dlpack__": _dlpack,
-        "__dlpack_device__": lambda self: DLPACK_HOST,
+        "__dlpack_device__": lambda self: self.place._device.dlpack,
         "__iter__": _iterate,
         "__repr__": _repr,
         "__format__": _format,

@@ -58,6 +58,7 @@ def find_dtype(name: str) -> DType:
 
 
 def _describe(backend: Backend) -> BackendInfo:
+    reason = backend.unavailable  # First, since asking may add its kernels.
     kernels = {
         info.name: dtypes
         for info in ops()
@@ -65,8 +66,8 @@ def _describe(backend: Backend) -> BackendInfo:
     }
     return BackendInfo(
         name=backend.name,
-        state="unavailable" if backend.unavailable else "available",
-        reason=backend.unavailable,
+        state="unavailable" if reason else "available",
+        reason=reason,
         place=backend.place,
         role=backend.role,
         details=dict(backend.details),

@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import all_backends
-from oarlock._places import KIND_OF_DEVICE_TYPE, Place, as_place
+from oarlock._places import Place, as_place, known_kinds
 from oarlock._static.operator import Operator
 from oarlock._static.scope import Scope
 
@@ -39,7 +39,7 @@ def check_op(
     if not outputs or not set(outputs) <= set(info.outputs()):
         raise ValueError(f"{type}: outputs must be some of {info.outputs()}, got {list(outputs)}")
     report = OpReport([], {})
-    for kind in KIND_OF_DEVICE_TYPE.values():
+    for kind in known_kinds():
         try:
             place = as_place(kind)
         except ValueError as error:

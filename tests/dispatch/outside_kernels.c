@@ -33,6 +33,6 @@ static const char* decline(const OarlockCall* call) {
 const OarlockLibrary* oarlock_library(void) {
   static const OarlockKernel kernels[] = {
       {sizeof(OarlockKernel), "sqrt", "float32", 0, halve, decline, NULL}};
-  static const OarlockLibrary library = {sizeof(OarlockLibrary), NEEDED_ABI, 1, kernels};
+  static const OarlockLibrary library = {sizeof(OarlockLibrary), NEEDED_ABI, 1, kernels, NULL};
   return &library;
 }

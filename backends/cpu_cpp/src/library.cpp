@@ -11,7 +11,7 @@ const OarlockLibrary* oarlock_library() {
       add_family(*table);
     }
     return OarlockLibrary{sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,
-                          int32_t(table->kernels.size()), table->kernels.data()};
+                          int32_t(table->kernels.size()), table->kernels.data(), nullptr};
   }();
   return &library;
 }

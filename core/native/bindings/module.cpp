@@ -4,11 +4,12 @@
 #include "bindings/types.h"
 #include "dispatch/dispatcher.h"
 #include "dispatch/execute.h"
+#include "dispatch/guard.h"
 #include "dispatch/plan.h"
 #include "dispatch/routes.h"
 #include "python/dlpack.h"
-#include "python/hooks.h"
 #include "python/numpy.h"
+#include "python/places.h"
 #include "python/tensor_object.h"
 #include "rules/rules.h"
 #include "runtime/thread_pool.h"
@@ -91,30 +92,59 @@ void bind_declarations(py::module_& module) {
   module.def("set_hook", set_hook);
 }
 
+void bind_places(py::module_& module) {
+  constexpr auto kShared = py::return_value_policy::reference;
+  py::class_<Device, std::unique_ptr<Device, py::nodelete>>(module, "Device")
+      .def_property(
+          "place",
+          [](const Device& device) { return device.object ? place_object(device) : Py_None; },
+          [](Device& device, py::object place) { device.object = place.release().ptr(); })
+      .def_property_readonly(
+          "dlpack", [](const Device& device) { return std::pair(device.id.type, device.id.index); })
+      .def_property_readonly("stream",
+                             [](const Device& device) { return uintptr_t(device.stream); })
+      .def("lead",
+           [](const Device& device, uintptr_t stream) {
+             const WithoutGil released;
+             // NOLINTNEXTLINE(performance-no-int-to-ptr): DLPack passes a stream as an int.
+             device.lead(reinterpret_cast<void*>(stream));
+           })
+      .def("synchronize", [](const Device& device) {
+        const WithoutGil released;
+        if (!device.is_host()) device.synchronize();
+      });
+  py::class_<OarlockPlace, std::unique_ptr<OarlockPlace, py::nodelete>>(module, "PlaceKind")
+      .def("open", Device::open, kShared);
+  module.attr("HOST") = py::cast(&host_device, kShared);
+}
+
 void bind_dispatch(py::module_& module) {
   py::class_<Kernel, std::unique_ptr<Kernel, py::nodelete>>(module, "Kernel")
-      .def(py::init(
-          [](std::string backend, py::object function, const py::object& predicate, bool strided) {
-            OarlockKernel native{};
-            native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
-            return new Kernel{std::move(backend), native, std::move(function),
-                              predicate.is_none() ? py::object() : predicate};
-          }))
+      .def(py::init([](std::string backend, bool runs_on_host, py::object function,
+                       const py::object& predicate, bool strided) {
+        OarlockKernel native{};
+        native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
+        return new Kernel{std::move(backend), runs_on_host, native, std::move(function),
+                          predicate.is_none() ? py::object() : predicate};
+      }))
       .def_readonly("backend", &Kernel::backend)
       .def_property_readonly("is_strided", &Kernel::is_strided)
       .def_property_readonly("has_predicate", &Kernel::has_predicate);
-  module.def("load_kernel_library", [](const std::string& path, const std::string& backend) {
+  module.def("load_kernel_library", [](const std::string& path, const std::string& backend,
+                                       bool runs_on_host) {
+    const KernelLibrary library = load_kernel_library(path, backend, runs_on_host);
     py::list entries;
-    for (const Kernel* kernel : load_kernel_library(path, backend)) {
+    for (const Kernel* kernel : library.kernels) {
       entries.append(py::make_tuple(kernel->native.op, kernel->native.dtype,
                                     py::cast(kernel, py::return_value_policy::reference)));
     }
-    return entries;
+    return py::make_tuple(entries, py::cast(library.place, py::return_value_policy::reference));
   });
+  module.def("set_guarded", [](bool is_on) { outputs_are_guarded = is_on; });
 
   py::class_<Call>(module, "PendingCall")
       .def_property_readonly("op", [](const Call& call) { return call.op.object; })
-      .def_property_readonly("device_type", [](const Call& call) { return call.device.type; })
+      .def_property_readonly("place", [](const Call& call) { return place_object(*call.device); })
       .def_property_readonly("dtype", [](const Call& call) { return dtype_object(call.dtype); })
       .def("operands", [](const Call& call) { return python_operands(call, make_view); })
       .def("attributes", [](const Call& call) { return python_attributes(call, dtype_object); })
@@ -171,15 +201,19 @@ void bind_interchange(py::module_& module) {
     return own(guarded("__dlpack__",
                        [&] { return to_dlpack(checked_array_of(tensor), versioned, copied); }));
   });
-  module.def("from_dlpack", [](py::handle capsule) {
-    return own(guarded("from_dlpack", [&] { return make_tensor(from_dlpack(capsule)); }));
+  module.def("from_dlpack", [](py::handle capsule, const Device& device) {
+    return own(guarded("from_dlpack", [&] { return make_tensor(from_dlpack(capsule, device)); }));
   });
-  module.def("copy_as", [](py::handle tensor, py::handle spelling) {
-    return own(guarded("asarray", [&] {
+  module.def("copy_as", [](const char* caller, py::handle tensor, py::handle spelling,
+                           const Device& device) {
+    return own(guarded(caller, [&] {
       const Array& source = checked_array_of(tensor);
-      const DType dtype = parse_dtype(spelling, "asarray");
+      const DType dtype = parse_dtype(spelling, caller);
+      if (dtype == source.dtype && &source.storage.device() != &device)
+        return make_tensor(moved(source, device));
       Call call = dtype == source.dtype ? clone_call(source) : astype_call(source, dtype);
-      return make_tensor(execute_internally(call));
+      Array copy = moved(execute_internally(call), device);
+      return make_tensor(std::move(copy));
     }));
   });
 }
@@ -204,6 +238,7 @@ PYBIND11_MODULE(_native, module) {
   add_type("Op", make_op_type());
   module.attr("AxisError") = py::handle(exception_type(ErrorKind::Axis));
   bind_declarations(module);
+  bind_places(module);
   bind_dispatch(module);
   bind_programs(module);
   bind_interchange(module);

@@ -46,7 +46,9 @@ std::array<const Op*, kOperatorCount> bound_ops{};
 PyObject* apply_binary(const Op* op, PyObject* left, PyObject* right, bool in_place) {
   if (op == nullptr) Py_RETURN_NOTIMPLEMENTED;
   return guarded(op->name.c_str(), [&] {
-    const py::object operands[] = {as_operand(left, false), as_operand(right, false)};
+    const Device& device = array_of(is_tensor(left) ? left : right).storage.device();
+    const py::object operands[] = {as_operand(left, false, device),
+                                   as_operand(right, false, device)};
     if (!operands[0] || !operands[1]) return borrow(Py_NotImplemented);
     PyObject* const values[] = {operands[0].ptr(), operands[1].ptr()};
     const Arguments arguments(*op, values, 2, nullptr);

@@ -3,7 +3,7 @@
 #include "bindings/types.h"
 #include "dispatch/transfer.h"
 #include "ops/arguments.h"
-#include "python/hooks.h"
+#include "python/places.h"
 #include "python/tensor_object.h"
 #include "rules/rules.h"
 
@@ -41,6 +41,10 @@ py::object strides(PyObject* self) { return to_tuple(array_of(self).strides); }
 py::object ndim(PyObject* self) { return py::int_(array_of(self).rank()); }
 py::object size(PyObject* self) { return py::int_(array_of(self).size()); }
 py::object dtype(PyObject* self) { return borrow(dtype_object(array_of(self).dtype).ptr()); }
+
+py::object place(PyObject* self) {
+  return borrow(place_object(array_of(self).storage.device()).ptr());
+}
 
 py::object transposed(PyObject* self) {
   Array array = array_of(self);
@@ -113,11 +117,16 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
     if (value == nullptr) fail(ErrorKind::Type, "a tensor's elements cannot be deleted");
     const Array target = index_view(array_of(self), key);
     const bool is_list = PyList_Check(value) || PyTuple_Check(value);
-    const py::object operand =
-        is_list ? call_python(hooks.asarray, py::handle(value), dtype_object(target.dtype))
-                : as_operand(value, false);
+    const Device& device = target.storage.device();
+    const py::object operand = is_list
+                                   ? call_python(hooks.asarray, py::handle(value),
+                                                 dtype_object(target.dtype), place_object(device))
+                                   : as_operand(value, false, device);
     if (!operand) {
       fail(ErrorKind::Type, "value must be a Tensor, a scalar or a list, got ", describe(value));
+    }
+    if (is_tensor(operand) && &array_of(operand).storage.device() != &device) {
+      refuse_places(device, array_of(operand).storage.device());
     }
     if ((is_tracked(self) || (is_tensor(operand) && is_tracked(operand))) && gradients_enabled()) {
       return call_python(hooks.track_write, py::handle(self), py::handle(key), operand);
@@ -186,6 +195,8 @@ PyTypeObject* make_tensor_type() {
       {"ndim", property<ndim>, nullptr, "The number of axes.", nullptr},
       {"size", property<size>, nullptr, "The number of elements.", nullptr},
       {"dtype", property<dtype>, nullptr, "The type of the elements.", nullptr},
+      {"place", property<place>, nullptr, "Where the memory lives.", nullptr},
+      {"device", property<place>, nullptr, "The same as `place`.", nullptr},
       {"T", property<transposed>, nullptr, "A transposed view of a matrix.", nullptr},
       {"_node", property<optional_field<&TensorObject::node>>,
        set_optional_field<&TensorObject::node>, nullptr, nullptr},

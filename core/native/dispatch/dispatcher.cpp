@@ -3,7 +3,7 @@
 #include "dispatch/execute.h"
 #include "dispatch/transfer.h"
 #include "ops/promotion.h"
-#include "python/hooks.h"
+#include "python/places.h"
 #include "python/tensor_object.h"
 
 namespace oarlock {
@@ -15,7 +15,12 @@ void prepare_operands(Call& call) {
     const DType dtype = kernel_dtype(call, operand);
     if (operand.is_scalar()) {
       operand.array = array_from_scalar(operand.source, dtype, operand.name());
-    } else if (operand.array.dtype != dtype) {
+      continue;
+    }
+    if (&operand.array.storage.device() != call.device) {  // The `device` argument asks for it.
+      operand.array = moved(operand.array, *call.device);
+    }
+    if (operand.array.dtype != dtype) {
       // Conversion from float64 saturates, so a huge index cannot wrap to a valid negative one.
       if (operand.array.dtype == DType::UInt64 && !operand.parameter->is_promoted()) {
         operand.array = converted(operand.array, DType::Float64);
@@ -51,6 +56,7 @@ py::object call_body(const Op& op, const Arguments& arguments) {
       keywords[parameter.labels[0]] = value;
     }
   }
+  const PlacedOn placed(*call.device);
   return apply_python(op.body, positional, keywords);
 }
 

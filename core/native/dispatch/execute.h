@@ -13,6 +13,9 @@ Array execute(Call& call, const Array* destination = nullptr);
 // not the user's op, so the fallback policy does not apply and no profile shows it.
 Array execute_internally(Call& call, const Array* destination = nullptr);
 
+// The array itself if it is on `device`, and otherwise a contiguous copy there.
+Array moved(const Array& source, const Device& device);
+
 // Calls of those two ops that skip the checks on arguments.
 Call clone_call(const Array& source);
 Call astype_call(const Array& source, DType dtype);

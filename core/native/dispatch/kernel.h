@@ -11,23 +11,33 @@ namespace oarlock {
 struct Kernel {
   bool is_native() const { return native.run != nullptr; }
   bool is_strided() const { return (native.flags & OARLOCK_KERNEL_STRIDED) != 0; }
+  bool takes_host_scalars() const { return (native.flags & OARLOCK_KERNEL_HOST_SCALARS) != 0; }
   bool has_predicate() const { return native.decline != nullptr || predicate; }
 
   std::string backend;
+  bool runs_on_host;
   OarlockKernel native;  // A Python kernel sets only `flags`.
   py::object function;
   py::object predicate;
 };
 
-// The kernels of a shared library, which then stays loaded.
-std::vector<const Kernel*> load_kernel_library(const std::string& path, const std::string& backend);
+// What a shared library provides. It stays loaded.
+struct KernelLibrary {
+  std::vector<const Kernel*> kernels;
+  const OarlockPlace* place;  // Null if it provides none.
+};
+KernelLibrary load_kernel_library(const std::string& path, const std::string& backend,
+                                  bool runs_on_host);
 
 // Each gives the reason why the kernel declines the call, or None.
 py::object ask_native_predicate(const Kernel& kernel, const Call& call);
 py::object ask_python_predicate(const Kernel& kernel, const Call& call);
 
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array& output);
-// The result is `destination`, filled, if one is given. Otherwise it is fresh and contiguous.
+// Gives a Tensor, which is not checked further.
+py::object run_python_device_kernel(const Kernel& kernel, const Call& call);
+// For the host. The result is `destination`, filled, if one is given. Otherwise it is fresh and
+// contiguous.
 Array run_python_kernel(const Kernel& kernel, const Call& call, const Array* destination);
 
 }  // namespace oarlock

@@ -6,8 +6,24 @@
 
 namespace oarlock {
 
-std::vector<const Kernel*> load_kernel_library(const std::string& path,
-                                               const std::string& backend) {
+namespace {
+
+const OarlockPlace* place_of(const OarlockLibrary& library, const std::string& path) {
+  if (library.size <= offsetof(OarlockLibrary, place) || library.place == nullptr) return nullptr;
+  OarlockPlace place{};
+  std::memcpy(&place, library.place, std::min(library.place->size, sizeof place));
+  if (!place.open || !place.allocate || !place.free || !place.upload || !place.download ||
+      !place.synchronize || place.device_type <= OARLOCK_DEVICE_CPU) {
+    fail(ErrorKind::Runtime, "the place of ", path,
+         " must set size, device_type, open, allocate, free, upload, download and synchronize");
+  }
+  return new OarlockPlace(place);
+}
+
+}  // namespace
+
+KernelLibrary load_kernel_library(const std::string& path, const std::string& backend,
+                                  bool runs_on_host) {
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) fail(ErrorKind::Runtime, "cannot load a kernel library: ", dlerror());
   const auto entry = reinterpret_cast<decltype(&oarlock_library)>(dlsym(handle, "oarlock_library"));
@@ -28,10 +44,10 @@ std::vector<const Kernel*> load_kernel_library(const std::string& path,
     if (native.op == nullptr || native.dtype == nullptr || native.run == nullptr) {
       fail(ErrorKind::Runtime, "kernel ", i, " of ", path, " must set size, op, dtype and run");
     }
-    kernels.push_back(new Kernel{backend, native, {}, {}});
+    kernels.push_back(new Kernel{backend, runs_on_host, native, {}, {}});
     cursor += size;
   }
-  return kernels;
+  return {kernels, place_of(*library, path)};
 }
 
 }  // namespace oarlock

@@ -33,7 +33,7 @@ class Frame : public OarlockCall {
     size = sizeof(OarlockCall);
     host = &kHostFunctions;
     user_data = kernel.native.user_data;
-    stream = nullptr;
+    stream = call.device->stream;
     inputs = inputs_.data();
     outputs = &output_pointer_;
     attributes = attributes_.data();
@@ -64,14 +64,9 @@ class Frame : public OarlockCall {
       oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel returned status ",
                     returned);
     }
-    switch (status_) {
-      case OARLOCK_VALUE_ERROR: oarlock::fail(ErrorKind::Value, message_);
-      case OARLOCK_INDEX_ERROR: oarlock::fail(ErrorKind::Index, message_);
-      case OARLOCK_ZERO_DIVISION_ERROR: oarlock::fail(ErrorKind::ZeroDivision, message_);
-      case OARLOCK_MEMORY_ERROR: oarlock::fail(ErrorKind::Memory, message_);
-      default:
-        oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel failed: ", message_);
-    }
+    const ErrorKind kind = kind_of_status(status_);
+    if (kind != ErrorKind::Runtime) oarlock::fail(kind, message_);
+    oarlock::fail(kind, "the ", kernel.backend, " kernel failed: ", message_);
   }
 
  private:
@@ -130,7 +125,7 @@ py::object ask_native_predicate(const Kernel& kernel, const Call& call) {
   const Dims& shape = call.output_shape();
   const Dims strides = contiguous_strides(shape);
   Frame frame(kernel, call,
-              {nullptr, call.device, int32_t(shape.size()), info(call.result_dtype).abi,
+              {nullptr, call.device->id, int32_t(shape.size()), info(call.result_dtype).abi,
                shape.data(), strides.data(), 0});
   frame.hide_data();
   const char* reason = kernel.native.decline(&frame);
@@ -141,9 +136,10 @@ void run_native_kernel(const Kernel& kernel, const Call& call, const Array& outp
   Frame frame(kernel, call, output.descriptor());
   uint64_t elements = output.size();
   for (const Operand& operand : call.operands) elements += operand.array.size();
-  PyThreadState* thread = elements > kReleaseGilAbove ? PyEval_SaveThread() : nullptr;
-  const int32_t status = kernel.native.run(&frame);
-  if (thread != nullptr) parked_at_exit([&] { PyEval_RestoreThread(thread); });
+  const int32_t status = [&] {
+    const WithoutGil released(elements > kReleaseGilAbove);
+    return kernel.native.run(&frame);
+  }();
   frame.throw_if_failed(status, kernel);
 }
 

@@ -11,11 +11,11 @@ py::handle slot_at(const py::list& slots, int slot) {
   return value;
 }
 
-bool fits(py::handle value, const Array& layout) {
+bool fits(py::handle value, const Array& layout, const Device* device) {
   if (!is_tensor(value) || is_tracked(value)) return false;
   const Array& array = array_of(value);
   return array.dtype == layout.dtype && array.shape == layout.shape &&
-         array.strides == layout.strides;
+         array.strides == layout.strides && &array.storage.device() == device;
 }
 
 }  // namespace
@@ -40,7 +40,7 @@ py::object Plan::repeat(Step& step, const py::list& slots) {
   Call& call = prepared->call;
   for (const Prepared::Input& input : prepared->inputs) {
     const py::handle value = slot_at(slots, input.slot);
-    if (!fits(value, input.layout)) return {};
+    if (!fits(value, input.layout, call.device)) return {};
     call.array(input.operand).storage = array_of(value).storage;
     call.array(input.operand).data = array_of(value).data;
   }

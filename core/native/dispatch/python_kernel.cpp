@@ -1,7 +1,7 @@
-// Kernels written in Python, which take and return NumPy arrays.
+// Kernels written in Python. On the host they take and return NumPy arrays, and elsewhere tensors.
 #include "dispatch/kernel.h"
-#include "python/hooks.h"
 #include "python/numpy.h"
+#include "python/places.h"
 #include "python/tensor_object.h"
 
 namespace oarlock {
@@ -9,9 +9,19 @@ namespace {
 
 py::object call_kernel(const Kernel& kernel, const Call& call) {
   const auto read_only = [](const Array& array) { return to_numpy(array, false); };
+  const auto read_only_view = [](const Array& array) {
+    Array view = array;
+    view.read_only = true;
+    return make_tensor(std::move(view));
+  };
   try {
-    return apply_python(kernel.function, python_operands(call, read_only),
-                        python_attributes(call, numpy_dtype));
+    if (kernel.runs_on_host) {
+      return apply_python(kernel.function, python_operands(call, read_only),
+                          python_attributes(call, numpy_dtype));
+    }
+    const PlacedOn placed(*call.device);
+    return apply_python(kernel.function, python_operands(call, read_only_view),
+                        python_attributes(call, dtype_object));
   } catch (py::error_already_set& error) {
     error.value().attr("add_note")("in the " + kernel.backend + " kernel for " + call.op.name);
     throw;
@@ -40,6 +50,15 @@ void check_result(const Kernel& kernel, const Call& call, py::handle result) {
 py::object ask_python_predicate(const Kernel& kernel, const Call& call) {
   return apply_python(kernel.predicate, python_operands(call, make_view),
                       python_attributes(call, dtype_object));
+}
+
+py::object run_python_device_kernel(const Kernel& kernel, const Call& call) {
+  py::object result = call_kernel(kernel, call);
+  if (!is_tensor(result)) {
+    fail(ErrorKind::Type, "the ", kernel.backend, " kernel must return a Tensor, got ",
+         describe(result));
+  }
+  return result;
 }
 
 Array run_python_kernel(const Kernel& kernel, const Call& call, const Array* destination) {

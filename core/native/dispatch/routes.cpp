@@ -1,6 +1,6 @@
 #include "dispatch/routes.h"
 
-#include "python/hooks.h"
+#include "python/places.h"
 
 namespace oarlock {
 namespace {
@@ -14,12 +14,12 @@ std::shared_ptr<const Route> route_for(const Call& call, py::handle choice) {
     op.routes_generation = generation;
   }
   for (const auto& route : op.routes[code(call.dtype)]) {
-    if (route->choice.is(choice) && route->device_type == call.device.type) return route;
+    if (route->choice.is(choice) && route->place == call.device->place) return route;
   }
   // Python may register kernels meanwhile, and then this route serves one call only.
   const uint64_t asked_in = generation;
-  auto route = std::make_shared<Route>(Route{call.device.type, borrow(choice.ptr()), {}});
-  for (const py::handle kernel : call_python(hooks.route, op.object, py::int_(call.device.type),
+  auto route = std::make_shared<Route>(Route{call.device->place, borrow(choice.ptr()), {}});
+  for (const py::handle kernel : call_python(hooks.route, op.object, place_object(*call.device),
                                              dtype_object(call.dtype), choice)) {
     route->kernels.push_back(kernel.cast<const Kernel*>());
   }
@@ -52,5 +52,10 @@ const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {
 }
 
 const Kernel& find_mover(const Call& call) { return *route_for(call, hooks.mover)->kernels.at(0); }
+
+const Kernel& find_host_mover(Call call) {
+  call.device = &host_device;
+  return find_mover(call);
+}
 
 }  // namespace oarlock

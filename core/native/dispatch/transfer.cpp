@@ -28,6 +28,7 @@ Array array_from_scalar(py::handle scalar, DType dtype, const char* name) {
 }
 
 py::object item_of(const Array& array) {
+  if (!array.storage.device().is_host()) return item_of(moved(array, host_device));
   if (!is_half(array.dtype)) return first_element(array);
   Call call = astype_call(array, DType::Float64);
   return first_element(execute_internally(call));
@@ -52,6 +53,7 @@ void write(const Array& target, Array value) {
   value.broadcast(padded.shape);
   if (value.has_same_elements(padded)) return;  // The write-back that ends `x[i] += y`.
   Call call = clone_call(value);
+  call.device = &target.storage.device();
   execute(call, &padded);
   ++target.storage.version();
 }

@@ -16,7 +16,8 @@ Array array_from_scalar(py::handle scalar, DType dtype, const char* name);
 py::object item_of(const Array& array);
 
 void check_writable(const Array& target);
-// Converts and broadcasts `value`, and acts as if it were read in full before any write.
+// Converts and broadcasts `value`, and acts as if it were read in full before any write. It must be
+// on the target's place, or come from a Python scalar.
 void write(const Array& target, Array value);
 
 }  // namespace oarlock

@@ -1,6 +1,6 @@
 #include "ops/arguments.h"
 
-#include "python/hooks.h"
+#include "python/places.h"
 #include "python/scalars.h"
 #include "python/tensor_object.h"
 
@@ -51,11 +51,12 @@ void read_operand(Call& call, const Parameter& parameter, py::handle value, cons
   operand.parameter = &parameter;
   if (value.is_none() && parameter.takes_none) return;
   const bool is_indices = parameter.kind == ParameterKind::Indices;
-  operand.source = as_operand(value, is_indices);
+  operand.source = as_operand(value, is_indices, *call.device);
   if (!operand.source) wrong_type(parameter, wanted, value);
   if (is_tensor(operand.source)) {
     operand.array = array_of(operand.source);
-    call.device = operand.array.storage.device();
+    const Device& device = operand.array.storage.device();
+    if (&device != call.device) refuse_places(*call.device, device);
     call.has_tracked_operand |= is_tracked(operand.source);
   } else if (is_indices || parameter.kind == ParameterKind::TensorOrScalar) {
     operand.scalar = scalar_category(operand.source);
@@ -130,7 +131,7 @@ void read_ints(Attribute& attribute, py::handle value) {
 
 bool read_bool(const Parameter& parameter, py::handle value) {
   if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
-  const py::object scalar = as_operand(value, false);
+  const py::object scalar = as_operand(value, false, host_device);
   if (!scalar || !PyLong_Check(scalar.ptr())) wrong_type(parameter, "a bool", value);
   return py::bool_(scalar);
 }
@@ -165,9 +166,30 @@ void read_attribute(Call& call, const Parameter& parameter, py::handle value) {
       attribute.kind = OARLOCK_ATTRIBUTE_DTYPE;
       attribute.dtype = parse_dtype(value, call.op.name.c_str());
       break;
-    case ParameterKind::Place: call_python(hooks.as_place, value); break;
     default: break;
   }
+}
+
+// The device of the first tensor that says where the call runs, or else the current one.
+const Device& device_of_operands(const Op& op, const Arguments& arguments) {
+  const Device* of_object = nullptr;
+  for (size_t i = 0; i < arguments.values.size(); ++i) {
+    const Parameter& parameter = op.parameters[i];
+    PyObject* value = arguments.values[i];
+    if (parameter.kind == ParameterKind::TensorList && is_sequence(value)) {
+      for (Py_ssize_t j = 0; j < PySequence_Fast_GET_SIZE(value); ++j) {
+        PyObject* item = PySequence_Fast_GET_ITEM(value, j);
+        if (is_tensor(item)) return array_of(item).storage.device();
+      }
+    } else if (parameter.kind == ParameterKind::Place) {
+      return device_named(value);
+    } else if (is_tensor(value) && parameter.is_operand()) {
+      return array_of(value).storage.device();
+    } else if (is_tensor(value) && parameter.kind == ParameterKind::Object && !of_object) {
+      of_object = &array_of(value).storage.device();
+    }
+  }
+  return of_object != nullptr ? *of_object : current_device();
 }
 
 }  // namespace
@@ -217,12 +239,20 @@ Arguments::Arguments(const Op& op, const py::tuple& bound) {
   for (const py::handle value : bound) values.push_back(value.ptr());
 }
 
-py::object as_foreign_operand(py::handle value, bool allow_lists) {
-  py::object operand = call_python(hooks.as_operand, value, py::bool_(allow_lists));
+py::object as_foreign_operand(py::handle value, bool allow_lists, const Device& device) {
+  py::object operand =
+      call_python(hooks.as_operand, value, py::bool_(allow_lists), place_object(device));
   return is_tensor(operand) || scalar_category(operand) ? operand : py::object();
 }
 
+void refuse_places(const Device& first, const Device& second) {
+  fail(ErrorKind::Value, "tensors must be on one place, got ", first.name, " and ", second.name,
+       "; move one with .to(place)");
+}
+
 void read_arguments(Call& call, const Arguments& arguments) {
+  if (any_device_is_open) call.device = &device_of_operands(call.op, arguments);
+  const Device* requested = nullptr;
   for (size_t i = 0; i < arguments.values.size(); ++i) {
     const Parameter& parameter = call.op.parameters[i];
     const py::handle value = arguments.values[i];
@@ -236,9 +266,13 @@ void read_arguments(Call& call, const Arguments& arguments) {
         read_operand(call, parameter, value, "a Tensor or list of integers");
         break;
       case ParameterKind::TensorList: read_operand_list(call, parameter, value); break;
+      case ParameterKind::Place:
+        if (!value.is_none()) requested = &device_named(value);
+        [[fallthrough]];
       default: read_attribute(call, parameter, value);
     }
   }
+  if (requested != nullptr) call.device = requested;
 }
 
 }  // namespace oarlock

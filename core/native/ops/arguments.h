@@ -21,12 +21,14 @@ struct Arguments {
   py::object gathered_;
 };
 
-// Each gives a Tensor or a Python scalar for `value`, or null if it is no kind of operand.
-py::object as_foreign_operand(py::handle value, bool allow_lists);
-inline py::object as_operand(py::handle value, bool allow_lists) {
+// Each gives a Tensor or a Python scalar for `value`, or null if it is no kind of operand. An array
+// or a list has no place of its own, and goes to `device`.
+py::object as_foreign_operand(py::handle value, bool allow_lists, const Device& device);
+inline py::object as_operand(py::handle value, bool allow_lists, const Device& device) {
   if (is_tensor(value) || scalar_category(value)) return borrow(value.ptr());
-  return as_foreign_operand(value, allow_lists);
+  return as_foreign_operand(value, allow_lists, device);
 }
+[[noreturn]] void refuse_places(const Device& first, const Device& second);
 // Checks each argument's type and adds it to the call.
 void read_arguments(Call& call, const Arguments& arguments);
 

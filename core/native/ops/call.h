@@ -55,7 +55,8 @@ struct Call {
   const Op& op;
   SmallVector<Operand, 3> operands;
   SmallVector<Attribute, 3> attributes;
-  OarlockDevice device = kHost;
+  // Where it runs. The arrays of Python scalars stay on the host until a kernel needs them there.
+  const Device* device = &host_device;
   DType dtype = DType::Float32;  // Of the promoted operands: it selects the kernel.
   DType result_dtype = DType::Float32;
   Dims shape;

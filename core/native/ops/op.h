@@ -71,7 +71,7 @@ struct ShapeRule {
 
 // The kernels to try, in order, for one dtype under one choice of backend and policy.
 struct Route {
-  int32_t device_type;
+  const OarlockPlace* place;
   py::object choice;
   std::vector<const Kernel*> kernels;
 };

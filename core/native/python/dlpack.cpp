@@ -53,6 +53,7 @@ py::object export_as(Managed header, const Array& array) {
   auto owner = std::make_unique<Export<Managed>>(Export<Managed>{header, array});
   Managed& managed = owner->managed;
   managed.tensor = owner->array.descriptor();
+  array.storage.mark_shared();
   managed.deleter = delete_export<Managed>;
   py::object capsule = own(PyCapsule_New(&managed, Managed::kName, [](PyObject* self) {
     if (PyCapsule_IsValid(self, Managed::kName)) {
@@ -63,10 +64,12 @@ py::object export_as(Managed header, const Array& array) {
   return capsule;
 }
 
-Array view_of(const OarlockTensor& tensor) {
-  if (tensor.device.type != OARLOCK_DEVICE_CPU) {
-    fail(ErrorKind::Buffer, "x must be in host memory, got DLPack device type ",
-         tensor.device.type);
+Array view_of(const OarlockTensor& tensor, const Device& device) {
+  if (tensor.device.type != device.id.type ||
+      (!device.is_host() && tensor.device.index != device.id.index)) {
+    fail(ErrorKind::Buffer,
+         "x must be in host memory or on one of oarlock's places, got DLPack device (",
+         tensor.device.type, ", ", tensor.device.index, ")");
   }
   const std::optional<DType> dtype = find_dtype(tensor.dtype);
   if (!dtype) {
@@ -92,10 +95,10 @@ Array view_of(const OarlockTensor& tensor) {
 
 // Until the capsule is renamed its own destructor frees the tensor, so refusing it leaks nothing.
 template <class Managed>
-Array import_from(py::handle capsule, Managed* managed) {
-  Array array = view_of(managed->tensor);
+Array import_from(py::handle capsule, Managed* managed, const Device& device) {
+  Array array = view_of(managed->tensor, device);
   PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
-  array.storage = Storage::adopt(managed, release<Managed>);
+  array.storage = Storage::adopt(managed, release<Managed>, device);
   return array;
 }
 
@@ -118,8 +121,8 @@ py::object to_dlpack(const Array& array, bool versioned, bool copied) {
   return export_as(Unversioned{}, array);
 }
 
-Array from_dlpack(py::handle capsule) {
-  if (auto* managed = contents<Unversioned>(capsule)) return import_from(capsule, managed);
+Array from_dlpack(py::handle capsule, const Device& device) {
+  if (auto* managed = contents<Unversioned>(capsule)) return import_from(capsule, managed, device);
   auto* managed = contents<Versioned>(capsule);
   if (managed == nullptr) {
     fail(ErrorKind::Buffer, "__dlpack__ must return an unused DLPack capsule, got ",
@@ -128,7 +131,7 @@ Array from_dlpack(py::handle capsule) {
   if (managed->major != 1) {
     fail(ErrorKind::Buffer, "x must use DLPack 1.x, got ", managed->major, ".", managed->minor);
   }
-  Array array = import_from(capsule, managed);
+  Array array = import_from(capsule, managed, device);
   array.read_only = (managed->flags & kReadOnlyFlag) != 0;
   return array;
 }

@@ -7,6 +7,7 @@
 namespace oarlock {
 
 py::object to_dlpack(const Array& array, bool versioned, bool copied);
-Array from_dlpack(py::handle capsule);
+// Refuses memory that is not on `device`.
+Array from_dlpack(py::handle capsule, const Device& device);
 
 }  // namespace oarlock

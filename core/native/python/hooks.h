@@ -15,15 +15,16 @@ struct Hooks {
   py::handle dtype_codes;  // A dict from those objects, and their names, to positions.
   py::handle as_dtype;     // (any spelling, op name) -> DType
   py::handle numpy_dtype;  // (DType) -> numpy.dtype
-  py::handle as_place;     // (any spelling) -> Place; raises if it is absent
-  py::handle as_operand;   // (object, lists allowed) -> Tensor, Python scalar or None
-  py::handle asarray;      // (nested lists, DType) -> Tensor
-  py::handle scope;        // The context variable that holds a Scope.
-  py::handle route;        // (op, device type, DType, choice) -> the kernels to try natively
-  py::handle choose;       // (PendingCall) -> a kernel or a decomposition
-  py::handle mover;        // The choice whose route is one strided kernel, with no predicate.
-  py::handle record;       // (op, kernel, start, end) -> None, while a profile is open
-  py::handle clone;        // The two ops that the runtime itself needs.
+  py::handle as_device;  // (a place, or None for the current one) -> Device; raises if it is absent
+  py::handle scoped_place;  // A context variable that overrides `set_device`.
+  py::handle as_operand;    // (object, lists allowed, Place) -> Tensor, Python scalar or None
+  py::handle asarray;       // (nested lists, DType, Place) -> Tensor
+  py::handle scope;         // The context variable that holds a Scope.
+  py::handle route;         // (op, Place, DType, choice) -> the kernels to try natively
+  py::handle choose;        // (PendingCall) -> a kernel or a decomposition
+  py::handle mover;         // The choice whose route is one strided kernel, with no predicate.
+  py::handle record;        // (op, kernel, Place, start, end) -> None, while a profile is open
+  py::handle clone;         // The two ops that the runtime itself needs.
   py::handle astype;
   // For tracked tensors while gradients are enabled. The last two do the whole write.
   py::handle gradients_enabled;  // A context variable.

@@ -49,6 +49,21 @@ auto parked_at_exit(Body body) {
   }
 }
 
+// Lets other Python threads run while it lives.
+class WithoutGil {
+ public:
+  explicit WithoutGil(bool is_worthwhile = true)
+      : thread_(is_worthwhile ? PyEval_SaveThread() : nullptr) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    if (thread_ != nullptr) parked_at_exit([&] { PyEval_RestoreThread(thread_); });
+  }
+
+ private:
+  PyThreadState* thread_;
+};
+
 template <class... Objects>
 py::object call_python(py::handle function, const Objects&... arguments) {
   PyObject* const items[] = {arguments.ptr()...};

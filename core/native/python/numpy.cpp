@@ -15,6 +15,7 @@ py::handle numpy_dtype(DType dtype) {
 }
 
 py::object to_numpy(const Array& array, bool writable) {
+  if (!array.storage.device().is_host()) fail(ErrorKind::Type, "NumPy needs host memory");
   std::vector<py::ssize_t> strides(array.strides.begin(), array.strides.end());
   for (py::ssize_t& stride : strides) stride *= itemsize(array.dtype);
   py::array view(py::reinterpret_borrow<py::dtype>(numpy_dtype(array.dtype)), array.shape,

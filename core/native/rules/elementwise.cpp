@@ -36,7 +36,12 @@ void infer_conversion(Call& call) {
 }
 
 py::object convert_if_needed(Call& call) {
-  if (call.dtype == call.result_dtype && !call.flag("copy")) return call.operands[0].source;
+  const bool keeps_dtype = call.dtype == call.result_dtype;
+  if (&call.array(0).storage.device() != call.device) {
+    call.array(0) = moved(call.array(0), *call.device);
+    if (keeps_dtype) return make_tensor(std::move(call.array(0)));
+  }
+  if (keeps_dtype && !call.flag("copy")) return call.operands[0].source;
   return make_tensor(execute(call));
 }
 
@@ -52,7 +57,7 @@ void infer_given_shape(Call& call) {
 }
 
 py::object allocate_only(Call& call) {
-  return make_tensor(Array::allocate(call.shape, call.result_dtype));
+  return make_tensor(Array::allocate(call.shape, call.result_dtype, *call.device));
 }
 
 }  // namespace

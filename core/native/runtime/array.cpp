@@ -1,27 +1,14 @@
 #include "runtime/array.h"
 
+#include <functional>
 #include <utility>
 
 namespace oarlock {
-namespace {
 
-// The first address of a non-empty array, and the one past its last.
-std::pair<uintptr_t, uintptr_t> address_range(const Array& array) {
-  auto low = reinterpret_cast<uintptr_t>(array.data);
-  uintptr_t high = low + itemsize(array.dtype);
-  for (size_t axis = 0; axis < array.rank(); ++axis) {
-    const int64_t reach = (array.shape[axis] - 1) * array.strides[axis] * itemsize(array.dtype);
-    (reach < 0 ? low : high) += reach;
-  }
-  return {low, high};
-}
-
-}  // namespace
-
-Array Array::allocate(const Dims& shape, DType dtype) {
+Array Array::allocate(const Dims& shape, DType dtype, const Device& device) {
   check_shape(shape, itemsize(dtype));
   char* data = nullptr;
-  Storage storage = Storage::allocate(element_count(shape) * itemsize(dtype), data);
+  Storage storage = Storage::allocate(element_count(shape) * itemsize(dtype), data, device);
   return {std::move(storage), data, dtype, false, shape, contiguous_strides(shape)};
 }
 
@@ -41,20 +28,32 @@ bool Array::repeats_elements() const {
   return false;
 }
 
+Array::Span Array::span() const {
+  int64_t low = 0;
+  int64_t high = 1;
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    const int64_t reach = (shape[axis] - 1) * strides[axis];
+    (reach < 0 ? low : high) += reach;
+  }
+  return {data + low * itemsize(dtype), size_t((high - low) * itemsize(dtype))};
+}
+
 bool Array::may_overlap(const Array& other) const {
   if (size() == 0 || other.size() == 0) return false;
-  const auto [low, high] = address_range(*this);
-  const auto [other_low, other_high] = address_range(other);
-  return low < other_high && other_low < high;
+  if (&storage.device() != &other.storage.device()) return false;
+  const Span own = span();
+  const Span theirs = other.span();
+  return std::less<>()(own.first, theirs.first + theirs.bytes) &&
+         std::less<>()(theirs.first, own.first + own.bytes);
 }
 
 bool Array::has_same_elements(const Array& other) const {
   return data == other.data && dtype == other.dtype && shape == other.shape &&
-         strides == other.strides;
+         strides == other.strides && &storage.device() == &other.storage.device();
 }
 
 OarlockTensor Array::descriptor() const {
-  return {data, storage.device(), int32_t(rank()), info(dtype).abi, shape.data(), strides.data(),
+  return {data, storage.device().id, int32_t(rank()), info(dtype).abi, shape.data(), strides.data(),
           0};
 }
 

@@ -11,13 +11,20 @@ namespace oarlock {
 // A strided view of a Storage: what a Python Tensor holds. Copying one makes another view.
 struct Array {
   // Fresh, C-contiguous and uninitialised.
-  static Array allocate(const Dims& shape, DType dtype);
+  static Array allocate(const Dims& shape, DType dtype, const Device& device = host_device);
+
+  struct Span {
+    char* first;
+    size_t bytes;
+  };
 
   size_t rank() const { return shape.size(); }
   int64_t size() const { return element_count(shape); }
   bool is_contiguous() const;
   // Whether several indices lead to one element, as after broadcasting.
   bool repeats_elements() const;
+  // The addresses from the lowest element to the highest. Requires at least one.
+  Span span() const;
   // Compares address ranges, so interleaved views count as overlapping.
   bool may_overlap(const Array& other) const;
   bool has_same_elements(const Array& other) const;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <oarlock.h>
+
 #include <cstdint>
 #include <sstream>
 #include <stdexcept>
@@ -18,6 +20,17 @@ enum class ErrorKind : uint8_t {
   Memory,
   Buffer
 };
+
+// For a failure that comes through the C ABI.
+inline ErrorKind kind_of_status(int32_t status) {
+  switch (status) {
+    case OARLOCK_VALUE_ERROR: return ErrorKind::Value;
+    case OARLOCK_INDEX_ERROR: return ErrorKind::Index;
+    case OARLOCK_ZERO_DIVISION_ERROR: return ErrorKind::ZeroDivision;
+    case OARLOCK_MEMORY_ERROR: return ErrorKind::Memory;
+    default: return ErrorKind::Runtime;
+  }
+}
 
 // The message leaves out the op: the boundary with Python puts its name in front.
 struct Error : std::runtime_error {

@@ -12,7 +12,8 @@ namespace oarlock {
 // quicker than the allocator's lock.
 constexpr size_t kLargestUnpooled = 896;
 
-Storage Storage::allocate(size_t bytes, char*& data) {
+Storage Storage::allocate(size_t bytes, char*& data, const Device& device) {
+  if (!device.is_host()) return allocate_on_device(bytes, data, device);
   static_assert(sizeof(Block) <= kAlignment);
   const size_t pooled_bytes = bytes > kLargestUnpooled ? kAlignment + bytes : 0;
   void* memory = pooled_bytes > 0 ? allocate_block(pooled_bytes)
@@ -20,22 +21,36 @@ Storage Storage::allocate(size_t bytes, char*& data) {
   if (memory == nullptr) fail(ErrorKind::Memory, "cannot allocate ", bytes, " bytes");
   data = static_cast<char*>(memory) + sizeof(Block);
   data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
-  return Storage(new (memory) Block{1, kHost, pooled_bytes, nullptr, nullptr});
+  return Storage(new (memory) Block{1, &device, pooled_bytes, nullptr, nullptr});
 }
 
-Storage Storage::adopt(void* owner, Release release) {
+Storage Storage::allocate_on_device(size_t bytes, char*& data, const Device& device) {
+  void* memory = std::malloc(sizeof(Block));
+  if (memory == nullptr) throw std::bad_alloc();
+  Storage storage(new (memory) Block{1, &device, 0, nullptr, nullptr});
+  storage.block_->owner = data = static_cast<char*>(device.allocate(bytes));
+  storage.block_->bytes = bytes;
+  return storage;
+}
+
+Storage Storage::adopt(void* owner, Release release, const Device& device) {
   void* memory = std::malloc(sizeof(Block));
   if (memory == nullptr) {
     release(owner);
     throw std::bad_alloc();
   }
-  return Storage(new (memory) Block{1, kHost, 0, owner, release});
+  return Storage(new (memory) Block{1, &device, 0, owner, release, true});
 }
 
 void Storage::destroy(Block* block) {
+  const Device& device = *block->device;
+  if (!device.is_host()) {
+    if (block->is_shared) device.drain();
+    device.free(block->owner, std::exchange(block->bytes, 0));
+  }
   if (block->release != nullptr) block->release(block->owner);
-  if (block->pooled_bytes > 0) {
-    free_block(block, block->pooled_bytes);
+  if (block->bytes > 0) {
+    free_block(block, block->bytes);
   } else {
     std::free(block);
   }

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <oarlock.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <utility>
 
-namespace oarlock {
+#include "runtime/device.h"
 
-inline constexpr OarlockDevice kHost{OARLOCK_DEVICE_CPU, 0};
+namespace oarlock {
 
 // A counted reference to memory that views share. Counts change only under the GIL.
 class Storage {
@@ -28,14 +26,16 @@ class Storage {
     if (block_ != nullptr && --block_->references == 0) destroy(block_);
   }
 
-  // Uninitialised host memory, whose address is stored in `data`.
-  static Storage allocate(size_t bytes, char*& data);
+  // Uninitialised memory, whose address is stored in `data`.
+  static Storage allocate(size_t bytes, char*& data, const Device& device);
   // Another library's memory. `release(owner)` runs when the last view is gone, or if this throws.
-  static Storage adopt(void* owner, Release release);
+  static Storage adopt(void* owner, Release release, const Device& device = host_device);
 
   explicit operator bool() const { return block_ != nullptr; }
   bool is_unique() const { return block_->references == 1; }
-  OarlockDevice device() const { return block_->device; }
+  const Device& device() const { return *block_->device; }
+  // Another library has it too, so on a device its release waits for all work, theirs and ours.
+  void mark_shared() const { block_->is_shared = true; }
   // Counts writes, so that a value saved for a gradient is known to be unchanged.
   int64_t& version() const { return block_->version; }
   // Counts the writes that changed which gradients the contents depend on.
@@ -44,15 +44,17 @@ class Storage {
  private:
   struct Block {
     int64_t references;
-    OarlockDevice device;
-    size_t pooled_bytes;  // Nonzero if this header sits in a block from the allocator.
-    void* owner;
+    const Device* device;
+    size_t bytes;  // Taken from the device, or from the allocator with this header; or else 0.
+    void* owner;   // What `release` takes, or the address of our own memory on a device.
     Release release;
+    bool is_shared = false;
     int64_t version = 0;
     int64_t history = 0;
   };
 
   explicit Storage(Block* block) : block_(block) {}
+  static Storage allocate_on_device(size_t bytes, char*& data, const Device& device);
   static void destroy(Block* block);
 
   Block* block_ = nullptr;

@@ -11,6 +11,7 @@ from oarlock._containers import as_tensor
 from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.creation import ones
+from oarlock._places import HOST, placed_on, scoped_place
 
 # Threads may differentiate different losses of the same leaves.
 _accumulating = threading.Lock()
@@ -21,7 +22,7 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
 
     It starts from `grad_tensor`, or else from ones. If anything fails, no `grad` changes.
     """
-    with eagerly(), recording(False):
+    with eagerly(), recording(False), placed_on(HOST):
         seeds = _seeds("backward", [self], [grad_tensor])
         found = _propagate(seeds, lambda node: isinstance(node, Leaf), retain_graph)
         with _accumulating:
@@ -62,7 +63,7 @@ def grad(
             f"grad: grad_outputs must have {len(outputs)} entries, got {len(grad_outputs)}"
         )
     nodes = [source_of(item, "grad") for item in inputs]
-    with eagerly(), recording(create_graph):
+    with eagerly(), recording(create_graph), placed_on(HOST):
         seeds = _seeds("grad", outputs, grad_outputs)
         reachable = set(_reachable(seeds))
         unused = [position for position, node in enumerate(nodes) if node not in reachable]
@@ -92,7 +93,7 @@ def _seeds(
     seeds: dict[Node, Tensor] = {}
     for output, seed in zip(outputs, given, strict=True):
         if seed is None:
-            seed = ones(output.shape, output.dtype)
+            seed = ones(output.shape, output.dtype, device=output.place)
         elif not isinstance(seed, Tensor):
             raise TypeError(f"{caller}: a gradient must be a Tensor, got {type(seed).__name__}")
         elif seed.shape != output.shape:
@@ -100,7 +101,7 @@ def _seeds(
                 f"{caller}: a gradient must have the shape {output.shape}, got {seed.shape}"
             )
         if (node := source_of(output, caller)) is not None:
-            _add(seeds, node, seed.astype(output.dtype, copy=False))
+            _add(seeds, node, seed.astype(output.dtype, copy=False, device=output.place))
     return seeds
 
 
@@ -123,7 +124,10 @@ def _reachable(roots: dict[Node, Tensor]) -> list[Node]:
 def _propagate(
     totals: dict[Node, Tensor], is_wanted: Callable[[Node], bool], retain_graph: bool
 ) -> dict[Node, Tensor]:
-    """Return the gradients of the wanted nodes, computing none that they do not need."""
+    """Return the gradients of the wanted nodes, computing none that they do not need.
+
+    It moves the place of new tensors along with the gradient, so call it within `placed_on`.
+    """
     useful: dict[Node, list[Edge]] = {}
     for node in _reachable(totals):
         if node.edges is None and not is_wanted(node):
@@ -143,6 +147,7 @@ def _propagate(
             found[node] = total
         if edges:
             total = as_tensor(total)  # Only a leaf keeps a gradient as SelectedRows.
+            scoped_place.set(total.place)
         for edge in edges:
             _add(totals, edge.target, _fitted(edge.backward(node, total, *edge.arguments), edge))
         if edges and not retain_graph:

@@ -40,7 +40,7 @@ def clear_grad(self: Tensor, set_to_zero: bool = True) -> None:
 def _zero_gradient(leaf: Tensor, is_sparse: bool) -> Any:
     if not is_sparse:
         return zeros_like(leaf)
-    return selected_rows(asarray([], "int64"), len(leaf), zeros_like(leaf[:0]))
+    return selected_rows(asarray([], "int64", device=leaf.place), len(leaf), zeros_like(leaf[:0]))
 
 
 def set_value(self: Tensor, value: object) -> None:
@@ -48,7 +48,7 @@ def set_value(self: Tensor, value: object) -> None:
 
     Nothing is recorded, so this may update a leaf that needs gradients.
     """
-    source = asarray(value)
+    source = asarray(value, device=self.place)
     if (source.shape, source.dtype) != (self.shape, self.dtype):
         raise ValueError(
             f"set_value: value must be {self.dtype.name} of shape {self.shape}, "

@@ -5,7 +5,7 @@ from typing import Any
 from oarlock import _native
 from oarlock._autograd.graph import Edge, Node, Saved, carries_gradient, source_of
 from oarlock._declare.catalog import OPS
-from oarlock._declare.gradients import SHAPE_SUFFIX, GradientRules, OperandRule
+from oarlock._declare.gradients import GradientRules, OperandRule
 from oarlock._declare.parameters import Kind
 from oarlock._dtypes import DType
 from oarlock._native import Op, Tensor
@@ -45,8 +45,10 @@ def _keep(need: str, arguments: dict[str, Any], result: Tensor) -> object:
     if need in arguments:
         value = arguments[need]
         return Saved(value) if isinstance(value, Tensor) else value
-    operand = arguments[need.removesuffix(SHAPE_SUFFIX)]
-    return [item.shape for item in operand] if isinstance(operand, list) else operand.shape
+    name, _, fact = need.rpartition("_")
+    operand = arguments[name]
+    is_list = isinstance(operand, list)
+    return [getattr(item, fact) for item in operand] if is_list else getattr(operand, fact)
 
 
 def _refuse(node: Node, grad: Tensor, qualifier: str) -> Tensor:

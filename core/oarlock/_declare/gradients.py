@@ -8,7 +8,9 @@ names of its parameters, and only that is kept until the backward pass:
     any parameter   an operand, as a tensor of the result's dtype; or an attribute, with axes made
                     non-negative
     OPERAND_shape   an operand's shape alone
+    OPERAND_place   its place, for an op whose `device` argument may move it
 
+New tensors that it makes go to the place of `grad`.
 What it returns is summed or broadcast to the operand's shape, and converted to its dtype. For a
 list of tensors, it returns a function from a position in the list to that tensor's gradient.
 """
@@ -23,7 +25,6 @@ Formula: TypeAlias = Callable[..., Any]
 Gradient: TypeAlias = Formula | Mapping[str, Formula]
 
 NO_GRADIENT: Gradient = {}
-SHAPE_SUFFIX = "_shape"
 
 
 def passed_on(grad: Any) -> Any:
@@ -47,7 +48,7 @@ def read_gradient(signature: Signature, gradient: Gradient | None) -> GradientRu
     operands = [name for name, kind in kinds.items() if kind <= Kind.TENSOR_LIST]
     if gradient is None:
         return GradientRules(tuple(OperandRule(name, None, ()) for name in operands), kinds)
-    known = {"out", *kinds, *(name + SHAPE_SUFFIX for name in kinds)}
+    known = {"out", *kinds, *(f"{name}_{fact}" for name in kinds for fact in ("shape", "place"))}
     rules = []
     for name, formula in ({operands[0]: gradient} if callable(gradient) else gradient).items():
         first, *needs = formula.__code__.co_varnames[: formula.__code__.co_argcount]

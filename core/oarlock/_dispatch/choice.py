@@ -11,7 +11,7 @@ from oarlock import _native
 from oarlock._dispatch.backend import Backend, Role
 from oarlock._dispatch.discovery import all_backends, failed_plugins, find_backend
 from oarlock._native import PendingCall
-from oarlock._places import HOST_KIND
+from oarlock._places import HOST_KIND, current_place
 from oarlock._spelling import unknown_name
 
 Policy: TypeAlias = Literal["allow", "warn", "error"]
@@ -55,6 +55,7 @@ def changed_scope(**fields: Any) -> Iterator[None]:
 def set_backend(name: str | None, *, fallback: Policy | None = None) -> None:
     """Choose the backend, and what happens where it has no kernel, for the whole process.
 
+    It applies to tensors on its own kind of place, and moves none: `set_device` does that.
     None for either goes back to OARLOCK_BACKEND or OARLOCK_FALLBACK, or else to the default.
     """
     global _process_choice
@@ -78,8 +79,8 @@ def use_backend(name: str | None, *, fallback: Policy | None = None) -> Iterator
 
 
 def get_backend() -> str:
-    """Return the name of the backend that is tried first."""
-    return chosen_backend(scope.get().choice, HOST_KIND).name
+    """Return the name of the backend that is tried first on the place of new tensors."""
+    return chosen_backend(scope.get().choice, current_place().kind).name
 
 
 def chosen_backend(choice: Choice, place: str) -> Backend:
@@ -94,18 +95,19 @@ def chosen_backend(choice: Choice, place: str) -> Backend:
     raise RuntimeError(f"no backend is installed for {place!r}. " + "; ".join(problems))
 
 
-def chosen_policy(choice: Choice) -> Policy:
+def chosen_policy(choice: Choice, place: str) -> Policy:
     return (
         choice.fallback
         or _process_choice.fallback
         or _from_environment("OARLOCK_FALLBACK", _policy)
-        or "allow"
+        or ("allow" if place == HOST_KIND else "warn")
     )
 
 
 def fallback_backends(place: str) -> list[Backend]:
-    """Return the place's default backend and then its reference, those that are available."""
-    return [backend for backend in _with_roles(place) if not backend.unavailable]
+    """Return the place's default backend and reference, then the host's: those available."""
+    places = dict.fromkeys([place, HOST_KIND])
+    return [backend for item in places for backend in _with_roles(item) if not backend.unavailable]
 
 
 def _with_roles(place: str) -> list[Backend]:

@@ -5,6 +5,7 @@ import threading
 
 from oarlock import _native
 from oarlock._dispatch.backend import Backend, Registry
+from oarlock._places import HOST_KIND, set_openers
 from oarlock._spelling import unknown_name
 
 _lock = threading.RLock()
@@ -88,3 +89,12 @@ def _load_installed_plugins() -> None:
         except (Exception, SystemExit) as error:
             _failures[entry.name] = f"{type(error).__name__}: {error}"
         _tried.add((entry.name, entry.value))
+
+
+set_openers(
+    lambda: {
+        backend.place: backend._open
+        for backend in all_backends()
+        if backend.role == "default" and backend.place != HOST_KIND
+    }
+)

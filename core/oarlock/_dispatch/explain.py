@@ -8,7 +8,6 @@ from oarlock._declare.catalog import FUNCTIONS, find_op
 from oarlock._dispatch.choice import changed_scope
 from oarlock._dispatch.routing import verdicts
 from oarlock._native import Op, PendingCall
-from oarlock._places import KIND_OF_DEVICE_TYPE
 
 
 @dataclass(frozen=True)
@@ -85,5 +84,5 @@ def _explain_call(call: PendingCall) -> Explanation:
         candidates.append(
             Candidate(step.backend.name, step.decomposes, step.is_fallback, wins, reason)
         )
-    place = KIND_OF_DEVICE_TYPE[call.device_type]
+    place = str(call.place)
     return Explanation(call.op.__name__, winner, call.dtype.name, place, tuple(candidates))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from oarlock import _native
 from oarlock._dispatch.choice import changed_scope, chosen_backend, scope
 from oarlock._native import Kernel, Op
-from oarlock._places import HOST_KIND
+from oarlock._places import Place
 
 # Totals go on past this many calls, but the trace does not.
 MOST_TRACE_EVENTS = 1_000_000
@@ -90,15 +90,18 @@ class Profile:
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record the kernels that this thread or task runs within a `with` block."""
+    """Record the kernels that this thread or task runs within a `with` block.
+
+    On a device it waits for each kernel, so that the times are the kernels' own.
+    """
     recording = Profile()
     with changed_scope(profiles=(*scope.get().profiles, recording)):
         yield recording
 
 
-def _record(op: Op, kernel: Kernel, start_ns: int, end_ns: int) -> None:
+def _record(op: Op, kernel: Kernel, place: Place, start_ns: int, end_ns: int) -> None:
     current = scope.get()
-    is_fallback = kernel.backend != chosen_backend(current.choice, HOST_KIND).name
+    is_fallback = kernel.backend != chosen_backend(current.choice, place.kind).name
     event = _Event(
         op.__name__, kernel.backend, is_fallback, start_ns, end_ns, threading.get_native_id()
     )

@@ -12,7 +12,7 @@ from oarlock._dispatch.choice import Choice, Policy
 from oarlock._dispatch.discovery import all_backends
 from oarlock._dtypes import DType
 from oarlock._native import Kernel, Op, PendingCall, Tensor
-from oarlock._places import KIND_OF_DEVICE_TYPE
+from oarlock._places import Place, placed_on
 from oarlock._threads import configure_threads
 
 
@@ -41,9 +41,8 @@ class Verdict(NamedTuple):
     objection: str | None  # None for the winner.
 
 
-def steps(info: OpInfo, device_type: int, dtype: DType, choice: Choice) -> list[Step]:
+def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
     configure_threads()
-    place = KIND_OF_DEVICE_TYPE[device_type]
     chosen = choices.chosen_backend(choice, place)
     order = [Step(chosen, chosen._kernels.get((info.name, dtype)), is_fallback=False)]
     if info.decomposition is not None:
@@ -59,8 +58,8 @@ def steps(info: OpInfo, device_type: int, dtype: DType, choice: Choice) -> list[
 def verdicts(call: PendingCall) -> Iterator[Verdict]:
     """Yield each candidate with the objection to it, if any. The first with none wins."""
     choice = choices.scope.get().choice
-    policy = choices.chosen_policy(choice)
-    order = steps(OPS[call.op.__name__], call.device_type, call.dtype, choice)
+    policy = choices.chosen_policy(choice, call.place.kind)
+    order = steps(OPS[call.op.__name__], call.place.kind, call.dtype, choice)
     has_kernel = any(isinstance(step.runner, Kernel) for step in order)
     for step in order:
         yield Verdict(step, _objection(step, call, policy, has_kernel))
@@ -94,7 +93,8 @@ def _missing_part(
             )
 
     try:
-        with choices.changed_scope(choice=choices.make_choice(backend, "error"), probe=probe):
+        choice = choices.make_choice(backend, "error")
+        with placed_on(call.place), choices.changed_scope(choice=choice, probe=probe):
             decomposition(*call.operands(), **call.attributes())
     except _MissingPart as missing:
         return str(missing)
@@ -115,8 +115,10 @@ def _choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
 
 def _warn_of_fallback(call: PendingCall, first: Verdict, winner: Backend) -> None:
     name = call.op.__name__
-    if choices.chosen_policy(choices.scope.get().choice) == "warn" and name not in choices.warned:
-        message = f"{name} falls back to {winner.name}: {first.step.backend.name} {first.objection}"
+    policy = choices.chosen_policy(choices.scope.get().choice, call.place.kind)
+    if policy == "warn" and name not in choices.warned:
+        target = winner.name + (", through the host" if winner.place != call.place.kind else "")
+        message = f"{name} falls back to {target}: {first.step.backend.name} {first.objection}"
         warnings.warn(message, FallbackWarning, stacklevel=3)
         choices.warned.add(name)
 
@@ -139,14 +141,14 @@ def _no_kernel_message(call: PendingCall, losers: list[Verdict]) -> str:
 _MOVER = Choice(None, None)
 
 
-def _route(op: Op, device_type: int, dtype: DType, choice: Choice) -> list[Kernel]:
+def _route(op: Op, place: Place, dtype: DType, choice: Choice) -> list[Kernel]:
     """Return the leading candidates that the runtime can try without coming back here."""
     info = OPS[op.__name__]
     if choice is _MOVER:
-        return [_mover(info, device_type, dtype)]
-    allows_fallback = choices.chosen_policy(choice) == "allow"
+        return [_mover(info, place.kind, dtype)]
+    allows_fallback = choices.chosen_policy(choice, place.kind) == "allow"
     kernels = []
-    for step in steps(info, device_type, dtype, choice):
+    for step in steps(info, place.kind, dtype, choice):
         if step.decomposes or (step.is_fallback and not allows_fallback):
             break
         if isinstance(step.runner, Kernel):
@@ -154,9 +156,9 @@ def _route(op: Op, device_type: int, dtype: DType, choice: Choice) -> list[Kerne
     return kernels
 
 
-def _mover(info: OpInfo, device_type: int, dtype: DType) -> Kernel:
+def _mover(info: OpInfo, place: str, dtype: DType) -> Kernel:
     configure_threads()
-    for backend in choices.fallback_backends(KIND_OF_DEVICE_TYPE[device_type]):
+    for backend in choices.fallback_backends(place):
         kernel = backend._kernels.get((info.name, dtype))
         if kernel is not None and kernel.is_strided and not kernel.has_predicate:
             return kernel

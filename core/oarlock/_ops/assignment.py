@@ -8,7 +8,7 @@ from oarlock._declare.catalog import composite
 from oarlock._dtypes import DTypeLike
 from oarlock._interchange import copy_of
 from oarlock._native import Tensor
-from oarlock._places import PlaceLike
+from oarlock._places import Place, PlaceLike
 
 __all__ = ["assign", "to_tensor"]
 
@@ -43,7 +43,15 @@ def _copy(x: object) -> Any:
     return copy
 
 
+def moved(value: Tensor, place: Place) -> Tensor:
+    """As `value.to(place)`, with its sequence offsets."""
+    result = value.to(place)
+    result._lod = value._lod
+    return result
+
+
 def _overwrite(output: Tensor, value: Tensor) -> None:
+    value = moved(value, output.place)
     if (output.shape, output.dtype) != (value.shape, value.dtype):
         output._rebind(value)
     else:
@@ -67,8 +75,8 @@ def assign(x: object, output: object = None) -> Any:
     """Return a deep copy of a tensor, NumPy array, list, SelectedRows or tensor array.
 
     Sequence offsets are copied, and gradients pass through. With `output`, that object takes the
-    values, shape, dtype and history of `x`, and is returned; a tensor whose shape and dtype are
-    unchanged is written in place.
+    values, shape, dtype and history of `x`, and is returned. It keeps its place, and a tensor
+    whose shape and dtype are unchanged is written in place.
     """
     if isinstance(x, list) and len(x) > 0 and all(isinstance(item, Tensor) for item in x):
         x = TensorArray(x)

@@ -29,12 +29,12 @@ def _astype_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     "conversion",
     _astype_samples,
     consumed=["copy"],
-    gradient=passed_on,
+    gradient=lambda grad, x_place: grad.to(x_place),
 )
 def astype(
     x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: PlaceLike | None = None
 ) -> Tensor:
-    """Return `x` in another dtype, or `x` itself if it has that dtype and `copy` is False.
+    """Return `x` in another dtype or place, or itself if neither changes and `copy` is False.
 
     Floats become integers by truncation, saturating at the ends, and NaN becomes 0. Integers wrap.
     """

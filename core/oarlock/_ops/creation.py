@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
-from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Ints, Number, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._dtypes import DTypeLike, as_dtype, as_int64, require_in_range
@@ -36,7 +35,12 @@ def _full_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(shape, make(()))
 
 
-@op(rules.ANY, "given_shape", _full_samples, gradient=passed_on)
+@op(
+    rules.ANY,
+    "given_shape",
+    _full_samples,
+    gradient=lambda grad, fill_value_place: grad.sum().to(fill_value_place),
+)
 def full(
     shape: Ints,
     fill_value: Operand,

@@ -10,8 +10,8 @@ from oarlock._declare.shapes import may_equal
 from oarlock._interchange import asarray
 from oarlock._mode import runs_eagerly
 from oarlock._native import Tensor
-from oarlock._ops.assignment import assign
-from oarlock._places import PlaceLike, as_place, get_device
+from oarlock._ops.assignment import assign, moved
+from oarlock._places import Place, PlaceLike, place_or_current, scoped_place
 from oarlock._static.planning import Plan
 from oarlock._static.program import Program, Value, default_main_program
 from oarlock._static.scope import global_scope
@@ -21,10 +21,13 @@ _MOST_PLANS = 32  # For each program.
 
 
 class Executor:
-    """Runs programs on a place, with the backend and the Scope that are in force at the time."""
+    """Runs programs on a place, with the backend and the Scope that are in force at the time.
+
+    Feeds are copied to the place, and the parameters that a run needs move there.
+    """
 
     def __init__(self, place: PlaceLike | None = None) -> None:
-        self.place = as_place(get_device() if place is None else place)
+        self.place = place_or_current(place)
 
     def run(
         self,
@@ -46,16 +49,19 @@ class Executor:
         if not isinstance(fetch_list, list | tuple):
             fetch_list = [] if fetch_list is None else [fetch_list]
         fetches = [_fetched(program, item) for item in fetch_list]
-        plan = _plan_for(program, fetches)
-        # Set by hand, since two context managers would cost as much as ten small ops.
-        tokens = runs_eagerly.set(True), mode.enabled.set(True)
+        place = self.place
+        plan = _plan_for(program, fetches, place)
+        # Set by hand, since context managers would cost as much as ten small ops.
+        tokens = runs_eagerly.set(True), mode.enabled.set(True), scoped_place.set(place)
         try:
             slots: list[Any] = [None] * plan.slot_count
             for node in plan.inputs:
                 (variable,) = node.outputs
                 is_fed = node.name == "data"
                 slots[variable._slot] = (
-                    _fed(variable, feed or {}, plan) if is_fed else stored_value(variable)
+                    _fed(variable, feed or {}, plan, place)
+                    if is_fed
+                    else stored_value(variable, place)
                 )
             plan.steps.run(slots)
             convert = _as_numpy if return_numpy else _as_copy
@@ -63,6 +69,7 @@ class Executor:
         finally:
             runs_eagerly.reset(tokens[0])
             mode.enabled.reset(tokens[1])
+            scoped_place.reset(tokens[2])
 
 
 def _fetched(program: Program, item: object) -> Value:
@@ -79,8 +86,8 @@ def _fetched(program: Program, item: object) -> Value:
     return item
 
 
-def _plan_for(program: Program, fetches: list[Value]) -> Plan:
-    key = tuple([value._slot for value in fetches])
+def _plan_for(program: Program, fetches: list[Value], place: Place) -> Plan:
+    key = (place._device, *[value._slot for value in fetches])
     plan: Plan | None = program._plans.get(key)
     if plan is None:
         if len(program._plans) >= _MOST_PLANS:
@@ -100,7 +107,7 @@ def checked_value(what: str, variable: Variable, value: Tensor) -> Tensor:
     return value
 
 
-def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan) -> Tensor:
+def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan, place: Place) -> Tensor:
     if variable.name not in feed:
         raise ValueError(f"run: feed {variable.name!r} is needed, but the feeds are {list(feed)}")
     given = feed[variable.name]
@@ -112,16 +119,21 @@ def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan) -> Tensor:
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"run: feed {variable.name!r} is not a tensor's data: {error}") from None
     checked_value("feed", variable, value)
+    if value.place._device is not place._device:
+        return moved(value, place)
     return assign(value) if plan.writes_to(variable) else value
 
 
-def stored_value(parameter: Variable) -> Tensor:
+def stored_value(parameter: Variable, place: Place | None = None) -> Tensor:
+    """Return the parameter's tensor. If a place is given, the scope holds it there from now on."""
     entry = global_scope().find_var(parameter.name)
     value = None if entry is None else entry.get_tensor()._value
-    if value is None:
+    if entry is None or value is None:
         raise RuntimeError(
             f"parameter {parameter.name!r} is not in the scope; run the startup program first"
         )
+    if place is not None and value.place._device is not place._device:
+        value = entry.get_tensor()._value = moved(value.detach(), place)
     return checked_value("parameter", parameter, value).detach()
 
 

@@ -11,6 +11,7 @@ from oarlock._native import Shape, Tensor
 from oarlock._ops import assignment, queries, random
 from oarlock._ops.conversion import clone
 from oarlock._ops.sequences import checked_pool_type, sequence_pool
+from oarlock._places import current_place
 from oarlock._static.program import (
     Node,
     Value,
@@ -27,7 +28,12 @@ def constant(caller: str, data: object, dtype: Any = None) -> Variable:
     with eagerly():
         value = copy_of(caller, data.detach() if isinstance(data, Tensor) else data, dtype, None)
     value._lod = getattr(data, "_lod", None)
-    return record("constant", assignment.assign, {"x": value}, Variable(value.shape, value.dtype))
+    return record("constant", _fresh_copy, {"x": value}, Variable(value.shape, value.dtype))
+
+
+def _fresh_copy(x: Tensor) -> Any:
+    place = current_place()
+    return assignment.assign(x) if x.place == place else assignment.moved(x, place)
 
 
 def record(

@@ -10,7 +10,7 @@ from oarlock._dtypes import DType, as_dtype
 from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.assignment import assign
-from oarlock._places import PlaceLike, as_place
+from oarlock._places import PlaceLike, as_place, placed_on
 from oarlock._static import operator_info
 from oarlock._static.operator_info import Attribute
 from oarlock._static.scope import Scope
@@ -60,19 +60,26 @@ class Operator:
         return {slot: list(names) for slot, names in self._outputs.items()}
 
     def run(self, scope: Scope, place: PlaceLike) -> None:
-        """Read the inputs from `scope` and write the outputs, making those that it lacks."""
-        as_place(place)
+        """Read the inputs from `scope` and write the outputs, making those that it lacks.
+
+        Inputs that are elsewhere are copied to `place`.
+        """
+        place = as_place(place)
         if not isinstance(scope, Scope):
             raise TypeError(f"{self.type()}: scope must be a Scope, got {scope!r}")
         definition = self._info._definition
-        with eagerly(), no_grad():
+        with eagerly(), no_grad(), placed_on(place):
             if definition.function is assign:
                 self._run_assign(scope)
                 return
             operands = {
                 slot.parameter: values if slot.is_repeatable else values[0]
                 for name, slot in definition.inputs.items()
-                if (values := [self._read(scope, name, item) for item in self._inputs[name]])
+                if (
+                    values := [
+                        self._read(scope, name, item).to(place) for item in self._inputs[name]
+                    ]
+                )
             }
             results = definition.function(**operands, **self._attributes)
             results = results if definition.temporaries else [results]

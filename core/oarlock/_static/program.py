@@ -106,7 +106,7 @@ class Program:
         self._slots = itertools.count(1)  # A plan keeps slot 0 for itself.
         self._inputs: dict[str, Any] = {}
         self._parameters: list[Any] = []
-        self._plans: dict[tuple[int, ...], Any] = {}  # By fetches. Emptied by any change.
+        self._plans: dict[object, Any] = {}  # By place and fetches. Emptied by any change.
 
     def all_parameters(self) -> list[Any]:
         """Return the parameters, in the order in which they were made."""

@@ -11,6 +11,7 @@ from oarlock._native import Op, Shape, Tensor
 from oarlock._ops.assignment import to_tensor
 from oarlock._ops.queries import numel, shape
 from oarlock._ops.views import matrix_transpose
+from oarlock._places import current_place
 from oarlock._static.indexing import indexed_shape
 from oarlock._static.program import Node, Value, append, substituted
 
@@ -218,8 +219,6 @@ def add_members() -> None:
         "dim",
         "ndimension",
         "add_",
-        "place",
-        "device",
         "mT",
         "set_recursive_sequence_lengths",
     ):
@@ -237,4 +236,6 @@ def add_members() -> None:
         "__array__",
     ):
         setattr(Variable, name, _refuse_reading)
+    for name in ("place", "device"):
+        setattr(Variable, name, property(lambda self: current_place()))
     Variable.__getattr__ = _method  # type: ignore[attr-defined]

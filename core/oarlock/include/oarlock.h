@@ -20,7 +20,7 @@ extern "C" {
 
 /* Tensors. These structs and codes are laid out as DLPack's DLDevice, DLDataType and DLTensor. */
 
-enum { OARLOCK_DEVICE_CPU = 1 };
+enum { OARLOCK_DEVICE_CPU = 1, OARLOCK_DEVICE_CUDA = 2, OARLOCK_DEVICE_OTHER = 12 };
 
 enum {
   OARLOCK_TYPE_INT = 0,
@@ -107,12 +107,13 @@ typedef struct OarlockHost {
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with
  * axes made non-negative. Outputs are allocated, C-contiguous and not empty; inputs may be empty.
- * Kernels may run on several threads at once and must not call Python. */
+ * Kernels may run on several threads at once, with or without the GIL. A kernel for a device
+ * queues its work on `stream` and need not wait for it. */
 struct OarlockCall {
   size_t size;
   const OarlockHost* host;
   const void* user_data; /* From the kernel's OarlockKernel. */
-  void* stream;          /* NULL on the CPU. */
+  void* stream;          /* What the place's `open` gave. NULL on the CPU. */
   /* Read-only. An omitted operand is NULL; a list of tensors takes one entry for each. */
   const OarlockTensor* const* inputs;
   const OarlockTensor* const* outputs;
@@ -131,7 +132,10 @@ enum {
   OARLOCK_KERNEL_STRIDED = 1,
   /* The output may be the very memory of an input, element for element, as in `x += y`. Only for
    * elementwise kernels that cannot fail once they have begun to write. */
-  OARLOCK_KERNEL_IN_PLACE = 2
+  OARLOCK_KERNEL_IN_PLACE = 2,
+  /* For a device: an input that was a Python scalar may stay in host memory, as one element whose
+   * `device` is the CPU. Read it before returning. Without this flag it is uploaded first. */
+  OARLOCK_KERNEL_HOST_SCALARS = 4
 };
 
 typedef struct OarlockKernel {
@@ -147,11 +151,46 @@ typedef struct OarlockKernel {
   const void* user_data;
 } OarlockKernel;
 
+typedef struct OarlockError {
+  char message[512];
+} OarlockError;
+
+/* A kind of memory other than the host's. Each function takes `user_data` and a device's number,
+ * and returns OARLOCK_OK or else a kind of error, with a message in `error`. They may run on
+ * several threads at once, with or without the GIL. Work on one device runs in the order of these
+ * calls and its kernels'. `bytes` is never 0. */
+typedef struct OarlockPlace {
+  size_t size;
+  int32_t device_type; /* DLPack's number for it, or OARLOCK_DEVICE_OTHER. */
+  void* user_data;
+  /* Comes before any other use of a device, and may come again. OARLOCK_VALUE_ERROR means that
+   * there is no such device. */
+  int32_t (*open)(void* user_data, int32_t device, void** stream, OarlockError* error);
+  /* Gives an address that is aligned to 16 bytes. oarlock adds offsets, and never reads it. */
+  int32_t (*allocate)(void* user_data, int32_t device, size_t bytes, void** data,
+                      OarlockError* error);
+  /* Queued work may still use the memory. */
+  void (*free)(void* user_data, int32_t device, void* data, size_t bytes);
+  /* Each has finished with the host's memory when it returns. */
+  int32_t (*upload)(void* user_data, int32_t device, void* target, const void* source, size_t bytes,
+                    OarlockError* error);
+  int32_t (*download)(void* user_data, int32_t device, void* target, const void* source,
+                      size_t bytes, OarlockError* error);
+  /* Waits for all work on the device, other libraries' included. */
+  int32_t (*synchronize)(void* user_data, int32_t device, OarlockError* error);
+  /* Optional. Follows `download` and `synchronize`, to report what a queued kernel found wrong. */
+  int32_t (*check)(void* user_data, int32_t device, OarlockError* error);
+  /* Optional. Makes the `stream` given to `__dlpack__` wait for the work queued so far. Without
+   * it, an export synchronizes. */
+  int32_t (*lead)(void* user_data, int32_t device, void* stream, OarlockError* error);
+} OarlockPlace;
+
 typedef struct OarlockLibrary {
   size_t size;
   int32_t abi_version; /* OARLOCK_ABI_VERSION. */
   int32_t num_kernels;
   const OarlockKernel* kernels; /* An array that outlives every call. */
+  const OarlockPlace* place;    /* Set if the library provides its backend's kind of place. */
 } OarlockLibrary;
 
 OARLOCK_EXPORT const OarlockLibrary* oarlock_library(void);

@@ -1,0 +1,13 @@
+// Copying bytes between places, with no kernel. Other Python threads run meanwhile.
+#pragma once
+
+#include "runtime/array.h"
+
+namespace oarlock {
+
+// A copy on `device` with the same strides: all that lies between the elements is copied too.
+Array mirror(const Array& source, const Device& device);
+// The reverse, from the host: requires two arrays of one shape, dtype and strides.
+void mirror_back(const Array& target, const Array& source);
+
+}  // namespace oarlock
