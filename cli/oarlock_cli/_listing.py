@@ -23,11 +23,11 @@ def _summarise(dtypes: list[oarlock.DType], info: introspect.OpInfo) -> str:
 
 
 @click.command()
-@click.option("--backend", metavar="NAME", help="Keep only the ops that it has kernels for.")
+@click.option("--backend", metavar="NAME", help="Keep only its ops, and show what a device lacks.")
 @json_option
 def ops(backend: str | None, as_json: bool) -> None:
     """Show which backend has which op, in which dtypes."""
-    backends = [item for item in introspect.backends() if item.state != "failed"]
+    backends = [item for item in introspect.backends() if item.place is not None]
     infos = introspect.ops()
     if backend is not None:
         backends = [introspect.find_backend(backend)]
@@ -52,12 +52,26 @@ def ops(backend: str | None, as_json: bool) -> None:
         for info in infos
     ]
     print_table(["op", *(item.name for item in backends)], rows, text_columns=1 + len(backends))
+    if backend is not None and backends[0].place != "cpu":
+        _print_missing_primitives(backends[0])
+
+
+def _missing_primitives(backend: introspect.BackendInfo) -> dict[str, list[str]]:
+    return {op: [item.name for item in dtypes] for op, dtypes in backend.missing_primitives.items()}
+
+
+def _print_missing_primitives(backend: introspect.BackendInfo) -> None:
+    click.echo()
+    if rows := [[op, " ".join(names)] for op, names in _missing_primitives(backend).items()]:
+        print_table(["missing primitive", "dtypes"], rows, text_columns=2)
+    else:
+        click.echo("It has every primitive op.")
 
 
 @click.command()
 @json_option
 def backends(as_json: bool) -> None:
-    """Show each backend's state, and the plugins that failed to load."""
+    """Show each backend's state, and the plugins that are not loaded."""
     found = introspect.backends()
     threads = oarlock.get_num_threads()
     if as_json:
@@ -70,6 +84,7 @@ def backends(as_json: bool) -> None:
                     "place": item.place,
                     "role": item.role,
                     "ops": len(item.kernels),
+                    "missing_primitives": _missing_primitives(item),
                     "threads": threads,
                     "details": item.details,
                 }

@@ -51,7 +51,9 @@ def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None
     """Return a tensor that shares the memory of `x`, an object with a `__dlpack__` method."""
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: x must have __dlpack__, got {type(x).__name__}")
-    place = place_of_dlpack(*x.__dlpack_device__()) if hasattr(x, "__dlpack_device__") else HOST
+    place: Place = HOST
+    if hasattr(x, "__dlpack_device__"):
+        place = x.place if isinstance(x, Tensor) else place_of_dlpack(*x.__dlpack_device__())
     stream = {"stream": place._device.stream} if place._device.stream else {}
     try:
         capsule = x.__dlpack__(max_version=DLPACK_VERSION, **stream)

@@ -131,8 +131,9 @@ def place_of_dlpack(device_type: int, index: int) -> Place:
     """Return the place for a DLPack device. An unknown one gives the host, which refuses it."""
     if device_type == _DLPACK_CUDA:
         return CUDAPlace(index)
-    matches = (item.place for item in _devices.values() if item.dlpack == (device_type, index))
-    return next(matches, HOST)
+    # Kinds that DLPack has no number for share one, and then nothing says whose memory it is.
+    matches = [item.place for item in _devices.values() if item.dlpack == (device_type, index)]
+    return matches[0] if len(matches) == 1 else HOST
 
 
 def current_place() -> Place:

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from oarlock._declare.catalog import OPS, OpInfo, find_op
+from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Sample
 from oarlock._dispatch import discovery
 from oarlock._dispatch.backend import Backend
+from oarlock._dispatch.discovery import find_op
 from oarlock._dtypes import DType, as_dtype
+from oarlock._ops.primitives import PRIMITIVES
+from oarlock._places import HOST_KIND
 
 __all__ = [
     "BackendInfo",
@@ -23,27 +26,38 @@ __all__ = [
 
 @dataclass(frozen=True)
 class BackendInfo:
-    """A backend, or a plugin that failed to load. `kernels` gives the dtypes of each of its ops."""
+    """A backend, or a plugin that is not loaded. `kernels` gives the dtypes of each of its ops."""
 
     name: str
-    state: Literal["available", "unavailable", "failed"]
+    state: Literal["available", "unavailable", "failed", "disabled"]
     reason: str | None
     place: str | None
     role: str | None
     details: dict[str, str]
     kernels: dict[str, list[DType]]
 
+    @property
+    def missing_primitives(self) -> dict[str, list[DType]]:
+        """The kernels that a device still needs before a float32 model can stay on it."""
+        if self.place in (None, HOST_KIND):
+            return {}
+        return {
+            op: missing
+            for op, dtypes in sorted(PRIMITIVES.items())
+            if (missing := [item for item in dtypes if item not in self.kernels.get(op, ())])
+        }
+
 
 def ops() -> list[OpInfo]:
     """Return every op, ordered by name."""
-    return [OPS[name] for name in sorted(OPS)]
+    return sorted(discovery.all_ops().values(), key=lambda info: info.name)
 
 
 def backends() -> list[BackendInfo]:
-    """Return every backend, and then every plugin that failed to load."""
+    """Return every backend, and then every plugin that failed to load or is disabled."""
     return [_describe(backend) for backend in discovery.all_backends()] + [
-        BackendInfo(name, "failed", error, None, None, {}, {})
-        for name, error in discovery.failed_plugins().items()
+        BackendInfo(name, state, reason, None, None, {}, {})
+        for name, (state, reason) in discovery.unloaded_plugins().items()
     ]
 
 
@@ -70,6 +84,6 @@ def _describe(backend: Backend) -> BackendInfo:
         reason=reason,
         place=backend.place,
         role=backend.role,
-        details=dict(backend.details),
+        details={str(key): str(value) for key, value in backend.details.items()},
         kernels=kernels,
     )

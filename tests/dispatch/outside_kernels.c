@@ -1,10 +1,6 @@
 /* A `sqrt` kernel that uses each host function. It halves, so that tests can tell it ran. */
 #include <oarlock.h>
 
-#ifndef NEEDED_ABI
-#define NEEDED_ABI OARLOCK_ABI_VERSION
-#endif
-
 static void halve_range(void* context, int64_t begin, int64_t end, int32_t worker) {
   const OarlockCall* call = context;
   const float* x = call->inputs[0]->data;
@@ -33,6 +29,7 @@ static const char* decline(const OarlockCall* call) {
 const OarlockLibrary* oarlock_library(void) {
   static const OarlockKernel kernels[] = {
       {sizeof(OarlockKernel), "sqrt", "float32", 0, halve, decline, NULL}};
-  static const OarlockLibrary library = {sizeof(OarlockLibrary), NEEDED_ABI, 1, kernels, NULL};
+  static const OarlockLibrary library = {sizeof(OarlockLibrary), OARLOCK_ABI_VERSION, 1, kernels,
+                                         NULL};
   return &library;
 }

@@ -1,7 +1,6 @@
 """Registration, discovery and what kernels are promised."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
@@ -123,33 +122,48 @@ def test_discovery_goes_on_after_an_interrupt(tmp_path):
     assert run_python(code, PYTHONPATH=str(tmp_path), INTERRUPT="1") == "cpu_cpp numpy_ref slow"
 
 
-@pytest.fixture
-def build_library(tmp_path, request):
-    def build(*flags):
-        library = tmp_path / "kernels.so"
-        strict = ["-std=c99", "-pedantic", "-Wall", "-Werror", "-shared", "-fPIC"]
-        source = request.path.with_name("outside_kernels.c")
-        subprocess.run(
-            ["cc", *strict, f"-I{ol.get_include()}", *flags, source, "-o", library], check=True
-        )
-        return library
+def test_plugins_can_be_left_unloaded(tmp_path):
+    install_plugins(tmp_path, first="", second="", third="registry.backend('third')")
+    for name in ("first", "second"):
+        (tmp_path / f"{name}.py").write_text("import os; os.abort()")
+    variables = {"PYTHONPATH": str(tmp_path), "OARLOCK_DISABLE_PLUGINS": "first, second,absent"}
+    listing = run_process("-m", "oarlock_cli", "backends", "--json", **variables)
+    states = {item["name"]: item["state"] for item in json.loads(listing.stdout)}
+    assert [states[name] for name in ("first", "second", "third")] == [
+        "disabled",
+        "disabled",
+        "available",
+    ]
+    chosen = run_process("-m", "oarlock_cli", "explain", "--backend", "first", **variables)
+    assert "'first' is disabled: OARLOCK_DISABLE_PLUGINS names it" in chosen.stderr
 
-    return build
+
+def test_another_packages_damaged_metadata_hides_no_plugin(tmp_path):
+    install_plugins(tmp_path, good="registry.backend('good')")
+    (damaged := tmp_path / "damaged-1.dist-info").mkdir()
+    (damaged / "METADATA").write_text("Name: damaged\nVersion: 1\n")
+    (damaged / "entry_points.txt").write_bytes(b"[scripts]\nno equals sign \xff\n")
+    code = "ol.set_backend('good'); print(ol.add(1, 2).item())"
+    assert run_python(code, PYTHONPATH=str(tmp_path)) == "3"
 
 
-def test_a_library_in_c(build_library):
+def test_a_kernel_may_fill_its_output():
     backend = new_backend()
-    backend.load_library(build_library())
-    x = ol.arange(100_000, dtype="float32").reshape(2, -1).T
+    backend.kernel("add", strided=True)(lambda x, y, *, out: np.add(x, y, out=out))
+    backend.kernel("exp")(lambda x, *, out: np.exp(x))
+    x = ol.arange(4).reshape(2, 2)
     with ol.use_backend(backend.name, fallback="error"):
-        result = ol.sqrt(x)
-        with pytest.raises(ValueError, match="sqrt: x must not be negative"):
-            ol.sqrt(ol.asarray([1.0, -1]))
-        with pytest.raises(ol.NoKernelError, match="declined: it needs an axis"):
-            ol.sqrt(x[0, 0])
-    assert np.array_equal(result, np.asarray(x) / 2)
+        x += x.T
+        assert_values(x.T + 1, [[1, 4], [4, 7]])
+        with pytest.raises(TypeError, match="takes `out`, so it must fill that"):
+            ol.exp(ol.asarray([1.0]))
 
 
-def test_a_library_for_a_later_abi_is_refused(build_library):
-    with pytest.raises(RuntimeError, match="needs ABI 2, and this oarlock provides ABI 1"):
-        new_backend().load_library(build_library("-DNEEDED_ABI=2"))
+def test_a_faulty_predicate_is_named():
+    backend = new_backend()
+    backend.kernel("exp", decline=lambda x: x.shape[5])(lambda x: x)
+    with (
+        ol.use_backend(backend.name),
+        pytest.raises(IndexError, match=r"test\d+ predicate for exp"),
+    ):
+        ol.exp(ol.ones([2]))

@@ -3,13 +3,14 @@
 
 #include "bindings/types.h"
 #include "dispatch/dispatcher.h"
-#include "dispatch/execute.h"
 #include "dispatch/guard.h"
 #include "dispatch/plan.h"
 #include "dispatch/routes.h"
+#include "dispatch/transfer.h"
 #include "python/dlpack.h"
 #include "python/numpy.h"
 #include "python/places.h"
+#include "python/python_place.h"
 #include "python/tensor_object.h"
 #include "rules/rules.h"
 #include "runtime/thread_pool.h"
@@ -52,7 +53,10 @@ DTypeRule read_dtype_rule(py::handle record) {
                  record.attr("in_words").cast<std::string>(),
                  enum_from<DTypeRule::Cast>(record.attr("cast")),
                  enum_from<DTypeRule::Result>(record.attr("result")),
-                 parse_dtype(record.attr("default"), "op")};
+                 parse_dtype(record.attr("default"), "op"),
+                 {}};
+  for (const auto& [given, result] : py::dict(record.attr("listed")))
+    rule.listed[code(parse_dtype(given, "op"))] = parse_dtype(result, "op");
   for (const py::handle dtype : record.attr("accepts"))
     rule.accepted.set(code(parse_dtype(dtype, "op")));
   return rule;
@@ -115,17 +119,22 @@ void bind_places(py::module_& module) {
       });
   py::class_<OarlockPlace, std::unique_ptr<OarlockPlace, py::nodelete>>(module, "PlaceKind")
       .def("open", Device::open, kShared);
+  module.def("open_python_device", open_python_device, kShared);
   module.attr("HOST") = py::cast(&host_device, kShared);
 }
 
 void bind_dispatch(py::module_& module) {
   py::class_<Kernel, std::unique_ptr<Kernel, py::nodelete>>(module, "Kernel")
       .def(py::init([](std::string backend, bool runs_on_host, py::object function,
-                       const py::object& predicate, bool strided) {
+                       const py::object& predicate, bool strided, bool takes_out) {
         OarlockKernel native{};
         native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
-        return new Kernel{std::move(backend), runs_on_host, native, std::move(function),
-                          predicate.is_none() ? py::object() : predicate};
+        return new Kernel{std::move(backend),
+                          runs_on_host,
+                          native,
+                          std::move(function),
+                          predicate.is_none() ? py::object() : predicate,
+                          takes_out};
       }))
       .def_readonly("backend", &Kernel::backend)
       .def_property_readonly("is_strided", &Kernel::is_strided)
@@ -204,18 +213,13 @@ void bind_interchange(py::module_& module) {
   module.def("from_dlpack", [](py::handle capsule, const Device& device) {
     return own(guarded("from_dlpack", [&] { return make_tensor(from_dlpack(capsule, device)); }));
   });
-  module.def("copy_as", [](const char* caller, py::handle tensor, py::handle spelling,
-                           const Device& device) {
-    return own(guarded(caller, [&] {
-      const Array& source = checked_array_of(tensor);
-      const DType dtype = parse_dtype(spelling, caller);
-      if (dtype == source.dtype && &source.storage.device() != &device)
-        return make_tensor(moved(source, device));
-      Call call = dtype == source.dtype ? clone_call(source) : astype_call(source, dtype);
-      Array copy = moved(execute_internally(call), device);
-      return make_tensor(std::move(copy));
-    }));
-  });
+  module.def("copy_as",
+             [](const char* caller, py::handle tensor, py::handle spelling, const Device& device) {
+               return own(guarded(caller, [&] {
+                 return make_tensor(
+                     copied_as(checked_array_of(tensor), parse_dtype(spelling, caller), device));
+               }));
+             });
 }
 
 }  // namespace

@@ -76,6 +76,10 @@ py::object shared_view(PyObject* self) {
   return py::bool_(fields_of(self).is_view && !array_of(self).storage.is_unique());
 }
 
+PyObject* data_ptr(PyObject* self, PyObject* /*unused*/) {
+  return PyLong_FromVoidPtr(array_of(self).data);
+}
+
 PyObject* detach(PyObject* self, PyObject* /*unused*/) {
   return guarded("detach", [&] {
     py::object alias = make_view(array_of(self));
@@ -211,6 +215,8 @@ PyTypeObject* make_tensor_type() {
        "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
       {"detach", detach, METH_NOARGS,
        "detach($self, /)\n--\n\nReturn a tensor with the same memory that needs no gradient."},
+      {"data_ptr", data_ptr, METH_NOARGS,
+       "data_ptr($self, /)\n--\n\nReturn the address, on its place, of the element at index zero."},
       {"_rebind", rebind, METH_O, nullptr},
       {"_renew_history", renew_history, METH_NOARGS, nullptr},
       {"__complex__", to_complex, METH_NOARGS, nullptr},

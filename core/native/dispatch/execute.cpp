@@ -11,8 +11,6 @@
 namespace oarlock {
 namespace {
 
-Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination);
-
 Array internal_copy(const Array& source, const Array* destination = nullptr) {
   Call call = clone_call(source);
   return execute_internally(call, destination);
@@ -49,9 +47,7 @@ Array adopt_result(const py::object& result, const std::string& maker, const Cal
   const bool is_fresh = result.ref_count() == 1 && output.storage.is_unique() &&
                         output.is_contiguous() && !output.read_only;
   if (is_fresh && destination == nullptr) return output;
-  if (!call.op.object.is(hooks.clone)) return internal_copy(output, destination);
-  Call copy = clone_call(output);  // The device's own `clone` is what has just run.
-  return run_through_host(find_host_mover(copy), copy, destination);
+  return internal_copy(output, destination);
 }
 
 void upload_scalars(Call& call) {
@@ -61,6 +57,8 @@ void upload_scalars(Call& call) {
     }
   }
 }
+
+Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination);
 
 Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
   if (!call.device->is_host()) {
@@ -76,7 +74,7 @@ Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
       if (!operand.array.is_contiguous()) operand.array = internal_copy(operand.array);
     }
   }
-  if (!kernel.is_native()) {
+  if (!kernel.fills_output()) {
     if (kernel.runs_on_host) return run_python_kernel(kernel, call, destination);
     return adopt_result(run_python_device_kernel(kernel, call), "the " + kernel.backend + " kernel",
                         call, destination);
@@ -86,7 +84,7 @@ Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
   }
   if (outputs_are_guarded && destination == nullptr) return run_guarded(kernel, call);
   Array output = unfilled_output(call, destination);
-  run_native_kernel(kernel, call, output);
+  fill_output(kernel, call, output);
   return output;
 }
 
@@ -172,7 +170,11 @@ Array execute(Call& call, const Array* destination) {
 
 Array execute_internally(Call& call, const Array* destination) {
   if (element_count(call.shape) == 0) return unfilled_output(call, destination);
-  return run_kernel(find_mover(call), call, destination);
+  const Kernel& kernel = find_mover(call);
+  if (kernel.runs_on_host && !call.device->is_host()) {
+    call_python(hooks.leave_device, py::cast(call), py::str(kernel.backend));
+  }
+  return run_kernel(kernel, call, destination);
 }
 
 Array moved(const Array& source, const Device& device) {

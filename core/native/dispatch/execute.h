@@ -10,7 +10,8 @@ namespace oarlock {
 Array execute(Call& call, const Array* destination = nullptr);
 
 // Runs `clone` or `astype` for the runtime's own needs, such as meeting a kernel's layout. That is
-// not the user's op, so the fallback policy does not apply and no profile shows it.
+// not the user's op, so no profile shows it, and the fallback policy applies only if it leaves a
+// device.
 Array execute_internally(Call& call, const Array* destination = nullptr);
 
 // The array itself if it is on `device`, and otherwise a contiguous copy there.

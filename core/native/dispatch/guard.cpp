@@ -27,7 +27,7 @@ Array run_guarded(const Kernel& kernel, const Call& call) {
   if (!call.device->is_host()) block = mirror(block, *call.device);
   Array output{block.storage, block.data + kMargin,     call.result_dtype, false,
                shape,         contiguous_strides(shape)};
-  run_native_kernel(kernel, call, output);
+  fill_output(kernel, call, output);
   const bool is_clean_before = holds_pattern(block, 0);
   if (!is_clean_before || !holds_pattern(block, kMargin + bytes)) {
     fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel wrote ",

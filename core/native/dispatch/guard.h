@@ -8,7 +8,7 @@ namespace oarlock {
 // Set by the conformance kit.
 inline bool outputs_are_guarded = false;
 
-// Runs a native kernel into an output that is filled with a pattern and has margins of it.
+// Has a kernel fill an output that holds a pattern and has margins of it.
 Array run_guarded(const Kernel& kernel, const Call& call);
 
 }  // namespace oarlock

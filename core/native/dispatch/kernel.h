@@ -10,6 +10,8 @@ namespace oarlock {
 // Never destroyed, so that routes and running calls can point to it.
 struct Kernel {
   bool is_native() const { return native.run != nullptr; }
+  // Otherwise it returns its result.
+  bool fills_output() const { return is_native() || takes_out; }
   bool is_strided() const { return (native.flags & OARLOCK_KERNEL_STRIDED) != 0; }
   bool takes_host_scalars() const { return (native.flags & OARLOCK_KERNEL_HOST_SCALARS) != 0; }
   bool has_predicate() const { return native.decline != nullptr || predicate; }
@@ -19,6 +21,7 @@ struct Kernel {
   OarlockKernel native;  // A Python kernel sets only `flags`.
   py::object function;
   py::object predicate;
+  bool takes_out = false;  // Whether `function` gets the output, as the keyword `out`.
 };
 
 // What a shared library provides. It stays loaded.
@@ -34,6 +37,13 @@ py::object ask_native_predicate(const Kernel& kernel, const Call& call);
 py::object ask_python_predicate(const Kernel& kernel, const Call& call);
 
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array& output);
+void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array& output);
+// Requires fills_output().
+inline void fill_output(const Kernel& kernel, const Call& call, const Array& output) {
+  (kernel.is_native() ? run_native_kernel : run_python_kernel_into)(kernel, call, output);
+}
+
+// These two are for Python kernels that return their result.
 // Gives a Tensor, which is not checked further.
 py::object run_python_device_kernel(const Kernel& kernel, const Call& call);
 // For the host. The result is `destination`, filled, if one is given. Otherwise it is fresh and

@@ -29,9 +29,14 @@ KernelLibrary load_kernel_library(const std::string& path, const std::string& ba
   const auto entry = reinterpret_cast<decltype(&oarlock_library)>(dlsym(handle, "oarlock_library"));
   const OarlockLibrary* library = entry != nullptr ? entry() : nullptr;
   if (library == nullptr) fail(ErrorKind::Runtime, path, " provides no oarlock_library");
-  if (library->abi_version < 1 || library->abi_version > OARLOCK_ABI_VERSION) {
+  if (library->abi_version > OARLOCK_ABI_VERSION) {
     fail(ErrorKind::Runtime, path, " needs ABI ", library->abi_version,
          ", and this oarlock provides ABI ", OARLOCK_ABI_VERSION);
+  }
+  if (library->size < offsetof(OarlockLibrary, place) || library->abi_version < 1 ||
+      library->num_kernels < 0 || (library->num_kernels > 0 && library->kernels == nullptr)) {
+    fail(ErrorKind::Runtime, "the oarlock_library of ", path,
+         " must set size, abi_version, num_kernels and kernels");
   }
 
   std::vector<const Kernel*> kernels;

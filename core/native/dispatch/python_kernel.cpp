@@ -7,25 +7,33 @@
 namespace oarlock {
 namespace {
 
-py::object call_kernel(const Kernel& kernel, const Call& call) {
-  const auto read_only = [](const Array& array) { return to_numpy(array, false); };
-  const auto read_only_view = [](const Array& array) {
+py::object call_naming(const Kernel& kernel, const Call& call, py::handle function,
+                       const char* role, const py::tuple& operands, const py::dict& keywords) {
+  try {
+    return apply_python(function, operands, keywords);
+  } catch (py::error_already_set& error) {
+    error.value().attr("add_note")("in the " + kernel.backend + " " + role + " for " +
+                                   call.op.name);
+    throw;
+  }
+}
+
+py::object call_kernel(const Kernel& kernel, const Call& call, py::handle out = {}) {
+  const auto read_only_array = [](const Array& array) { return to_numpy(array, false); };
+  const auto read_only_tensor = [](const Array& array) {
     Array view = array;
     view.read_only = true;
     return make_tensor(std::move(view));
   };
-  try {
-    if (kernel.runs_on_host) {
-      return apply_python(kernel.function, python_operands(call, read_only),
-                          python_attributes(call, numpy_dtype));
-    }
-    const PlacedOn placed(*call.device);
-    return apply_python(kernel.function, python_operands(call, read_only_view),
-                        python_attributes(call, dtype_object));
-  } catch (py::error_already_set& error) {
-    error.value().attr("add_note")("in the " + kernel.backend + " kernel for " + call.op.name);
-    throw;
-  }
+  const bool on_host = kernel.runs_on_host;
+  const py::tuple operands = python_operands(call, on_host ? +read_only_array : +read_only_tensor);
+  const py::dict keywords = python_attributes(call, on_host ? numpy_dtype : dtype_object);
+  if (out) keywords["out"] = out;
+  // The runtime's own copies run while a program is being built, too.
+  const ScopedValue eager(hooks.runs_eagerly, Py_True, hooks.is_static);
+  if (on_host) return call_naming(kernel, call, kernel.function, "kernel", operands, keywords);
+  const PlacedOn placed(*call.device);
+  return call_naming(kernel, call, kernel.function, "kernel", operands, keywords);
 }
 
 void check_result(const Kernel& kernel, const Call& call, py::handle result) {
@@ -48,8 +56,18 @@ void check_result(const Kernel& kernel, const Call& call, py::handle result) {
 }  // namespace
 
 py::object ask_python_predicate(const Kernel& kernel, const Call& call) {
-  return apply_python(kernel.predicate, python_operands(call, make_view),
-                      python_attributes(call, dtype_object));
+  return call_naming(kernel, call, kernel.predicate, "predicate", python_operands(call, make_view),
+                     python_attributes(call, dtype_object));
+}
+
+void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array& output) {
+  const py::object out = kernel.runs_on_host ? to_numpy(output, true) : make_view(output);
+  const py::object result = call_kernel(kernel, call, out);
+  if (!result.is_none() && !result.is(out)) {
+    fail(ErrorKind::Type, "the ", kernel.backend,
+         " kernel takes `out`, so it must fill that and return nothing else, got ",
+         describe(result));
+  }
 }
 
 py::object run_python_device_kernel(const Kernel& kernel, const Call& call) {

@@ -53,9 +53,4 @@ const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {
 
 const Kernel& find_mover(const Call& call) { return *route_for(call, hooks.mover)->kernels.at(0); }
 
-const Kernel& find_host_mover(Call call) {
-  call.device = &host_device;
-  return find_mover(call);
-}
-
 }  // namespace oarlock

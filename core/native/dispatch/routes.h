@@ -29,7 +29,5 @@ py::object reason_to_decline(const Kernel& kernel, const Call& call);
 const Kernel* find_routed_kernel(const Call& call, const Scope& scope);
 // The kernel for a `clone` or `astype` that the runtime itself needs.
 const Kernel& find_mover(const Call& call);
-// As if the call were on the host.
-const Kernel& find_host_mover(Call call);
 
 }  // namespace oarlock

@@ -15,6 +15,16 @@ Array converted(const Array& source, DType dtype) {
   return execute(call);
 }
 
+Array copied_as(const Array& source, DType dtype, const Device& device) {
+  const bool moves = &source.storage.device() != &device;
+  if (moves && dtype == source.dtype) return moved(source, device);
+  if (!moves && !device.is_host() && dtype != source.dtype) return converted(source, dtype);
+  // What passes through the host anyway is converted there.
+  const Array staged = moves ? moved(source, host_device) : source;
+  Call call = dtype == source.dtype ? clone_call(staged) : astype_call(staged, dtype);
+  return moved(execute_internally(call), device);
+}
+
 void reshape_or_copy(Array& array, const Dims& shape) {
   if (array.try_reshape(shape)) return;
   array = copy_of(array);

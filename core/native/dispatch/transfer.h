@@ -8,6 +8,8 @@ namespace oarlock {
 
 Array copy_of(const Array& source);
 Array converted(const Array& source, DType dtype);
+// A fresh copy that takes data in or out, and so is not the user's op.
+Array copied_as(const Array& source, DType dtype, const Device& device);
 // Gives `array` a shape of the same size: as a view where strides allow, else as a copy.
 void reshape_or_copy(Array& array, const Dims& shape);
 // A 0-D array of any dtype; `name` is the argument that the scalar came in.

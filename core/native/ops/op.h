@@ -51,13 +51,14 @@ struct DTypeRule {
   // What becomes of the promoted operands before a kernel sees them.
   enum class Cast : uint8_t { Keep, IntegersToFloat, ToBool };
   // The result's dtype, given theirs. A `dtype` argument overrides both, unless this is Given.
-  enum class Result : uint8_t { Same, Bool, Index, Real, Widened, Float, Given };
+  enum class Result : uint8_t { Same, Bool, Index, Real, Widened, Float, Given, Listed };
 
   std::bitset<kDTypeCount> accepted;
   std::string accepted_in_words;
   Cast cast;
   Result result;
   DType without_operands;
+  std::array<DType, kDTypeCount> listed;  // For Listed, by the operands' dtype.
 };
 
 struct ShapeRule {

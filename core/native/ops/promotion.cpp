@@ -33,8 +33,8 @@ DType at_least_float(DType dtype) {
   return category(dtype) < Category::Float ? default_dtype(Category::Float) : dtype;
 }
 
-DType result_dtype(DTypeRule::Result rule, DType dtype) {
-  switch (rule) {
+DType result_dtype(const DTypeRule& rule, DType dtype) {
+  switch (rule.result) {
     case DTypeRule::Result::Bool: return DType::Bool;
     case DTypeRule::Result::Index: return DType::Int64;
     case DTypeRule::Result::Float: return at_least_float(dtype);
@@ -44,6 +44,7 @@ DType result_dtype(DTypeRule::Result rule, DType dtype) {
     case DTypeRule::Result::Widened:
       if (category(dtype) > Category::Integer) return dtype;
       return is_unsigned(dtype) ? DType::UInt64 : DType::Int64;
+    case DTypeRule::Result::Listed: return rule.listed[code(dtype)];
     default: return dtype;
   }
 }
@@ -66,7 +67,7 @@ void infer_dtypes(Call& call) {
   call.dtype = promoted_dtype(call);
   if (rule.cast == DTypeRule::Cast::IntegersToFloat) call.dtype = at_least_float(call.dtype);
   if (rule.cast == DTypeRule::Cast::ToBool) call.dtype = DType::Bool;
-  call.result_dtype = result_dtype(rule.result, call.dtype);
+  call.result_dtype = result_dtype(rule, call.dtype);
 
   bool was_requested = false;
   if (Attribute* attribute = call.find_attribute("dtype")) {

@@ -17,6 +17,7 @@ void set_hook(std::string_view name, py::object value) {
       {"route", &hooks.route},
       {"choose", &hooks.choose},
       {"mover", &hooks.mover},
+      {"leave_device", &hooks.leave_device},
       {"record", &hooks.record},
       {"clone", &hooks.clone},
       {"astype", &hooks.astype},

@@ -22,7 +22,8 @@ struct Hooks {
   py::handle scope;         // The context variable that holds a Scope.
   py::handle route;         // (op, Place, DType, choice) -> the kernels to try natively
   py::handle choose;        // (PendingCall) -> a kernel or a decomposition
-  py::handle mover;         // The choice whose route is one strided kernel, with no predicate.
+  py::handle mover;         // The choice whose route is one kernel for the runtime's own copies.
+  py::handle leave_device;  // (PendingCall, backend) -> None, before such a kernel of the host's
   py::handle record;        // (op, kernel, Place, start, end) -> None, while a profile is open
   py::handle clone;         // The two ops that the runtime itself needs.
   py::handle astype;
@@ -51,6 +52,23 @@ inline py::object value_of(py::handle context_variable) {
   PyContextVar_Get(context_variable.ptr(), nullptr, &value);
   return own(value);
 }
+
+// Sets a context variable while it lives.
+class ScopedValue {
+ public:
+  ScopedValue(py::handle variable, py::handle value, bool is_needed) : variable_(variable) {
+    if (is_needed) token_ = own(PyContextVar_Set(variable.ptr(), value.ptr()));
+  }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+  ~ScopedValue() {
+    if (token_ && PyContextVar_Reset(variable_.ptr(), token_.ptr()) < 0) PyErr_Clear();
+  }
+
+ private:
+  py::handle variable_;
+  py::object token_;
+};
 
 inline bool gradients_enabled() { return value_of(hooks.gradients_enabled).ptr() == Py_True; }
 

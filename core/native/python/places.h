@@ -21,20 +21,10 @@ inline const Device& current_device() {
 
 // While it lives, new tensors go to `device`, so that Python code that stands for an op need not
 // pass the place of its operands on.
-class PlacedOn {
+class PlacedOn : ScopedValue {
  public:
-  explicit PlacedOn(const Device& device) {
-    if (!any_device_is_open) return;
-    token_ = own(PyContextVar_Set(hooks.scoped_place.ptr(), place_object(device).ptr()));
-  }
-  PlacedOn(const PlacedOn&) = delete;
-  PlacedOn& operator=(const PlacedOn&) = delete;
-  ~PlacedOn() {
-    if (token_ && PyContextVar_Reset(hooks.scoped_place.ptr(), token_.ptr()) < 0) PyErr_Clear();
-  }
-
- private:
-  py::object token_;
+  explicit PlacedOn(const Device& device)
+      : ScopedValue(hooks.scoped_place, place_object(device), any_device_is_open) {}
 };
 
 }  // namespace oarlock

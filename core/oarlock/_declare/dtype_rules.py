@@ -1,5 +1,6 @@
 """Which dtypes an op takes, and which it gives."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ class Result(IntEnum):
     WIDENED = 4  # int64 or uint64 for bool and integers.
     FLOAT = 5  # float32 for bool and integers.
     GIVEN = 6  # The `dtype` argument, with the operand left as it is.
+    LISTED = 7  # As the rule's `listed` says.
 
 
 class DTypeRule(NamedTuple):
@@ -33,6 +35,7 @@ class DTypeRule(NamedTuple):
     cast: Cast = Cast.KEEP
     result: Result = Result.SAME
     default: DType = _dtypes.float32  # For a call with neither operands nor a `dtype`.
+    listed: Mapping[DType, DType] = {}  # The result's dtype for each that is accepted.
 
     def giving(self, result: Result) -> "DTypeRule":
         return self._replace(result=result)

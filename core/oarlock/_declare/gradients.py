@@ -16,6 +16,7 @@ list of tensors, it returns a function from a position in the list to that tenso
 """
 
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 from oarlock._declare.parameters import Kind, Signature
@@ -50,8 +51,12 @@ def read_gradient(signature: Signature, gradient: Gradient | None) -> GradientRu
         return GradientRules(tuple(OperandRule(name, None, ()) for name in operands), kinds)
     known = {"out", *kinds, *(f"{name}_{fact}" for name in kinds for fact in ("shape", "place"))}
     rules = []
-    for name, formula in ({operands[0]: gradient} if callable(gradient) else gradient).items():
-        first, *needs = formula.__code__.co_varnames[: formula.__code__.co_argcount]
+    if not isinstance(gradient, Mapping):
+        gradient = {next(iter(operands), "no operand"): gradient}
+    for name, formula in gradient.items():
+        if not isinstance(formula, FunctionType):
+            raise TypeError(f"{signature.name}: a gradient must be a function, got {formula!r}")
+        first, *needs = formula.__code__.co_varnames[: formula.__code__.co_argcount] or [""]
         if name not in operands or first != "grad" or not known.issuperset(needs):
             raise TypeError(
                 f"{signature.name}: a gradient must be for one of {operands}, and take grad and "

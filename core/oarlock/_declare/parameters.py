@@ -8,9 +8,9 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, TypeAlias, Union, get_args, get_origin
 
-from oarlock._dtypes import DTypeLike
+from oarlock._dtypes import DType, DTypeLike
 from oarlock._native import Tensor
-from oarlock._places import PlaceLike
+from oarlock._places import Place, PlaceLike
 
 # Beside these, a parameter may be a Tensor, Sequence[Tensor], bool, int, float, DTypeLike or
 # PlaceLike, and any of them `| None`. A composite's may also be `object`, which is not checked.
@@ -59,9 +59,12 @@ _KINDS = {
         (float, Kind.FLOAT),
         (Number, Kind.NUMBER),
         (Ints, Kind.INTS),
+        (Sequence[int], Kind.INTS),
         (Axes, Kind.AXES),
         (DTypeLike, Kind.DTYPE),
+        (DType, Kind.DTYPE),
         (PlaceLike, Kind.PLACE),
+        (Place, Kind.PLACE),
         (object, Kind.OBJECT),
     ]
 }
@@ -112,7 +115,10 @@ def read_signature(
     for item in declared:
         kind, takes_none = _kind_of(item.annotation)
         if kind is None:
-            raise TypeError(f"{name}: {item.name} has an unsupported annotation {item.annotation}")
+            raise TypeError(
+                f"{name}: {item.name} must be annotated with a type such as Tensor, int or float, "
+                f"got {'none' if item.annotation is item.empty else item.annotation}"
+            )
         labels = [item.name, aliases[item.name]] if item.name in aliases else [item.name]
         parameters.append(
             Parameter(

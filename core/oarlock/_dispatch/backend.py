@@ -1,31 +1,26 @@
 """What a plugin's `oarlock_register` hook works with."""
 
-import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
 from oarlock._declare.catalog import OpInfo, find_op
+from oarlock._declare.gradients import Gradient
+from oarlock._dispatch import new_ops
+from oarlock._dispatch.new_ops import Arguments, ResultDType, Samples, ShapeRule
+from oarlock._dispatch.python_kernels import python_kernel, source_of
+from oarlock._dispatch.python_places import Device, PythonPlaceKind
 from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._native import Device, Kernel, PlaceKind, Tensor
+from oarlock._native import Kernel, PlaceKind, Tensor
 from oarlock._places import HOST_KIND, canonical_kind
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Role: TypeAlias = Literal["default", "reference"]
-
-
 Setup: TypeAlias = Callable[["Backend"], str | None]
-
-
-class TensorSpec(NamedTuple):
-    """What a predicate sees of an operand. Strides count elements."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: DType
 
 
 class Backend:
@@ -47,7 +42,7 @@ class Backend:
         self._setup = setup
         self._is_set_up = setup is None
         self._setting_up = threading.RLock()
-        self._place_kind: PlaceKind | None = None
+        self._place_kind: PlaceKind | PythonPlaceKind | None = None
         self.details = dict(details)
         self._kernels: dict[tuple[str, DType], Kernel] = {}
         self._sources: dict[tuple[str, DType], str] = {}
@@ -58,7 +53,7 @@ class Backend:
         if not self._is_set_up:
             with self._setting_up:
                 self._run_setup()
-        return self._unavailable
+        return str(self._unavailable) if self._unavailable else None
 
     def kernel(
         self,
@@ -71,54 +66,132 @@ class Backend:
         """Return a decorator that registers a Python function as a kernel.
 
         The function gets the op's operands by position, as read-only NumPy arrays, and its
-        attributes by keyword. It returns an array of the result's shape and dtype. On a device it
-        gets read-only tensors, and returns a tensor.
+        attributes by keyword. It returns an array of the result's shape and dtype; or, if it
+        requires the keyword `out`, fills that. On a device, all of these are tensors.
 
         dtypes: those of the promoted operands. By default, all that the op takes.
         strided: whether operands may come as they are, rather than C-contiguous.
         decline: takes the same arguments, with a TensorSpec for each operand, and returns the
             reason to leave the call to the next candidate, or None.
         """
-        info = find_op(op)
-        if isinstance(dtypes, str | DType):
-            dtypes = [dtypes]
-        wanted = info.dtypes if dtypes is None else [as_dtype(item, op) for item in dtypes]
+        with self._named_in_errors():
+            info = find_op(op)
+            wanted = info.dtypes if dtypes is None else _dtypes_in(dtypes, op)
 
         def register(function: Function) -> Function:
-            _check_signature(function, info)
-            if decline is not None:
-                _check_signature(decline, info)
-            predicate = None if decline is None else _on_specs(decline)
-            kernel = Kernel(self.name, self.place == HOST_KIND, function, predicate, strided)
-            self._add([(info, dtype, kernel) for dtype in wanted], _source_of(function))
+            with self._named_in_errors():
+                on_host = self.place == HOST_KIND
+                kernel = python_kernel(self.name, on_host, info, function, strided, decline)
+                self._add([(info, dtype, kernel) for dtype in wanted], source_of(function))
             return function
 
         return register
 
+    def op(
+        self,
+        *,
+        dtypes: Iterable[DTypeLike],
+        shape: ShapeRule = "elementwise",
+        result_dtype: ResultDType | None = None,
+        kernel: Callable[..., Any] | None = None,
+        gradient: Gradient | None = None,
+        decomposition: Callable[..., Tensor] | None = None,
+        samples: Samples | None = None,
+        reference: Callable[..., Any] | None = None,
+        expected: Iterable[tuple[Arguments, Any]] = (),
+    ) -> Callable[[Function], Function]:
+        """Return a decorator that makes an op of a function's signature and docstring.
+
+        The op is named BACKEND.FUNCTION, and this backend runs it whether or not it is chosen.
+
+        dtypes: those that it takes, after promotion.
+        shape: "elementwise", which broadcasts; or a function that takes what a kernel takes, with
+            shapes for operands. A length that a program does not know yet is hugely negative.
+        result_dtype: a dtype, or a function of the operands'. By default, the operands'.
+        kernel: as for `Backend.kernel`, which can add it later with more options.
+        gradient: a formula in other ops for each operand's name, or one for the first operand. It
+            takes `grad`, then any of `out` and the op's parameters, by name.
+        decomposition: the op in terms of others, for places where it has no kernel.
+        samples: takes `make` and a shape, and yields valid arguments as dicts; `make(shape, low,
+            high)` gives a tensor. By default, the calls in `expected`, or tensors of that shape.
+        reference: takes what a host kernel takes, in double precision, and gives the right result.
+        expected: pairs of a dict of arguments and the right result, with lists for tensors.
+        """
+
+        def declare(function: Function) -> Function:
+            with self._named_in_errors():
+                info = new_ops.declare(
+                    self.name,
+                    function,
+                    dtypes=_dtypes_in(dtypes),
+                    shape=shape,
+                    result_dtype=result_dtype,
+                    gradient=gradient,
+                    decomposition=decomposition,
+                    samples=samples,
+                    reference=reference,
+                    expected=expected,
+                )
+            try:
+                if kernel is not None:
+                    self.kernel(info.name)(kernel)
+            except BaseException:
+                new_ops.withdraw(info.name)
+                raise
+            return cast(Function, info.function)
+
+        return declare
+
+    def provide_place(self, open_device: Callable[[int], Device]) -> None:
+        """Provide the memory of this backend's kind of place.
+
+        `open_device` is called once for each device number that is used, and raises ValueError if
+        there is no such device.
+        """
+        with self._named_in_errors():
+            self._check_can_provide_place()
+            self._place_kind = PythonPlaceKind(open_device)
+
     def load_library(self, path: str | os.PathLike[str]) -> None:
         """Register the kernels, and any place, of a library that was built against `oarlock.h`."""
-        source = os.path.abspath(path)
-        entries, kind = _native.load_kernel_library(source, self.name, self.place == HOST_KIND)
-        if kind is not None and (self.place == HOST_KIND or self.role != "default"):
-            raise ValueError(f"{source} provides a place, so it must be a device's default backend")
-        self._add([(find_op(op), as_dtype(name, op), item) for op, name, item in entries], source)
-        self._place_kind = kind or self._place_kind
+        with self._named_in_errors():
+            source = os.path.abspath(path)
+            entries, kind = _native.load_kernel_library(source, self.name, self.place == HOST_KIND)
+            if kind is not None:
+                self._check_can_provide_place()
+            kernels = [(find_op(op), as_dtype(name, op), item) for op, name, item in entries]
+            self._add(kernels, source)
+            self._place_kind = kind or self._place_kind
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            error.args = (f"backend {self.name!r}: {error}",)
+            raise
+
+    def _check_can_provide_place(self) -> None:
+        if self.place == HOST_KIND or self.role != "default":
+            raise ValueError("only a device's backend with role='default' can provide its place")
+        if self._place_kind is not None:
+            raise ValueError(f"it already provides the place {self.place!r}")
 
     def _run_setup(self) -> None:
         setup, self._setup = self._setup, None
         if setup is None:
             return
-        kernels = self._kernels
+        before = self._kernels, self._place_kind
         try:
             self._unavailable = setup(self) or self._unavailable
         except (Exception, SystemExit) as error:
             self._unavailable = f"{type(error).__name__}: {error}"
         except BaseException:  # After Ctrl-C, the next to ask starts again.
-            self._setup, self._kernels = setup, kernels
+            self._setup, (self._kernels, self._place_kind) = setup, before
             raise
         self._is_set_up = True
 
-    def _open(self, index: int) -> Device:
+    def _open(self, index: int) -> _native.Device:
         if self.unavailable or self._place_kind is None:
             raise ValueError(self.unavailable or f"backend {self.name!r} does not provide it")
         return self._place_kind.open(index, f"{self.place}:{index}")
@@ -136,7 +209,7 @@ class Backend:
                 )
             if key in self._kernels or key in added:
                 raise ValueError(
-                    f"backend {self.name!r} has two {dtype.name} kernels for {info.name}: "
+                    f"there are two {dtype.name} kernels for {info.name}: "
                     f"from {self._sources.get(key, source)} and from {source}"
                 )
             added[key] = kernel
@@ -146,11 +219,13 @@ class Backend:
 
 
 class Registry:
-    """Collects one plugin's backends. None of them takes effect unless its hook returns."""
+    """Makes backends. A plugin's hook is given it, and a script finds it as `plugin.registry`."""
 
-    def __init__(self, taken: Iterable[Backend]) -> None:
-        self._taken = list(taken)
-        self._added: list[Backend] = []
+    def __init__(
+        self, existing: Callable[[], Iterable[Backend]], add: Callable[[Backend], None]
+    ) -> None:
+        self._existing = existing
+        self._add = add
 
     def backend(
         self,
@@ -179,49 +254,16 @@ class Registry:
         place = canonical_kind(place)
         if not re.fullmatch(r"[a-z]\w*", place, re.ASCII):
             raise ValueError(f"place must be a word such as 'cpu' or 'gpu', got {place!r}")
-        for other in self._taken + self._added:
+        for other in self._existing():
             if other.name == name:
                 raise ValueError(f"there is already a backend named {name!r}")
             if role is not None and (other.place, other.role) == (place, role):
                 raise ValueError(f"{other.name!r} is already the {role} backend for {place!r}")
-        self._added.append(Backend(name, place, role, unavailable, details, setup))
-        return self._added[-1]
+        backend = Backend(name, place, role, unavailable, details, setup)
+        self._add(backend)
+        return backend
 
 
-def _check_signature(function: Callable[..., Any], info: OpInfo) -> None:
-    if not callable(function):
-        raise TypeError(f"a kernel for {info.name} must be callable, got {function!r}")
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # Some compiled functions do not say what they take.
-        return
-    try:
-        signature.bind(*info.operands, **dict.fromkeys(info.attributes))
-    except TypeError:
-        wanted = ", ".join([*info.operands, *(["*"] if info.attributes else []), *info.attributes])
-        raise TypeError(
-            f"a function for {info.name} must take ({wanted}), "
-            f"but {_source_of(function)} takes {signature}"
-        ) from None
-
-
-def _source_of(function: Callable[..., Any]) -> str:
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return repr(function)
-    return f"{function.__name__} ({code.co_filename}:{code.co_firstlineno})"
-
-
-def _on_specs(decline: Callable[..., str | None]) -> Callable[..., str | None]:
-    def spec(operand: Any) -> Any:
-        if isinstance(operand, Tensor):
-            return TensorSpec(operand.shape, operand.strides, operand.dtype)
-        return None if operand is None else list(map(spec, operand))
-
-    def predicate(*operands: Any, **attributes: Any) -> str | None:
-        reason = decline(*map(spec, operands), **attributes)
-        if reason is not None and not isinstance(reason, str):
-            raise TypeError(f"{_source_of(decline)} must return a reason or None, got {reason!r}")
-        return reason
-
-    return predicate
+def _dtypes_in(given: Iterable[DTypeLike], caller: str = "") -> list[DType]:
+    is_one = isinstance(given, str | DType | type)
+    return [as_dtype(item, caller) for item in ([given] if is_one else given)]

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
 from oarlock._dispatch.backend import Backend, Role
-from oarlock._dispatch.discovery import all_backends, failed_plugins, find_backend
+from oarlock._dispatch.discovery import all_backends, find_backend, unloaded_plugins
 from oarlock._native import PendingCall
 from oarlock._places import HOST_KIND, current_place
 from oarlock._spelling import unknown_name
@@ -91,7 +91,7 @@ def chosen_backend(choice: Choice, place: str) -> Backend:
         return backend
     if defaults := _with_roles(place):
         return _usable(defaults[0].name)  # Passing over it in silence would hide a fallback.
-    problems = [f"{name}: {error}" for name, error in failed_plugins().items()]
+    problems = [f"{name}: {item.reason}" for name, item in unloaded_plugins().items()]
     raise RuntimeError(f"no backend is installed for {place!r}. " + "; ".join(problems))
 
 

@@ -1,19 +1,37 @@
 """Finding plugins, on first use."""
 
 import os
+import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from oarlock import _native
+from oarlock._declare import catalog
+from oarlock._declare.catalog import OpInfo
+from oarlock._dispatch import new_ops
 from oarlock._dispatch.backend import Backend, Registry
 from oarlock._places import HOST_KIND, set_openers
 from oarlock._spelling import unknown_name
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+_DISABLING = "OARLOCK_DISABLE_PLUGINS"
+
+
+class Unloaded(NamedTuple):
+    state: Literal["failed", "disabled"]
+    reason: str
+
 
 _lock = threading.RLock()
 _is_discovering = False
 _is_discovered = False
 _tried: set[tuple[str, str]] = set()
 _backends: dict[str, Backend] = {}
-_failures: dict[str, str] = {}
+_unloaded: dict[str, Unloaded] = {}
 
 # A child must not inherit the lock from a thread that it does not have.
 os.register_at_fork(
@@ -27,11 +45,10 @@ def all_backends() -> list[Backend]:
         return list(_backends.values())
 
 
-def failed_plugins() -> dict[str, str]:
-    """Return the error of each plugin that could not be loaded."""
+def unloaded_plugins() -> dict[str, Unloaded]:
     with _lock:
         _discover()
-        return dict(_failures)
+        return dict(_unloaded)
 
 
 def find_backend(name: str) -> Backend:
@@ -41,23 +58,64 @@ def find_backend(name: str) -> Backend:
     backends = {backend.name: backend for backend in all_backends()}
     if name in backends:
         return backends[name]
-    if name in _failures:
-        raise ValueError(f"plugin {name!r} failed to load: {_failures[name]}")
-    raise ValueError(unknown_name("backend", name, backends))
+    raise ValueError(why_unloaded(name) or unknown_name("backend", name, backends))
+
+
+def why_unloaded(plugin: str) -> str | None:
+    if (found := unloaded_plugins().get(plugin)) is None:
+        return None
+    state = "failed to load" if found.state == "failed" else "is disabled"
+    return f"plugin {plugin!r} {state}: {found.reason}"
+
+
+def all_ops() -> dict[str, OpInfo]:
+    """Return the catalog, with the ops of plugins."""
+    all_backends()
+    return dict(catalog.OPS)
+
+
+def find_op(name: str) -> OpInfo:
+    """Return the op with this name or alias. ValueError, with the nearest names, if none."""
+    is_missing = isinstance(name, str) and name not in catalog.OPS
+    if is_missing and (reason := why_unloaded(name.rpartition(".")[0])):
+        raise ValueError(f"there is no op {name!r}, since {reason}")
+    return catalog.find_op(name)
 
 
 def register(plugin: object, name: str | None = None) -> None:
     """Load a plugin that is not installed: a module or object with an `oarlock_register` hook.
 
-    If the hook raises, so does this, and none of the plugin's backends is added.
+    If the hook raises, so does this, and none of the plugin's backends or ops is added.
     """
     from oarlock._dispatch.hooks import run_register_hook
 
     with _lock:
-        registry = Registry(all_backends())
-        run_register_hook(plugin, name or getattr(plugin, "__name__", "plugin"), registry)
-        _backends.update((backend.name, backend) for backend in registry._added)
+        _discover()
+        with _undone_on_failure():
+            run_register_hook(plugin, name or getattr(plugin, "__name__", "plugin"), registry)
+
+
+@contextmanager
+def _undone_on_failure() -> Iterator[None]:
+    """Needs the lock, which keeps other threads from seeing what is then undone."""
+    before = set(_backends)
+    try:
+        yield
+    except BaseException:
+        for name in set(_backends) - before:
+            del _backends[name]
+            new_ops.withdraw_all_of(name)
         _native.invalidate_routes()
+        raise
+
+
+def _add(backend: Backend) -> None:
+    with _lock:
+        _backends[backend.name] = backend
+        _native.invalidate_routes()
+
+
+registry = Registry(all_backends, _add)
 
 
 def _discover() -> None:
@@ -73,22 +131,38 @@ def _discover() -> None:
 
 
 def _load_installed_plugins() -> None:
-    from importlib.metadata import EntryPoint, entry_points
-
-    from oarlock._dispatch.hooks import GROUP
-
     # Those that ship with oarlock go first, so that installing a plugin cannot take their roles.
-    def order(entry: EntryPoint) -> tuple[bool, str]:
+    def order(entry: "EntryPoint") -> tuple[bool, str]:
         return entry.dist is None or entry.dist.name != "oarlock", entry.name
 
-    for entry in sorted(entry_points(group=GROUP), key=order):
+    disabled = re.split(r"[\s,]+", os.environ.get(_DISABLING, ""))
+    for entry in sorted(_entry_points(), key=order):
         if (entry.name, entry.value) in _tried:
             continue
         try:
-            register(entry.load(), entry.name)
+            if entry.name in disabled:
+                _unloaded[entry.name] = Unloaded("disabled", f"{_DISABLING} names it")
+            else:
+                with _undone_on_failure():
+                    register(entry.load(), entry.name)
         except (Exception, SystemExit) as error:
-            _failures[entry.name] = f"{type(error).__name__}: {error}"
+            _unloaded[entry.name] = Unloaded("failed", f"{type(error).__name__}: {error}")
         _tried.add((entry.name, entry.value))
+
+
+def _entry_points() -> list["EntryPoint"]:
+    from importlib.metadata import distributions, entry_points
+
+    from oarlock._dispatch.hooks import GROUP
+
+    with suppress(Exception):
+        return list(entry_points(group=GROUP))
+    # Some package's metadata is damaged, and that must not hide the others'.
+    found: list[EntryPoint] = []
+    for package in distributions():
+        with suppress(Exception):
+            found += package.entry_points.select(group=GROUP)
+    return found
 
 
 set_openers(

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from oarlock._declare.catalog import FUNCTIONS, find_op
+from oarlock._declare.catalog import FUNCTIONS
 from oarlock._dispatch.choice import changed_scope
+from oarlock._dispatch.discovery import find_op
 from oarlock._dispatch.routing import verdicts
 from oarlock._native import Op, PendingCall
 
@@ -70,15 +71,17 @@ def _function_named(name: Any) -> Callable[..., Any]:
 
 def _explain_call(call: PendingCall) -> Explanation:
     winner = None
-    candidates = []
+    candidates: list[Candidate] = []
     for step, objection in verdicts(call):
         wins = winner is None and objection is None
         if wins:
             winner = step.backend.name
             if step.decomposes:
                 reason = "runs it as other ops"
+            elif step.is_fallback:
+                reason = "is the first fallback to take it"
             else:
-                reason = "is the first fallback to take it" if step.is_fallback else "is chosen"
+                reason = "declared the op" if candidates else "is chosen"
         else:
             reason = objection or "could run it, but comes later"
         candidates.append(

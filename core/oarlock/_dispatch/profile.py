@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from oarlock import _native
 from oarlock._dispatch.choice import changed_scope, chosen_backend, scope
+from oarlock._dispatch.discovery import find_backend
+from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._native import Kernel, Op
 from oarlock._places import Place
 
@@ -102,6 +104,8 @@ def profile() -> Iterator[Profile]:
 def _record(op: Op, kernel: Kernel, place: Place, start_ns: int, end_ns: int) -> None:
     current = scope.get()
     is_fallback = kernel.backend != chosen_backend(current.choice, place.kind).name
+    if (new := NEW_OPS.get(op.__name__)) and new.owner == kernel.backend:
+        is_fallback = find_backend(new.owner).place != place.kind
     event = _Event(
         op.__name__, kernel.backend, is_fallback, start_ns, end_ns, threading.get_native_id()
     )

@@ -2,17 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from oarlock import _native
-from oarlock._declare.catalog import OPS, OpInfo
+from oarlock._declare.catalog import OPS, OpInfo, find_op
 from oarlock._dispatch import choice as choices
 from oarlock._dispatch.backend import Backend
 from oarlock._dispatch.choice import Choice, Policy
 from oarlock._dispatch.discovery import all_backends
+from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._dtypes import DType
 from oarlock._native import Kernel, Op, PendingCall, Tensor
-from oarlock._places import Place, placed_on
+from oarlock._ops.primitives import decomposition_on_devices
+from oarlock._places import HOST_KIND, Place, placed_on
 from oarlock._threads import configure_threads
 
 
@@ -44,22 +47,50 @@ class Verdict(NamedTuple):
 def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
     configure_threads()
     chosen = choices.chosen_backend(choice, place)
-    order = [Step(chosen, chosen._kernels.get((info.name, dtype)), is_fallback=False)]
-    if info.decomposition is not None:
-        order.append(Step(chosen, info.decomposition, is_fallback=False))
-    order += [
-        Step(backend, backend._kernels.get((info.name, dtype)), is_fallback=True)
-        for backend in choices.fallback_backends(place)
-        if backend is not chosen
+    owners = _owners(info)
+    first = dict.fromkeys([chosen, *(item for item in owners if item.place == place)])
+    order = [Step(item, _kernel_of(item, info, dtype), is_fallback=False) for item in first]
+    decomposition = (
+        info.decomposition if place == HOST_KIND else decomposition_on_devices(info, dtype)
+    )
+    if decomposition is not None:
+        order.append(Step(chosen, decomposition, is_fallback=False))
+    # Those on the place itself come first, and the host's reference stays the last.
+    fallbacks = [item for item in owners if item.place == HOST_KIND]
+    fallbacks += choices.fallback_backends(place)
+    return order + [
+        Step(item, _kernel_of(item, info, dtype), is_fallback=True)
+        for item in sorted(dict.fromkeys(fallbacks), key=lambda item: item.place != place)
+        if item not in first
     ]
-    return order
+
+
+def _owners(info: OpInfo) -> list[Backend]:
+    """Return the backend that declared an op, if one did and it is available."""
+    new = NEW_OPS.get(info.name)
+    declarers = [item for item in all_backends() if item.name == new.owner] if new else []
+    return [item for item in declarers if not item.unavailable]
+
+
+def _kernel_of(backend: Backend, info: OpInfo, dtype: DType) -> Kernel | None:
+    """The host's reference backend runs a plugin's op by that op's reference function."""
+    kernel = backend._kernels.get((info.name, dtype))
+    new = NEW_OPS.get(info.name)
+    if new and new.reference and (backend.place, backend.role) == (HOST_KIND, "reference"):
+        return kernel or _reference_kernel(backend.name, new.reference)
+    return kernel
+
+
+@cache
+def _reference_kernel(backend: str, function: Callable[..., None]) -> Kernel:
+    return Kernel(backend, True, function, None, False, True)
 
 
 def verdicts(call: PendingCall) -> Iterator[Verdict]:
     """Yield each candidate with the objection to it, if any. The first with none wins."""
     choice = choices.scope.get().choice
     policy = choices.chosen_policy(choice, call.place.kind)
-    order = steps(OPS[call.op.__name__], call.place.kind, call.dtype, choice)
+    order = steps(find_op(call.op.__name__), call.place.kind, call.dtype, choice)
     has_kernel = any(isinstance(step.runner, Kernel) for step in order)
     for step in order:
         yield Verdict(step, _objection(step, call, policy, has_kernel))
@@ -107,19 +138,30 @@ def _choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
     for verdict in verdicts(call):
         if verdict.objection is None:
             if verdict.step.is_fallback:
-                _warn_of_fallback(call, losers[0], verdict.step.backend)
+                first, winner = losers[0], verdict.step.backend
+                target = winner.name + ", through the host" * (winner.place != call.place.kind)
+                _warn_of_fallback(call, target, f"{first.step.backend.name} {first.objection}")
             return verdict.step.runner
         losers.append(verdict)
     raise NoKernelError(_no_kernel_message(call, losers))
 
 
-def _warn_of_fallback(call: PendingCall, first: Verdict, winner: Backend) -> None:
+def _leave_device(call: PendingCall, backend: str) -> None:
+    """Apply the policy to a copy that the runtime needs for itself, and a device cannot make."""
+    reason = f"{call.place} has no strided {call.dtype.name} kernel without a predicate"
+    if choices.chosen_policy(choices.scope.get().choice, call.place.kind) == "error":
+        raise NoKernelError(
+            f"clone: a copy would pass through the host, since {reason}, "
+            "and the fallback policy is 'error'"
+        )
+    _warn_of_fallback(call, f"{backend}, through the host", reason)
+
+
+def _warn_of_fallback(call: PendingCall, target: str, reason: str) -> None:
     name = call.op.__name__
     policy = choices.chosen_policy(choices.scope.get().choice, call.place.kind)
     if policy == "warn" and name not in choices.warned:
-        target = winner.name + (", through the host" if winner.place != call.place.kind else "")
-        message = f"{name} falls back to {target}: {first.step.backend.name} {first.objection}"
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        warnings.warn(f"{name} falls back to {target}: {reason}", FallbackWarning, stacklevel=3)
         choices.warned.add(name)
 
 
@@ -143,7 +185,7 @@ _MOVER = Choice(None, None)
 
 def _route(op: Op, place: Place, dtype: DType, choice: Choice) -> list[Kernel]:
     """Return the leading candidates that the runtime can try without coming back here."""
-    info = OPS[op.__name__]
+    info = find_op(op.__name__)
     if choice is _MOVER:
         return [_mover(info, place.kind, dtype)]
     allows_fallback = choices.chosen_policy(choice, place.kind) == "allow"
@@ -167,4 +209,5 @@ def _mover(info: OpInfo, place: str, dtype: DType) -> Kernel:
 
 _native.set_hook("route", _route)
 _native.set_hook("choose", _choose)
+_native.set_hook("leave_device", _leave_device)
 _native.set_hook("mover", _MOVER)

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from oarlock._declare.catalog import OPERATORS, OPS
+from oarlock._declare.catalog import OPERATORS
+from oarlock._dispatch.discovery import all_ops, why_unloaded
 from oarlock._dtypes import DType, as_dtype
 from oarlock._native import Tensor
 from oarlock._ops import assignment, queries, random
@@ -116,13 +117,16 @@ class Decoder:
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:
         self._tensors = tensors
+        self._ops = all_ops()
         self.values: dict[int, Any] = {}
 
     def replay(self, record: dict[str, Any]) -> None:
         name = record["op"]
-        function = OPS[name].function if name in OPS else _INTRINSICS.get(name)
+        function = self._ops[name].function if name in self._ops else _INTRINSICS.get(name)
         if function is None:
-            raise ValueError(f"it uses the op {name!r}, which is not installed")
+            reason = why_unloaded(str(name).rpartition(".")[0])
+            problem = f"but {reason}" if reason else "which is not installed"
+            raise ValueError(f"it uses the op {name!r}, {problem}")
         arguments = {key: self._argument(item) for key, item in record["arguments"].items()}
         for key, block in record.get("blocks", {}).items():
             arguments[key] = self._block(block, record["block_inputs"], unwraps=key == "cond")

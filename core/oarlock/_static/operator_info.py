@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from oarlock._declare.catalog import OPS
 from oarlock._declare.parameters import Kind
+from oarlock._dispatch.discovery import all_ops
 from oarlock._dtypes import DType
 from oarlock._native import Tensor
 from oarlock._ops.assignment import assign
@@ -64,15 +64,15 @@ _ATTRIBUTE_TYPES = {
 
 def types() -> list[str]:
     """Return the name of every type of Operator."""
-    return sorted({*OPS, *_COMPOSED})
+    return sorted({*all_ops(), *_COMPOSED})
 
 
 def definition_of(name: str) -> Definition:
     if name in _COMPOSED:
         return _COMPOSED[name]
-    if name not in OPS:
+    if (info := all_ops().get(name)) is None:
         raise ValueError(f"{unknown_name('op', name, types())} The types are {', '.join(types())}")
-    function: Any = OPS[name].function
+    function: Any = info.function
     inputs, attributes = {}, {}
     for item in function._signature.parameters:
         if item.is_operand:

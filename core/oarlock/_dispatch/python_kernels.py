@@ -1,0 +1,90 @@
+"""Checking the Python functions that a plugin offers as kernels."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from oarlock._declare.catalog import OpInfo
+from oarlock._dtypes import DType
+from oarlock._native import Kernel, Tensor
+
+
+class TensorSpec(NamedTuple):
+    """What a predicate sees of an operand. Strides count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+
+
+def python_kernel(
+    backend: str,
+    runs_on_host: bool,
+    info: OpInfo,
+    function: Callable[..., Any],
+    strided: bool,
+    decline: Callable[..., str | None] | None,
+) -> Kernel:
+    takes_out = _takes_out(function)
+    check_signature("kernel", function, info, ["out"] if takes_out else [])
+    if info.name == "clone" and not runs_on_host and not (strided and takes_out):
+        raise TypeError(
+            "a device's clone also writes to views, so it must be strided and take (x, *, out)"
+        )
+    if decline is not None:
+        check_signature("predicate", decline, info)
+    predicate = None if decline is None else _on_specs(decline)
+    return Kernel(backend, runs_on_host, function, predicate, bool(strided), takes_out)
+
+
+def check_signature(
+    role: str, function: Callable[..., Any], info: OpInfo, more_keywords: Sequence[str] = ()
+) -> None:
+    """Require a function that takes the operands by position and the attributes by keyword."""
+    if not callable(function):
+        raise TypeError(f"a {role} for {info.name} must be callable, got {function!r}")
+    signature, keywords = _signature(function), [*info.attributes, *more_keywords]
+    try:
+        if signature is not None:
+            signature.bind(*info.operands, **dict.fromkeys(keywords))
+    except TypeError:
+        wanted = ", ".join([*info.operands, *(["*"] if keywords else []), *keywords])
+        raise TypeError(
+            f"a {role} for {info.name} must take ({wanted}), "
+            f"but {source_of(function)} takes {signature}"
+        ) from None
+
+
+def source_of(function: Callable[..., Any]) -> str:
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return repr(function)
+    return f"{function.__name__} ({code.co_filename}:{code.co_firstlineno})"
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):  # Some compiled functions do not say what they take.
+        return None
+
+
+def _takes_out(function: Callable[..., Any]) -> bool:
+    signature = _signature(function)
+    out = None if signature is None else signature.parameters.get("out")
+    return out is not None and out.kind is out.KEYWORD_ONLY and out.default is out.empty
+
+
+def _on_specs(decline: Callable[..., str | None]) -> Callable[..., str | None]:
+    def spec(operand: Any) -> Any:
+        if isinstance(operand, Tensor):
+            return TensorSpec(operand.shape, operand.strides, operand.dtype)
+        return None if operand is None else list(map(spec, operand))
+
+    def predicate(*operands: Any, **attributes: Any) -> str | None:
+        reason = decline(*map(spec, operands), **attributes)
+        if reason is not None and not isinstance(reason, str):
+            raise TypeError(f"{source_of(decline)} must return a reason or None, got {reason!r}")
+        return reason
+
+    return predicate

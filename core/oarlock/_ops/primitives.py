@@ -1,0 +1,143 @@
+"""The ops that a device needs kernels for, and how they give others.
+
+These decompositions apply on devices alone. On the host, a fallback is quicker than any of them.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_args
+
+from oarlock._declare.catalog import OpInfo
+from oarlock._declare.samples import Shape
+from oarlock._dtypes import DType, Kind, bool_, float32, float64, int64
+from oarlock._native import Tensor
+from oarlock._ops.creation import arange, empty
+from oarlock._ops.random import _rand
+
+# With the dtypes that a model in float32 needs.
+PRIMITIVES: dict[str, tuple[DType, ...]] = {
+    **dict.fromkeys("astype clone where".split(), (bool_, int64, float32)),
+    **dict.fromkeys("add arange equal less max multiply sum take".split(), (int64, float32)),
+    **dict.fromkeys("cos divide erf exp index_add log matmul pow rand".split(), (float32,)),
+    **dict.fromkeys("sin sqrt tanh".split(), (float32,)),
+}
+
+
+def _negative(x: Tensor) -> Tensor:
+    return x * (2 ** (8 * x.dtype.itemsize) - 1 if x.dtype.kind == "uint" else -1)
+
+
+def _abs(x: Tensor) -> Tensor:
+    return (x < 0).where(-x, x + 0)  # Adding 0 makes -0.0 positive.
+
+
+def _sign(x: Tensor) -> Tensor:
+    at_most_zero = x if x.dtype.kind == "uint" else (x < 0).where(-1, x + 0)
+    return (x > 0).where(1, at_most_zero)
+
+
+def _reversed_order(x: Tensor) -> Tensor:
+    """Its own inverse, which no value overflows."""
+    if x.dtype.kind == "bool":
+        return ~x
+    return -x if x.dtype.kind == "float" else -x - 1
+
+
+def _count(x: Tensor, axis: Sequence[int], keepdims: bool) -> Tensor:
+    return x.astype(int64).sum(axis, keepdims=keepdims)
+
+
+def _argmax(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
+    wins = (x == x.max(axis, keepdims=True)) | (x != x)
+    positions = arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return wins.where(positions, x.shape[axis]).min(axis, keepdims=keepdims)
+
+
+def _concat(arrays: Sequence[Tensor], *, axis: int) -> Tensor:
+    shape = list(arrays[0].shape)
+    shape[axis] = sum(item.shape[axis] for item in arrays)
+    result, start = empty(shape, arrays[0].dtype), 0
+    for item in arrays:
+        result[(*[slice(None)] * axis, slice(start, start + item.shape[axis]))] = item
+        start += item.shape[axis]
+    return result
+
+
+def _eye(*, n_rows: int, n_cols: int | None, dtype: DType, k: int) -> Tensor:
+    columns = arange(n_rows if n_cols is None else n_cols)
+    return (columns - arange(n_rows)[:, None] == k).astype(dtype)
+
+
+def _randn(seed: Tensor, draw: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    count = math.prod(shape)
+    pairs = _rand(seed, draw, ((count + 1) // 2, 2), float64 if dtype is float64 else float32)
+    radius, angle = (-2 * (1 - pairs[:, :1]).log()).sqrt(), 2 * math.pi * pairs[:, 1:]
+    result = radius * _concat([angle.cos(), angle.sin()], axis=1)
+    return result.flatten()[:count].reshape(shape).astype(dtype)
+
+
+class _Rule(NamedTuple):
+    kinds: Sequence[Kind]
+    decomposition: Callable[..., Tensor]
+
+
+_ANY: Sequence[Kind] = get_args(Kind)
+_BOOL: Sequence[Kind] = ["bool"]
+_FLOAT: Sequence[Kind] = ["float"]
+_REAL: Sequence[Kind] = ["int", "uint", "float"]
+_ORDERED: Sequence[Kind] = ["bool", *_REAL]
+
+
+def _full(fill_value: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
+    return fill_value.broadcast_to(shape).clone()
+
+
+def _sum(x: Tensor, *, axis: Sequence[int], dtype: DType, keepdims: bool) -> Tensor:
+    return _count(x, axis, keepdims).astype(dtype, copy=False)
+
+
+def _min(x: Tensor, **attributes: Any) -> Tensor:
+    return _reversed_order(_reversed_order(x).max(**attributes))
+
+
+_RULES = {
+    "full": _Rule(_ANY, _full),
+    "eye": _Rule(_ANY, _eye),
+    "randn": _Rule(_FLOAT, _randn),
+    "concat": _Rule(_ANY, _concat),
+    "negative": _Rule(_REAL, _negative),
+    "subtract": _Rule(_REAL, lambda x, y: x + -y),
+    "abs": _Rule(_REAL, _abs),
+    "sign": _Rule(_REAL, _sign),
+    "maximum": _Rule(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
+    "minimum": _Rule(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
+    "not_equal": _Rule(_ANY, lambda x, y: ~(x == y)),
+    "greater": _Rule(_ORDERED, lambda x, y: y < x),
+    "less_equal": _Rule(_ORDERED, lambda x, y: (x < y) | (x == y)),
+    "greater_equal": _Rule(_ORDERED, lambda x, y: (y < x) | (x == y)),
+    "isnan": _Rule(_FLOAT, lambda x: x != x),
+    "isinf": _Rule(_FLOAT, lambda x: (x == math.inf) | (x == -math.inf)),
+    "isfinite": _Rule(_FLOAT, lambda x: x * 0 == 0),
+    **dict.fromkeys(
+        ["logical_not", "bitwise_invert"], _Rule(_BOOL, lambda x: x.where(False, True))
+    ),
+    **dict.fromkeys(
+        ["logical_and", "bitwise_and", "multiply"], _Rule(_BOOL, lambda x, y: x.where(y, False))
+    ),
+    **dict.fromkeys(
+        ["logical_or", "bitwise_or", "add"], _Rule(_BOOL, lambda x, y: x.where(True, y))
+    ),
+    **dict.fromkeys(["logical_xor", "bitwise_xor"], _Rule(_BOOL, lambda x, y: x.where(~y, y))),
+    "equal": _Rule(_BOOL, lambda x, y: x.where(y, ~y)),
+    "sum": _Rule(_BOOL, _sum),
+    "any": _Rule(_BOOL, lambda x, *, axis, keepdims: _count(x, axis, keepdims) > 0),
+    "all": _Rule(_BOOL, lambda x, *, axis, keepdims: _count(~x, axis, keepdims) == 0),
+    "min": _Rule(_ORDERED, _min),
+    "argmax": _Rule(_ORDERED, _argmax),
+    "argmin": _Rule(_ORDERED, lambda x, **attributes: _argmax(_reversed_order(x), **attributes)),
+}
+
+
+def decomposition_on_devices(info: OpInfo, dtype: DType) -> Callable[..., Tensor] | None:
+    rule = _RULES.get(info.name)
+    return rule.decomposition if rule and dtype.kind in rule.kinds else info.decomposition
