@@ -52,7 +52,11 @@ def declare(
     name = f"{owner}.{function.__name__}"
     declaration = _renamed(function, name)
     signature = _checked_signature(declaration)
-    cases = tuple((_checked_arguments(signature, given), result) for given, result in expected)
+    cases = tuple(expected)
+    for case in cases:
+        if not isinstance(case, tuple | list) or len(case) != 2:
+            raise TypeError(f"{name}: expected must hold pairs of arguments and a result")
+        _checked_arguments(signature, case[0])
     if reference is None and not cases:
         raise TypeError(f"{name} needs a reference or expected values, for `oarlock check`")
     catalog.op(

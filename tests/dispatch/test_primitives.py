@@ -1,0 +1,146 @@
+"""What a device gets from kernels for the primitive ops alone."""
+
+import itertools
+import json
+import re
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import oarlock as ol
+from oarlock import introspect, plugin
+from oarlock._ops.primitives import PRIMITIVES, decomposition_on_devices
+from oarlock_cli import main
+from oarlock_vault.kernels import launch
+from oarlock_vault.memory import Vault
+from support import KERNEL_OPS, ROOT, assert_close, new_backend
+
+SHAPES = [(), (7,), (3, 4), (5, 0), (2, 3, 5)]
+SETTINGS = [("strided", False), *(("contiguous", item) for item in (True, "lowest", "zero"))]
+FOR_DEVICES = [
+    info
+    for info in KERNEL_OPS
+    if any(decomposition_on_devices(info, item) is not info.decomposition for item in info.dtypes)
+]
+# What the guide promises, beside the primitives and the ops with a decomposition for any place.
+MODEL_OPS = [info for info in KERNEL_OPS if info.decomposition or info.name in PRIMITIVES]
+MODEL_OPS += FOR_DEVICES
+
+
+@pytest.fixture(scope="module")
+def exact_device():
+    """A device with the reference's kernels for the primitives, in every dtype."""
+    backend = plugin.registry.backend("exact_device", place="exact_device", role="default")
+    backend.provide_place(Vault)
+
+    def delegate(info):
+        def kernel(*operands, **attributes):
+            arguments = {
+                key: item.to("cpu") for key, item in zip(info.operands, operands, strict=True)
+            }
+            if "device" in info._gradient.kinds:
+                attributes["device"] = "cpu"
+            with ol.use_backend("numpy_ref"):
+                return info.function(**arguments, **attributes).to(backend.name)
+
+        return kernel
+
+    backend.kernel("clone", strided=True)(launch(lambda x: x))
+    for name in PRIMITIVES.keys() - {"clone"}:
+        info = introspect.find_op(name)
+        dtypes = [item for item in info.dtypes if decomposition_on_devices(info, item) is None]
+        backend.kernel(name, dtypes=dtypes, strided=True)(delegate(info))
+    return backend.name
+
+
+def sample_pairs(info, dtype, shape, device, **settings):
+    on_device = info.samples(dtype, shape, device=device, **settings)
+    return zip(on_device, info.samples(dtype, shape, **settings), strict=True)
+
+
+@pytest.mark.parametrize("info", FOR_DEVICES, ids=lambda info: info.name)
+def test_decompositions_for_devices_match_the_reference(info, exact_device):
+    dtypes = [item for item in info.dtypes if decomposition_on_devices(info, item)]
+    for dtype, shape, (layout, extremes) in itertools.product(dtypes, SHAPES, SETTINGS):
+        pairs = sample_pairs(info, dtype, shape, exact_device, layout=layout, extremes=extremes)
+        for index, (sample, host_sample) in enumerate(pairs):
+            with ol.use_backend(None, fallback="error"):
+                actual = info.function(*sample.args, **sample.kwargs)
+            with ol.use_backend("numpy_ref"):
+                expected = info.function(*host_sample.args, **host_sample.kwargs)
+            context = f"sample {index} of {dtype} {shape} {layout} {extremes=}"
+            assert actual.place.kind == exact_device
+            assert_close(actual, expected, context=context)
+            if info._accuracy.is_exact:
+                assert repr(unsigned_zeros(info, actual)) == repr(unsigned_zeros(info, expected))
+
+
+def unsigned_zeros(info, x):
+    """Return the elements as a list, with the signs of zeros only where the op defines them."""
+    keeps_signs = info._accuracy.signs_zeros or x.dtype.kind != "float"
+    return (x if keeps_signs else x.to("cpu") + 0).tolist()
+
+
+@pytest.mark.parametrize("info", dict.fromkeys(MODEL_OPS), ids=lambda info: info.name)
+def test_the_primitives_are_enough_forward_and_backward(info, vault):
+    dtype = ol.float32 if ol.float32 in info.dtypes else ol.bool
+
+    def results(sample):
+        operands = sample.args[0] if info.name == "concat" else sample.args
+        leaves = [x for x in operands if isinstance(x, ol.Tensor) and x.dtype is ol.float32]
+        for item in leaves:
+            item.stop_gradient = False
+        result = info.function(*sample.args, **sample.kwargs)
+        if result.stop_gradient:
+            return [result]
+        return [result, *ol.grad(result * result, leaves)]
+
+    pairs = list(sample_pairs(info, dtype, (3, 4), vault))
+    if info.name == "astype":
+        pairs = [pair for pair in pairs if pair[0].args[1] in PRIMITIVES["astype"]]
+    assert pairs
+    for sample, host_sample in pairs:
+        with ol.use_backend(None, fallback="error"):
+            found = results(sample)
+        for actual, expected in zip(found, results(host_sample), strict=True):
+            scale = np.nan_to_num(abs(expected.numpy().astype(float)), posinf=0).max(initial=1)
+            assert_close(actual, expected, 10 * scale)
+
+
+def test_the_host_does_not_use_them():
+    backend, x = new_backend(), ol.ones([2])
+    backend.kernel("add")(lambda x, y: x + y)
+    backend.kernel("multiply")(lambda x, y: x * y)
+    with ol.use_backend(backend.name):
+        assert ol.explain("subtract", x, x).backend == "cpu_cpp"
+
+
+def test_an_author_sees_which_are_missing(vault, new_device):
+    backend = new_device()
+    backend.kernel("exp")(launch(np.exp))
+    backend.kernel("add", dtypes="float32")(launch(np.add))
+    missing = introspect.find_backend(backend.name).missing_primitives
+    assert set(missing) == PRIMITIVES.keys() - {"exp"} and missing["add"] == [ol.int64]
+
+    def output(*arguments):
+        return CliRunner().invoke(main, arguments).output
+
+    assert re.search(
+        r"(?s)missing primitive.*\nadd +int64\n", output("ops", "--backend", backend.name)
+    )
+    assert "It has every primitive op" in output("ops", "--backend", "vault")
+    listed = {item["name"]: item for item in json.loads(output("backends", "--json"))}
+    assert listed[backend.name]["missing_primitives"]["add"] == ["int64"]
+
+
+def test_the_example_and_the_guide_have_exactly_the_primitives(vault):
+    kernels = introspect.find_backend("vault").kernels
+    assert {op: tuple(dtypes) for op, dtypes in kernels.items()} == PRIMITIVES
+    table = (ROOT / "docs/backends.md").read_text().partition("| Primitive ops |")[2]
+    documented = {
+        op: tuple(map(introspect.find_dtype, dtypes.split(", ")))
+        for dtypes, ops in re.findall(r"^\| (.*) \| (`.*) \|$", table, re.MULTILINE)
+        for op in ops.replace("`", "").split()
+    }
+    assert documented == PRIMITIVES
