@@ -41,6 +41,7 @@ from oarlock._ops.maths import *
 from oarlock._ops.queries import *
 from oarlock._ops.random import *
 from oarlock._ops.reductions import *
+from oarlock._ops.scans import *
 from oarlock._ops.views import *
 from oarlock._places import (
     CPUPlace,
@@ -128,6 +129,7 @@ __all__ += _ops.maths.__all__
 __all__ += _ops.queries.__all__
 __all__ += _ops.random.__all__
 __all__ += _ops.reductions.__all__
+__all__ += _ops.scans.__all__
 __all__ += _ops.views.__all__
 
 _tensor.add_members()

@@ -157,6 +157,8 @@ EXAMPLES = [
     ("sum", [t(M), 0], {"keepdims": True}, [[3, 4, -2]]),
     ("sum", [t([True, True])], {}, 2),
     ("prod", [t(M), 1], {}, [-6, 0]),
+    ("cumulative_sum", [t([[1, -2, 3], [4, 0, 5]]), 1], {}, [[1, -1, 2], [4, 4, 9]]),
+    ("cumulative_prod", [t([[1, -2, 3], [4, 0, 5]]), 0], {}, [[1, -2, 3], [4, 0, 15]]),
     ("mean", [t(M), 0], {}, [1.5, 2.0, -1.0]),
     ("var", [t(M), 1], {}, [statistics.pvariance(row) for row in M]),
     ("std", [t(M), 1], {"correction": 1}, [statistics.stdev(row) for row in M]),
@@ -226,6 +228,23 @@ def test_composed_functions():
     assert_values(ol.arange(t(5), end=2), [], "int64")
     assert ol.arange(2**64 - 2, 2**64, dtype="uint64").tolist() == [2**64 - 2, 2**64 - 1]
     assert_values(F.sigmoid(t(0.0)), 0.5)
+
+
+def test_scans():
+    assert_values(
+        ol.cumulative_sum(t([100, 100], "int8"), include_initial=True), [0, 100, 200], "int64"
+    )
+    assert_values(ol.cumsum(t([100, 100], "int8"), dtype="int8"), [100, -56], "int8")
+    assert_values(
+        ol.cumulative_prod(t([[2.0, 3.0]]), axis=0, include_initial=True), [[1, 1], [2, 3]]
+    )
+    assert_values(t([[1, 2], [3, 4]]).cumsum(), [1, 3, 6, 10])
+    assert_values(ol.cumprod(t([[1, 2], [3, 4]]), dim=1), [[1, 2], [3, 12]])
+    with pytest.raises(ValueError, match="axis must be given"):
+        ol.cumulative_sum(t([[1]]))
+    x = t([2.0, 0.0, 3.0, 0.0, 5.0], stop_gradient=False)
+    x.cumprod().backward()
+    assert_values(x.grad, [1, 8, 0, 0, 0])
 
 
 def test_random_functions():

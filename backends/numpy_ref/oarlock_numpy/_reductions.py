@@ -16,6 +16,10 @@ def _accumulating(name: str) -> Callable[..., Array]:
     return kernel
 
 
+def _running(name: str) -> Callable[..., Array]:
+    return lambda x, *, axis, dtype: convert(getattr(np, name)(widen_inexact(x), axis), dtype)
+
+
 def _as_float(result: Array, x: Array) -> Array:
     return convert(result, np.dtype(np.float32) if x.dtype.kind in "biu" else x.dtype)
 
@@ -41,6 +45,8 @@ def _matmul(x: Array, y: Array) -> Array:
 KERNELS: Kernels = {
     "sum": _accumulating("sum"),
     "prod": _accumulating("prod"),
+    "cumulative_sum": _running("cumsum"),
+    "cumulative_prod": _running("cumprod"),
     "mean": lambda x, *, axis, keepdims: _as_float(_average(in_double(x), axis, keepdims), x),
     "var": lambda x, **attributes: _as_float(_variance(x, **attributes), x),
     "std": lambda x, **attributes: _as_float(np.sqrt(_variance(x, **attributes)), x),

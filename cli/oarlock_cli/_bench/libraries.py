@@ -21,6 +21,8 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
     "arange": dict.fromkeys(PEERS, "xp.arange(c, dtype=d)"),
     "bitwise_invert": dict.fromkeys(PEERS, "~a"),
     "clone": {"numpy": "a.copy()"},
+    "cumulative_prod": dict.fromkeys(PEERS, "xp.cumprod(a, -1)"),
+    "cumulative_sum": dict.fromkeys(PEERS, "xp.cumsum(a, -1)"),
     "divide": dict.fromkeys(PEERS, "a / b"),
     "embedding": {"numpy": "b[a]", "torch": "b[a]", "paddle": "b[a]"},
     "equal": dict.fromkeys(PEERS, "a == b"),

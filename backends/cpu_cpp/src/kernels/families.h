@@ -14,6 +14,7 @@ void add_matmul(KernelTable& table);
 void add_normalisation(KernelTable& table);
 void add_random(KernelTable& table);
 void add_reductions(KernelTable& table);
+void add_scans(KernelTable& table);
 void add_sorting(KernelTable& table);
 
 }  // namespace oarlock_cpu

@@ -1,0 +1,61 @@
+// Running sums and products, accumulated in 64 bits.
+#include "kernels/families.h"
+#include "support/call.h"
+
+namespace oarlock_cpu {
+namespace {
+
+constexpr int64_t kColumns = 256;  // Scanned side by side.
+
+template <bool IsProduct, class Tag, class Out>
+int32_t scan_into(const OarlockCall* call) {
+  using T = Stored<Tag>;
+  using Total = std::conditional_t<kIsFloat<T>, double, uint64_t>;
+  const AroundAxis shape(*call->inputs[0], attribute(call, "axis").integer);
+  const auto step = [](Total& total, T x) {
+    const Total term = std::is_same_v<Tag, Bool> ? Total(x != 0) : Total(x);
+    total = IsProduct ? total * term : total + term;
+    return std::is_same_v<Tag, Bool> && sizeof(Out) == 1 ? Out(total != 0) : Out(total);
+  };
+  const Total identity = IsProduct ? Total(1) : -Total(0);
+  const int64_t strips = ceil_div(shape.inner, kColumns);
+  const int64_t work = 2 * shape.length * std::min(shape.inner, kColumns);
+  parallel_each(call, shape.outer * strips, work, [&](int64_t task, int /*worker*/) {
+    const int64_t column = task % strips * kColumns;
+    const int64_t first = task / strips * shape.length * shape.inner + column;
+    const T* __restrict x = data_of<T>(call->inputs[0]) + first;
+    Out* __restrict output = data_of<Out>(call->outputs[0]) + first;
+    if (shape.inner == 1) {
+      Total total = identity;
+      for (int64_t i = 0; i < shape.length; ++i) output[i] = step(total, x[i]);
+      return;
+    }
+    const int64_t width = std::min(kColumns, shape.inner - column);
+    Total totals[kColumns];
+    std::fill_n(totals, width, identity);
+    for (int64_t i = 0; i < shape.length; ++i, x += shape.inner, output += shape.inner) {
+      for (int64_t j = 0; j < width; ++j) output[j] = step(totals[j], x[j]);
+    }
+  });
+  return OARLOCK_OK;
+}
+
+// Integers widen to 64 bits unless their own dtype was asked for.
+template <bool IsProduct, class Tag>
+int32_t scan(const OarlockCall* call) {
+  if constexpr (!kIsFloat<Tag>) {
+    if (itemsize_of(*call->outputs[0]) == 8) return scan_into<IsProduct, Tag, uint64_t>(call);
+  }
+  return scan_into<IsProduct, Tag, Stored<Tag>>(call);
+}
+
+}  // namespace
+
+void add_scans(KernelTable& table) {
+  table.add_each<Ordered>("cumulative_sum", 0,
+                          [](auto type) { return scan<false, typename decltype(type)::Tag>; });
+  table.add_each<Ordered>("cumulative_prod", 0,
+                          [](auto type) { return scan<true, typename decltype(type)::Tag>; });
+}
+
+}  // namespace oarlock_cpu
