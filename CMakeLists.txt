@@ -10,6 +10,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Threads REQUIRED)
 
 # The C header: all that a backend may use of the core.
 add_library(oarlock_abi INTERFACE)
@@ -17,3 +18,6 @@ target_include_directories(oarlock_abi INTERFACE core/oarlock/include)
 
 add_subdirectory(core/native)
 add_subdirectory(backends/cpu_cpp)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(backends/cuda)
+endif()

@@ -1,5 +1,4 @@
 find_package(pybind11 CONFIG REQUIRED)
-find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 pybind11_add_module(_native NO_EXTRAS ${sources})

@@ -1,0 +1,60 @@
+"""The native launch code, and the services that it asks of this package."""
+
+import ctypes
+import functools
+import importlib.resources
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from oarlock.plugin import Backend
+from oarlock_cuda import _cache, _toolkit
+
+_Service = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p)
+
+
+def set_up(backend: Backend) -> str | None:
+    """Declare the kernels and start the driver. Return why no GPU can be used, or None."""
+    if sys.platform != "linux":
+        return "it runs on Linux only"
+    backend.load_library(_library_path())
+    if problem := _toolkit.missing_extra():
+        return problem
+    text = ctypes.create_string_buffer(512)  # An OarlockError.
+    if _library().oarlock_cuda_connect(_compile, _find_library, text) != 0:
+        return text.value.decode(errors="replace")
+    backend.details["devices"] = text.value.decode(errors="replace")
+    return None
+
+
+def kernel_sources() -> list[str]:
+    """Return a source of two lines for each kernel: an include, and its entry point."""
+    return str(_library().oarlock_cuda_sources().decode()).split("\f")[:-1]
+
+
+def _library_path() -> str:
+    return str(importlib.resources.files("oarlock_cuda") / "liblauncher.so")
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(_library_path())
+    library.oarlock_cuda_sources.restype = ctypes.c_char_p
+    library.oarlock_cuda_reply.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
+    return library
+
+
+def _service(function: Callable[[str, int], bytes]) -> Any:
+    def serve(request: bytes, number: int, reply: int) -> int:
+        try:
+            answer, succeeded = function(request.decode(), number), True
+        except BaseException as error:  # None can pass through the caller, not even Ctrl-C.
+            answer, succeeded = (str(error) or type(error).__name__).encode(errors="replace"), False
+        _library().oarlock_cuda_reply(reply, answer, len(answer))
+        return succeeded
+
+    return _Service(serve)
+
+
+_compile = _service(_cache.cubin_for)
+_find_library = _service(lambda name, _: _toolkit.load_library(name).encode())

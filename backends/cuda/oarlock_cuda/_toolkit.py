@@ -1,0 +1,78 @@
+"""NVIDIA's compiler and libraries, which the extra `cuda` installs."""
+
+import functools
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+KERNEL_FOLDER = Path(__file__).parent / "kernels"
+# No contraction, so that results round as the CPU's do.
+OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space", "--minimal")
+
+_INSTALL = 'install oarlock with its extra, as in: pip install ".[cuda]"'
+
+
+def missing_extra() -> str | None:
+    """Return what to do if the extra is not installed. Nothing is loaded."""
+    for name in ("cuda", "cuda.bindings", "cuda.pathfinder"):
+        if importlib.util.find_spec(name) is None:
+            return f"NVIDIA's Python packages are missing; {_INSTALL}"
+    return None
+
+
+def load_library(name: str) -> str:
+    """Load one of NVIDIA's libraries, with those that it needs, and return its path."""
+    from cuda import pathfinder
+
+    try:
+        return str(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    except pathfinder.DynamicLibNotFoundError:
+        raise RuntimeError(f"NVIDIA's {name} library is missing; {_INSTALL}") from None
+
+
+@functools.cache
+def headers() -> dict[str, bytes]:
+    paths = sorted([*KERNEL_FOLDER.glob("*.h"), *KERNEL_FOLDER.glob("*.cuh")])
+    return {path.name: path.read_bytes() for path in paths}
+
+
+@functools.cache
+def _nvrtc() -> Any:
+    load_library("nvrtc")
+    from cuda.bindings import nvrtc
+
+    return nvrtc
+
+
+def compiler_version() -> str:
+    _, major, minor = _nvrtc().nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+def compile_source(source: str, architecture: int) -> bytes:
+    """Return a cubin. It is for one architecture: a driver may be too old for NVRTC's PTX."""
+    nvrtc = _nvrtc()
+    names = [name.encode() for name in headers()]
+    status, program = nvrtc.nvrtcCreateProgram(
+        source.encode(), b"kernel.cu", len(names), list(headers().values()), names
+    )
+    if status:
+        raise RuntimeError(f"NVRTC could not start: {status.name}")
+    try:
+        options = [
+            option.encode() for option in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")
+        ]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status:
+            log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            text = log.rstrip(b"\0").decode(errors="replace").strip()
+            raise RuntimeError(f"NVRTC gave {status.name} for sm_{architecture}: {text}")
+        return _output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _output(program: Any, get_size: Any, get: Any) -> bytes:
+    buffer = bytearray(get_size(program)[1])
+    get(program, buffer)
+    return bytes(buffer)

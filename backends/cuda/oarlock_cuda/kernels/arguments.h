@@ -1,0 +1,232 @@
+// What each kernel takes: one struct, passed by value. The launch code includes this file too, so
+// the two sides cannot disagree. Lengths, strides and offsets count elements.
+#pragma once
+
+namespace oarlock_cuda {
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+
+// Every launch is a one-dimensional grid of blocks of this size.
+constexpr int kThreadBits = 8;
+constexpr int kThreads = 1 << kThreadBits;
+// The widest load.
+constexpr int kPackBytes = 16;
+
+// One element of any dtype, in its low bytes.
+struct alignas(16) Bits128 {
+  u64 low, high;
+};
+
+// Divides a number below 2**63 by multiplying: (high half of n * multiplier, plus n) >> shift.
+struct Divisor {
+  i64 value;
+  u64 multiplier;
+  i64 shift;
+};
+
+// A device's record of the first bad value that a kernel met. An assert would ruin the context.
+struct Fault {
+  enum Kind : u32 { kNone, kBadIndex, kZeroDivisor, kNegativePower };
+  u32 kind;
+  u32 op;
+  i64 index;
+  i64 length;
+};
+
+struct Alarm {
+  Fault* fault;
+  u64 op;
+};
+
+// Elementwise.
+
+constexpr int kMapRank = 6;
+constexpr int kMapInputs = 3;
+
+struct MapArguments {
+  struct Operand {
+    void* data;             // Null for a scalar from the host.
+    i64 strides[kMapRank];  // The innermost axis first.
+  };
+  i64 count;
+  i32 rank;
+  // Whether each operand is aligned and dense, or else constant, over each pack.
+  i32 is_packed;
+  Divisor lengths[kMapRank - 1];
+  Operand output;
+  Operand inputs[kMapInputs];
+  Bits128 scalars[kMapInputs];
+  Alarm alarm;
+};
+
+// Work along an axis.
+
+// A tensor as `count` lines, and how threads share them. Line `l` starts at
+// `l / inner * outer_stride + l % inner * inner_stride`. The threads of one line, its lanes, differ
+// in `lane_bits` bits of their number, from bit `lane_shift` on. A block takes one chunk of its
+// lines.
+struct Lines {
+  i64 count;
+  i64 length;
+  Divisor inner;
+  i64 outer_stride;
+  i64 inner_stride;
+  i64 step;
+  i64 chunk_length;
+  u32 chunks;
+  u32 blocks_per_chunk;
+  i32 lane_shift;
+  i32 lane_bits;
+};
+
+constexpr int kLargestState = 24;  // In bytes.
+constexpr int kPacksPerLane = 4;   // Loaded at once, by a reduction.
+
+// States are laid out as [outer][chunk][inner].
+struct ReduceArguments {
+  Lines lines;
+  const void* input;
+  void* output;
+  double divisor;
+  bool reads_states;
+  bool writes_states;
+  bool widens;  // Whether an integer result has 64 bits.
+  bool takes_root;
+};
+
+constexpr int kScanRun = 8;
+
+struct ScanArguments {
+  Lines lines;
+  const void* input;
+  void* output;
+  const void* totals;  // The state of each chunk, if there are several.
+  bool widens;
+  bool is_packed;
+};
+
+constexpr int kCachedPerLane = 16;
+
+struct NormaliseArguments {
+  Lines lines;
+  const void* input;
+  void* output;
+  const void* weight;
+  const void* bias;
+  double epsilon;
+};
+
+// Sorting. The input is contiguous, as [outer][length][inner]; entries are [line][length].
+
+constexpr int kSortTileBits = 11;
+constexpr int kSortTile = 1 << kSortTileBits;
+
+struct SortArguments {
+  const void* input;
+  const void* source;  // Entries.
+  void* target;        // Entries, or the op's result.
+  i64 lines;
+  Divisor length;
+  Divisor inner;
+  Divisor tiles;  // In one line.
+  i64 run;        // The length of the sorted runs that a merge starts from.
+  i64 limit;      // For indices: the length of the axis that they point into.
+  Alarm alarm;
+  i32 segment_bits;  // Short lines share a tile, each padded to this power of two.
+  i32 itemsize;      // Of the elements to emit, or 0 for their positions.
+  bool descending;
+};
+
+// Indexing. A unit is as many bytes as a thread copies.
+
+struct GatherArguments {
+  const void* input;
+  const i64* indices;
+  void* output;
+  i64 count;
+  Divisor width;  // The units in a slice.
+  Divisor chosen;
+  i64 length;
+  Alarm alarm;
+};
+
+struct IndexAddArguments {
+  const void* entries;  // The sorted indices.
+  const void* values;
+  void* output;
+  i64 count;
+  Divisor width;
+  Divisor chosen;
+  i64 length;
+};
+
+constexpr int kConcatParts = 16;
+
+struct ConcatArguments {
+  const void* parts[kConcatParts];
+  i64 starts[kConcatParts + 1];  // In units, along a row.
+  void* output;
+  i64 count;
+  Divisor width;
+  i64 output_width;
+};
+
+// Creation.
+
+constexpr int kProgressionRun = 4;
+
+struct ProgressionArguments {
+  void* output;
+  i64 count;
+  double start, step, last;
+  u64 integer_start, integer_step;
+  bool has_last;
+};
+
+struct EyeArguments {
+  Bits128 one;
+  void* output;
+  i64 count;
+  Divisor columns;
+  i64 diagonal;
+};
+
+struct RandomArguments {
+  struct Counter {
+    const u64* data;  // Null for a scalar from the host.
+    u64 value;
+  };
+  Counter seed, draw;
+  void* output;
+  i64 count;
+  u64 low, span;
+};
+
+// Matrix products that cuBLAS does not take.
+
+constexpr int kProductTile = 16;
+constexpr int kBatchRank = 3;
+
+struct ProductArguments {
+  struct Matrices {
+    const void* data;
+    i64 row_stride, column_stride;
+    i64 batch_strides[kBatchRank];  // The innermost axis first.
+  };
+  Matrices x, y;
+  const void* bias;
+  i64 bias_stride;
+  void* output;
+  i64 rows, columns, depth;
+  Divisor column_tiles, row_tiles;
+  Divisor batch_lengths[kBatchRank - 1];
+};
+
+}  // namespace oarlock_cuda

@@ -1,0 +1,145 @@
+// The elementwise ops, on wide types. Those that can overflow get integers as unsigned.
+#pragma once
+
+#include "threads.cuh"
+
+namespace oarlock_cuda {
+
+// Python's divmod. An integer zero divisor raises the alarm, and leaves `x` as it was.
+template <bool WantsQuotient, class T>
+T divide_down(T x, T y, const Alarm& alarm) {
+  if constexpr (kIsFloat<T>) {
+    T remainder = fmod(x, y);
+    if (y == 0) return WantsQuotient ? x / y : remainder;
+    T quotient = (x - remainder) / y;
+    if (remainder != 0 && (remainder < 0) != (y < 0)) {
+      remainder += y;
+      quotient -= 1;
+    }
+    if (!WantsQuotient) return remainder == 0 ? copysign(T(0), y) : remainder;
+    return quotient == 0 ? copysign(T(0), x / y) : rint(quotient);  // Whole but for rounding.
+  } else {
+    if (y == 0) return raise(alarm, Fault::kZeroDivisor), x;
+    if (kIsSignedInteger<T> && y == T(-1)) return WantsQuotient ? T(0 - u64(x)) : T(0);
+    const T quotient = x / y;
+    const T remainder = x - quotient * y;
+    const bool rounded_up = kIsSignedInteger<T> && remainder != 0 && (x ^ y) >> (8 * sizeof(T) - 1);
+    return WantsQuotient ? quotient - rounded_up : remainder + (rounded_up ? y : T(0));
+  }
+}
+
+template <class T>
+T power(T x, T y, const Alarm& alarm) {
+  if constexpr (kIsFloat<T>) {
+    if (y == 2) return x * x;
+    if (y == 3) return x * x * x;
+    return y == 1 ? x : pow(x, y);
+  } else {
+    if (kIsSignedInteger<T> && i64(y) < 0) return raise(alarm, Fault::kNegativePower), x;
+    If<sizeof(T) == 8, u64, u32> result = 1, factor = x;
+    for (; y != 0; y >>= 1, factor *= factor) result *= y & 1 ? factor : 1;
+    return T(result);
+  }
+}
+
+template <class T>
+T magnitude(T x) {
+  if constexpr (kIsFloat<T>) {
+    return fabs(x);
+  } else {
+    return x < 0 ? T(0 - u64(x)) : x;
+  }
+}
+
+template <class T>
+T sigmoid(T x) {
+  const T small = exp(-fabs(x));
+  return (x < 0 ? small : T(1)) / (1 + small);
+}
+
+// Each takes x no lower than where the result is 0 already, since minus infinity would give NaN.
+template <class T>
+T gelu(T x) {
+  return T(0.5) * x * erfc(x * T(-0.7071067811865476));
+}
+
+template <class T>
+T gelu_by_tanh(T x) {
+  return x * sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x));
+}
+
+#define OARLOCK_FORMULA(Name, parameters, ...) \
+  struct Name {                                \
+    template <class T>                         \
+    auto operator() parameters const {         \
+      return __VA_ARGS__;                      \
+    }                                          \
+    const Alarm& alarm;                        \
+  }
+
+OARLOCK_FORMULA(Identity, (T x), x);
+OARLOCK_FORMULA(Where, (bool condition, T x, T y), condition ? x : y);
+
+OARLOCK_FORMULA(Add, (T x, T y), x + y);
+OARLOCK_FORMULA(Subtract, (T x, T y), x - y);
+// The factor keeps two uint16 from being multiplied as ints.
+OARLOCK_FORMULA(Multiply, (T x, T y), 1U * x * y);
+OARLOCK_FORMULA(Square, (T x), 1U * x * x);
+OARLOCK_FORMULA(Divide, (T x, T y), x / y);
+OARLOCK_FORMULA(FloorDivide, (T x, T y), divide_down<true>(x, y, alarm));
+OARLOCK_FORMULA(Remainder, (T x, T y), divide_down<false>(x, y, alarm));
+OARLOCK_FORMULA(Pow, (T x, T y), power(x, y, alarm));
+OARLOCK_FORMULA(Maximum, (T x, T y), greater(x, y));
+OARLOCK_FORMULA(Minimum, (T x, T y), lesser(x, y));
+OARLOCK_FORMULA(Clip, (T x, T low, T high), lesser(greater(x, low), high));
+OARLOCK_FORMULA(Negative, (T x), -x);
+OARLOCK_FORMULA(Abs, (T x), magnitude(x));
+OARLOCK_FORMULA(Sign, (T x), x > 0 ? T(1) : x == 0 ? T(0) : x == x ? T(-1) : x);
+OARLOCK_FORMULA(Reciprocal, (T x), 1 / x);
+OARLOCK_FORMULA(Floor, (T x), floor(x));
+OARLOCK_FORMULA(Ceil, (T x), ceil(x));
+OARLOCK_FORMULA(Trunc, (T x), trunc(x));
+OARLOCK_FORMULA(Round, (T x), rint(x));
+
+OARLOCK_FORMULA(Sqrt, (T x), sqrt(x));
+OARLOCK_FORMULA(Rsqrt, (T x), rsqrt(x));
+OARLOCK_FORMULA(Exp, (T x), exp(x));
+OARLOCK_FORMULA(Expm1, (T x), expm1(x));
+OARLOCK_FORMULA(Log, (T x), log(x));
+OARLOCK_FORMULA(Log1p, (T x), log1p(x));
+OARLOCK_FORMULA(Log2, (T x), log2(x));
+OARLOCK_FORMULA(Log10, (T x), log10(x));
+OARLOCK_FORMULA(Sin, (T x), sin(x));
+OARLOCK_FORMULA(Cos, (T x), cos(x));
+OARLOCK_FORMULA(Tan, (T x), tan(x));
+OARLOCK_FORMULA(Asin, (T x), asin(x));
+OARLOCK_FORMULA(Acos, (T x), acos(x));
+OARLOCK_FORMULA(Atan, (T x), atan(x));
+OARLOCK_FORMULA(Atan2, (T x, T y), atan2(x, y));
+OARLOCK_FORMULA(Sinh, (T x), sinh(x));
+OARLOCK_FORMULA(Cosh, (T x), cosh(x));
+OARLOCK_FORMULA(Tanh, (T x), tanh(x));
+OARLOCK_FORMULA(Erf, (T x), erf(x));
+OARLOCK_FORMULA(Sigmoid, (T x), sigmoid(x));
+OARLOCK_FORMULA(Relu, (T x), x <= 0 ? T(0) : x);
+OARLOCK_FORMULA(Gelu, (T x), gelu(greater(x, T(-100))));
+OARLOCK_FORMULA(GeluByTanh, (T x), gelu_by_tanh(greater(x, T(-100))));
+
+OARLOCK_FORMULA(Equal, (T x, T y), x == y);
+OARLOCK_FORMULA(NotEqual, (T x, T y), x != y);
+OARLOCK_FORMULA(Less, (T x, T y), x < y);
+OARLOCK_FORMULA(LessEqual, (T x, T y), x <= y);
+OARLOCK_FORMULA(IsNan, (T x), x != x);
+OARLOCK_FORMULA(IsInf, (T x), fabs(x) == highest<T>());
+OARLOCK_FORMULA(IsFinite, (T x), fabs(x) < highest<T>());
+OARLOCK_FORMULA(Not, (T x), !x);
+OARLOCK_FORMULA(And, (T x, T y), x& y);
+OARLOCK_FORMULA(Or, (T x, T y), x | y);
+OARLOCK_FORMULA(Xor, (T x, T y), x ^ y);
+OARLOCK_FORMULA(Invert, (T x), ~x);
+OARLOCK_FORMULA(LeftShift, (T x, T y), y < 8 * sizeof(T) ? T(x << y) : T(0));
+OARLOCK_FORMULA(RightShift, (T x, T y),
+                u64(y) < 8 * sizeof(T) ? T(x >> y)
+                                       : T(kIsSignedInteger<T> ? x >> (8 * sizeof(T) - 1) : 0));
+
+}  // namespace oarlock_cuda

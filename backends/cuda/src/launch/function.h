@@ -1,0 +1,61 @@
+// Kernels, which are compiled and loaded when they are first launched.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "runtime/gpu.h"
+
+namespace oarlock_cuda {
+
+// Never destroyed.
+class Function {
+ public:
+  // `type` is a struct of the file `header` in oarlock_cuda/kernels. Equal types share one
+  // Function. Only for while the table of ops is built.
+  static Function& named(const std::string& header, const std::string& type);
+  // The source of every kernel, each ended by a form feed.
+  static std::string all_sources();
+
+  void launch(const Gpu& gpu, i64 blocks, const void* arguments, size_t bytes);
+
+ private:
+  static std::map<std::string, Function>& all();
+  std::string entry_point() const;
+  std::string source() const;
+  Handle load(const Gpu& gpu) const;
+
+  std::string header_;
+  std::string type_;
+  std::atomic<Handle> loaded_[kMostGpus] = {};
+};
+
+template <class Arguments>
+class Kernel {
+ public:
+  Kernel() = default;
+  Kernel(const std::string& header, const std::string& type)
+      : function_(&Function::named(header, type)) {}
+
+  // Requires at least one block.
+  void launch(const Gpu& gpu, i64 blocks, const Arguments& arguments) const {
+    function_->launch(gpu, blocks, &arguments, sizeof arguments);
+  }
+
+ private:
+  Function* function_ = nullptr;
+};
+
+// All zeros, its padding too, so that what a launch copies is always the same.
+template <class Arguments>
+struct Cleared : Arguments {
+  Cleared() { __builtin_memset(static_cast<Arguments*>(this), 0, sizeof(Arguments)); }
+};
+
+// Spells `name<arguments...>`.
+template <class... Strings>
+std::string instance(const std::string& name, const std::string& first, const Strings&... rest) {
+  return name + "<" + (first + ... + (", " + std::string(rest))) + ">";
+}
+
+}  // namespace oarlock_cuda

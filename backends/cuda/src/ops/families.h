@@ -1,0 +1,15 @@
+#pragma once
+
+#include "launch/table.h"
+
+namespace oarlock_cuda {
+
+void add_creation(Table& table);
+void add_elementwise(Table& table);
+void add_indexing(Table& table);
+void add_matmul(Table& table);
+void add_normalisation(Table& table);
+void add_reductions(Table& table);
+void add_sorting(Table& table);
+
+}  // namespace oarlock_cuda

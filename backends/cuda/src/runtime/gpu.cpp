@@ -1,0 +1,103 @@
+#include "runtime/gpu.h"
+
+#include <algorithm>
+
+namespace oarlock_cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 75;  // The oldest that NVRTC 13 compiles for.
+
+std::atomic<Gpu*> open_gpus[kMostGpus];
+
+int gpu_count() {
+  int count = 0;
+  check(driver().device_count(&count), "count its devices");
+  return std::min(count, kMostGpus);
+}
+
+int device_number(int index) {
+  int device = 0;
+  check(driver().device_at(&device, index), "find a device");
+  return device;
+}
+
+int read_attribute(int device, int attribute) {
+  int value = 0;
+  check(driver().attribute(&value, attribute, device), "describe a device");
+  return value;
+}
+
+}  // namespace
+
+Gpu& Gpu::at(int index) { return *open_gpus[index]; }
+
+Gpu& Gpu::open(int index) {
+  const int count = gpu_count();
+  if (index >= count) {
+    throw Failure(OARLOCK_VALUE_ERROR, "there is no such device: the driver finds " +
+                                           std::to_string(count) + (count == 1 ? " GPU" : " GPUs") +
+                                           ", numbered from 0");
+  }
+  static std::mutex opening;
+  const std::lock_guard lock(opening);
+  if (open_gpus[index] != nullptr) return at(index);
+
+  const int device = device_number(index);
+  auto gpu = std::make_unique<Gpu>();
+  gpu->index = index;
+  gpu->architecture = 10 * read_attribute(device, Driver::kMajorVersion) +
+                      read_attribute(device, Driver::kMinorVersion);
+  gpu->multiprocessors = read_attribute(device, Driver::kMultiprocessors);
+  if (gpu->architecture < kOldestArchitecture) {
+    throw Failure(OARLOCK_VALUE_ERROR, "the GPU is too old: it is sm_" +
+                                           std::to_string(gpu->architecture) +
+                                           ", and CUDA 13 needs sm_75 or later");
+  }
+  if (read_attribute(device, Driver::kSupportsPools) == 0) {
+    throw Failure(OARLOCK_VALUE_ERROR, "the GPU does not support stream-ordered memory pools");
+  }
+  check(driver().retain_primary(&gpu->context, device), "open a device");
+  const Entered entered(*gpu);
+  check(driver().create_stream(&gpu->stream, 0), "create a stream");
+  check(driver().create_event(&gpu->event_, Driver::kNoTiming), "create an event");
+  gpu->memory = std::make_unique<Memory>(device, gpu->stream);
+  gpu->fault = static_cast<Fault*>(gpu->memory->allocate(sizeof(Fault)));
+  check(driver().fill(gpu->fault, 0, sizeof(Fault), gpu->stream), "clear memory");
+  open_gpus[index] = gpu.release();
+  return at(index);
+}
+
+std::string Gpu::names() {
+  std::string names;
+  for (int index = 0, count = gpu_count(); index < count; ++index) {
+    char name[256] = {};
+    check(driver().device_name(name, sizeof name - 1, device_number(index)), "name a device");
+    names += (index > 0 ? ", " : "") + std::string(name);
+  }
+  return names;
+}
+
+Fault Gpu::take_fault() {
+  Fault found{};
+  const std::lock_guard lock(lock_);
+  if (!may_have_fault.exchange(false)) return found;
+  memory->download(&found, fault, sizeof found);
+  if (found.kind != Fault::kNone)
+    check(driver().fill(fault, 0, sizeof found, stream), "clear memory");
+  return found;
+}
+
+void Gpu::lead(Handle other_stream) {
+  if (other_stream == stream) return;
+  const std::lock_guard lock(lock_);
+  check(driver().record_event(event_, stream), "record an event");
+  check(driver().follow_event(other_stream, event_, 0), "order the consumer's stream");
+}
+
+Scratch::Scratch(Gpu& gpu, i64 count, size_t itemsize) {
+  size_t bytes = 0;
+  if (__builtin_mul_overflow(size_t(count), itemsize, &bytes)) bytes = SIZE_MAX;
+  if (bytes > 0) block_ = {gpu.memory->allocate(bytes), Release{gpu.memory.get(), bytes}};
+}
+
+}  // namespace oarlock_cuda

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <vector>
+
+#include "runtime/driver.h"
+
+namespace oarlock_cuda {
+
+// One device's memory, for one stream: a freed block can be handed out again at once, since
+// whatever uses it next is queued behind whatever used it last. Calls need the device's context to
+// be current.
+class Memory {
+ public:
+  Memory(int device, Handle stream);
+
+  void* allocate(size_t bytes);
+  void free(void* data, size_t bytes);
+  // Each has finished with the host's memory when it returns. A small upload does not wait.
+  void upload(void* target, const void* source, size_t bytes);
+  void download(void* target, const void* source, size_t bytes);
+
+ private:
+  // Small blocks come in powers of two and are kept here, which is quicker than the driver's pool.
+  static constexpr int kSmallestBits = 8;
+  static constexpr int kSizeClasses = 13;
+  static constexpr size_t kMostKeptPerClass = 64;
+  static constexpr size_t kStagingBytes = size_t{1} << 20;
+
+  // Negative for a block that is not kept.
+  int size_class(size_t bytes) const;
+  void release_unused();
+
+  Handle stream_;
+  Handle pool_ = nullptr;
+  size_t capacity_ = 0;
+  bool keeps_blocks_;
+  std::mutex kept_lock_;
+  std::array<std::vector<void*>, kSizeClasses> kept_;
+  std::mutex staging_lock_;
+  char* staging_ = nullptr;  // Pinned, and filled in turn by small uploads.
+  size_t staged_ = 0;
+};
+
+}  // namespace oarlock_cuda
