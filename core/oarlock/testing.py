@@ -1,8 +1,8 @@
-"""Running one test of an op everywhere that it can run."""
+"""Testing a backend's kernels, and running one test of an op everywhere that it can run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import all_backends
@@ -10,7 +10,19 @@ from oarlock._places import KIND_OF_DEVICE_TYPE, Place, as_place
 from oarlock._static.operator import Operator
 from oarlock._static.scope import Scope
 
-__all__ = ["OpReport", "check_op"]
+if TYPE_CHECKING:
+    from oarlock._kit import BackendReport, Case, KernelReport, check_backend
+
+__all__ = ["BackendReport", "Case", "KernelReport", "OpReport", "check_backend", "check_op"]
+
+
+def __getattr__(name: str) -> Any:
+    """The conformance kit needs NumPy, so it loads on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from oarlock import _kit
+
+    return getattr(_kit, name)
 
 
 @dataclass(frozen=True)

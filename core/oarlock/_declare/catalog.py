@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
+from oarlock._declare.accuracy import Accuracy, default_accuracy
 from oarlock._declare.dtype_rules import DTypeRule
 from oarlock._declare.gradients import Gradient, GradientRules, read_gradient
 from oarlock._declare.parameters import Kind, Signature, read_signature
-from oarlock._declare.samples import Inputs, Layout, Sample, Sampler
+from oarlock._declare.samples import Extremes, Inputs, Layout, Raises, Sample, Sampler
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import Op, Tensor
+from oarlock._places import HOST, PlaceLike, as_place
 from oarlock._spelling import unknown_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,6 +44,8 @@ class OpInfo:
     decomposition: Callable[..., Tensor] | None = field(repr=False)
     _sampler: Sampler = field(repr=False)
     _gradient: GradientRules = field(repr=False)
+    _accuracy: Accuracy = field(repr=False)
+    _raises: Raises | None = field(repr=False)
 
     def samples(
         self,
@@ -49,14 +53,31 @@ class OpInfo:
         shape: Sequence[int],
         *,
         layout: Layout = "contiguous",
-        extremes: bool = False,
+        extremes: Extremes = False,
+        device: PlaceLike = HOST,
     ) -> Iterator[Sample]:
         """Yield seeded, valid arguments for `function`, the most typical first.
 
         `shape` is that of the main operand; there are no samples if the op cannot take it.
         `extremes` mixes in NaN, infinities, signed zeros and the ends of an integer dtype.
+        The calls run on `device`, whatever `set_device` has chosen.
         """
-        return iter(self._sampler(Inputs(as_dtype(dtype), layout, extremes), tuple(shape)))
+        return self._sampled(self._sampler, dtype, shape, layout, extremes, device)
+
+    def _sampled(
+        self,
+        sampler: Sampler,
+        dtype: DTypeLike,
+        shape: Sequence[int],
+        layout: Layout,
+        extremes: Extremes,
+        device: PlaceLike,
+    ) -> Iterator[Sample]:
+        place = as_place(device)
+        kinds = self._gradient.kinds
+        placed = {name: str(place) for name, kind in kinds.items() if kind is Kind.PLACE}
+        made = sampler(Inputs(as_dtype(dtype), layout, extremes, place), tuple(shape))
+        return (Sample(args, kwargs | placed) for args, kwargs in made)
 
 
 OPS: dict[str, OpInfo] = {}
@@ -72,6 +93,8 @@ def op(
     *,
     gradient: Gradient | None = None,
     decomposition: Callable[..., Tensor] | None = None,
+    accuracy: Accuracy | None = None,
+    raises: Raises | None = None,
     operator: str | None = None,
     method: bool = True,
     aliases: Mapping[str, str] = {},
@@ -82,6 +105,8 @@ def op(
 
     gradient: see gradients.py. Without one, a backward pass through the op raises.
     decomposition: the op in terms of others. It takes what a kernel takes, as tensors.
+    accuracy: see accuracy.py, which also gives the default.
+    raises: the values that its kernels must refuse.
     operator: the special method that it implements, such as "add" for `+` and `+=`.
     method: whether Tensor gets it, if its first parameter is a tensor.
     aliases: for a parameter, the other keyword that is accepted.
@@ -109,6 +134,8 @@ def op(
             decomposition=decomposition,
             _sampler=samples,
             _gradient=read_gradient(signature, gradient),
+            _accuracy=accuracy or default_accuracy(dtypes),
+            _raises=raises,
         )
         if operator is not None:
             _native.bind_operator(operator, native)

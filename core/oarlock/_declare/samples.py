@@ -4,15 +4,34 @@ A sampler takes an Inputs and a shape, and yields valid calls built around that 
 typical first, and none if the op cannot take the shape.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock._dtypes import DType
+from oarlock._dtypes import DType, int64, numpy_dtype
 from oarlock._interchange import asarray
 from oarlock._native import Tensor
+from oarlock._places import Place
 
 Shape: TypeAlias = tuple[int, ...]
-Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast"]
+# "strided" is every other element, with the first axis running backwards. "offset" is contiguous,
+# but starts one element past an aligned address.
+Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast", "offset"]
+# True mixes in special values of all kinds. A name puts that one alone on the diagonal of the last
+# two axes, or throughout a vector; for a dtype that lacks it, a name is as True.
+Extremes: TypeAlias = bool | Literal["nan", "lowest", "highest", "zero"]
+
+_NAMED_FLOATS = {"nan": math.nan, "lowest": -math.inf, "highest": math.inf, "zero": -0.0}
+_SPECIAL_FLOATS = [
+    *_NAMED_FLOATS.values(), 0.0, 1.0, -1.0,
+    2.5, -0.5,  # Ties, when rounded to an integer.
+    1e-6, 1e-40,  # Lost beside 1, and subnormal in float32.
+    95.0, -95.0,  # Their exponentials leave float32's range.
+    6e4, 3e9,  # Near the end of float16, and past that of int32.
+    1 + 2**-11 + 2**-30, 1 + 2**-8 + 2**-30,  # False ties in half precision, by way of float32.
+]  # fmt: skip
+# Lies between and around a view's elements, and shows in the result of a kernel that reads it.
+_FILLER = 77
 
 
 class Sample(NamedTuple):
@@ -26,33 +45,61 @@ def call(*args: Any, **kwargs: Any) -> Sample:
     return Sample(args, kwargs)
 
 
-class Inputs:
-    """Makes seeded random tensors of one dtype and layout.
+def arranged(values: Any, layout: Layout, place: Place) -> Tensor:
+    """Return a NumPy array as a new tensor on `place`, viewing its memory in the given way.
 
-    With `extremes`, some elements are NaN, infinities, signed zeros or the ends of the dtype.
+    The "broadcast" layout repeats along the axes where `values` has a stride of 0.
     """
+    import numpy as np
 
-    def __init__(self, dtype: DType, layout: Layout, extremes: bool) -> None:
+    def sent(memory: Any) -> Tensor:
+        return asarray(memory, device=place)
+
+    if layout == "offset":
+        memory = np.full(values.size + 2, _FILLER, values.dtype)
+        memory[1:-1] = values.ravel()
+        # A copy, since oarlock's own memory is aligned for any vector.
+        return asarray(memory, device=place, copy=True)[1:-1].reshape(values.shape)
+    if layout == "contiguous" or values.ndim == 0:
+        return sent(values.copy())
+    if layout == "transposed":
+        return sent(values.T.copy()).permute_dims(tuple(reversed(range(values.ndim))))
+    if layout == "broadcast":
+        distinct = tuple(slice(None) if stride else slice(1) for stride in values.strides)
+        return sent(values[distinct].copy()).broadcast_to(values.shape)
+    memory = np.full((*values.shape[:-1], 2 * values.shape[-1]), _FILLER, values.dtype)
+    memory[::-1][..., ::2] = values
+    return sent(memory)[::-1][..., ::2]
+
+
+class Inputs:
+    """Makes seeded random tensors of one dtype and layout. Their values are alike on any place."""
+
+    def __init__(self, dtype: DType, layout: Layout, extremes: Extremes, place: Place) -> None:
         import numpy as np
 
         self.dtype = dtype
         self._layout = layout
         self._extremes = extremes
+        self._place = place
         self._random = np.random.default_rng(0)
 
     def __call__(self, shape: Shape, low: float = -4, high: float = 4) -> Tensor:
         """Return values from `low` to `high`, to which any extremes make an exception."""
-        return self._make(shape, low, high, self._extremes)
+        return self._arrange(self._values(shape, low, high, self._extremes))
 
     def within(self, shape: Shape, low: float, high: float) -> Tensor:
         """Return values from `low` to `high`, and no extremes."""
-        return self._make(shape, low, high, extremes=False)
+        return self._arrange(self._values(shape, low, high, extremes=False))
+
+    def far_from_zero(self, shape: Shape) -> Tensor:
+        """Return values whose spread is small beside their mean."""
+        centre = 1000 if self.dtype.kind == "float" and self.dtype.itemsize > 2 else 100
+        return self.within(shape, centre - 1, centre + 1)
 
     def divisor(self, shape: Shape) -> Tensor:
         """Return values that are not an integer zero."""
-        import numpy as np
-
-        values = np.array(self(shape))
+        values = self._values(shape, -4, 4, self._extremes)
         if self.dtype.kind in ("bool", "int", "uint"):
             values[values == 0] = 3
         elif not self._extremes:
@@ -70,51 +117,73 @@ class Inputs:
         """Return a Python scalar that leaves the dtype as it is."""
         return {"bool": True, "float": 1.5, "complex": 1.5 - 2j}.get(self.dtype.kind, 3)
 
-    def _make(self, shape: Shape, low: float, high: float, extremes: bool) -> Tensor:
+    def ones_but_for(self, shape: Shape, value: int, dtype: DType | None = None) -> list[Tensor]:
+        """Return two tensors of ones, with `value` as the first element and as the last."""
+        import numpy as np
+
+        ones = np.ones((2, math.prod(shape)), numpy_dtype(dtype or self.dtype))
+        ones[0, 0] = ones[1, -1] = value
+        return [self._arrange(row.reshape(shape)) for row in ones]
+
+    def bad_indices(self, shape: Shape, length: int) -> list[Tensor]:
+        """Return tensors with one position that is outside an axis of that length, at least 2."""
+        outside = length, -length - 1, 2**32  # The last is valid if cut to 32 bits.
+        return [item for index in outside for item in self.ones_but_for(shape, index, int64)]
+
+    def _values(self, shape: Shape, low: float, high: float, extremes: Extremes) -> Any:
         import numpy as np
 
         kind = self.dtype.kind
         values: Any
         special: list[Any]
+        named: dict[Any, Any]
         if kind == "bool":
-            return self.mask(shape)
-        if kind in ("int", "uint"):
+            values = self._random.random(shape) < 0.5
+            special, named = [], {"lowest": False, "highest": True}
+        elif kind in ("int", "uint"):
             bounds = np.iinfo(self.dtype.name)
             values = self._random.integers(
                 max(int(low), bounds.min), int(high), shape, self.dtype.name, endpoint=True
             )
             special = [bounds.min, bounds.min + 1, bounds.max, 0, 1, bounds.bits, bounds.max // 3]
+            named = {"lowest": bounds.min, "highest": bounds.max, "zero": 0}
+        elif kind == "float":
+            values = self._random.uniform(low, high, shape)
+            special, named = _SPECIAL_FLOATS, _NAMED_FLOATS
         else:
             values = self._random.uniform(low, high, shape)
-            special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.5, 1e-40, 95.0, -95.0, 6e4]
-            if kind == "complex":
-                values = values + 1j * self._random.uniform(low, high, shape)
-                special = [0.0, 1.0, 1j]
-        if extremes:
+            values = values + 1j * self._random.uniform(low, high, shape)
+            special, named = [0.0, 1.0, 1j], {}
+        values = np.asarray(values)
+        if extremes in named:
+            is_chosen = np.eye(*shape[-2:], dtype=bool) if len(shape) >= 2 else True
+            values = np.where(is_chosen, np.array(named[extremes], values.dtype), values)
+        elif extremes and special:
             # The density falls to nothing along the tensor, so that some reductions stay finite.
             density = np.linspace(0.6, -0.3, values.size).reshape(shape)
             chosen = self._random.choice(np.array(special, values.dtype), shape)
             values = np.where(self._random.random(shape) < density, chosen, values)
-        return self._arrange(asarray(values, self.dtype).numpy())
+        with np.errstate(over="ignore"):
+            return values.astype(numpy_dtype(self.dtype), copy=False)
 
     def _arrange(self, values: Any) -> Tensor:
         import numpy as np
 
         values = np.asarray(values)
-        if self._layout == "transposed":
-            values = values.copy(order="F")
-        elif self._layout == "strided" and values.ndim > 0:
-            # Every other element, with the first axis running backwards.
-            spaced = np.zeros((*values.shape[:-1], 2 * values.shape[-1]), values.dtype)[::-1, ...]
-            spaced[..., ::2] = values
-            values = spaced[..., ::2]
-        elif self._layout == "broadcast" and values.ndim > 0:
+        if self._layout == "broadcast" and values.ndim > 0:
             axis = self._random.integers(values.ndim)
             values = np.broadcast_to(np.split(values, [1], axis)[0], values.shape)
-        return asarray(values)
+        return arranged(values, self._layout, self._place)
 
 
 Sampler: TypeAlias = Callable[[Inputs, Shape], Iterable[Sample]]
+
+
+class Raises(NamedTuple):
+    """Calls whose values, rather than shapes or dtypes, a kernel must refuse with `error`."""
+
+    error: type[Exception]
+    samples: Sampler
 
 
 def unary(low: float = -4, high: float = 4) -> Sampler:

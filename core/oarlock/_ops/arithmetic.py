@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import NO_GRADIENT, passed_on
 from oarlock._declare.parameters import Operand
-from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
+from oarlock._declare.samples import Inputs, Raises, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
 from oarlock._ops.conversion import clone
 from oarlock._ops.creation import zeros
@@ -76,7 +77,23 @@ def divide(x: Operand, y: Operand, /) -> Tensor:
     """Return `x / y`. Integers give float32."""
 
 
-@op(rules.REAL, "elementwise", binary(Inputs.divisor), operator="floordiv", gradient=NO_GRADIENT)
+def _zero_divisors(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if make.dtype.kind in ("int", "uint"):
+        yield from (call(make(shape), y) for y in (*make.ones_but_for(shape, 0), 0))
+
+
+_DIVISION_BY_ZERO = Raises(ZeroDivisionError, _zero_divisors)
+
+
+@op(
+    rules.REAL,
+    "elementwise",
+    binary(Inputs.divisor),
+    operator="floordiv",
+    gradient=NO_GRADIENT,
+    accuracy=accuracy.ROUNDED,
+    raises=_DIVISION_BY_ZERO,
+)
 def floor_divide(x: Operand, y: Operand, /) -> Tensor:
     """Return `x / y` rounded down. An integer zero divisor raises ZeroDivisionError."""
 
@@ -87,6 +104,7 @@ def floor_divide(x: Operand, y: Operand, /) -> Tensor:
     binary(Inputs.divisor),
     operator="mod",
     gradient={"x": passed_on, "y": lambda grad, x, y: -grad * (x // y)},
+    raises=_DIVISION_BY_ZERO,
 )
 def remainder(x: Operand, y: Operand, /) -> Tensor:
     """Return `x % y`, with the sign of `y`. An integer zero divisor raises ZeroDivisionError."""
@@ -100,6 +118,11 @@ def _pow_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(make(shape, 0, 4), _exponents(make, shape))
     yield from binary(_exponents)(make, shape)
     yield call(make(shape), 2)
+
+
+def _negative_powers(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if make.dtype.kind == "int":
+        yield from (call(make(shape), y) for y in (*make.ones_but_for(shape, -1), -1))
 
 
 def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -116,6 +139,8 @@ def _exponent_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     _pow_samples,
     operator="pow",
     gradient={"x": _base_gradient, "y": _exponent_gradient},
+    accuracy=accuracy.ROUNDED,
+    raises=Raises(ValueError, _negative_powers),
 )
 def pow(x: Operand, y: Operand, /) -> Tensor:
     """Return `x ** y`. An integer to a negative power raises ValueError."""
@@ -133,6 +158,7 @@ def _winners_share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
         "x": lambda grad, x, y: _winners_share(grad, x < y, x == y),
         "y": lambda grad, x, y: _winners_share(grad, y < x, x == y),
     },
+    accuracy=accuracy.SELECTED,
 )
 def maximum(x: Operand, y: Operand, /) -> Tensor:
     """Return the larger of `x` and `y`, or NaN if either is."""
@@ -146,6 +172,7 @@ def maximum(x: Operand, y: Operand, /) -> Tensor:
         "x": lambda grad, x, y: _winners_share(grad, x > y, x == y),
         "y": lambda grad, x, y: _winners_share(grad, y > x, x == y),
     },
+    accuracy=accuracy.SELECTED,
 )
 def minimum(x: Operand, y: Operand, /) -> Tensor:
     """Return the smaller of `x` and `y`, or NaN if either is."""
@@ -176,7 +203,7 @@ def _flat(grad: Tensor) -> Tensor:
     return zeros((), grad.dtype)
 
 
-@op(rules.NUMERIC, "elementwise", unary(), gradient=_flat)
+@op(rules.NUMERIC, "elementwise", unary(), gradient=_flat, accuracy=accuracy.SELECTED)
 def sign(x: Tensor, /) -> Tensor:
     """Return `x / abs(x)`, or 0 where `x` is 0."""
 
@@ -251,6 +278,7 @@ def _lower_bound_gradient(grad: Tensor, x: Tensor, min: Tensor, max: Tensor | No
         "min": _lower_bound_gradient,
         "max": lambda grad, out, x, max: ((out != x) & (out == max)).where(grad, 0),
     },
+    accuracy=accuracy.SELECTED,
 )
 def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Return `x` held between `min` and `max`, or NaN if any of them is. None is no bound."""

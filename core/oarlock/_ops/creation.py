@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
 from oarlock._declare.gradients import passed_on
@@ -148,7 +149,12 @@ def _arange_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(-1.5, 0.1, num, make.dtype)
 
 
-@op(rules.REAL, _vector_shape, _arange_samples)
+@op(
+    rules.REAL,
+    _vector_shape,
+    _arange_samples,
+    accuracy=accuracy.rounded_beside(lambda start: abs(start)),
+)
 def _arange(
     start: Number, step: Number, num: int, dtype: DTypeLike, *, device: PlaceLike | None = None
 ) -> Tensor:
@@ -194,7 +200,12 @@ def _linspace_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(-2.5, 7, math.prod(shape), make.dtype, endpoint=endpoint)
 
 
-@op(rules.FLOAT, _vector_shape, _linspace_samples)
+@op(
+    rules.FLOAT,
+    _vector_shape,
+    _linspace_samples,
+    accuracy=accuracy.rounded_beside(lambda start: abs(start)),
+)
 def linspace(
     start: float,
     stop: float,

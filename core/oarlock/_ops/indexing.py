@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices
-from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call
+from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call
 from oarlock._native import Tensor
 from oarlock._ops.creation import arange, zeros
 
@@ -23,6 +24,11 @@ def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
             yield call(x, make.indices((), length), axis=axis)
     if x.size > 0:
         yield call(x, make.indices((2, 3), x.size))
+
+
+def _bad_takes(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for axis in (0, 1):
+        yield from (call(make((3, 3)), item, axis=axis) for item in make.bad_indices(shape, 3))
 
 
 def _concat_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -42,6 +48,13 @@ def _index_add_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         if length > 0:
             value = make((*shape[:axis], 5, *shape[axis + 1 :]))
             yield call(make(shape), make.indices((5,), length), axis, value)
+    if shape:  # Many slices for each position, so that threads contend.
+        yield call(make((3, *shape[1:])), make.indices(shape[:1], 3), 0, make(shape))
+
+
+def _bad_index_adds(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for index in make.bad_indices(shape[:1], 3):
+        yield call(make((3, *shape[1:])), index, 0, make(shape))
 
 
 @op(
@@ -49,6 +62,8 @@ def _index_add_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     "scatter",
     _index_add_samples,
     gradient={"x": passed_on, "value": lambda grad, index, axis: grad.take(index, axis)},
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+    raises=Raises(IndexError, _bad_index_adds),
 )
 def index_add(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
     """Return `x` with each slice of `value` added at its `index` along an axis. Repeats add up."""
@@ -60,7 +75,14 @@ def take_gradient(grad: Tensor, x_shape: Shape, indices: Tensor, axis: int | Non
     return index_add(zeros(shape, grad.dtype), indices.flatten(), axis, value).reshape(x_shape)
 
 
-@op(rules.ANY, "take", _take_samples, aliases={"indices": "index"}, gradient=take_gradient)
+@op(
+    rules.ANY,
+    "take",
+    _take_samples,
+    aliases={"indices": "index"},
+    gradient=take_gradient,
+    raises=Raises(IndexError, _bad_takes),
+)
 def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
     """Return the slices of `x` at `indices`, whose axes replace `axis`. With no axis, `x` is flat.
 

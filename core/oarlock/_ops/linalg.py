@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.samples import Inputs, Sample, Shape, call
@@ -60,6 +61,7 @@ def summed_over_rows(x: Tensor, grad: Tensor) -> Tensor:
     operator="matmul",
     consumed=["transpose_x", "transpose_y"],
     gradient={"x": _left_gradient, "y": _right_gradient},
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
 )
 def matmul(x: Tensor, y: Tensor, /, transpose_x: bool = False, transpose_y: bool = False) -> Tensor:
     """Return the matrix product `x @ y`, by NumPy's rules for vectors and batch axes.

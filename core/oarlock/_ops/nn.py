@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable
 
 from oarlock._containers import selected_rows
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices, Ints
-from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call, unary
+from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call, unary
 from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
 from oarlock._ops.arithmetic import maximum
@@ -44,6 +45,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         "weight": lambda grad, x: summed_over_rows(x, grad),
         "bias": passed_on,
     },
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
 )
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `x @ weight + bias`, where `weight` has shape `(in_features, out_features)`."""
@@ -71,6 +73,10 @@ def _embedding_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(make.indices(shape[:-1], rows), make((rows, shape[-1])))
 
 
+def _bad_embeddings(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    return (call(ids, make((3, 2))) for ids in make.bad_indices(shape, 3))
+
+
 @op(
     rules.ANY,
     _embedding_shape,
@@ -80,6 +86,7 @@ def _embedding_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     aliases={"ids": "x"},
     gradient=_embedding_gradient,
     consumed=["sparse"],
+    raises=Raises(IndexError, _bad_embeddings),
 )
 def embedding(ids: Indices, weight: Tensor, *, sparse: bool = False) -> Tensor:
     """Return the rows of `weight` at `ids`, which are checked as `take` checks them.
@@ -95,6 +102,7 @@ def embedding(ids: Indices, weight: Tensor, *, sparse: bool = False) -> Tensor:
     decomposition=lambda x: maximum(x, 0),
     method=False,
     gradient=lambda grad, out: (out > 0).where(grad, 0),
+    accuracy=accuracy.SELECTED,
 )
 def relu(x: Tensor) -> Tensor:
     """Return `maximum(x, 0)`."""
@@ -129,6 +137,7 @@ def _gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
     decomposition=in_float32(_gelu),
     method=False,
     gradient=_gelu_gradient,
+    accuracy=accuracy.rounded_beside(lambda x: x.abs().clip(max=1)),
 )
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
     """Return `x` times the normal distribution function of `x`, or its `tanh` approximation."""
@@ -146,6 +155,7 @@ def _softmax(x: Tensor, *, axis: int) -> Tensor:
     decomposition=in_float32(_softmax),
     method=False,
     gradient=lambda grad, out, axis: out * (grad - (grad * out).sum(axis, keepdims=True)),
+    accuracy=accuracy.summed_beside(lambda out: out * log(out)),
 )
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return `exp(x)` scaled to sum to 1 along an axis, without overflow."""
@@ -163,6 +173,7 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     decomposition=in_float32(_log_softmax),
     method=False,
     gradient=lambda grad, out, axis: grad - exp(out) * grad.sum(axis, keepdims=True),
+    accuracy=accuracy.summed_beside(lambda: 1),
 )
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Return the logarithm of `softmax`, also where that is too small to represent."""
@@ -193,6 +204,7 @@ def _layer_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(x, shape[-1:], make.within(shape[-1:], -2, 2), make.within(shape[-1:], -2, 2))
     yield call(x, shape[-1:], bias=make.within(shape[-1:], -2, 2))
     yield call(x, shape[-2:], make.within((math.prod(shape[-2:]),), -2, 2), epsilon=0.1)
+    yield call(make.far_from_zero(shape), shape[-1:])
 
 
 def _normalised(x: Tensor, normalized_shape: Shape, epsilon: float) -> tuple[Tensor, Tensor]:
@@ -215,6 +227,11 @@ def _layer_norm(
     if weight is not None:
         result = result * weight.reshape(normalized_shape)
     return result if bias is None else result + bias.reshape(normalized_shape)
+
+
+def _uncentred_size(x: Tensor, normalized_shape: Shape, epsilon: float) -> Tensor:
+    """An error in the mean is relative to `x`, and is scaled along with it."""
+    return 1 + x.abs() * _normalised(x, normalized_shape, epsilon)[1]
 
 
 def _layer_norm_gradient(
@@ -245,6 +262,7 @@ def _scale_gradient(
     decomposition=in_float32(_layer_norm),
     method=False,
     gradient={"x": _layer_norm_gradient, "weight": _scale_gradient, "bias": _summed_to},
+    accuracy=accuracy.summed_beside(_uncentred_size),
 )
 def layer_norm(
     x: Tensor,

@@ -10,6 +10,7 @@ import operator
 import os
 from collections.abc import Iterable
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
 from oarlock._declare.parameters import Indices, Ints
@@ -41,12 +42,16 @@ def next_draw() -> tuple[int, int]:
     return key, next(draws) if scope.get().probe is None else 0  # `explain` draws nothing.
 
 
+# An error in Box-Muller's angle is multiplied by its radius, which is seldom above this.
+_USUAL_RADIUS = 4
+
+
 def _draw_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(7, 0, shape, make.dtype)
     yield call(-(2**40), 2**33 + 1, shape, make.dtype)
 
 
-@op(rules.FLOAT, "given_shape", _draw_samples)
+@op(rules.FLOAT, "given_shape", _draw_samples, accuracy=accuracy.EXACT)
 def _rand(
     seed: Indices,
     draw: Indices,
@@ -61,7 +66,12 @@ def _rand(
     """
 
 
-@op(rules.FLOAT, "given_shape", _draw_samples)
+@op(
+    rules.FLOAT,
+    "given_shape",
+    _draw_samples,
+    accuracy=accuracy.rounded_beside(lambda: _USUAL_RADIUS),
+)
 def _randn(
     seed: Indices,
     draw: Indices,

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.dtype_rules import Result
@@ -85,7 +86,7 @@ def _unreduced(grad: Tensor, x_shape: Shape, axis: tuple[int, ...]) -> Tensor:
     return grad.reshape([1 if index in axis else length for index, length in enumerate(x_shape)])
 
 
-@op(_WIDENING, "reduction", _sum_samples, gradient=_unreduced)
+@op(_WIDENING, "reduction", _sum_samples, gradient=_unreduced, accuracy=accuracy.SUMMED)
 def sum(
     x: Tensor, /, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -102,7 +103,7 @@ def _prod_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
     return _unreduced(grad, x.shape, axis) * others
 
 
-@op(_WIDENING, "reduction", _prod_samples, gradient=_prod_gradient)
+@op(_WIDENING, "reduction", _prod_samples, gradient=_prod_gradient, accuracy=accuracy.MULTIPLIED)
 def prod(
     x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -115,9 +116,25 @@ def prod(
     _over_axes(),
     decomposition=in_float32(_mean),
     gradient=lambda grad, x_shape, axis: _unreduced(grad, x_shape, axis) / _count(x_shape, axis),
+    accuracy=accuracy.SUMMED,
 )
 def mean(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return the mean, which is NaN for no elements. Integers give float32."""
+
+
+def _spread_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    yield from _over_axes({"correction": 1})(make, shape)
+    yield call(make.far_from_zero(shape), axis=-1 if shape else None)
+
+
+def _mean_size(x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    return mean(x, axis, keepdims).abs()
+
+
+def _variance_size(out: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    """An error in the mean counts times the spread, and squared even where there is no spread."""
+    centre = _mean_size(x, axis, keepdims)
+    return centre * (sqrt(out) + 1e-4 * centre)
 
 
 def _spread_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...], correction: float) -> Tensor:
@@ -134,10 +151,11 @@ def _std_gradient(
 @op(
     _SPREAD,
     "reduction",
-    _over_axes({"correction": 1}),
+    _spread_samples,
     decomposition=in_float32(_var),
     aliases={"correction": "unbiased"},
     gradient=lambda grad, x, axis, correction: 2 * _spread_gradient(grad, x, axis, correction),
+    accuracy=accuracy.summed_beside(_variance_size),
 )
 def var(
     x: Tensor, /, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
@@ -151,10 +169,11 @@ def var(
 @op(
     _SPREAD,
     "reduction",
-    _over_axes({"correction": 1}),
+    _spread_samples,
     decomposition=in_float32(lambda x, **attributes: sqrt(var(x, **attributes))),
     aliases={"correction": "unbiased"},
     gradient=_std_gradient,
+    accuracy=accuracy.summed_beside(_mean_size),
 )
 def std(
     x: Tensor, /, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
@@ -168,12 +187,24 @@ def _extreme_gradient(grad: Tensor, out: Tensor, x: Tensor, axis: tuple[int, ...
     return wins.where(_unreduced(grad, x.shape, axis) / sum(wins, axis, keepdims=True), 0)
 
 
-@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True), gradient=_extreme_gradient)
+@op(
+    rules.ORDERED,
+    "extreme",
+    _over_axes(needs_elements=True),
+    gradient=_extreme_gradient,
+    accuracy=accuracy.SELECTED,
+)
 def max(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return the largest element, or NaN if there is one."""
 
 
-@op(rules.ORDERED, "extreme", _over_axes(needs_elements=True), gradient=_extreme_gradient)
+@op(
+    rules.ORDERED,
+    "extreme",
+    _over_axes(needs_elements=True),
+    gradient=_extreme_gradient,
+    accuracy=accuracy.SELECTED,
+)
 def min(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return the smallest element, or NaN if there is one."""
 

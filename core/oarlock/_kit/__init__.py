@@ -1,0 +1,7 @@
+"""The conformance kit, which compares a backend's kernels with the reference."""
+
+from oarlock._kit.case import Case
+from oarlock._kit.check import check_backend
+from oarlock._kit.report import BackendReport, KernelReport
+
+__all__ = ["BackendReport", "Case", "KernelReport", "check_backend"]

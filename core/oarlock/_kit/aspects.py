@@ -1,0 +1,149 @@
+"""The checks that a sample is put to. Each raises Mismatch, or returns whether it applied."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from oarlock._autograd.engine import grad
+from oarlock._declare.catalog import OPERATORS, OpInfo
+from oarlock._declare.samples import Layout, Sample, arranged, call
+from oarlock._dtypes import numpy_dtype
+from oarlock._interchange import asarray
+from oarlock._kit.arguments import tensors_in, with_tensors
+from oarlock._kit.compare import Mismatch, require_close
+from oarlock._kit.reference import expected_result, on_host, on_reference
+from oarlock._kit.tolerance import gradient_bound, result_bound
+from oarlock._native import Tensor
+from oarlock._places import HOST, Place
+
+Aspect: TypeAlias = Literal["result", "in_place", "gradient", "error"]
+
+
+class Trial(NamedTuple):
+    """One sample, on the backend's place and again on the host. There, both are the same one."""
+
+    info: OpInfo
+    sample: Sample
+    host_sample: Sample
+    layout: Layout
+    place: Place
+
+    def run(self) -> Tensor:
+        return self.info.function(*self.sample.args, **self.sample.kwargs)
+
+
+def _require_right(
+    what: str, actual: Tensor, expected: Tensor, info: OpInfo, host_sample: Sample
+) -> None:
+    require_close(
+        what,
+        actual,
+        expected,
+        lambda: result_bound(info, host_sample, expected),
+        info._accuracy.signs_zeros,
+        tensors_in(host_sample),
+    )
+
+
+def _contents(sample: Sample) -> list[bytes]:
+    return [on_host(item).tobytes() for item in tensors_in(sample)]
+
+
+def check_result(trial: Trial) -> bool:
+    before = _contents(trial.host_sample)
+    expected = expected_result(trial.info, trial.host_sample)
+    result = trial.run()
+    if result.place != trial.place:
+        raise Mismatch(f"the result must be on {trial.place}, got one on {result.place}")
+    result = result.to(HOST)
+    if _contents(trial.sample) != before:
+        raise Mismatch("the kernel modified an input")
+    _require_right("the result", result, expected, trial.info, trial.host_sample)
+    if not on_host(result).flags.c_contiguous:
+        raise Mismatch(f"the result must be contiguous, got strides {result.strides}")
+    if on_host(result).tobytes() != on_host(trial.run()).tobytes():
+        raise Mismatch("a second run gave another result")
+    return True
+
+
+def in_place_operator(info: OpInfo) -> Callable[[Tensor, object], object] | None:
+    names = (f"i{name}" for name, function in OPERATORS.items() if function is info.function)
+    return getattr(operator, next(names, ""), None)
+
+
+def check_in_place(trial: Trial) -> bool:
+    """Try `x += y`, and then `y += y`, in which all three are the same memory."""
+    info, update = trial.info, in_place_operator(trial.info)
+    assert update is not None
+    host_x, host_y = trial.host_sample.args
+    applied = False
+    for host_target, is_aliased in ((host_x, False), (host_y, True)):
+        if not isinstance(host_target, Tensor) or trial.sample.kwargs:
+            continue
+        host_sample = call(host_target, host_y)
+        try:
+            expected = expected_result(info, host_sample)
+        except ValueError:  # A matrix that is not square has no product with itself.
+            continue
+        if (expected.shape, expected.dtype) == (host_target.shape, host_target.dtype):
+            target = arranged(on_host(host_target), trial.layout, trial.place)
+            update(target, target if is_aliased else trial.sample.args[1])
+            what = f"in place{' with y as both operands' * is_aliased}, the result"
+            _require_right(what, target, expected, info, host_sample)
+            applied = True
+    return applied
+
+
+def has_gradient(info: OpInfo) -> bool:
+    rules = info._gradient.operands
+    return bool(rules) and all(rule.formula is not None for rule in rules)
+
+
+def _as_leaf(tensor: Tensor) -> Tensor:
+    leaf = tensor.detach()
+    leaf.stop_gradient = tensor.dtype.kind != "float"
+    return leaf
+
+
+def _gradients(result: Tensor, sample: Sample) -> list[Tensor | None]:
+    weights = np.asarray(np.random.default_rng(1).uniform(-1, 1, result.shape))
+    seed = asarray(weights.astype(numpy_dtype(result.dtype)), device=result.place)
+    leaves = [item for item in tensors_in(sample) if not item.stop_gradient]
+    return grad(result, leaves, seed, allow_unused=True)
+
+
+def check_gradient(trial: Trial) -> bool:
+    host_sample = with_tensors(trial.host_sample, _as_leaf)
+    expected = expected_result(trial.info, host_sample)
+    if expected.stop_gradient:
+        return False
+    with on_reference():
+        wanted = _gradients(expected, host_sample)
+    trial = trial._replace(sample=with_tensors(trial.sample, _as_leaf))
+    found = _gradients(trial.run(), trial.sample)
+    for position, (actual, right) in enumerate(zip(found, wanted, strict=True)):
+        if actual is not None and right is not None:
+            what = f"the gradient for float operand {position}, which other ops compute,"
+            require_close(what, actual, right, partial(gradient_bound, right))
+    return True
+
+
+def check_error(trial: Trial) -> bool:
+    assert trial.info._raises is not None
+    error = trial.info._raises.error
+    try:
+        on_host(trial.run())  # A device reports an error when a result is read.
+    except error:
+        return True
+    raise Mismatch(f"it must raise {error.__name__}, but gave a result")
+
+
+CHECKS: dict[Aspect, Callable[[Trial], bool]] = {
+    "result": check_result,
+    "in_place": check_in_place,
+    "gradient": check_gradient,
+    "error": check_error,
+}

@@ -1,0 +1,97 @@
+"""Which cases a kernel gets. Simple ones come first, so that a failure is easy to read."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple, get_args
+
+from oarlock._declare.catalog import OpInfo
+from oarlock._declare.samples import Extremes, Layout, Shape
+from oarlock._dtypes import DType, float32, int32
+from oarlock._kit.aspects import Aspect, has_gradient, in_place_operator
+
+
+class Batch(NamedTuple):
+    """The op's samples for these settings: all, or the first `limit`."""
+
+    shape: Shape
+    layout: Layout = "contiguous"
+    extremes: Extremes = False
+    aspect: Aspect = "result"
+    limit: int | None = None
+
+
+_SMALL: list[Shape] = [
+    (), (1,), (7,), (33,), (3, 4), (3, 1), (9, 17), (2, 3, 5), (2, 1, 3), (4, 3, 1),
+]  # fmt: skip
+_EMPTY: list[Shape] = [(0,), (5, 0), (2, 0, 3)]
+# Around the widths of vectors, of unrolled loops, and of a GPU's warps and blocks.
+_LENGTHS = [2, 4, 8, 15, 16, 17, 31, 32, 63, 64, 65, 128, 255, 256, 257, 1024, 1025]
+# Past the sizes of tiles, and at which threads start.
+_LARGE: list[Shape] = [(70_001,), (131, 419), (2001, 3), (5, 70, 75)]
+_LARGE_SETTINGS: list[tuple[Layout, Extremes]] = [
+    ("contiguous", False),
+    ("offset", True),
+    ("transposed", True),
+    ("strided", False),
+    ("broadcast", False),
+]
+# More elements than a GPU runs at once.
+_HUGE = (1031, 1021)
+# Has a tail whatever the width of a vector, and a body too if that is at most 32.
+_RAGGED = 35
+# A backend's dtypes mostly share their loops, so the dearest cases are kept to these.
+_COMMON_DTYPES = float32, int32
+
+
+def batches(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
+    is_common = dtype in _COMMON_DTYPES or len(info.dtypes) == 1
+    yield from _quick_results(is_common) if quick else _all_results(is_common)
+    for extremes in _named_extremes(dtype):
+        yield Batch((_RAGGED,), extremes=extremes, limit=1 if quick else None)
+        if not quick:
+            yield Batch((_RAGGED, _RAGGED), extremes=extremes)
+    if in_place_operator(info) is not None:
+        yield Batch((_RAGGED,), aspect="in_place", limit=1 if quick else None)
+        if not quick:
+            yield Batch((5, 5), "transposed", aspect="in_place")
+            yield Batch((9, 17), "offset", True, aspect="in_place")
+            yield Batch(_LARGE[0], aspect="in_place", limit=1)
+    if has_gradient(info) and dtype.kind == "float":
+        yield Batch((3, 4), aspect="gradient", limit=1 if quick else None)
+        if not quick:
+            yield Batch((), aspect="gradient")
+            yield Batch((2, 3, 5), "strided", aspect="gradient")
+    if info._raises is not None:
+        yield Batch((_RAGGED,), aspect="error")
+        if not quick:
+            yield Batch(_LARGE[0], aspect="error", limit=2)
+
+
+def _named_extremes(dtype: DType) -> list[Extremes]:
+    if dtype.kind == "float":
+        return ["nan", "lowest", "highest", "zero"]
+    return [] if dtype.kind == "complex" else ["lowest", "highest"]
+
+
+def _all_results(is_common: bool) -> Iterator[Batch]:
+    for extremes, layout, shape in itertools.product([False, True], get_args(Layout), _SMALL):
+        if shape or layout == "contiguous":
+            yield Batch(shape, layout, extremes)
+    yield from itertools.starmap(Batch, itertools.product(_EMPTY, ["contiguous", "strided"]))
+    yield from (Batch((length,), limit=1) for length in _LENGTHS)
+    for shape, settings in itertools.product(_LARGE, _LARGE_SETTINGS):
+        yield Batch(shape, *settings)
+    if is_common:
+        yield Batch(_HUGE, limit=1)
+
+
+def _quick_results(is_common: bool) -> Iterator[Batch]:
+    yield Batch(())
+    yield Batch((5, 0))
+    yield Batch((3, 4), "transposed")
+    yield Batch((2, 3, 5), "strided")
+    yield Batch((4, 3), "broadcast")
+    yield Batch((9, 67), "offset", True)
+    if is_common:
+        yield Batch(_LARGE[0], limit=1)
+        yield Batch((67, 131), extremes=True)

@@ -1,0 +1,37 @@
+"""What a call should give."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from oarlock._declare.catalog import OpInfo
+from oarlock._declare.samples import Sample
+from oarlock._dispatch.choice import use_backend
+from oarlock._dispatch.discovery import all_backends
+from oarlock._native import Tensor
+from oarlock._places import HOST, HOST_KIND
+
+
+@cache
+def _reference_name() -> str:
+    for backend in all_backends():
+        if (backend.place, backend.role) == (HOST_KIND, "reference") and not backend.unavailable:
+            return backend.name
+    raise RuntimeError("there is no reference backend to compare with")
+
+
+def on_reference() -> AbstractContextManager[None]:
+    return use_backend(_reference_name(), fallback="error")
+
+
+def expected_result(info: OpInfo, sample: Sample) -> Tensor:
+    """Return the right answer to a sample that is on the host. Gradients flow through it."""
+    with on_reference():
+        return info.function(*sample.args, **sample.kwargs)
+
+
+def on_host(tensor: Tensor) -> Any:
+    """Return the elements as a NumPy array, which may share their memory."""
+    return np.asarray(tensor.detach().to(HOST))

@@ -1,0 +1,81 @@
+"""What the kit found."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, get_args
+
+from oarlock._kit.case import Case
+
+Status: TypeAlias = Literal["passed", "failed", "unsupported"]
+Fault: TypeAlias = Literal["wrong", "exception", "crash", "hang"]
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    """The outcome for one op in one dtype. Its check ends at the first failure.
+
+    It is "unsupported" if the backend has no such kernel, or that declined every case. `cases`
+    counts those that the kernel passed. A failure has a `fault`, a `message` and its `case`.
+    """
+
+    op: str
+    dtype: str
+    status: Status
+    cases: int = 0
+    declined: int = 0
+    fault: Fault | None = None
+    message: str | None = None
+    case: Case | None = None
+
+    @property
+    def snippet(self) -> str | None:
+        """A script that fails in the same way."""
+        return self.case and f"from oarlock.testing import Case\n{self.case!r}.check()"
+
+    def __str__(self) -> str:
+        heading = f"{self.status.upper()} {self.op} in {self.dtype}"
+        if self.snippet is None:
+            return heading
+        script = "".join(f"\n    {line}" for line in self.snippet.splitlines())
+        return f"{heading}: {self.message}\n  To reproduce:{script}"
+
+
+@dataclass(frozen=True, repr=False)
+class BackendReport:
+    """The outcome for each op and dtype that was asked for. Print it for failures and totals.
+
+    `reason` says why nothing could be checked, and is otherwise None.
+    """
+
+    backend: str
+    kernels: tuple[KernelReport, ...]
+    reason: str | None = None
+
+    @property
+    def status(self) -> Literal["passed", "failed", "unchecked"]:
+        return "failed" if self.failures else "passed" if self.reason is None else "unchecked"
+
+    @property
+    def failures(self) -> list[KernelReport]:
+        return [item for item in self.kernels if item.status == "failed"]
+
+    @property
+    def counts(self) -> dict[Status, int]:
+        """How many kernels have each status."""
+        counts = Counter(item.status for item in self.kernels)
+        return {status: counts[status] for status in get_args(Status)}
+
+    def assert_passed(self) -> None:
+        """Raise AssertionError if a kernel failed, or if nothing could be checked."""
+        __tracebackhide__ = True
+        if self.status != "passed":
+            raise AssertionError(repr(self))
+
+    def __repr__(self) -> str:
+        if self.reason is not None:
+            return f"{self.backend}: nothing could be checked: {self.reason}"
+        totals = ", ".join(f"{count} {status}" for status, count in self.counts.items())
+        cases = f"{sum(item.cases for item in self.kernels)} cases passed"
+        if declined := sum(item.declined for item in self.kernels):
+            cases += f", {declined} declined"
+        return "\n\n".join([*map(str, self.failures), f"{self.backend}: {totals} ({cases})"])
