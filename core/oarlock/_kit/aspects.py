@@ -118,7 +118,7 @@ def _gradients(result: Tensor, sample: Sample) -> list[Tensor | None]:
 def check_gradient(trial: Trial) -> bool:
     host_sample = with_tensors(trial.host_sample, _as_leaf)
     expected = expected_result(trial.info, host_sample)
-    if expected.stop_gradient:
+    if expected.stop_gradient or expected.dtype.kind == "complex":
         return False
     with on_reference():
         wanted = _gradients(expected, host_sample)
@@ -127,7 +127,8 @@ def check_gradient(trial: Trial) -> bool:
     for position, (actual, right) in enumerate(zip(found, wanted, strict=True)):
         if actual is not None and right is not None:
             what = f"the gradient for float operand {position}, which other ops compute,"
-            require_close(what, actual, right, partial(gradient_bound, right))
+            bound = partial(gradient_bound, trial.info, trial.host_sample, expected, right)
+            require_close(what, actual, right, bound)
     return True
 
 

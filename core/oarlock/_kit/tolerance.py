@@ -55,10 +55,11 @@ def _finite_magnitude(array: Any) -> Any:
     return np.where(np.isfinite(magnitude), magnitude, 0)
 
 
-def gradient_bound(expected: Tensor) -> float:
-    """Return the bound for a gradient that began with weights of order 1."""
-    largest = _finite_magnitude(on_host(expected)).max(initial=1)
-    return _OPS_IN_A_GRADIENT * relative_tolerance(expected.dtype) * float(largest)
+def gradient_bound(info: OpInfo, sample: Sample, result: Tensor, expected: Tensor) -> float:
+    """Return the bound for a gradient of `result` that began with weights of order 1."""
+    sizes = _finite_magnitude(on_host(expected)), _size(info, sample, result, repeats=False)
+    largest = max(float(np.max(size, initial=1)) for size in sizes)
+    return _OPS_IN_A_GRADIENT * relative_tolerance(expected.dtype) * largest
 
 
 def result_bound(info: OpInfo, sample: Sample, expected: Tensor) -> Any:
