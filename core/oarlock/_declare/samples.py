@@ -160,9 +160,9 @@ class Inputs:
             values = np.where(is_chosen, np.array(named[extremes], values.dtype), values)
         elif extremes and special:
             # The density falls to nothing along the tensor, so that some reductions stay finite.
-            density = np.linspace(0.6, -0.3, values.size).reshape(shape)
-            chosen = self._random.choice(np.array(special, values.dtype), shape)
-            values = np.where(self._random.random(shape) < density, chosen, values)
+            draws = self._random.random(values.size)
+            (places,) = np.nonzero(draws < np.linspace(0.6, -0.3, values.size))
+            values.put(places, self._random.choice(np.array(special, values.dtype), places.size))
         with np.errstate(over="ignore"):
             return values.astype(numpy_dtype(self.dtype), copy=False)
 

@@ -13,7 +13,7 @@ from oarlock._declare.samples import Layout, Sample, arranged, call
 from oarlock._dtypes import numpy_dtype
 from oarlock._interchange import asarray
 from oarlock._kit.arguments import tensors_in, with_tensors
-from oarlock._kit.compare import Mismatch, require_close
+from oarlock._kit.compare import Mismatch, have_same_bits, require_close
 from oarlock._kit.reference import expected_result, on_host, on_reference
 from oarlock._kit.tolerance import gradient_bound, result_bound
 from oarlock._native import Tensor
@@ -48,23 +48,19 @@ def _require_right(
     )
 
 
-def _contents(sample: Sample) -> list[bytes]:
-    return [on_host(item).tobytes() for item in tensors_in(sample)]
-
-
 def check_result(trial: Trial) -> bool:
-    before = _contents(trial.host_sample)
+    before = [on_host(item).copy("K") for item in tensors_in(trial.host_sample)]
     expected = expected_result(trial.info, trial.host_sample)
     result = trial.run()
     if result.place != trial.place:
         raise Mismatch(f"the result must be on {trial.place}, got one on {result.place}")
     result = result.to(HOST)
-    if _contents(trial.sample) != before:
+    if not all(map(have_same_bits, before, map(on_host, tensors_in(trial.sample)))):
         raise Mismatch("the kernel modified an input")
     _require_right("the result", result, expected, trial.info, trial.host_sample)
     if not on_host(result).flags.c_contiguous:
         raise Mismatch(f"the result must be contiguous, got strides {result.strides}")
-    if on_host(result).tobytes() != on_host(trial.run()).tobytes():
+    if not have_same_bits(on_host(result), on_host(trial.run())):
         raise Mismatch("a second run gave another result")
     return True
 

@@ -12,12 +12,14 @@ from oarlock._declare.samples import Extremes, Layout, Sample, Shape
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import find_backend
 from oarlock._dispatch.explain import explain
+from oarlock._dtypes import as_dtype
 from oarlock._kit.arguments import describe_call
 from oarlock._kit.aspects import CHECKS, Aspect, Trial
 from oarlock._kit.compare import Mismatch
 from oarlock._places import HOST, Place, as_place
 
-# "trivial" is a pass in which the kernel had no part, as where the result is empty.
+# A "trivial" case is no evidence for a kernel: the aspect does not apply, or it has a predicate that
+# was not asked, since the result is empty.
 Outcome: TypeAlias = Literal["passed", "declined", "trivial"]
 
 
@@ -73,17 +75,26 @@ class Case:
 
     def _judge(self, trial: Trial) -> Outcome:
         """Needs `testing`. Any exception but an AssertionError is the backend's own."""
-        route = explain(trial.info.function, *trial.sample.args, **trial.sample.kwargs)
-        needs_kernel = route.op == self.op and bool(route.candidates)
-        if needs_kernel and not route.candidates[0].wins:
-            return "declined"
+        outcome = self._outcome_if_right(trial)
+        if outcome == "declined":
+            return outcome
         try:
             applied = CHECKS[self.aspect](trial)
         except Mismatch as mismatch:
             raise AssertionError(f"{describe_call(self.op, trial.sample)}: {mismatch}") from None
         if self.aspect == "error":
             self._require_recovery()
-        return "passed" if applied and needs_kernel else "trivial"
+        return outcome if applied else "trivial"
+
+    def _outcome_if_right(self, trial: Trial) -> Outcome:
+        """Find whether the kernel will take the call, so that no fallback is taken for it."""
+        kernel = find_backend(self.backend)._kernels.get((self.op, as_dtype(self.dtype)))
+        if kernel is not None and not kernel.has_predicate:
+            return "passed"
+        route = explain(trial.info.function, *trial.sample.args, **trial.sample.kwargs)
+        if route.op != self.op or not route.candidates:
+            return "trivial"
+        return "passed" if route.candidates[0].wins else "declined"
 
     def _require_recovery(self) -> None:
         valid = replace(self, aspect="result", index=0)
@@ -96,11 +107,9 @@ class Case:
 @contextmanager
 def testing(backend: str) -> Iterator[None]:
     """Choose the backend, and guard outputs. Conversions and gradients' other ops may fall back."""
-    if hasattr(_native, "set_guarded"):
-        _native.set_guarded(True)
+    _native.set_guarded(True)
     try:
         with use_backend(backend, fallback="allow"):
             yield
     finally:
-        if hasattr(_native, "set_guarded"):
-            _native.set_guarded(False)
+        _native.set_guarded(False)

@@ -9,9 +9,19 @@ from oarlock._kit.reference import on_host
 from oarlock._kit.tolerance import in_double
 from oarlock._native import Tensor
 
+_CHEAP_TO_COPY = 4096  # Bytes.
+
 
 class Mismatch(AssertionError):
     """A kernel did what it must not. Its message follows a description of the call."""
+
+
+def have_same_bits(first: Any, second: Any) -> bool:
+    """Compare NumPy arrays of one shape and dtype."""
+    if first.nbytes < _CHEAP_TO_COPY or first.itemsize > 8:
+        return bool(first.tobytes() == second.tobytes())
+    bits = f"u{first.itemsize}"
+    return np.array_equal(first.view(bits), second.view(bits))
 
 
 def require_close(
@@ -32,7 +42,7 @@ def require_close(
             f"got {actual.dtype.name} of shape {actual.shape}"
         )
     got, wanted = on_host(actual), on_host(expected)
-    if got.tobytes() == wanted.tobytes():
+    if have_same_bits(got, wanted):
         return
     allowed = 0.0
     if actual.dtype.kind == "bool":

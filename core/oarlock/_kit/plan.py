@@ -77,7 +77,7 @@ def _all_results(is_common: bool) -> Iterator[Batch]:
     for extremes, layout, shape in itertools.product([False, True], get_args(Layout), _SMALL):
         if shape or layout == "contiguous":
             yield Batch(shape, layout, extremes)
-    yield from itertools.starmap(Batch, itertools.product(_EMPTY, ["contiguous", "strided"]))
+    yield from itertools.starmap(Batch, itertools.product(_EMPTY, get_args(Layout)))
     yield from (Batch((length,), limit=1) for length in _LENGTHS)
     for shape, settings in itertools.product(_LARGE, _LARGE_SETTINGS):
         yield Batch(shape, *settings)

@@ -4,8 +4,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-import numpy as np
-
+from oarlock import _native
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Sample
 from oarlock._dispatch.choice import use_backend
@@ -34,4 +33,4 @@ def expected_result(info: OpInfo, sample: Sample) -> Tensor:
 
 def on_host(tensor: Tensor) -> Any:
     """Return the elements as a NumPy array, which may share their memory."""
-    return np.asarray(tensor.detach().to(HOST))
+    return _native.to_numpy(tensor) if tensor.place is HOST else tensor.numpy()
