@@ -8,75 +8,51 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
+from oarlock.testing import check_backend
 from support import KERNEL_OPS, assert_close, new_backend, run_process
 
-SMALL_SHAPES = [(), (0,), (1,), (7,), (33,), (3, 4), (9, 17), (2, 0, 3), (2, 3, 5), (5, 0)]
-SMALL_SHAPES += [(3, 1), (2, 1, 3), (4, 3, 1)]
-# Past the sizes of tiles, and at which threads start.
-LARGE_SHAPES = [(70_001,), (131, 419), (2001, 3), (5, 70, 75)]
-LAYOUTS = ["contiguous", "transposed", "strided", "broadcast"]
 CPU = introspect.find_backend("cpu_cpp")
-
-
-def scale_of(info, sample):
-    """Return the size, for each result, of what was summed: rounding errors are relative to it."""
-    x = sample.args[0]
-    if info.name == "prod":
-        return math.sqrt(x.size + 1)
-    if info.name not in ("sum", "mean", "matmul", "linear") or x.dtype.kind == "complex":
-        return 1
-    squares = [
-        np.nan_to_num(item.numpy().astype(float), posinf=0, neginf=0) ** 2 for item in sample.args
-    ]
-    attributes = {name: value for name, value in sample.kwargs.items() if name != "dtype"}
-    with ol.use_backend("numpy_ref"):
-        return 1 + np.sqrt(info.function(*map(ol.asarray, squares), **attributes).numpy())
-
-
-def repetition_factor(info, sample, expected):
-    """Where terms repeat, their rounding errors add up rather than partly cancel."""
-    if info.name == "prod":
-        return 1 + np.abs(np.nan_to_num(expected.numpy().astype(float), posinf=0, neginf=0))
-    if info.name in ("matmul", "linear"):
-        # Each of up to 384 additions in a row can lose half a unit: twelve times the tolerance.
-        return 12 * math.sqrt(sample.args[0].shape[-1] + 1)
-    return 1
-
-
-def compare(info, dtype, shapes, backend, settings):
-    compared = 0
-    for shape, (layout, extremes) in itertools.product(shapes, settings):
-        for index, sample in enumerate(
-            info.samples(dtype, shape, layout=layout, extremes=extremes)
-        ):
-            tensors = [item for item in sample.args if isinstance(item, ol.Tensor)]
-            before = [item.numpy().tobytes() for item in tensors]
-            with ol.use_backend(backend, fallback="error"):
-                actual = info.function(*sample.args, **sample.kwargs)
-            with ol.use_backend("numpy_ref", fallback="error"):
-                expected = info.function(*sample.args, **sample.kwargs)
-            context = f"sample {index} of {info.name} {dtype} {shape} {layout} {extremes=}"
-            scale = scale_of(info, sample)
-            if layout == "broadcast" and dtype.kind == "float":
-                scale = scale * repetition_factor(info, sample, expected)
-            assert_close(actual, expected, scale, context)
-            assert np.asarray(actual).flags.c_contiguous, context
-            assert before == [item.numpy().tobytes() for item in tensors], context
-            compared += 1
-    assert compared > 0
 
 
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
 def test_kernels_match_the_reference(info):
-    for dtype in CPU.kernels[info.name]:
-        compare(info, dtype, SMALL_SHAPES, "cpu_cpp", list(itertools.product(LAYOUTS, [0, 1])))
-        settings = [
-            ("contiguous", False),
-            ("contiguous", True),
-            ("transposed", True),
-            ("strided", False),
-        ]
-        compare(info, dtype, LARGE_SHAPES, "cpu_cpp", [*settings, ("broadcast", False)])
+    report = check_backend("cpu_cpp", ops=info.name, jobs=0)
+    report.assert_passed()
+    assert report.counts["passed"] == len(CPU.kernels[info.name])
+
+
+def scale_of(info, sample, expected, terms_repeat):
+    """Return the size, for each result, of what was summed: rounding errors are relative to it."""
+    x = sample.args[0]
+    if info.name == "prod":
+        return math.sqrt(x.size + 1) * (1 + terms_repeat * np.nan_to_num(expected, posinf=0))
+    if info.name not in ("sum", "mean", "matmul", "linear"):
+        return 1
+    squares = [item.astype("float64") ** 2 for item in sample.args]
+    attributes = {name: value for name, value in sample.kwargs.items() if name != "dtype"}
+    scale = 1 + np.sqrt(info.function(*squares, **attributes).numpy())
+    if terms_repeat and info.name in ("matmul", "linear"):
+        # Each of up to 384 additions in a row can lose half a unit: twelve times the tolerance.
+        return scale * 12 * math.sqrt(x.shape[-1] + 1)
+    return scale
+
+
+@pytest.mark.parametrize(
+    "name", "sum mean prod var std matmul linear softmax log_softmax layer_norm".split()
+)
+def test_long_sums_are_closer_than_the_kit_requires(name):
+    """The kit allows for other orders of summing than cpu_cpp's short blocks."""
+    info = introspect.find_op(name)
+    shapes = [(33,), (9, 17), (70_001,), (131, 419), (2001, 3), (5, 70, 75)]
+    layouts = ["contiguous", "transposed", "broadcast"]
+    for dtype, shape, layout in itertools.product(["float32", "float64"], shapes, layouts):
+        for sample in info.samples(dtype, shape, layout=layout):
+            with ol.use_backend("cpu_cpp", fallback="error"):
+                actual = info.function(*sample.args, **sample.kwargs)
+            with ol.use_backend("numpy_ref"):
+                expected = info.function(*sample.args, **sample.kwargs)
+                scale = scale_of(info, sample, expected.numpy(), layout == "broadcast")
+            assert_close(actual, expected, scale, f"{dtype} {shape} {layout} {sample.kwargs}")
 
 
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
@@ -90,32 +66,27 @@ def test_dtype_coverage(info):
     assert set(promised) <= set(CPU.kernels[info.name])
 
 
-def backend_without(op):
-    """Return the name of a backend that has every kernel but one op's."""
-    backend = new_backend()
+def delegate(info, backend):
+    """Return a kernel that passes its call on to another backend."""
 
-    def delegate(info):
-        def kernel(*operands, **attributes):
-            with ol.use_backend("numpy_ref"):
-                arguments = dict(zip(info.operands, operands, strict=True))
-                return info.function(**arguments, **attributes).numpy()
+    def kernel(*operands, **attributes):
+        with ol.use_backend(backend, fallback="error"):
+            arguments = dict(zip(info.operands, operands, strict=True))
+            return info.function(**arguments, **attributes).numpy()
 
-        return kernel
-
-    for info in KERNEL_OPS:
-        if info.name != op:
-            backend.kernel(info.name)(delegate(info))
-    return backend.name
+    return kernel
 
 
 @pytest.mark.parametrize(
     "info", [info for info in KERNEL_OPS if info.decomposition], ids=lambda info: info.name
 )
 def test_decompositions_match_the_reference(info):
-    backend = backend_without(info.name)
-    for dtype in info.dtypes:
-        extremes = dtype in (ol.float32, ol.float64)
-        compare(info, dtype, SMALL_SHAPES, backend, [("contiguous", extremes), ("strided", False)])
+    lacking, decomposing = new_backend(), new_backend()
+    for other in KERNEL_OPS:
+        if other is not info:
+            lacking.kernel(other.name)(delegate(other, "numpy_ref"))
+    decomposing.kernel(info.name, strided=True)(delegate(info, lacking.name))
+    check_backend(decomposing.name, jobs=0).assert_passed()
 
 
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)

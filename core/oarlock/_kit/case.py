@@ -18,8 +18,8 @@ from oarlock._kit.aspects import CHECKS, Aspect, Trial
 from oarlock._kit.compare import Mismatch
 from oarlock._places import HOST, Place, as_place
 
-# A "trivial" case is no evidence for a kernel: the aspect does not apply, or it has a predicate that
-# was not asked, since the result is empty.
+# A "trivial" case is no evidence for a kernel: the aspect does not apply, or the result is empty,
+# so that the kernel's predicate had no chance to decline.
 Outcome: TypeAlias = Literal["passed", "declined", "trivial"]
 
 

@@ -1,6 +1,5 @@
 """Choosing the kernels to check, and sharing them among workers."""
 
-import math
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from multiprocessing.connection import wait
@@ -11,6 +10,8 @@ from oarlock._dtypes import ALL, DType, DTypeLike, as_dtype
 from oarlock._kit.kernel import Task, check_kernel
 from oarlock._kit.report import BackendReport, KernelReport
 from oarlock._kit.worker import CannotStart, Worker
+
+_LONGEST_TIMEOUT = 10**6  # Seconds, within what any system's alarm can count.
 
 
 def check_backend(
@@ -34,8 +35,8 @@ def check_backend(
     """
     if jobs < 0:
         raise ValueError(f"jobs must not be negative, got {jobs}")
-    if not (timeout > 0 and math.isfinite(timeout)):
-        raise ValueError(f"timeout must be a positive number of seconds, got {timeout}")
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise ValueError(f"timeout must be positive and at most {_LONGEST_TIMEOUT}, got {timeout}")
     backend, pairs = introspect.find_backend(name), _selected(ops, dtypes)
     if backend.state != "available":
         return BackendReport(name, (), f"it is unavailable: {backend.reason}")
