@@ -12,26 +12,21 @@ import numpy as np
 
 import oarlock as ol
 from oarlock import introspect, plugin, static
+from oarlock._kit.tolerance import relative_tolerance
 
 ROOT = Path(__file__).parent.parent
 DTYPES = introspect.find_op("clone").dtypes
 KERNEL_OPS = [info for info in introspect.ops() if info.needs_kernel]
 
-# Relative, and for results of order 1 absolute too.
-TOLERANCES = {
-    "float16": 1e-3,
-    "bfloat16": 8e-3,
-    "float32": 2e-6,
-    "float64": 1e-14,
-    "complex64": 2e-6,
-    "complex128": 1e-14,
-}
-
 
 def assert_close(actual, expected, scale=1.0, context=""):
-    """Compare two tensors. `scale` is the size of the terms that were summed, if above 1."""
+    """Compare two tensors. `scale` is the size of the terms that were summed, if above 1.
+
+    The tolerance is relative, and for results of order 1 absolute too.
+    """
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
-    tolerance = TOLERANCES.get(actual.dtype.name)
+    is_inexact = actual.dtype.kind in ("float", "complex")
+    tolerance = relative_tolerance(actual.dtype) if is_inexact else None
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.tobytes() == expected.tobytes():
         return

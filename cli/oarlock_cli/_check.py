@@ -21,6 +21,10 @@ _EXIT_STATUS = {"passed": 0, "failed": 1, "unchecked": 2}
 _LINES_OF_PROGRESS = 20
 
 
+class _NothingChecked(click.ClickException):
+    exit_code = _EXIT_STATUS["unchecked"]
+
+
 @contextmanager
 def _progress() -> Iterator[OnProgress]:
     """Show a live line on a terminal, and elsewhere a few. Failures are named as they come."""
@@ -97,9 +101,7 @@ def check(
                 progress=progress,
             )
     except USER_ERRORS as error:
-        refusal = click.ClickException(str(error))
-        refusal.exit_code = _EXIT_STATUS["unchecked"]
-        raise refusal from None
+        raise _NothingChecked(str(error)) from None
     if as_json:
         print_json(_as_json(report))
     else:

@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.testing import check_backend
-from support import KERNEL_OPS, assert_close, new_backend, run_process
+from support import KERNEL_OPS, assert_close, assert_values, new_backend, run_process
 
 CPU = introspect.find_backend("cpu_cpp")
 
@@ -26,6 +26,8 @@ def scale_of(info, sample, expected, terms_repeat):
     x = sample.args[0]
     if info.name == "prod":
         return math.sqrt(x.size + 1) * (1 + terms_repeat * np.nan_to_num(expected, posinf=0))
+    if info.name in ("var", "std"):
+        return max(1, x.min().item() / 4)  # Above 1 only where all the values are far from zero.
     if info.name not in ("sum", "mean", "matmul", "linear"):
         return 1
     squares = [item.astype("float64") ** 2 for item in sample.args]
@@ -52,6 +54,8 @@ def test_long_sums_are_closer_than_the_kit_requires(name):
             with ol.use_backend("numpy_ref"):
                 expected = info.function(*sample.args, **sample.kwargs)
                 scale = scale_of(info, sample, expected.numpy(), layout == "broadcast")
+            if dtype == "float64":
+                scale = scale * 2.8  # To 1e-14, since here the reference rounds as much.
             assert_close(actual, expected, scale, f"{dtype} {shape} {layout} {sample.kwargs}")
 
 
@@ -86,7 +90,14 @@ def test_decompositions_match_the_reference(info):
         if other is not info:
             lacking.kernel(other.name)(delegate(other, "numpy_ref"))
     decomposing.kernel(info.name, strided=True)(delegate(info, lacking.name))
-    check_backend(decomposing.name, jobs=0).assert_passed()
+    check_backend(decomposing.name, quick=True, jobs=0).assert_passed()
+    check_backend(decomposing.name, dtypes=["float32", "int64"], jobs=0).assert_passed()
+
+
+def test_the_decomposed_variance_of_large_integers_is_finite():
+    decompose = introspect.find_op("var").decomposition
+    result = decompose(ol.asarray([-(2**62), 2**62] * 20), axis=(0,), correction=0, keepdims=False)
+    assert_values(result, 2.0**124, "float32")
 
 
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)

@@ -155,8 +155,8 @@ class Inputs:
             values = values + 1j * self._random.uniform(low, high, shape)
             special, named = [0.0, 1.0, 1j], {}
         values = np.asarray(values)
-        if extremes in named:
-            is_chosen = np.eye(*shape[-2:], dtype=bool) if len(shape) >= 2 else True
+        if isinstance(extremes, str) and extremes in named:
+            is_chosen = np.eye(shape[-2], shape[-1], dtype=bool) if len(shape) >= 2 else True
             values = np.where(is_chosen, np.array(named[extremes], values.dtype), values)
         elif extremes and special:
             # The density falls to nothing along the tensor, so that some reductions stay finite.

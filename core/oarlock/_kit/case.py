@@ -42,7 +42,7 @@ class Case:
 
     def check(self) -> None:
         """Run the case in this process, and raise AssertionError if the backend fails it."""
-        with testing(self.backend):
+        with under_test(self.backend):
             if self._judge(self._trial()) == "declined":
                 raise ValueError(f"{self.backend} has no kernel that takes {self!r}")
 
@@ -74,14 +74,14 @@ class Case:
         raise ValueError(f"{self.op} has no sample for {self!r}")
 
     def _judge(self, trial: Trial) -> Outcome:
-        """Needs `testing`. Any exception but an AssertionError is the backend's own."""
+        """Needs `under_test`. Any exception but a Mismatch is the backend's own."""
         outcome = self._outcome_if_right(trial)
         if outcome == "declined":
             return outcome
         try:
             applied = CHECKS[self.aspect](trial)
         except Mismatch as mismatch:
-            raise AssertionError(f"{describe_call(self.op, trial.sample)}: {mismatch}") from None
+            raise Mismatch(f"{describe_call(self.op, trial.sample)}: {mismatch}") from None
         if self.aspect == "error":
             self._require_recovery()
         return outcome if applied else "trivial"
@@ -101,11 +101,11 @@ class Case:
         try:
             valid._judge(valid._trial())
         except Exception as error:
-            raise AssertionError(f"after an error, a valid call failed: {error}") from error
+            raise Mismatch(f"after an error, a valid call failed: {error}") from error
 
 
 @contextmanager
-def testing(backend: str) -> Iterator[None]:
+def under_test(backend: str) -> Iterator[None]:
     """Choose the backend, and guard outputs. Conversions and gradients' other ops may fall back."""
     _native.set_guarded(True)
     try:

@@ -13,7 +13,7 @@ _CHEAP_TO_COPY = 4096  # Bytes.
 
 
 class Mismatch(AssertionError):
-    """A kernel did what it must not. Its message follows a description of the call."""
+    """A kernel did what it must not."""
 
 
 def have_same_bits(first: Any, second: Any) -> bool:

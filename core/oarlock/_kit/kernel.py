@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from oarlock._declare.catalog import find_op
 from oarlock._dtypes import as_dtype
-from oarlock._kit.case import Case, Outcome, testing
+from oarlock._kit.case import Case, Outcome, under_test
+from oarlock._kit.compare import Mismatch
 from oarlock._kit.plan import batches
 from oarlock._kit.report import Fault, KernelReport, Status
 
@@ -23,7 +24,7 @@ def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: Non
     """`announce` is told of each case before any of it runs, the making of its sample included."""
     backend, op, dtype, quick = task
     outcomes: Counter[Outcome] = Counter()
-    with testing(backend):
+    with under_test(backend):
         for shape, layout, extremes, aspect, limit in batches(find_op(op), as_dtype(dtype), quick):
             trials = None
             for index in itertools.islice(itertools.count(), limit):
@@ -41,7 +42,7 @@ def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: Non
 
 
 def _failure(case: Case, outcomes: Counter[Outcome], error: Exception) -> KernelReport:
-    fault: Fault = "wrong" if isinstance(error, AssertionError) else "exception"
+    fault: Fault = "wrong" if isinstance(error, Mismatch) else "exception"
     message = str(error) if fault == "wrong" else f"{type(error).__name__}: {error}"
     counts = outcomes["passed"], outcomes["declined"]
     return KernelReport(case.op, case.dtype, "failed", *counts, fault, message, case)

@@ -30,7 +30,9 @@ class KernelReport:
     @property
     def snippet(self) -> str | None:
         """A script that fails in the same way."""
-        return self.case and f"from oarlock.testing import Case\n{self.case!r}.check()"
+        if self.case is None:
+            return None
+        return f"from oarlock.testing import Case\n{self.case!r}.check()"
 
     def __str__(self) -> str:
         heading = f"{self.status.upper()} {self.op} in {self.dtype}"
@@ -60,7 +62,7 @@ class BackendReport:
         return [item for item in self.kernels if item.status == "failed"]
 
     @property
-    def counts(self) -> dict[Status, int]:
+    def counts(self) -> dict[str, int]:
         """How many kernels have each status."""
         counts = Counter(item.status for item in self.kernels)
         return {status: counts[status] for status in get_args(Status)}

@@ -125,6 +125,15 @@ def _negative_powers(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield from (call(make(shape), y) for y in (*make.ones_but_for(shape, -1), -1))
 
 
+def _pow_size(out: Tensor, x: Operand, y: Operand) -> Tensor | float:
+    """A complex power is `exp(y * log(x))`, which magnifies the rounding of that product."""
+    return (
+        out * y * (zeros((), out.dtype, device=out.place) + x).log()
+        if out.dtype.kind == "complex"
+        else 0
+    )
+
+
 def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return grad * y * x ** (y == 0).where(0, y - 1)  # Not 0 * inf at 0 ** 0.
 
@@ -139,7 +148,7 @@ def _exponent_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
     _pow_samples,
     operator="pow",
     gradient={"x": _base_gradient, "y": _exponent_gradient},
-    accuracy=accuracy.ROUNDED,
+    accuracy=accuracy.ROUNDED._replace(size=_pow_size),
     raises=Raises(ValueError, _negative_powers),
 )
 def pow(x: Operand, y: Operand, /) -> Tensor:

@@ -47,7 +47,9 @@ def clone(x: Tensor, /) -> Tensor:
 
 def _at_least_float32(x: Tensor) -> Tensor:
     is_precise = x.dtype.kind in ("float", "complex") and x.dtype.itemsize >= 4
-    return x if is_precise else astype(x, _dtypes.float32)
+    # The squares of 64-bit integers add up past the end of float32.
+    wide = _dtypes.float64 if x.dtype.itemsize == 8 else _dtypes.float32
+    return x if is_precise else astype(x, wide)
 
 
 def in_float32(decomposition: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -56,7 +58,8 @@ def in_float32(decomposition: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def widened(x: Tensor, *others: Tensor | None, **attributes: Any) -> Tensor:
         operands = [None if item is None else _at_least_float32(item) for item in (x, *others)]
         result = decomposition(*operands, **attributes)
-        return astype(result, x.dtype, copy=False) if x.dtype.kind == "float" else result
+        is_inexact = x.dtype.kind in ("float", "complex")
+        return astype(result, x.dtype if is_inexact else _dtypes.float32, copy=False)
 
     return widened
 
