@@ -11,7 +11,7 @@ from oarlock._declare.parameters import Operand
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
 from oarlock._ops.conversion import clone
-from oarlock._ops.creation import zeros
+from oarlock._ops.creation import zeros, zeros_like
 
 __all__ = [
     "abs",
@@ -127,11 +127,9 @@ def _negative_powers(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 def _pow_size(out: Tensor, x: Operand, y: Operand) -> Tensor | float:
     """A complex power is `exp(y * log(x))`, which magnifies the rounding of that product."""
-    return (
-        out * y * (zeros((), out.dtype, device=out.place) + x).log()
-        if out.dtype.kind == "complex"
-        else 0
-    )
+    if out.dtype.kind != "complex":
+        return 0
+    return out * y * (zeros_like(out) + x).log()
 
 
 def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
