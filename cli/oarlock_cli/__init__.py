@@ -3,7 +3,7 @@
 import click
 
 import oarlock
-from oarlock_cli import _bench, _check, _explain, _listing
+from oarlock_cli import _bench, _check, _explain, _listing, _new_backend
 from oarlock_cli._terminal import Commands
 
 __all__ = ["main"]
@@ -12,8 +12,15 @@ __all__ = ["main"]
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(oarlock.__version__, prog_name="oarlock")
 def main() -> None:
-    """List, explain, check and benchmark oarlock's ops and backends."""
+    """List, explain, check and benchmark oarlock's ops and backends, or start a new one."""
 
 
-for _command in (_listing.ops, _listing.backends, _explain.explain, _check.check, _bench.bench):
+for _command in (
+    _listing.ops,
+    _listing.backends,
+    _explain.explain,
+    _check.check,
+    _bench.bench,
+    _new_backend.new_backend,
+):
     main.add_command(_command)

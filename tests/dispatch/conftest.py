@@ -4,15 +4,25 @@ import pytest
 
 import oarlock as ol
 import oarlock_vault
-from oarlock import introspect, plugin
+from oarlock import plugin
+from oarlock._dispatch import discovery
+from oarlock_vault.memory import Vault
 
 _serial = itertools.count()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module", autouse=True)
+def plugins_withdrawn():
+    """Other tests go through every place and every op, and must not meet the ones made here."""
+    before = [item.name for item in discovery.all_backends()]
+    yield
+    discovery._withdraw_all_but(before)
+
+
+@pytest.fixture(scope="module")
 def vault():
     """The place of the example device."""
-    if all(item.name != "vault" for item in introspect.backends()):
+    if all(item.name != "vault" for item in discovery.all_backends()):
         plugin.register(oarlock_vault)
     return ol.CustomPlace("vault")
 
@@ -29,7 +39,6 @@ def on_vault(vault):
 @pytest.fixture
 def new_device():
     """Gives a function that adds a kind of place with no kernels. Its backend has its name."""
-    from oarlock_vault.memory import Vault
 
     def add(open_device=Vault):
         kind = f"device{next(_serial)}"

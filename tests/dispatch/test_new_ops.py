@@ -9,20 +9,11 @@ import pytest
 
 import oarlock as ol
 from oarlock import DType, Tensor, introspect, plugin, static
-from oarlock._dispatch import new_ops
 from oarlock.testing import check_backend
 from oarlock_vault.kernels import launch
 from support import assert_values, install_plugins, leaf, new_backend, run_process, run_python
 
 FLOATS = ["float32", "float64"]
-
-
-@pytest.fixture(autouse=True)
-def catalog_restored():
-    """Other tests expect every op to have the built-in backends' kernels."""
-    yield
-    for name in list(new_ops.NEW_OPS):
-        new_ops.withdraw(name)
 
 
 def cube(x: Tensor, scale: float = 1.0) -> Tensor:

@@ -96,7 +96,9 @@ def test_installed_plugins_are_found_and_isolated(tmp_path):
     code = "print(ol.add(1, 2).item()); ol.set_backend('good'); print(ol.add(1, 2).item())"
     assert run_python(code, PYTHONPATH=str(tmp_path)).split() == ["3", "0"]
     listing = run_process("-m", "oarlock_cli", "backends", "--json", PYTHONPATH=str(tmp_path))
-    assert {item["name"]: item["reason"] for item in json.loads(listing.stdout)} == {
+    reasons = {item["name"]: item["reason"] for item in json.loads(listing.stdout)}
+    del reasons["cuda"]  # It depends on the machine.
+    assert reasons == {
         "cpu_cpp": None,
         "numpy_ref": None,
         "good": None,
@@ -119,7 +121,9 @@ def test_discovery_goes_on_after_an_interrupt(tmp_path):
         except KeyboardInterrupt:
             print(*(item.name for item in introspect.backends()))
     """
-    assert run_python(code, PYTHONPATH=str(tmp_path), INTERRUPT="1") == "cpu_cpp numpy_ref slow"
+    assert (
+        run_python(code, PYTHONPATH=str(tmp_path), INTERRUPT="1") == "cpu_cpp cuda numpy_ref slow"
+    )
 
 
 def test_plugins_can_be_left_unloaded(tmp_path):

@@ -10,11 +10,13 @@ from click.testing import CliRunner
 
 import oarlock as ol
 from oarlock import introspect, plugin
+from oarlock._kit.aspects import check_gradient, check_result
 from oarlock._ops.primitives import PRIMITIVES, decomposition_on_devices
+from oarlock.testing import Case
 from oarlock_cli import main
 from oarlock_vault.kernels import launch
 from oarlock_vault.memory import Vault
-from support import KERNEL_OPS, ROOT, assert_close, new_backend
+from support import KERNEL_OPS, ROOT, new_backend
 
 SHAPES = [(), (7,), (3, 4), (5, 0), (2, 3, 5)]
 SETTINGS = [("strided", False), *(("contiguous", item) for item in (True, "lowest", "zero"))]
@@ -54,58 +56,28 @@ def exact_device():
     return backend.name
 
 
-def sample_pairs(info, dtype, shape, device, **settings):
-    on_device = info.samples(dtype, shape, device=device, **settings)
-    return zip(on_device, info.samples(dtype, shape, **settings), strict=True)
-
-
 @pytest.mark.parametrize("info", FOR_DEVICES, ids=lambda info: info.name)
 def test_decompositions_for_devices_match_the_reference(info, exact_device):
     dtypes = [item for item in info.dtypes if decomposition_on_devices(info, item)]
-    for dtype, shape, (layout, extremes) in itertools.product(dtypes, SHAPES, SETTINGS):
-        pairs = sample_pairs(info, dtype, shape, exact_device, layout=layout, extremes=extremes)
-        for index, (sample, host_sample) in enumerate(pairs):
+    checked = 0
+    for dtype, shape, settings in itertools.product(dtypes, SHAPES, SETTINGS):
+        for trial in Case(exact_device, info.name, dtype.name, shape, *settings)._trials():
             with ol.use_backend(None, fallback="error"):
-                actual = info.function(*sample.args, **sample.kwargs)
-            with ol.use_backend("numpy_ref"):
-                expected = info.function(*host_sample.args, **host_sample.kwargs)
-            context = f"sample {index} of {dtype} {shape} {layout} {extremes=}"
-            assert actual.place.kind == exact_device
-            assert_close(actual, expected, context=context)
-            if info._accuracy.is_exact:
-                assert repr(unsigned_zeros(info, actual)) == repr(unsigned_zeros(info, expected))
-
-
-def unsigned_zeros(info, x):
-    """Return the elements as a list, with the signs of zeros only where the op defines them."""
-    keeps_signs = info._accuracy.signs_zeros or x.dtype.kind != "float"
-    return (x if keeps_signs else x.to("cpu") + 0).tolist()
+                checked += check_result(trial)
+    assert checked > 0
 
 
 @pytest.mark.parametrize("info", dict.fromkeys(MODEL_OPS), ids=lambda info: info.name)
 def test_the_primitives_are_enough_forward_and_backward(info, vault):
-    dtype = ol.float32 if ol.float32 in info.dtypes else ol.bool
-
-    def results(sample):
-        operands = sample.args[0] if info.name == "concat" else sample.args
-        leaves = [x for x in operands if isinstance(x, ol.Tensor) and x.dtype is ol.float32]
-        for item in leaves:
-            item.stop_gradient = False
-        result = info.function(*sample.args, **sample.kwargs)
-        if result.stop_gradient:
-            return [result]
-        return [result, *ol.grad(result * result, leaves)]
-
-    pairs = list(sample_pairs(info, dtype, (3, 4), vault))
+    dtype = "float32" if ol.float32 in info.dtypes else "bool"
+    trials = list(Case("vault", info.name, dtype, (3, 4))._trials())
     if info.name == "astype":
-        pairs = [pair for pair in pairs if pair[0].args[1] in PRIMITIVES["astype"]]
-    assert pairs
-    for sample, host_sample in pairs:
+        trials = [item for item in trials if item.sample.args[1] in PRIMITIVES["astype"]]
+    assert trials
+    for trial in trials:
         with ol.use_backend(None, fallback="error"):
-            found = results(sample)
-        for actual, expected in zip(found, results(host_sample), strict=True):
-            scale = np.nan_to_num(abs(expected.numpy().astype(float)), posinf=0).max(initial=1)
-            assert_close(actual, expected, 10 * scale)
+            check_result(trial)
+            check_gradient(trial)
 
 
 def test_the_host_does_not_use_them():

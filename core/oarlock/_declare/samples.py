@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from oarlock._dtypes import DType, int64, numpy_dtype
 from oarlock._interchange import asarray
 from oarlock._native import Tensor
-from oarlock._places import Place
+from oarlock._places import HOST, Place
 
 Shape: TypeAlias = tuple[int, ...]
 # "strided" is every other element, with the first axis running backwards. "offset" is contiguous,
@@ -91,6 +91,10 @@ class Inputs:
     def within(self, shape: Shape, low: float, high: float) -> Tensor:
         """Return values from `low` to `high`, and no extremes."""
         return self._arrange(self._values(shape, low, high, extremes=False))
+
+    def given(self, values: object, dtype: DType | None = None) -> Tensor:
+        """Return these values, from nested lists or an array."""
+        return self._arrange(asarray(values, dtype or self.dtype, device=HOST).numpy())
 
     def far_from_zero(self, shape: Shape) -> Tensor:
         """Return values whose spread is small beside their mean."""

@@ -10,8 +10,9 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 from oarlock import _native
 from oarlock._declare.catalog import OpInfo, find_op
 from oarlock._declare.gradients import Gradient
+from oarlock._declare.plugin_samples import Arguments, Samples
 from oarlock._dispatch import new_ops
-from oarlock._dispatch.new_ops import Arguments, ResultDType, Samples, ShapeRule
+from oarlock._dispatch.new_ops import ResultDType, ShapeRule
 from oarlock._dispatch.python_kernels import python_kernel, source_of
 from oarlock._dispatch.python_places import Device, PythonPlaceKind
 from oarlock._dtypes import DType, DTypeLike, as_dtype
@@ -99,6 +100,7 @@ class Backend:
         samples: Samples | None = None,
         reference: Callable[..., Any] | None = None,
         expected: Iterable[tuple[Arguments, Any]] = (),
+        error_scale: float = 1,
     ) -> Callable[[Function], Function]:
         """Return a decorator that makes an op of a function's signature and docstring.
 
@@ -113,9 +115,11 @@ class Backend:
             takes `grad`, then any of `out` and the op's parameters, by name.
         decomposition: the op in terms of others, for places where it has no kernel.
         samples: takes `make` and a shape, and yields valid arguments as dicts; `make(shape, low,
-            high)` gives a tensor. By default, the calls in `expected`, or tensors of that shape.
+            high)` gives a tensor. By default, tensors of that shape; or the calls in
+            `expected`, if the op is not elementwise or requires more.
         reference: takes what a host kernel takes, in double precision, and gives the right result.
         expected: pairs of a dict of arguments and the right result, with lists for tensors.
+        error_scale: `oarlock check` allows rounding errors relative to the result plus this.
         """
 
         def declare(function: Function) -> Function:
@@ -131,6 +135,7 @@ class Backend:
                     samples=samples,
                     reference=reference,
                     expected=expected,
+                    error_scale=error_scale,
                 )
             try:
                 if kernel is not None:

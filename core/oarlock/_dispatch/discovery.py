@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -102,11 +102,15 @@ def _undone_on_failure() -> Iterator[None]:
     try:
         yield
     except BaseException:
-        for name in set(_backends) - before:
-            del _backends[name]
-            new_ops.withdraw_all_of(name)
-        _native.invalidate_routes()
+        _withdraw_all_but(before)
         raise
+
+
+def _withdraw_all_but(kept: Collection[str]) -> None:
+    for name in _backends.keys() - kept:
+        del _backends[name]
+        new_ops.withdraw_all_of(name)
+    _native.invalidate_routes()
 
 
 def _add(backend: Backend) -> None:

@@ -2,25 +2,26 @@
 
 import functools
 import inspect
+import math
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from oarlock import _dtypes
 from oarlock._declare import catalog
+from oarlock._declare.accuracy import rounded_beside, summed_beside
 from oarlock._declare.catalog import FUNCTIONS, OPS, OpInfo, PythonRule
 from oarlock._declare.dtype_rules import Cast, DTypeRule, Result
 from oarlock._declare.gradients import Gradient
 from oarlock._declare.parameters import Kind, Signature, read_signature
-from oarlock._declare.samples import Inputs, Sample, Sampler, Shape
+from oarlock._declare.plugin_samples import Arguments, ExpectedValues, Samples, sampler_for
+from oarlock._declare.samples import Shape
 from oarlock._dispatch.python_kernels import check_signature
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import UNKNOWN, Tensor
 
-Arguments: TypeAlias = Mapping[str, Any]
 ShapeRule: TypeAlias = Literal["elementwise"] | PythonRule
 ResultDType: TypeAlias = DTypeLike | Callable[[DType], DTypeLike]
-Samples: TypeAlias = Callable[[Callable[..., Tensor], Shape], Iterable[Arguments]]
 
 
 class NewOp(NamedTuple):
@@ -28,7 +29,7 @@ class NewOp(NamedTuple):
 
     owner: str  # The backend that declared it.
     reference: Callable[..., None] | None  # A kernel for the host that takes `out`.
-    expected: tuple[tuple[Arguments, Any], ...]
+    expected: ExpectedValues
 
 
 NEW_OPS: dict[str, NewOp] = {}
@@ -46,32 +47,34 @@ def declare(
     samples: Samples | None,
     reference: Callable[..., Any] | None,
     expected: Iterable[tuple[Arguments, Any]],
+    error_scale: float,
 ) -> OpInfo:
     if not inspect.isfunction(function) or not function.__name__.isidentifier():
         raise TypeError(f"an op must be declared by a `def`, got {function!r}")
     name = f"{owner}.{function.__name__}"
     declaration = _renamed(function, name)
     signature = _checked_signature(declaration)
-    cases = tuple(expected)
-    for case in cases:
-        if not isinstance(case, tuple | list) or len(case) != 2:
-            raise TypeError(f"{name}: expected must hold pairs of arguments and a result")
-        _checked_arguments(signature, case[0])
-    if reference is None and not cases:
+    values = ExpectedValues(signature, expected)
+    if reference is None and not values.cases:
         raise TypeError(f"{name} needs a reference or expected values, for `oarlock check`")
+    if not isinstance(error_scale, int | float) or not 0 <= error_scale < math.inf:
+        raise ValueError(f"{name}: error_scale must be finite and at least 0, got {error_scale!r}")
+    is_elementwise = not callable(shape)
     catalog.op(
         _dtype_rule(name, dtypes, result_dtype),
         _shape_rule(signature, shape),
-        _sampler(signature, samples, cases),
+        sampler_for(signature, samples, values, is_elementwise),
         gradient=gradient,
         decomposition=decomposition,
+        accuracy=(rounded_beside if is_elementwise else summed_beside)(lambda: error_scale),
         method=False,
     )(declaration)
     info = OPS[name]
-    NEW_OPS[name] = NewOp(owner, None if reference is None else _in_double(reference), cases)
-    others = {"decomposition": decomposition, "reference": reference}
+    NEW_OPS[name] = NewOp(owner, None if reference is None else _in_double(reference), values)
+    rule = shape if callable(shape) else None
+    functions = {"shape rule": rule, "decomposition": decomposition, "reference": reference}
     try:
-        for role, item in (others | {"shape rule": shape if callable(shape) else None}).items():
+        for role, item in functions.items():
             if item is not None:
                 check_signature(role, item, info)
     except BaseException:
@@ -89,38 +92,18 @@ def withdraw_all_of(owner: str) -> None:
         withdraw(name)
 
 
-def as_sample(signature: Signature, arguments: Arguments) -> Sample:
-    """Pass the leading operands by position, as the core's samples do."""
-    rest = dict(_checked_arguments(signature, arguments))
-    positional = []
-    for item in signature.parameters[: signature.positional_count]:
-        if not item.is_operand or item.name not in rest:
-            break
-        positional.append(rest.pop(item.name))
-    return Sample(tuple(positional), rest)
-
-
-def written_sample(signature: Signature, arguments: Arguments, make: Inputs) -> Sample:
-    """Return the call of an entry in `expected`, whose operands are lists or arrays."""
-
-    def operand(kind: Kind, value: Any) -> Any:
-        if kind is Kind.TENSOR_LIST:
-            return [make.given(item) for item in value]
-        is_scalar = kind is not Kind.TENSOR and isinstance(value, int | float | complex)
-        if value is None or is_scalar or kind > Kind.INDICES:
-            return value
-        return make.given(value, _dtypes.int64 if kind is Kind.INDICES else None)
-
-    kinds = {item.name: item.kind for item in signature.parameters}
-    return as_sample(signature, {key: operand(kinds[key], arguments[key]) for key in arguments})
-
-
 def _renamed(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def declaration() -> None: ...
 
     declaration.__name__ = name
-    vars(declaration)["__signature__"] = inspect.signature(function, eval_str=True)
+    signature = inspect.signature(function, eval_str=True)
+    # An op takes any argument by keyword.
+    parameters = [
+        item.replace(kind=max(item.kind, item.POSITIONAL_OR_KEYWORD))
+        for item in signature.parameters.values()
+    ]
+    vars(declaration)["__signature__"] = signature.replace(parameters=parameters)
     return declaration
 
 
@@ -140,17 +123,6 @@ def _checked_signature(declaration: Callable[..., Any]) -> Signature:
         if item.name == "dtype" and item.kind is not Kind.DTYPE:
             raise TypeError(f"{name}: dtype must be annotated as a DType")
     return signature
-
-
-def _checked_arguments(signature: Signature, arguments: Arguments) -> Arguments:
-    known = [item.name for item in signature.parameters]
-    required = {item.name for item in signature.parameters if item.required}
-    if not isinstance(arguments, Mapping) or not required <= set(arguments) <= set(known):
-        raise TypeError(
-            f"{signature.name}: a sample must be a dict of arguments for ({', '.join(known)}), "
-            f"got {list(arguments) if isinstance(arguments, Mapping) else type(arguments).__name__}"
-        )
-    return arguments
 
 
 def _dtype_rule(name: str, dtypes: Sequence[DType], result: ResultDType | None) -> DTypeRule:
@@ -207,25 +179,6 @@ def _shape_rule(signature: Signature, shape: ShapeRule) -> ShapeRule:
 
 def _has_unknown(value: object) -> bool:
     return any(map(_has_unknown, value)) if isinstance(value, list | tuple) else value == UNKNOWN
-
-
-def _sampler(
-    signature: Signature, samples: Samples | None, expected: Sequence[tuple[Arguments, Any]]
-) -> Sampler:
-    required = [item for item in signature.parameters if item.required]
-    if samples is not None:
-        if not callable(samples):
-            raise TypeError(f"{signature.name}: samples must be a function, got {samples!r}")
-        return lambda make, shape: (as_sample(signature, item) for item in samples(make, shape))
-    if expected:
-        return lambda make, shape: (written_sample(signature, item, make) for item, _ in expected)
-    if any(item.kind > Kind.TENSOR_OR_SCALAR for item in required):
-        raise TypeError(f"{signature.name} needs samples, since it requires more than tensors")
-
-    def of_one_shape(make: Inputs, shape: Shape) -> Iterator[Sample]:
-        yield as_sample(signature, {item.name: make(shape) for item in required})
-
-    return of_one_shape
 
 
 def _in_double(reference: Callable[..., Any]) -> Callable[..., None]:

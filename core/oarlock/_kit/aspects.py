@@ -10,16 +10,18 @@ import numpy as np
 from oarlock._autograd.engine import grad
 from oarlock._declare.catalog import OPERATORS, OpInfo
 from oarlock._declare.samples import Layout, Sample, arranged, call
-from oarlock._dtypes import numpy_dtype
+from oarlock._dispatch.new_ops import NEW_OPS
+from oarlock._dtypes import DType, numpy_dtype
 from oarlock._interchange import asarray
 from oarlock._kit.arguments import tensors_in, with_tensors
 from oarlock._kit.compare import Mismatch, have_same_bits, require_close
 from oarlock._kit.reference import expected_result, on_host, on_reference
+from oarlock._kit.slopes import require_true_slopes
 from oarlock._kit.tolerance import gradient_bound, result_bound
 from oarlock._native import Tensor
 from oarlock._places import HOST, Place
 
-Aspect: TypeAlias = Literal["result", "in_place", "gradient", "error"]
+Aspect: TypeAlias = Literal["result", "in_place", "gradient", "error", "expected", "formula"]
 
 
 class Trial(NamedTuple):
@@ -30,6 +32,8 @@ class Trial(NamedTuple):
     host_sample: Sample
     layout: Layout
     place: Place
+    dtype: DType
+    number: int  # Of the sample, among those of its sampler.
 
     def run(self) -> Tensor:
         return self.info.function(*self.sample.args, **self.sample.kwargs)
@@ -128,6 +132,19 @@ def check_gradient(trial: Trial) -> bool:
     return True
 
 
+def check_formula(trial: Trial) -> bool:
+    return require_true_slopes(trial.info.function, with_tensors(trial.sample, _as_leaf))
+
+
+def check_expected(trial: Trial) -> bool:
+    """Compare with the values that a plugin wrote down for its op."""
+    result = trial.run()
+    _, values = NEW_OPS[trial.info.name].expected.in_dtype(trial.dtype)[trial.number]
+    expected = asarray(values, result.dtype, device=HOST)
+    _require_right("the result", result.to(HOST), expected, trial.info, trial.host_sample)
+    return True
+
+
 def check_error(trial: Trial) -> bool:
     assert trial.info._raises is not None
     error = trial.info._raises.error
@@ -143,4 +160,6 @@ CHECKS: dict[Aspect, Callable[[Trial], bool]] = {
     "in_place": check_in_place,
     "gradient": check_gradient,
     "error": check_error,
+    "expected": check_expected,
+    "formula": check_formula,
 }

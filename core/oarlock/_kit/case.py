@@ -7,11 +7,11 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Literal, TypeAlias
 
 from oarlock import _native
-from oarlock._declare.catalog import find_op
 from oarlock._declare.samples import Extremes, Layout, Sample, Shape
 from oarlock._dispatch.choice import use_backend
-from oarlock._dispatch.discovery import find_backend
+from oarlock._dispatch.discovery import find_backend, find_op
 from oarlock._dispatch.explain import explain
+from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._dtypes import as_dtype
 from oarlock._kit.arguments import describe_call
 from oarlock._kit.aspects import CHECKS, Aspect, Trial
@@ -58,15 +58,17 @@ class Case:
     def _samples(self, place: Place) -> Iterator[Sample]:
         info = find_op(self.op)
         sampler = info._raises.samples if self.aspect == "error" and info._raises else info._sampler
+        if self.aspect == "expected":
+            sampler = NEW_OPS[self.op].expected.samples
         return info._sampled(sampler, self.dtype, self.shape, self.layout, self.extremes, place)
 
     def _trials(self) -> Iterator[Trial]:
         """Yield a trial for each index, from 0."""
         info, place = find_op(self.op), as_place(find_backend(self.backend).place)
         on_place = None if place == HOST else self._samples(place)
-        for host_sample in self._samples(HOST):
+        for number, host_sample in enumerate(self._samples(HOST)):
             sample = host_sample if on_place is None else next(on_place)
-            yield Trial(info, sample, host_sample, self.layout, place)
+            yield Trial(info, sample, host_sample, self.layout, place, as_dtype(self.dtype), number)
 
     def _trial(self) -> Trial:
         for trial in itertools.islice(self._trials(), self.index, None):

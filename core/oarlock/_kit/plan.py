@@ -6,7 +6,8 @@ from typing import NamedTuple, get_args
 
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Extremes, Layout, Shape
-from oarlock._dtypes import DType, float32, int32
+from oarlock._dispatch.new_ops import NEW_OPS
+from oarlock._dtypes import DType, float32, float64, int32
 from oarlock._kit.aspects import Aspect, has_gradient, in_place_operator
 
 
@@ -44,6 +45,17 @@ _COMMON_DTYPES = float32, int32
 
 
 def batches(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
+    new = NEW_OPS.get(info.name)
+    if new is not None:
+        layouts = [item for item in get_args(Layout) if item != "broadcast"]  # That changes values.
+        yield from (Batch((), layout, aspect="expected") for layout in layouts)
+    if new is None or new.reference is not None:
+        yield from _against_the_reference(info, dtype, quick)
+    if new is not None and has_gradient(info) and dtype is float64:
+        yield from (Batch(shape, aspect="formula") for shape in [(3, 4), (7,), (2, 3, 5)])
+
+
+def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
     is_common = dtype in _COMMON_DTYPES or len(info.dtypes) == 1
     yield from _quick_results(is_common) if quick else _all_results(is_common)
     for extremes in _named_extremes(dtype):
