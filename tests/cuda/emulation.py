@@ -43,7 +43,8 @@ def build(cache):
     variables = {
         "LD_PRELOAD": " ".join(map(str, libraries)),
         "STANDIN_KERNELS": ":".join(map(str, parts)),
-        "OARLOCK_CUDA_CACHE": str(folder / "cache"),
+        "XDG_CACHE_HOME": str(folder),
+        "OARLOCK_CUDA_CACHE": "",
         "OARLOCK_CUDA_EXACT_BLOCKS": "1",
     }
     if not (folder / "complete").exists():
@@ -52,7 +53,7 @@ def build(cache):
         shares = [sources[index :: len(parts)] for index in range(len(parts))]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             list(pool.map(build_kernels, parts, shares))
-        with mock.patch.dict(os.environ, OARLOCK_CUDA_CACHE=variables["OARLOCK_CUDA_CACHE"]):
+        with mock.patch.dict(os.environ, variables):
             for source in sources:  # The stand-in takes a kernel's source in place of its cubin.
                 _cache.store(_cache.entry_path(source, ARCHITECTURE), source.encode())
         (folder / "complete").touch()

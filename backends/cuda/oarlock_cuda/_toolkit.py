@@ -6,8 +6,13 @@ from pathlib import Path
 from typing import Any
 
 KERNEL_FOLDER = Path(__file__).parent / "kernels"
-# No contraction, so that results round as the CPU's do.
-OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space", "--minimal")
+OPTIONS = (
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--minimal",
+    "--fmad=false",  # So that results round as the CPU's do.
+    "--no-cache",  # NVRTC's own would start the driver.
+)
 
 _INSTALL = 'install oarlock with its extra, as in: pip install ".[cuda]"'
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
 from oarlock._declare.dtype_rules import Result
@@ -40,6 +41,7 @@ def _summed_from_the_end(x: Tensor, axis: int) -> Tensor:
     "along_axis",
     lambda make, shape: _along_each_axis(make(shape)),
     gradient=lambda grad, axis: _summed_from_the_end(grad, axis),
+    accuracy=accuracy.SUMMED,
 )
 def _cumulative_sum(x: Tensor, /, axis: int, dtype: DTypeLike | None = None) -> Tensor:
     """Return, at each position, the sum up to and including it. Dtypes are as for `sum`."""
@@ -54,7 +56,7 @@ def _prod_gradient(grad: Tensor, out: Tensor, x: Tensor, axis: int) -> Tensor:
     return is_first_zero.where(_summed_from_the_end(grad * skipping, axis), elsewhere)
 
 
-@op(_WIDENING, "along_axis", _prod_samples, gradient=_prod_gradient)
+@op(_WIDENING, "along_axis", _prod_samples, gradient=_prod_gradient, accuracy=accuracy.MULTIPLIED)
 def _cumulative_prod(x: Tensor, /, axis: int, dtype: DTypeLike | None = None) -> Tensor:
     """Return, at each position, the product up to and including it. Dtypes are as for `prod`."""
 

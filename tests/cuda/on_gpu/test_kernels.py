@@ -1,0 +1,114 @@
+"""The launch paths that the conformance kit's samples do not reach."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock.nn import functional as F
+from support import assert_close
+
+
+def compare(function, *shapes, dtype="float32", scale=1):
+    random = np.random.default_rng(0)
+    arrays = [(random.standard_normal(shape) * (1 if "float" in dtype else 40)) for shape in shapes]
+    with ol.use_backend("numpy_ref"):
+        inputs = [ol.to_tensor(array, dtype) for array in arrays]
+        expected = function(*inputs)
+    actual = function(*(item.to("gpu") for item in inputs))
+    assert actual.place == ol.CUDAPlace(0)
+    assert_close(actual.to("cpu"), expected, scale)
+
+
+def test_more_axes_than_a_kernel_takes():
+    shape = (2, 3, 2, 2, 3, 2, 2, 2, 4)
+    compare(lambda x, y: x.permute_dims(range(8, -1, -1)) + y, shape, shape[::-1])
+    compare(lambda x, y: x * y, shape, (2, 1, 2, 1, 3, 1, 2, 1, 4))
+    compare(lambda x, y: x @ y, (2, 3, 2, 3, 4, 5), (3, 1, 3, 5, 2), dtype="int32")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_broadcasts_and_transposes(dtype):
+    for rows, columns in ((70, 256), (131, 75), (128, 192)):
+        for other in ((columns,), (rows, 1), (3, 1, columns)):
+            compare(ol.subtract, (rows, columns), other, dtype=dtype)
+        compare(
+            lambda x, y: x[:, 16:-16] - y[:, 1:-31], (rows, columns), (rows, columns), dtype=dtype
+        )
+        compare(lambda x, y: x - y.mT, (2, rows, columns), (2, columns, rows), dtype=dtype)
+        compare(lambda x: x.permute_dims((2, 1, 0)).clone(), (rows, 3, columns), dtype=dtype)
+
+
+@pytest.mark.parametrize("name", ["sum", "var", "max"])
+def test_every_set_of_axes(name):
+    for count in range(6):
+        for axes in itertools.combinations(range(5), count):
+            for view in (lambda x: x, lambda x: x.permute_dims((3, 0, 4, 1, 2))[:, ::-1, 1:]):
+                compare(lambda x: getattr(view(x), name)(axes), (3, 2, 4, 2, 5), scale=10)  # noqa: B023
+    compare(lambda x: getattr(x, name)((0, 2)), (2, 2, 40_000), scale=300)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32", "int64"])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((300_000,), 0), ((2, 90_000), 1), ((3000, 64), 0), ((2, 9000, 3), 1)]
+)
+def test_lines_that_are_cut_into_chunks(shape, axis, dtype):
+    for name in ("sum", "cumsum", "argmin", "std"):
+        compare(lambda x: getattr(x, name)(axis), shape, dtype=dtype)  # noqa: B023
+
+
+@pytest.mark.parametrize("length", [2048, 2049, 4096, 6145, 20_000])
+def test_sorts_that_merge(length):
+    compare(lambda x: x.argsort(0, descending=True), (length, 2), dtype="int8")
+    compare(ol.sort, (3, length), dtype="float64")
+
+
+def test_joining_many_tensors():
+    shapes = [(3, width % 5, 2) for width in range(40)] + [(3, 0, 2)] * 20
+    compare(lambda *parts: ol.concat(parts, 1), *shapes, dtype="int16")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("length", [8, 1024, 4096, 4104, 9001])
+def test_normalising_rows(length, dtype):
+    compare(lambda x: F.log_softmax(x.sort() * 20), (5, length), dtype=dtype)
+    compare(
+        lambda x, weight: F.layer_norm(x + 100, length, weight, weight),
+        (5, length),
+        (length,),
+        dtype=dtype,
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_products_in_every_layout(dtype):
+    views = [
+        lambda x: x[:, :, :40, :40],
+        lambda x: x[:, :, 1:41, 3:43].mT,
+        lambda x: x[0, ::-1, :40, :40],
+        lambda x: x[1, 1, :40, 0:1].broadcast_to((40, 40)),
+        lambda x: x[:, :1, 40:0:-1, :40],
+        lambda x: x[0, 0, :40, 5],
+    ]
+    for left, right in itertools.product(views, repeat=2):
+        compare(lambda x: left(x) @ right(x), (2, 3, 43, 44), dtype=dtype, scale=20)  # noqa: B023
+    for rows, columns in ((1, 48), (72, 1), (72, 48), (33, 35)):
+        shapes = (rows, 64), (columns, 64), (columns + 1,)
+        compare(lambda x, y, bias: F.linear(x, y.T, bias[1:]), *shapes, dtype=dtype, scale=20)
+        compare(
+            lambda x, y, bias: F.linear(x, y.T.clone(), bias[:-1]), *shapes, dtype=dtype, scale=20
+        )
+
+
+def test_positions_past_32_bits(real_gpu):
+    length = 2**32 + 1001
+    x = ol.zeros(length, "int8", device="gpu")
+    x[-5] = 3
+    x += 1
+    assert (x.sum().item(), x.argmax().item()) == (length + 3, length - 5)
+    assert x.flip().clone()[:6].tolist() == [1, 1, 1, 1, 4, 1]
+    assert x.take([-5, 2**31]).tolist() == [4, 1]
+    assert x.cumsum(dtype="int8")[-1].item() == np.int64(length + 3).astype("int8")
+    assert ol.concat([x[:7], x])[-5].item() == 4
+    assert x[1001:].reshape(2**16, 2**16).T.clone()[-5, -1].item() == 4
