@@ -10,6 +10,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import plugin
+from oarlock.testing import check_backend
 from support import assert_values, new_backend
 
 FROZEN = Path(__file__).with_name("abi_1")
@@ -153,6 +154,17 @@ def test_the_header_compiles_alone(tmp_path, command):
 KERNEL = '{sizeof(OarlockKernel), "%s", "%s", 0, run, NULL, NULL}'
 
 
+def library_of(folder, kernels, abi=1, run=""):
+    (folder / "a.c").write_text(f"""
+        #include <oarlock.h>
+        int32_t run(const OarlockCall* call) {{ {run} return OARLOCK_OK; }}
+        const OarlockKernel kernels[] = {{{", ".join([*kernels, "{0}"])}}};
+        const OarlockLibrary library = {{sizeof library, {abi}, {len(kernels)}, kernels, NULL}};
+        const OarlockLibrary* oarlock_library(void) {{ return &library; }}
+    """)
+    return build(folder / "a.c", folder / "a.so", f"-I{ol.get_include()}")
+
+
 @pytest.mark.parametrize(
     ("abi", "kernels", "message"),
     [
@@ -165,16 +177,21 @@ KERNEL = '{sizeof(OarlockKernel), "%s", "%s", 0, run, NULL, NULL}'
     ],
 )
 def test_a_faulty_library_is_refused(tmp_path, abi, kernels, message):
-    (tmp_path / "a.c").write_text(f"""
-        #include <oarlock.h>
-        int32_t run(const OarlockCall* call) {{ return OARLOCK_OK; }}
-        const OarlockKernel kernels[] = {{{", ".join([*kernels, "{0}"])}}};
-        const OarlockLibrary library = {{sizeof library, {abi}, {len(kernels)}, kernels, NULL}};
-        const OarlockLibrary* oarlock_library(void) {{ return &library; }}
-    """)
-    library = build(tmp_path / "a.c", tmp_path / "a.so", f"-I{ol.get_include()}")
+    library = library_of(tmp_path, kernels, abi)
     with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
         new_backend().load_library(library)
+
+
+def test_a_library_runs_its_backends_own_op(tmp_path):
+    backend = new_backend()
+
+    @backend.op(dtypes="int32", shape=lambda *, value: (), expected=[({"value": 7}, 7)])
+    def constant(value: int) -> ol.Tensor: ...
+
+    run = "*(int32_t*)call->outputs[0]->data = call->attributes[0]->integer;"
+    backend.load_library(library_of(tmp_path, [KERNEL % (constant.__name__, "int32")], run=run))
+    assert_values(constant(5), 5, "int32")
+    check_backend(backend.name, jobs=0).assert_passed()
 
 
 def test_a_file_that_is_no_kernel_library_is_refused(tmp_path):

@@ -40,7 +40,8 @@ void run_native_kernel(const Kernel& kernel, const Call& call, const Array& outp
 void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array& output);
 // Requires fills_output().
 inline void fill_output(const Kernel& kernel, const Call& call, const Array& output) {
-  (kernel.is_native() ? run_native_kernel : run_python_kernel_into)(kernel, call, output);
+  if (kernel.is_native()) return run_native_kernel(kernel, call, output);
+  run_python_kernel_into(kernel, call, output);
 }
 
 // These two are for Python kernels that return their result.
