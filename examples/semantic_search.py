@@ -44,9 +44,11 @@ def read_lines(path: Path) -> list[str]:
 @click.argument("query")
 @click.option("--model", default=DEFAULT_MODEL, show_default=True, help="A hub name or a folder.")
 @click.option("--top", type=click.IntRange(min=1), default=3, show_default=True, help="How many.")
+@click.option("--device", default="cpu", show_default=True, help="Where to run, such as gpu.")
 @click.option("--profile", is_flag=True, help="Also show which kernels ran.")
-def main(file: Path, query: str, model: str, top: int, profile: bool) -> None:
+def main(file: Path, query: str, model: str, top: int, device: str, profile: bool) -> None:
     try:
+        ol.set_device(device)
         lines = read_lines(file)
         encoder = SentenceEncoder(find_model(model))
         with ol.profile() as recording:

@@ -10,6 +10,7 @@ from rich.console import Console
 
 import oarlock
 from oarlock import testing
+from oarlock_cli._compile import compile_kernels
 from oarlock_cli._terminal import USER_ERRORS, json_option, print_json
 
 if TYPE_CHECKING:
@@ -62,10 +63,8 @@ def _as_json(report: "BackendReport") -> dict[str, Any]:
 @click.option(
     "--jobs",
     type=click.IntRange(min=0),
-    default=1,
-    show_default=True,
     metavar="N",
-    help="How many worker processes to use. 0 runs kernels in this one, as for a debugger.",
+    help="How many worker processes to use, by default 1. 0 runs kernels in this one.",
 )
 @click.option(
     "--timeout",
@@ -75,28 +74,35 @@ def _as_json(report: "BackendReport") -> dict[str, Any]:
     metavar="SECONDS",
     help="How long one case may take before it counts as a hang.",
 )
+@click.option("--compile-only", is_flag=True, help="Compile every kernel, which needs no device.")
 @json_option
 def check(
     backend: str | None,
     ops: tuple[str, ...],
     dtypes: tuple[str, ...],
     quick: bool,
-    jobs: int,
+    jobs: int | None,
     timeout: float,
+    compile_only: bool,
     as_json: bool,
 ) -> None:
     """Compare the kernels of BACKEND (by default the one in use) with the reference.
 
     Exits with 0 on a pass, 1 on a failure, and 2 if nothing could be checked.
     """
+    if compile_only and (ops or dtypes or quick):
+        raise click.UsageError("--compile-only takes every kernel, so no --op, --dtype or --quick")
     try:
+        backend = oarlock.get_backend() if backend is None else backend
+        if compile_only:
+            sys.exit(_EXIT_STATUS[compile_kernels(backend, jobs, as_json)])
         with _progress() as progress:
             report = testing.check_backend(
-                oarlock.get_backend() if backend is None else backend,
+                backend,
                 ops=ops or None,
                 dtypes=dtypes or None,
                 quick=quick,
-                jobs=jobs,
+                jobs=1 if jobs is None else jobs,
                 timeout=timeout,
                 progress=progress,
             )

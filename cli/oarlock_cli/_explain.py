@@ -7,6 +7,7 @@ import click
 import oarlock
 from oarlock import introspect
 from oarlock_cli._terminal import (
+    backend_and_place,
     dtype_option,
     json_option,
     print_json,
@@ -30,7 +31,8 @@ def explain(
 ) -> None:
     """Show which backend would run OP (by default add) on a sample, and why."""
     info = introspect.find_op(op)
-    _, sample = typical_sample(info, dtype, (4, 4) if shape is None else shape)
+    backend, place = backend_and_place(backend)
+    _, sample = typical_sample(info, dtype, (4, 4) if shape is None else shape, place)
     with oarlock.use_backend(backend):
         explanation = oarlock.explain(info.function, *sample.args, **sample.kwargs)
     if as_json:

@@ -48,13 +48,20 @@ def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "()"
 
 
+def backend_and_place(name: str | None) -> tuple[str, str]:
+    """Return a usable backend, by default the one in use, and its kind of place."""
+    with oarlock.use_backend(name):
+        name = name or oarlock.get_backend()
+    return name, introspect.find_backend(name).place or "cpu"
+
+
 def typical_sample(
-    info: introspect.OpInfo, dtype: oarlock.DType | None, shape: tuple[int, ...]
+    info: introspect.OpInfo, dtype: oarlock.DType | None, shape: tuple[int, ...], place: str = "cpu"
 ) -> tuple[oarlock.DType, introspect.Sample]:
     """Return the dtype, by default float32 where the op takes it, and the op's first sample."""
     preferred = [oarlock.float32, oarlock.int64, *info.dtypes]
     dtype = dtype or next(item for item in preferred if item in info.dtypes)
-    for sample in info.samples(dtype, shape):
+    for sample in info.samples(dtype, shape, device=place):
         return dtype, sample
     raise ValueError(f"{info.name} has no {dtype.name} sample of shape {format_shape(shape)}")
 

@@ -1,6 +1,7 @@
 """Listing the ops and backends, for tools such as the `oarlock` command."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 from oarlock._declare.catalog import OpInfo
@@ -35,6 +36,7 @@ class BackendInfo:
     role: str | None
     details: dict[str, str]
     kernels: dict[str, list[DType]]
+    compilations: dict[str, Callable[[], object]] = field(default_factory=dict, repr=False)
 
     @property
     def missing_primitives(self) -> dict[str, list[DType]]:
@@ -86,4 +88,5 @@ def _describe(backend: Backend) -> BackendInfo:
         role=backend.role,
         details={str(key): str(value) for key, value in backend.details.items()},
         kernels=kernels,
+        compilations=dict(backend.compilations),
     )

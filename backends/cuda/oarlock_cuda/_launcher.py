@@ -9,6 +9,7 @@ from typing import Any
 
 from oarlock.plugin import Backend
 from oarlock_cuda import _cache, _toolkit
+from oarlock_cuda._compilations import compilations
 
 _Service = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p)
 
@@ -20,6 +21,7 @@ def set_up(backend: Backend) -> str | None:
     backend.load_library(_library_path())
     if problem := _toolkit.missing_extra():
         return problem
+    backend.compilations.update(compilations(kernel_sources()))
     text = ctypes.create_string_buffer(512)  # An OarlockError.
     if _library().oarlock_cuda_connect(_compile, _find_library, text) != 0:
         return text.value.decode(errors="replace")

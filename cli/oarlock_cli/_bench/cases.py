@@ -40,9 +40,10 @@ def op_case(op: str, shape: tuple[int, ...], dtype: oarlock.DType | None) -> Cas
     dtype, sample = typical_sample(info, dtype, shape)
     oarlock.explain(info.function, *sample.args, **sample.kwargs)  # Refuses bad input at once.
     positional = dict(zip(string.ascii_lowercase, sample.args, strict=False))
-    arguments = ", ".join([*positional, *(f"{key}={key}" for key in sample.kwargs)])
+    keywords = {key: value for key, value in sample.kwargs.items() if key != "device"}
+    arguments = ", ".join([*positional, *(f"{key}={key}" for key in keywords)])
     expressions = {peer: peer_expression(info.name, peer, ", ".join(positional)) for peer in PEERS}
-    inputs = {name: _portable(value) for name, value in (positional | sample.kwargs).items()}
+    inputs = {name: _portable(value) for name, value in (positional | keywords).items()}
     return Case(
         name=f"{info.name} {format_shape(shape)}",
         op=info.name,

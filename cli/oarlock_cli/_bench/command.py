@@ -13,7 +13,13 @@ from oarlock_cli._bench.libraries import OURS, installed_peers
 from oarlock_cli._bench.measure import Result, measure
 from oarlock_cli._bench.report import print_report
 from oarlock_cli._bench.worker import Worker, WorkerError
-from oarlock_cli._terminal import dtype_option, json_option, print_json, shape_option
+from oarlock_cli._terminal import (
+    backend_and_place,
+    dtype_option,
+    json_option,
+    print_json,
+    shape_option,
+)
 
 _DEFAULT_SHAPE = (1024, 1024)
 # With no op named but a shape or dtype, these stand in for the default suite.
@@ -43,9 +49,11 @@ def bench(
     rounds: int,
     as_json: bool,
 ) -> None:
-    """Check ops and time them beside NumPy, and beside PyTorch and Paddle if installed."""
-    with oarlock.use_backend(backend):
-        backend = oarlock.get_backend()
+    """Check ops and time them beside NumPy, and beside PyTorch and Paddle if installed.
+
+    A backend for the GPU is timed there, beside PyTorch alone.
+    """
+    backend, place = backend_and_place(backend)
     if ops or shape is not None or dtype is not None:
         if suite is not None:
             raise click.UsageError("--suite has its own ops, shapes and dtypes")
@@ -54,7 +62,7 @@ def bench(
     else:
         cases = suites.SUITES[suite or "default"]()
     threads = oarlock.get_num_threads()
-    results, versions = _run(cases, backend, rounds)
+    results, versions = _run(cases, backend, place, rounds)
     if as_json:
         print_json([asdict(result) for result in results])
     else:
@@ -69,7 +77,9 @@ def _default_ops(shape: tuple[int, ...], dtype: oarlock.DType | None) -> list[st
     return [op for op in _DEFAULT_OPS if applies(introspect.find_op(op))]
 
 
-def _run(cases: list[Case], backend: str, rounds: int) -> tuple[list[Result], dict[str, str]]:
+def _run(
+    cases: list[Case], backend: str, place: str, rounds: int
+) -> tuple[list[Result], dict[str, str]]:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     # Redrawn only between cases, so that no thread of ours runs while one is timed.
@@ -82,8 +92,8 @@ def _run(cases: list[Case], backend: str, rounds: int) -> tuple[list[Result], di
     )
     with ExitStack() as stack:
         workers = {
-            name: stack.enter_context(closing(Worker(name, backend)))
-            for name in (OURS, *installed_peers())
+            name: stack.enter_context(closing(Worker(name, backend, place)))
+            for name in (OURS, *installed_peers(place))
         }
         stack.enter_context(progress)
         task = progress.add_task("loading the libraries", total=len(cases))

@@ -104,8 +104,9 @@ def peer_expression(op: str, peer: str, positional: str) -> str | None:
     return _SPELLINGS.get(op, {}).get(peer, f"xp.{op}({positional})")
 
 
-def installed_peers() -> list[str]:
-    return [name for name in PEERS if importlib.util.find_spec(name) is not None]
+def installed_peers(place: str) -> list[str]:
+    peers = {"cpu": PEERS, "gpu": ("torch",)}.get(place, ())
+    return [name for name in peers if importlib.util.find_spec(name) is not None]
 
 
 class Library:
@@ -118,13 +119,27 @@ class Library:
         if name != "numpy":
             self.names["F"] = self.module.nn.functional
 
-    def adopt(self, value: Any) -> Any:
+    def read(self, result: Any) -> Any:
+        return np.asarray(result.cpu() if self.name == "torch" else result)
+
+    def choose_place(self, place: str, has_operands: bool) -> None:
+        """Choose where tensors that an expression makes from nothing go."""
+        if self.name == OURS:
+            self.module.set_device(place)
+        elif self.name == "torch" and place == "gpu":
+            # A default device slows each of PyTorch's calls, so it is set only where it must be.
+            self.module.set_default_device(None if has_operands else "cuda")
+
+    def adopt(self, value: Any, place: str) -> Any:
         """Return an input in this library's types, in memory that it allocated."""
         if isinstance(value, DTypeName):
             return getattr(self.module, value.name)
         if isinstance(value, list):
-            return list(map(self.adopt, value))
+            return [self.adopt(item, place) for item in value]
         if not isinstance(value, np.ndarray):
             return value
-        copy = {"numpy": "array", "torch": "tensor"}.get(self.name, "to_tensor")
-        return getattr(self.module, copy)(value)
+        if self.name == "numpy":
+            return np.array(value)
+        if self.name == "torch":
+            return self.module.tensor(value, device="cuda" if place == "gpu" else place)
+        return self.module.to_tensor(value, place=place)

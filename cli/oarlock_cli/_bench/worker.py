@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_cli._bench.clocks import clock_for
 from oarlock_cli._bench.libraries import OURS, Library
 
 _SECONDS_PER_RUN = 0.002
@@ -31,9 +32,12 @@ def _wait_until_idle() -> None:
 class Session:
     """Lives in the worker's process."""
 
-    def __init__(self, library: str, backend: str | None) -> None:
+    def __init__(self, library: str, backend: str, place: str) -> None:
         self._library = Library(library)
         self._backend = backend
+        self._place = place
+        self._clock = clock_for(place)
+        self._inputs: dict[str, Any] = {}
         self._names: dict[str, Any] = {}
         self._expression = ""
 
@@ -41,27 +45,36 @@ class Session:
         return str(self._library.module.__version__)
 
     def load(self, op: str, expression: str, inputs: dict[str, Any]) -> None:
-        self._names = self._library.names | {
-            name: self._library.adopt(value) for name, value in inputs.items()
-        }
-        self._expression = expression
+        self._inputs, self._expression = dict(inputs), expression
         if self._library.name == OURS:
             from oarlock import introspect
 
             self._library.module.set_backend(self._backend)
             if expression.startswith("op("):
-                self._names["op"] = introspect.find_op(op).function
+                self._inputs["op"] = introspect.find_op(op).function
+        self._move_to(self._place)
+
+    def _move_to(self, place: str) -> None:
+        values = self._inputs.values()
+        self._library.choose_place(place, any(isinstance(item, np.ndarray) for item in values))
+        self._names = self._library.names | {
+            name: self._library.adopt(value, place) for name, value in self._inputs.items()
+        }
 
     def result(self) -> Any:
-        return np.asarray(eval(self._expression, self._names))
+        return self._library.read(eval(self._expression, self._names))
 
     def reference(self) -> Any:
         """Return the result on the reference backend. For oarlock only, as is `kernels`."""
         from oarlock import introspect, use_backend
 
-        name = next(item.name for item in introspect.backends() if item.role == "reference")
+        on_host = (item for item in introspect.backends() if item.place == "cpu")
+        name = next(item.name for item in on_host if item.role == "reference")
+        self._move_to("cpu")
         with use_backend(name, fallback="allow"):
-            return self.result()
+            expected = self.result()
+        self._move_to(self._place)
+        return expected
 
     def kernels(self) -> tuple[list[str], bool]:
         """Return the backends whose kernels run, and whether any is a fallback."""
@@ -72,7 +85,7 @@ class Session:
 
     def time(self, seconds: float) -> list[float]:
         """Return the seconds for each evaluation, from each of several short runs."""
-        timer = timeit.Timer(self._expression, globals=self._names)
+        timer = timeit.Timer(self._expression, timer=self._clock, globals=self._names)
         deadline = time.perf_counter() + seconds
         number = 1
         while timer.timeit(number) < _SECONDS_PER_RUN:
@@ -84,7 +97,7 @@ class Session:
         return times
 
 
-def _serve(connection: Any, library: str, backend: str | None) -> None:
+def _serve(connection: Any, library: str, backend: str, place: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent takes Ctrl-C, and ends us.
     for stream in (1, 2):  # Peers print notices, which would spoil a table or JSON.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
@@ -93,7 +106,7 @@ def _serve(connection: Any, library: str, backend: str | None) -> None:
         while True:
             method, arguments = connection.recv()
             try:
-                session = session or Session(library, backend)
+                session = session or Session(library, backend, place)
                 connection.send((None, getattr(session, method)(*arguments)))
             except Exception as error:
                 connection.send((str(error).strip() or type(error).__name__, None))
@@ -102,11 +115,13 @@ def _serve(connection: Any, library: str, backend: str | None) -> None:
 class Worker:
     """The parent's handle on a Session."""
 
-    def __init__(self, library: str, backend: str | None) -> None:
+    def __init__(self, library: str, backend: str, place: str) -> None:
         context = multiprocessing.get_context("spawn")
         self._library = library
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, library, backend), daemon=True)
+        self._process = context.Process(
+            target=_serve, args=(theirs, library, backend, place), daemon=True
+        )
         self._process.start()
         theirs.close()
 

@@ -45,6 +45,8 @@ class Backend:
         self._setting_up = threading.RLock()
         self._place_kind: PlaceKind | PythonPlaceKind | None = None
         self.details = dict(details)
+        # What `oarlock check --compile-only` runs, by label. Each raises if it fails.
+        self.compilations: dict[str, Callable[[], object]] = {}
         self._kernels: dict[tuple[str, DType], Kernel] = {}
         self._sources: dict[tuple[str, DType], str] = {}
 

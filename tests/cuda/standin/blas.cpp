@@ -13,6 +13,16 @@ constexpr int kNotInitialised = 1, kInvalidValue = 7, kNotSupported = 15;
 constexpr int kComputeInFloat32 = 68, kComputeInFloat64 = 70;
 constexpr int kNeverSumInHalf = 16;
 
+constexpr int kTransposesA = 3, kTransposesB = 4, kEpilogue = 7, kBias = 8, kAddsBias = 4;
+constexpr int kWorkspaceBytes = 1, kAlignmentOfA = 5;
+
+using Attributes = std::map<int, uint64_t>;
+
+struct Layout {
+  int type;
+  int64_t rows, columns, leading;
+};
+
 struct Handle {
   CUcontext context;
   CUstream stream;
@@ -69,8 +79,6 @@ struct Matrices {
 
 extern "C" {
 
-long standin_products = 0;
-
 int cublasCreate_v2(Handle** handle) {
   if (context_stack.empty()) return complain(kNotInitialised, "no context is current");
   *handle = new Handle{context_stack.back(), context_stack.back()->streams[0]};
@@ -114,7 +122,6 @@ int cublasGemmStridedBatchedEx_64(Handle* handle, int transposes_a, int transpos
   const auto factor = [&](const void* value) {
     return is_double ? *static_cast<const double*>(value) : *static_cast<const float*>(value);
   };
-  ++standin_products;
   handle->stream->tasks.push_back([=, scale = factor(alpha), kept = factor(beta)] {
     std::vector<double> left(m * k), right(k);
     for (int64_t batch = 0; batch < count; ++batch) {
@@ -131,6 +138,78 @@ int cublasGemmStridedBatchedEx_64(Handle* handle, int transposes_a, int transpos
     }
   });
   return 0;
+}
+
+// Of cuBLASLt, only a product with a bias is modelled.
+
+int cublasLtMatmulDescCreate(Attributes** product, int compute_type, int scale_type) {
+  const bool fits = scale_type == (compute_type == kComputeInFloat64 ? CUDA_R_64F : CUDA_R_32F);
+  return *product = new Attributes{{0, compute_type}}, fits ? 0 : kInvalidValue;
+}
+
+int cublasLtMatmulPreferenceCreate(Attributes** preference) {
+  return *preference = new Attributes, 0;
+}
+int cublasLtMatmulDescDestroy(Attributes* product) { return delete product, 0; }
+int cublasLtMatrixLayoutDestroy(Layout* layout) { return delete layout, 0; }
+
+int cublasLtMatmulDescSetAttribute(Attributes* product, int attribute, const void* value,
+                                   size_t bytes) {
+  return memcpy(&(*product)[attribute], value, bytes),
+         bytes == (attribute == kBias ? 8 : 4) ? 0 : kInvalidValue;
+}
+
+int cublasLtMatmulPreferenceSetAttribute(Attributes* preference, int attribute, const void* value,
+                                         size_t bytes) {
+  return memcpy(&(*preference)[attribute], value, bytes),
+         bytes == (attribute == kWorkspaceBytes ? 8 : 4) ? 0 : kInvalidValue;
+}
+
+int cublasLtMatrixLayoutCreate(Layout** layout, int type, int64_t rows, int64_t columns,
+                               int64_t leading) {
+  return *layout = new Layout{type, rows, columns, leading}, 0;
+}
+
+// The algorithm that it gives is the alignment that it was promised.
+int cublasLtMatmulAlgoGetHeuristic(Handle*, Attributes*, Layout*, Layout*, Layout*, Layout*,
+                                   Attributes* preference, int, uint64_t* algorithm, int* found) {
+  *algorithm = preference->count(kAlignmentOfA) ? preference->at(kAlignmentOfA) : 256;
+  return *found = 1, 0;
+}
+
+int cublasLtMatmul(Handle* handle, Attributes* product, const void* alpha, char* a,
+                   Layout* a_layout, char* b, Layout* b_layout, const void*, char*, Layout*,
+                   char* d, Layout* d_layout, const uint64_t* alignment, void*, size_t,
+                   CUstream stream) {
+  const std::lock_guard lock(standin_lock);
+  Attributes& given = *product;
+  const int64_t m = d_layout->rows, n = d_layout->columns;
+  const auto shape_of = [&](const Layout* layout, int attribute) {
+    return given[attribute] ? std::pair(layout->columns, layout->rows)
+                            : std::pair(layout->rows, layout->columns);
+  };
+  const int64_t k = shape_of(a_layout, kTransposesA).second;
+  if (shape_of(a_layout, kTransposesA).first != m ||
+      shape_of(b_layout, kTransposesB) != std::pair(k, n)) {
+    return complain(kInvalidValue, "the matrices do not fit together");
+  }
+  if ((uintptr_t(a) | uintptr_t(b) | uintptr_t(d) | given[kBias]) % *alignment != 0)
+    return complain(kInvalidValue, "a matrix is misaligned");
+  if (given[kEpilogue] != kAddsBias || stream != handle->stream)
+    return complain(kNotSupported, "that form of product is not modelled");
+  Matrices bias{reinterpret_cast<char*>(given[kBias]), d_layout->type, false, m, 0};
+  Matrices output{d, d_layout->type, false, d_layout->leading, 0};
+  for (const char* problem :
+       {bias.bind(handle->context, 1, m, 1), output.bind(handle->context, 1, m, n)}) {
+    if (problem != nullptr) return complain(kInvalidValue, problem);
+  }
+  stream->tasks.push_back([=] {
+    for (int64_t i = 0; i < m * n; ++i) output.write(0, i % m, i / m, bias.read(0, i % m, 0));
+  });
+  return cublasGemmStridedBatchedEx_64(handle, given[kTransposesA], given[kTransposesB], m, n, k,
+                                       alpha, a, a_layout->type, a_layout->leading, 0, b,
+                                       b_layout->type, b_layout->leading, 0, alpha, d,
+                                       d_layout->type, d_layout->leading, 0, 1, given[0], 0);
 }
 
 int cublasGemmEx_64(Handle* handle, int transposes_a, int transposes_b, int64_t m, int64_t n,

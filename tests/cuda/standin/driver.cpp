@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstring>
 #include <sstream>
@@ -18,6 +19,7 @@
 struct CUevent_st {
   CUstream stream;
   size_t position;
+  std::chrono::steady_clock::time_point reached = {};
 };
 struct CUmod_st {
   CUcontext context;
@@ -183,6 +185,19 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   return on_stream(handle, [&](CUstream_st& stream) {
     return *event = {&stream, stream.done + stream.tasks.size()}, CUDA_SUCCESS;
   });
+}
+
+// Only the default stream's events are waited for, and that waits for the other streams.
+CUresult cuEventSynchronize(CUevent event) {
+  const CUresult status = cuCtxSynchronize();
+  return event->reached = std::chrono::steady_clock::now(), status;
+}
+
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  if (start->reached == decltype(start->reached)()) start = end;
+  return *milliseconds =
+             std::chrono::duration<float, std::milli>(end->reached - start->reached).count(),
+         CUDA_SUCCESS;
 }
 
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {

@@ -66,6 +66,24 @@ struct MapArguments {
   Alarm alarm;
 };
 
+constexpr int kTransposeTile = 64;
+
+// The source is dense from row to row, and the target from column to column.
+struct TransposeArguments {
+  struct Axis {
+    Divisor length;
+    i64 source_stride, target_stride;
+  };
+  const void* source;
+  void* target;
+  i64 rows, columns;
+  i64 column_stride;  // The source's.
+  i64 row_stride;     // The target's.
+  Divisor row_tiles, column_tiles;
+  i64 batch_rank;
+  Axis batch[kMapRank - 2];
+};
+
 // Work along an axis.
 
 // A tensor as `count` lines, and how threads share them. Line `l` starts at

@@ -53,6 +53,36 @@ class MapLayout {
     }
   }
 
+  // For a copy. False, with nothing done, unless tiles would be mostly full.
+  bool try_transposing(const Job& job, const Kernel<TransposeArguments>& kernel) const {
+    const auto is_long = [](const Axis& axis) { return axis.length >= kTransposeTile / 2; };
+    const Axis* columns = axes_;
+    const Axis* rows =
+        std::find_if(axes_, axes_ + rank_, [](const Axis& axis) { return axis.strides[1] == 1; });
+    if (rank_ > kMapRank || rows == columns || rows == axes_ + rank_ || columns->strides[0] != 1 ||
+        columns->strides[1] == 0 || !is_long(*rows) || !is_long(*columns)) {
+      return false;
+    }
+    Cleared<TransposeArguments> arguments;
+    arguments.target = tensors_[0]->data;
+    arguments.source = tensors_[1]->data;
+    arguments.rows = rows->length;
+    arguments.columns = columns->length;
+    arguments.row_stride = rows->strides[0];
+    arguments.column_stride = columns->strides[1];
+    arguments.row_tiles = divisor_for(ceil_div(rows->length, kTransposeTile));
+    arguments.column_tiles = divisor_for(ceil_div(columns->length, kTransposeTile));
+    i64 blocks = arguments.row_tiles.value * arguments.column_tiles.value;
+    for (const Axis* axis = axes_ + 1; axis != axes_ + rank_; ++axis) {
+      if (axis == rows) continue;
+      arguments.batch[arguments.batch_rank++] = {divisor_for(axis->length), axis->strides[1],
+                                                 axis->strides[0]};
+      blocks *= axis->length;
+    }
+    kernel.launch(job.gpu, blocks, arguments);
+    return true;
+  }
+
  private:
   struct Axis {
     i64 length;
@@ -100,12 +130,20 @@ void run_map(const Job& job, const MapKernel& kernel, const OarlockTensor& outpu
   MapLayout(output, inputs).launch(job, kernel);
 }
 
+Copier::Copier(int itemsize)
+    : kernel_(map_kernel("Identity", bits_type(itemsize), bits_type(itemsize))) {
+  // A tile of the widest elements would not fit in shared memory.
+  if (itemsize < kPackBytes)
+    transpose_.emplace("transpose.cuh", instance("Transpose", bits_type(itemsize)));
+}
+
 void Copier::copy(const Job& job, const OarlockTensor& target, const OarlockTensor& source) const {
   int64_t strides[OARLOCK_MAX_RANK];
   std::copy_n(source.strides, source.ndim, std::fill_n(strides, target.ndim - source.ndim, 0));
   OarlockTensor broadcast = source;
   broadcast.strides = strides;
-  run_map(job, kernel_, target, {&broadcast});
+  const MapLayout layout(target, {&broadcast});
+  if (!transpose_ || !layout.try_transposing(job, *transpose_)) layout.launch(job, kernel_);
 }
 
 Packed::Packed(const Job& job, const Copier& copier, const OarlockTensor& source)

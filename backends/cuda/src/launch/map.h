@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 
 #include "launch/table.h"
 
@@ -20,14 +21,14 @@ void run_map(const Job& job, const MapKernel& kernel, const OarlockTensor& outpu
 
 class Copier {
  public:
-  explicit Copier(int itemsize)
-      : kernel_(map_kernel("Identity", bits_type(itemsize), bits_type(itemsize))) {}
+  explicit Copier(int itemsize);
 
   // The source must have the target's shape, or its last axes.
   void copy(const Job& job, const OarlockTensor& target, const OarlockTensor& source) const;
 
  private:
   MapKernel kernel_;
+  std::optional<Kernel<TransposeArguments>> transpose_;
 };
 
 // A contiguous copy of a tensor, for the length of an op.

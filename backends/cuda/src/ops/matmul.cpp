@@ -78,11 +78,20 @@ class Multiplier {
           .value();
     };
     const OarlockTensor& output = job.output();
-    if (bias != nullptr) copier_.copy(job, output, *bias);
     const int64_t* matrix = output.shape + output.ndim - 2;
-    multiply_with_blas(job.gpu, {output.dtype, product_of(output.shape, matrix), matrix[0],
-                                 matrix[1], job.input(0).shape[output.ndim - 1], operand(0),
-                                 operand(1), output.data, bias != nullptr});
+    const BlasProduct product{output.dtype,
+                              product_of(output.shape, matrix),
+                              matrix[0],
+                              matrix[1],
+                              job.input(0).shape[output.ndim - 1],
+                              operand(0),
+                              operand(1),
+                              output.data};
+    if (bias != nullptr) {
+      if (bias->strides[0] == 1 && multiply_and_add_bias(job.gpu, product, bias->data)) return;
+      copier_.copy(job, output, *bias);
+    }
+    multiply_with_blas(job.gpu, product, bias != nullptr);
   }
 
   void with_own_kernel(const Job& job, const OarlockTensor& x, const OarlockTensor& y,

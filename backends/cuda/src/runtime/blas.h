@@ -18,9 +18,10 @@ struct BlasProduct {
   i64 batch, rows, columns, depth;
   BlasMatrices x, y;
   void* output;  // C-contiguous.
-  bool accumulates;
 };
 
-void multiply_with_blas(Gpu& gpu, const BlasProduct& product);
+void multiply_with_blas(Gpu& gpu, const BlasProduct& product, bool accumulates);
+// Adds a dense row in the same kernel. False, with nothing done, if cuBLASLt has no such kernel.
+bool multiply_and_add_bias(Gpu& gpu, const BlasProduct& product, const void* bias);
 
 }  // namespace oarlock_cuda

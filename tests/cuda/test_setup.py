@@ -1,0 +1,147 @@
+"""Loading the backend, compiling its kernels, and what is said where that cannot be done."""
+
+import ctypes
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from oarlock_cuda import _cache, _compilations, _launcher, _toolkit
+from support import ROOT, install_plugins, run_process, run_python
+
+SOURCE = next(source for source in _launcher.kernel_sources() if "Eye<u8>" in source)
+WITHOUT_EXTRA = "import sys; sys.modules['cuda'] = None"
+
+
+def oarlock(*arguments, first="", **variables):
+    script = f"{first}\nfrom oarlock_cli import main; main({list(arguments)})"
+    return run_process("-c", script, **variables)
+
+
+def test_those_who_stay_on_the_cpu_load_none_of_it():
+    script = """
+        import sys
+        ol.ones(3).sum().item()
+        print([name for name in sys.modules if "cuda" in name])
+        print([line for line in open("/proc/self/maps") if "launcher" in line or "nvidia" in line])
+    """
+    assert run_python(script).splitlines() == ["['oarlock_cuda']", "[]"]
+
+
+@pytest.mark.parametrize("case", ["no extra", "no driver", "old driver", "no GPU"])
+def test_each_obstacle_has_its_message(case, standin, tmp_path):
+    (tmp_path / "libcuda.so.1").touch()  # Hides a real one.
+    first, variables, message = {
+        "no extra": (WITHOUT_EXTRA, {}, 'pip install ".[cuda]"'),
+        "no driver": ("", {"LD_LIBRARY_PATH": str(tmp_path)}, "no NVIDIA driver is installed"),
+        "old driver": (
+            "",
+            standin | {"STANDIN_VERSION": "12040"},
+            "too old: it supports CUDA 12.4",
+        ),
+        "no GPU": ("", standin | {"STANDIN_GPUS": "0"}, "the NVIDIA driver finds no GPU"),
+    }[case]
+    script = f"""
+        {first}
+        try:
+            ol.set_device("gpu")
+        except ValueError as error:
+            print(error)
+        print(ol.is_compiled_with_cuda(), ol.ones(2).sum().item())
+    """
+    refusal, rest = run_python(script, **variables).splitlines()
+    assert message in refusal and rest == "False 2.0"
+    listed = json.loads(oarlock("backends", "--json", first=first, **variables).stdout)
+    (entry,) = (item for item in listed if item["name"] == "cuda")
+    assert entry["state"] == "unavailable" and message in entry["reason"] and entry["ops"] > 90
+    result = oarlock("check", "cuda", first=first, **variables)
+    assert result.returncode == 2 and message in result.stderr
+
+
+def test_an_old_gpu_is_refused(standin):
+    result = oarlock("explain", "--backend", "cuda", **standin, STANDIN_ARCHITECTURE="70")
+    assert result.returncode == 1 and "the GPU is too old: it is sm_70" in result.stderr
+
+
+def test_every_kernel_compiles():
+    result = oarlock("check", "cuda", "--compile-only", "--json")
+    assert result.returncode == 0, result.stdout + result.stderr
+    labels = [item["label"] for item in json.loads(result.stdout)["compilations"]]
+    count = len(_launcher.kernel_sources())
+    assert [label.split()[-1] for label in labels if f"to {count} " in label] == ["sm_80", "sm_90"]
+
+
+def test_compile_only_reports_failures_and_having_nothing_to_do(tmp_path):
+    body = (
+        "from oarlock_cuda._compilations import compilations\n"
+        "registry.backend('broken').compilations.update(compilations(['not C++']))"
+    )
+    install_plugins(tmp_path, broken=body)
+    result = oarlock("check", "broken", "--compile-only", PYTHONPATH=str(tmp_path))
+    assert result.returncode == 1 and "kernel.cu(1): error" in result.stdout
+    assert f"0 compilations passed, {len(_compilations.ARCHITECTURES)} failed" in result.stdout
+    assert oarlock("check", "cpu_cpp", "--compile-only").returncode == 2
+    assert oarlock("check", "cuda", "--compile-only", first=WITHOUT_EXTRA).returncode == 2
+
+
+def test_the_oldest_architecture_compiles():
+    source = next(item for item in _launcher.kernel_sources() if "Exp, bf16" in item)
+    assert _toolkit.compile_source(source, 75).startswith(b"\x7fELF")
+
+
+def test_cublas_has_every_function_that_is_looked_up():
+    header = (ROOT / "backends/cuda/src/runtime/blas_library.h").read_text()
+    names = re.findall(r'"(cublas\w+)"', header)
+    library = ctypes.CDLL(_toolkit.load_library("cublas"))
+    assert len(names) > 10 and [name for name in names if not hasattr(library, name)] == []
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """Gives an empty cache, and the list of what has been compiled since."""
+    calls = []
+    compile_source = _toolkit.compile_source
+    monkeypatch.setenv("OARLOCK_CUDA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        _toolkit, "compile_source", lambda *key: calls.append(key) or compile_source(*key)
+    )
+    return calls
+
+
+def test_a_kernel_is_compiled_once_for_each_architecture(compiled):
+    cubins = [_cache.cubin_for(SOURCE, architecture) for architecture in (90, 80, 90)]
+    assert len(compiled) == 2 and cubins[0] == cubins[2] != cubins[1]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-100], lambda data: data[:99] + b"?" + data[100:]],
+)
+def test_a_damaged_entry_is_rebuilt(compiled, damage):
+    cubin = _cache.cubin_for(SOURCE, 90)
+    path = _cache.entry_path(SOURCE, 90)
+    path.write_bytes(damage(path.read_bytes()))
+    assert [_cache.cubin_for(SOURCE, 90) for _ in range(2)] == [cubin] * 2
+    assert len(compiled) == 2
+
+
+def test_writers_at_once_leave_one_whole_entry(compiled):
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(_cache.cubin_for, [SOURCE] * 4, [90] * 4))) == 1
+    path = _cache.entry_path(SOURCE, 90)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(compiled, tmp_path):
+    (tmp_path / "cache").touch()
+    assert _cache.cubin_for(SOURCE, 90).startswith(b"\x7fELF")
+
+
+def test_a_first_launch_compiles_for_the_device_at_hand(standin, tmp_path):
+    variables = standin | {"OARLOCK_CUDA_CACHE": str(tmp_path), "STANDIN_ARCHITECTURE": "86"}
+    assert (
+        run_python("print(ol.eye(2, device='gpu').tolist())", **variables)
+        == "[[1.0, 0.0], [0.0, 1.0]]"
+    )
+    assert [path.suffix for path in tmp_path.iterdir()] == [".sm_86"]
