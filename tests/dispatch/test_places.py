@@ -238,8 +238,13 @@ def test_a_kernel_may_return_a_tensor(vault):
             ol.ceil(x)
         with pytest.raises(TypeError, match="takes `out`, so it must fill that"):
             ol.round(x)
-    with pytest.raises(TypeError, match=r"clone .* must be strided and take \(x, \*, out\)"):
-        backend.kernel("clone", strided=True)(lambda x: x)
+
+
+def test_a_devices_clone_must_be_able_to_write_to_views(new_device):
+    backend = new_device()
+    for strided, kernel in [(True, lambda x: x), (False, lambda x, *, out: None)]:
+        with pytest.raises(TypeError, match=r"clone .* must be strided and take \(x, \*, out\)"):
+            backend.kernel("clone", strided=strided)(kernel)
 
 
 def test_memory_is_freed_with_its_last_view(new_device):
@@ -272,7 +277,7 @@ def test_threads_share_a_device(vault):
 
 def test_a_process_exits_quietly_with_tensors_alive():
     code = """
-        import atexit, os, oarlock.plugin, oarlock_vault
+        import os, oarlock.plugin, oarlock_vault
         oarlock.plugin.register(oarlock_vault)
         kept = os.kept = ol.from_dlpack(ol.ones([2], device="vault"))
         os.dup2(1, 2)

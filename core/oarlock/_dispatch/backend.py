@@ -39,6 +39,7 @@ class Backend:
         self.name = name
         self.place = place
         self.role = role
+        self._backs_a_device = place != HOST_KIND and role == "default"
         self._unavailable = unavailable
         self._setup = setup
         self._is_set_up = setup is None
@@ -82,7 +83,9 @@ class Backend:
         def register(function: Function) -> Function:
             with self._named_in_errors():
                 on_host = self.place == HOST_KIND
-                kernel = python_kernel(self.name, on_host, info, function, strided, decline)
+                kernel = python_kernel(
+                    self.name, on_host, info, function, strided, decline, self._backs_a_device
+                )
                 self._add([(info, dtype, kernel) for dtype in wanted], source_of(function))
             return function
 
@@ -177,7 +180,7 @@ class Backend:
             raise
 
     def _check_can_provide_place(self) -> None:
-        if self.place == HOST_KIND or self.role != "default":
+        if not self._backs_a_device:
             raise ValueError("only a device's backend with role='default' can provide its place")
         if self._place_kind is not None:
             raise ValueError(f"it already provides the place {self.place!r}")

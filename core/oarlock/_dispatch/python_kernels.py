@@ -24,10 +24,12 @@ def python_kernel(
     function: Callable[..., Any],
     strided: bool,
     decline: Callable[..., str | None] | None,
+    backs_a_device: bool,
 ) -> Kernel:
+    """`backs_a_device` is for a device's default backend, which makes the runtime's own copies."""
     takes_out = _takes_out(function)
     check_signature("kernel", function, info, ["out"] if takes_out else [])
-    if info.name == "clone" and not runs_on_host and not (strided and takes_out):
+    if info.name == "clone" and backs_a_device and not (strided and takes_out):
         raise TypeError(
             "a device's clone also writes to views, so it must be strided and take (x, *, out)"
         )
