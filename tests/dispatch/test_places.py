@@ -240,6 +240,20 @@ def test_a_kernel_may_return_a_tensor(vault):
             ol.round(x)
 
 
+def test_a_second_backend_falls_back_within_the_device_first(vault):
+    backend = plugin.registry.backend("vault_add", place="vault")
+    backend.kernel("add")(launch(np.add))
+    x = ol.asarray([3.0], device=vault)
+    with ol.use_backend(backend.name, fallback="allow"), ol.profile() as recording:
+        assert_values(x - 1, [2])
+    assert {row.op: row.backend for row in recording.rows} == {
+        "add": "vault_add",
+        "multiply": "vault",
+    }
+    with ol.use_backend(backend.name, fallback="error"):
+        assert ol.explain("subtract", x, 1).backend is None
+
+
 def test_a_devices_clone_must_be_able_to_write_to_views(new_device):
     backend = new_device()
     for strided, kernel in [(True, lambda x: x), (False, lambda x, *, out: None)]:

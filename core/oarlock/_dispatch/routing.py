@@ -1,7 +1,7 @@
 """The order in which candidates get a call, stated once for the runtime and for `explain`."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -46,22 +46,26 @@ class Verdict(NamedTuple):
 
 def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
     configure_threads()
-    chosen = choices.chosen_backend(choice, place)
-    owners = _owners(info)
+    is_host = place == HOST_KIND
+    decomposition = info.decomposition if is_host else decomposition_on_devices(info, dtype)
+    chosen, owners = choices.chosen_backend(choice, place), _owners(info)
     first = dict.fromkeys([chosen, *(item for item in owners if item.place == place)])
-    order = [Step(item, _kernel_of(item, info, dtype), is_fallback=False) for item in first]
-    decomposition = (
-        info.decomposition if place == HOST_KIND else decomposition_on_devices(info, dtype)
-    )
-    if decomposition is not None:
-        order.append(Step(chosen, decomposition, is_fallback=False))
-    # Those on the place itself come first, and the host's reference stays the last.
-    fallbacks = [item for item in owners if item.place == HOST_KIND]
-    fallbacks += choices.fallback_backends(place)
-    return order + [
-        Step(item, _kernel_of(item, info, dtype), is_fallback=True)
-        for item in sorted(dict.fromkeys(fallbacks), key=lambda item: item.place != place)
-        if item not in first
+    later = [item for item in (*owners, *choices.fallback_backends(place)) if item not in first]
+
+    def kernels(backends: Iterable[Backend], is_fallback: bool) -> list[Step]:
+        unique = dict.fromkeys(backends)
+        return [Step(item, _kernel_of(item, info, dtype), is_fallback) for item in unique]
+
+    def decompositions(backends: Iterable[Backend], is_fallback: bool) -> list[Step]:
+        return [Step(item, decomposition, is_fallback) for item in backends if decomposition]
+
+    on_device = [] if is_host else [item for item in later if item.place == place]
+    return [
+        *kernels(first, is_fallback=False),
+        *decompositions([chosen], is_fallback=False),
+        *kernels(on_device, is_fallback=True),
+        *decompositions(on_device, is_fallback=True),
+        *kernels((item for item in later if item.place == HOST_KIND), is_fallback=True),
     ]
 
 
@@ -99,11 +103,11 @@ def verdicts(call: PendingCall) -> Iterator[Verdict]:
 def _objection(step: Step, call: PendingCall, policy: Policy, has_kernel: bool) -> str | None:
     if step.runner is None:
         return f"has no {call.dtype.name} kernel"
+    if step.is_fallback and policy == "error":
+        return "would be a fallback, and the fallback policy is 'error'"
     if not isinstance(step.runner, Kernel):
         # With no kernel anywhere, each part is dispatched by itself and may fall back.
         return _missing_part(step.backend, step.runner, call) if has_kernel else None
-    if step.is_fallback and policy == "error":
-        return "would be a fallback, and the fallback policy is 'error'"
     reason = call.declined_by(step.runner)
     return None if reason is None else f"declined: {reason}"
 
