@@ -1,5 +1,6 @@
 """Builds the stand-in for NVIDIA's driver and cuBLAS, and the backend's kernels for the host."""
 
+import fcntl
 import hashlib
 import importlib.metadata
 import os
@@ -47,8 +48,11 @@ def build(cache):
         "OARLOCK_CUDA_CACHE": "",
         "OARLOCK_CUDA_EXACT_BLOCKS": "1",
     }
-    if not (folder / "complete").exists():
-        folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Each of pytest's workers comes here.
+        if (folder / "complete").exists():
+            return variables
         _build_driver(*libraries)
         shares = [sources[index :: len(parts)] for index in range(len(parts))]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

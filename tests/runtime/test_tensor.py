@@ -97,11 +97,11 @@ def test_ops_look_like_functions():
 def test_places():
     assert ol.set_device("CPU") == ol.CPUPlace() and ol.get_device() == "cpu"
     for choose in (
-        lambda: ol.set_device("cuda:0"),
-        lambda: ol.GPUPlace(0),
-        lambda: ol.ones([1], device="gpu"),
+        lambda: ol.set_device("cuda:99"),
+        lambda: ol.GPUPlace(99),
+        lambda: ol.ones([1], device="gpu:99"),
     ):
-        with pytest.raises(ValueError, match="'gpu:0' is not available"):
+        with pytest.raises(ValueError, match="'gpu:99' is not available"):
             choose()
     with pytest.raises(ValueError, match="did you mean 'cpu'"):
         ol.set_device("cpuu")

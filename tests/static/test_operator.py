@@ -85,13 +85,13 @@ def test_every_op_is_an_operator(op):
     attrs = {name: given[name] for name in info.attrs() if name in given}
     expected = op.function(*sample.args, **sample.kwargs)
     assert op.name in Operator.types()
-    assert len(check_op(op.name, inputs, {"Out": expected}, attrs, atol=1e-5).passed) == 2
+    assert len(check_op(op.name, inputs, {"Out": expected}, attrs, atol=1e-5).passed) >= 2
 
 
 def test_the_harness_names_places():
     report = check_op("fc", {"X": X, "W": W}, {"Out": X @ W})
-    assert report.passed == [("cpu", "cpu_cpp"), ("cpu", "numpy_ref")]
-    assert "not available" in report.skipped["gpu"] and ol.is_compiled_with_cuda() is False
+    assert report.passed[:2] == [("cpu", "cpu_cpp"), ("cpu", "numpy_ref")]
+    assert ol.is_compiled_with_cuda() is ("not available" not in report.skipped.get("gpu", ""))
     for wrong in (X @ W + 1, (X @ W)[0], (X @ W).astype(float)):
         with pytest.raises(AssertionError, match="fc failed on cpu"):
             check_op("fc", {"X": X, "W": W}, {"Out": wrong})
