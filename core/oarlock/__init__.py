@@ -1,6 +1,9 @@
 """A small, fast tensor library with pluggable backends."""
 
-from oarlock import _ops, _tensor, nn, static, tensor, testing
+from math import e, inf, nan, pi
+
+from oarlock import _array_api, _ops, _tensor, nn, static, tensor, testing
+from oarlock._array_api import __array_namespace_info__
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
 from oarlock._containers import DenseTensor, SelectedRows
@@ -8,6 +11,7 @@ from oarlock._dispatch.choice import get_backend, set_backend, use_backend
 from oarlock._dispatch.explain import Explanation, explain
 from oarlock._dispatch.profile import Profile, profile
 from oarlock._dispatch.routing import FallbackWarning, NoKernelError
+from oarlock._dtype_queries import can_cast, finfo, iinfo, isdtype, result_type
 from oarlock._dtypes import (
     DType,
     bfloat16,
@@ -32,12 +36,14 @@ from oarlock._native import AxisError, Shape, Tensor
 from oarlock._ops.arithmetic import *
 from oarlock._ops.arrangement import *
 from oarlock._ops.assignment import *
+from oarlock._ops.complex_numbers import *
 from oarlock._ops.conversion import *
 from oarlock._ops.creation import *
 from oarlock._ops.indexing import *
 from oarlock._ops.linalg import *
 from oarlock._ops.logic import *
 from oarlock._ops.maths import *
+from oarlock._ops.products import *
 from oarlock._ops.queries import *
 from oarlock._ops.random import *
 from oarlock._ops.reductions import *
@@ -60,6 +66,9 @@ from oarlock._static.program import disable_static, enable_static, in_dynamic_mo
 from oarlock._threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
+__array_api_version__ = _array_api.VERSIONS[-1]
+
+newaxis = None
 
 __all__ = [
     "AxisError",
@@ -78,14 +87,19 @@ __all__ = [
     "SelectedRows",
     "Shape",
     "Tensor",
+    "__array_api_version__",
+    "__array_namespace_info__",
     "asarray",
     "bfloat16",
     "bool",
+    "can_cast",
     "complex64",
     "complex128",
     "disable_static",
+    "e",
     "enable_static",
     "explain",
+    "finfo",
     "float16",
     "float32",
     "float64",
@@ -95,15 +109,22 @@ __all__ = [
     "get_include",
     "get_num_threads",
     "grad",
+    "iinfo",
     "in_dynamic_mode",
+    "inf",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_compiled_with_cuda",
+    "isdtype",
+    "nan",
+    "newaxis",
     "nn",
     "no_grad",
+    "pi",
     "profile",
+    "result_type",
     "set_backend",
     "set_device",
     "set_num_threads",
@@ -120,12 +141,14 @@ __all__ = [
 __all__ += _ops.arithmetic.__all__
 __all__ += _ops.arrangement.__all__
 __all__ += _ops.assignment.__all__
+__all__ += _ops.complex_numbers.__all__
 __all__ += _ops.conversion.__all__
 __all__ += _ops.creation.__all__
 __all__ += _ops.indexing.__all__
 __all__ += _ops.linalg.__all__
 __all__ += _ops.logic.__all__
 __all__ += _ops.maths.__all__
+__all__ += _ops.products.__all__
 __all__ += _ops.queries.__all__
 __all__ += _ops.random.__all__
 __all__ += _ops.reductions.__all__

@@ -83,12 +83,17 @@ def numpy_dtype(dtype: DType) -> Any:
     return np.dtype(dtype.name)
 
 
-def require_in_range(caller: str, dtype: DType, *values: int) -> None:
-    """Raise OverflowError if `dtype` is an integer dtype that cannot hold one of `values`."""
+def integer_range(dtype: DType) -> range:
     span = 1 << 8 * dtype.itemsize
     lowest = -span // 2 if dtype.kind == "int" else 0
+    return range(lowest, lowest + span)
+
+
+def require_in_range(caller: str, dtype: DType, *values: int) -> None:
+    """Raise OverflowError if `dtype` is an integer dtype that cannot hold one of `values`."""
+    held = integer_range(dtype)
     for value in values:
-        if dtype.kind in ("int", "uint") and not lowest <= value < lowest + span:
+        if dtype.kind in ("int", "uint") and not held.start <= value < held.stop:
             raise OverflowError(f"{caller}: values must fit in {dtype.name}, got {value}")
 
 

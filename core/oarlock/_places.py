@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -15,6 +15,7 @@ from oarlock._spelling import unknown_name
 HOST_KIND = "cpu"
 GPU_KIND = "gpu"
 _DLPACK_CUDA = 2
+_MOST_DEVICES = 64  # Of one kind, when listing them: a plugin may open any number.
 
 # By kind, what opens a device from its number. Asking discovers the plugins.
 Openers: TypeAlias = Callable[[], Mapping[str, Callable[[int], Device]]]
@@ -182,3 +183,13 @@ def is_compiled_with_cuda() -> bool:
 
 _native.set_hook("as_device", lambda spelling: place_or_current(spelling)._device)
 _native.set_hook("scoped_place", scoped_place)
+
+
+def available_places() -> tuple[Place, ...]:
+    """Return the host and every device that opens, as far as each kind's first gap."""
+    places: list[Place] = []
+    for kind in known_kinds():
+        with suppress(ValueError):
+            for index in range(_MOST_DEVICES):
+                places.append(Place(kind, index))
+    return tuple(places)

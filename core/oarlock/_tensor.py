@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from oarlock import _dtypes, _lod, _native
+from oarlock._array_api import namespace_of
 from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
 from oarlock._interchange import asarray
 from oarlock._native import Tensor
@@ -125,6 +126,7 @@ def add_members() -> None:
         "add_": add_,
         "mT": property(matrix_transpose, doc="A view with the last two axes swapped."),
         "__array__": _array,
+        "__array_namespace__": namespace_of,
         "__array_priority__": 100,  # So that `ndarray + tensor` comes to us.
         "__dlpack__": _dlpack,
         "__dlpack_device__": lambda self: self.place._device.dlpack,

@@ -6,7 +6,7 @@ from oarlock_numpy._support import Array, Kernels, convert, in_double, is_intege
 
 _SAME_IN_NUMPY = """
     abs acos add asin atan atan2 bitwise_and bitwise_invert bitwise_left_shift bitwise_or
-    bitwise_right_shift bitwise_xor ceil cos cosh divide equal exp expm1 floor greater
+    bitwise_right_shift bitwise_xor ceil conj cos cosh divide equal exp expm1 floor greater
     greater_equal isfinite isinf isnan less less_equal log log1p log2 log10 logical_and logical_not
     logical_or logical_xor maximum minimum multiply negative not_equal positive reciprocal round
     sign sin sinh sqrt square subtract tan tanh trunc

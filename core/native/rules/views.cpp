@@ -154,6 +154,19 @@ py::object flipped(Call& call) {
   return make_tensor(std::move(x));
 }
 
+void infer_same_shape(Call& call) { call.shape = call.array(0).shape; }
+
+template <int Part>
+py::object complex_part(Call& call) {
+  Array& x = call.array(0);
+  if (x.dtype != call.result_dtype) {
+    x.dtype = call.result_dtype;
+    for (int64_t& stride : x.strides) stride *= 2;
+    if (x.size() > 0) x.data += Part * itemsize(x.dtype);
+  }
+  return make_tensor(std::move(x));
+}
+
 }  // namespace
 
 RuleTable view_rules() {
@@ -163,6 +176,8 @@ RuleTable view_rules() {
           {"permutation", {infer_permutation, nullptr, permutation}},
           {"matrix_transpose", {infer_matrix_transpose, nullptr, as_inferred}},
           {"broadcast_to", {infer_broadcast_to, nullptr, broadcast_view}},
+          {"real_part", {infer_same_shape, nullptr, complex_part<0>}},
+          {"imaginary_part", {infer_same_shape, nullptr, complex_part<1>}},
           {"flip", {infer_flip, nullptr, flipped}}};
 }
 

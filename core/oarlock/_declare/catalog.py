@@ -25,7 +25,7 @@ KernelRule: TypeAlias = Literal[
 ]  # fmt: skip
 KernelFreeRule: TypeAlias = Literal[
     "uninitialised", "reshape", "expand_dims", "squeeze", "permutation", "matrix_transpose",
-    "broadcast_to", "flip",
+    "broadcast_to", "flip", "real_part", "imaginary_part",
 ]  # fmt: skip
 # Takes the operands' shapes by position and the attributes by keyword, as a kernel would.
 PythonRule: TypeAlias = Callable[..., Sequence[int]]

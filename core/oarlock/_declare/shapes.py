@@ -1,6 +1,7 @@
 """For shape rules written in Python. While a program is built, a negative length is unknown."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
 
 from oarlock._native import AxisError
 
@@ -16,3 +17,17 @@ def checked_axis(caller: str, axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise AxisError(f"{caller}: axis must be from {-rank} to {rank - 1}, got {axis}")
     return axis % rank
+
+
+def as_ints(given: int | Iterable[int]) -> list[int]:
+    if isinstance(given, Iterable) and getattr(given, "ndim", 1) > 0:
+        return list(map(operator.index, given))
+    return [operator.index(given)]  # type: ignore[arg-type]
+
+
+def checked_axes(caller: str, axes: int | Iterable[int], rank: int) -> list[int]:
+    """Return distinct axes, each counted from the start."""
+    checked = [checked_axis(caller, axis, rank) for axis in as_ints(axes)]
+    if len(set(checked)) < len(checked):
+        raise ValueError(f"{caller}: axes must not repeat, got {axes}")
+    return checked

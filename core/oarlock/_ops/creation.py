@@ -199,6 +199,11 @@ def arange(
     return _arange(as_int64(start), as_int64(step), num, dtype, device=device)
 
 
+def positions_below(length: int | Tensor) -> Tensor:
+    """As `arange`, also for a length that a program does not know yet."""
+    return arange(length) if isinstance(length, int) else ones([length], "int64").cumsum() - 1  # type: ignore[list-item]
+
+
 def _linspace_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     for endpoint in (True, False):
         yield call(-2.5, 7, math.prod(shape), make.dtype, endpoint=endpoint)

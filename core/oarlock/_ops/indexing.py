@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import op
+from oarlock._declare.catalog import composite, op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call
+from oarlock._declare.shapes import checked_axis
 from oarlock._native import Tensor
-from oarlock._ops.creation import arange, zeros
+from oarlock._ops.creation import positions_below, zeros
 
-__all__ = ["argsort", "concat", "index_add", "sort", "take"]
+__all__ = ["argsort", "concat", "index_add", "sort", "take", "take_along_axis"]
 
 
 def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -90,6 +91,35 @@ def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
     """
 
 
+def flat_positions(indices: Sequence[Tensor], lengths: Sequence[int]) -> Tensor:
+    """Return the row-major position at each set of indices, which are checked and broadcast."""
+    flat, *others = (
+        take(positions_below(length), index) for index, length in zip(indices, lengths, strict=True)
+    )
+    for positions, length in zip(others, lengths[1:], strict=True):
+        flat = flat * length + positions
+    return flat
+
+
+@composite(aliases={"x": "arr"})
+def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
+    """Return, from each line of `x` along an axis, the elements at that line's `indices`.
+
+    Both have the same rank, and their other axes broadcast. Indices are as for `take`.
+    """
+    axis = checked_axis("take_along_axis", axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise ValueError(
+            f"take_along_axis: x and indices must have one rank, got {x.shape} and {indices.shape}"
+        )
+    lengths = x._lengths()
+    grids = [
+        indices if other == axis else positions_below(length)[(..., *[None] * (x.ndim - 1 - other))]
+        for other, length in enumerate(lengths)
+    ]
+    return take(x, flat_positions(grids, lengths))
+
+
 def _concat_gradient(
     grad: Tensor, arrays_shape: list[Shape], axis: int | None
 ) -> Callable[[int], Tensor]:
@@ -113,10 +143,7 @@ def _sort_gradient(grad: Tensor, x: Tensor, axis: int, descending: bool) -> Tens
     """Each element takes the gradient at the place where it ended up."""
     if x.ndim == 0:
         return grad
-    places = x.argsort(axis, descending).argsort(axis)
-    positions = arange(x.size).reshape(x.shape)
-    line_starts = positions[(*[slice(None)] * axis, slice(1))]
-    return take(grad, line_starts + places * positions.strides[axis])
+    return take_along_axis(grad, x.argsort(axis, descending).argsort(axis), axis)
 
 
 @op(rules.ORDERED, "along_axis", _SORT_SAMPLES, consumed=["stable"], gradient=_sort_gradient)

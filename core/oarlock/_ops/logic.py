@@ -1,6 +1,7 @@
 """Elementwise comparisons, logic and operations on bits."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, composite, op
@@ -153,8 +154,19 @@ def _where_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         "y": lambda grad, condition: condition.where(0, grad),
     },
 )
-def where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
+def _where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
     """Return `x` where `condition` is true, and `y` elsewhere."""
+
+
+@composite(method=False)
+def where(condition: Condition, x: Operand | None = None, y: Operand | None = None, /) -> Any:
+    """Return `x` where `condition` is true, and `y` elsewhere. With neither, as `nonzero`."""
+    if x is None and y is None:
+        return condition.nonzero()
+    return _where(condition, x, y)  # type: ignore[arg-type]
+
+
+Tensor.where = _where  # type: ignore[method-assign, assignment]
 
 
 @composite()

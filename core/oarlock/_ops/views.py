@@ -8,6 +8,7 @@ from oarlock._declare.catalog import alias, composite, op
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Axes, Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, along_each_axis, call
+from oarlock._declare.shapes import checked_axes
 from oarlock._native import AxisError, Tensor
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "flatten",
     "flip",
     "matrix_transpose",
+    "moveaxis",
     "permute_dims",
     "reshape",
     "squeeze",
@@ -72,6 +74,20 @@ def permute_dims(x: Tensor, /, axes: Ints) -> Tensor:
 )
 def transpose(x: Tensor, /, perm: Ints, other: int | None = None) -> Tensor:
     """As `permute_dims`. Given two ints, as in `x.transpose(0, 2)`, swap those two axes."""
+
+
+@composite()
+def moveaxis(x: Tensor, source: Ints, destination: Ints, /) -> Tensor:
+    """Return a view with the `source` axes at `destination`. The others keep their order."""
+    sources, targets = (checked_axes("moveaxis", axes, x.ndim) for axes in (source, destination))
+    if len(sources) != len(targets):
+        raise ValueError(
+            f"moveaxis: source and destination must be equally many, got {source} and {destination}"
+        )
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for target, axis in sorted(zip(targets, sources, strict=True)):
+        order.insert(target, axis)
+    return permute_dims(x, order)
 
 
 @op(rules.ANY, "matrix_transpose", _matrix_samples, gradient=lambda grad: grad.mT)

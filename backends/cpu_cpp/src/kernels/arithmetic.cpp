@@ -198,6 +198,7 @@ void add_arithmetic(KernelTable& table) {
   add_scalar_map<kRelu, Reals>(table, "relu");
   add_scalar_map<kNegative, Reals>(table, "negative");
   add_scalar_map<kIdentity, Reals>(table, "positive");
+  add_scalar_map<kIdentity, Reals>(table, "conj");
   add_scalar_map<kAbs, Ordered>(table, "abs");
   add_scalar_map<kSign, Reals>(table, "sign");
   add_scalar_map<kSquare, Reals>(table, "square");

@@ -94,6 +94,7 @@ constexpr std::pair<const char*, unsigned> kCopies[] = {
     {"clone", DType::kAny},
     {"full", DType::kAny},
     {"positive", DType::kReal | DType::kComplex},
+    {"conj", DType::kReal},
     {"abs", DType::kUnsigned | DType::kBool},
     {"relu", DType::kUnsigned},
     {"floor", DType::kInteger},
