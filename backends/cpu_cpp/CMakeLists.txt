@@ -37,5 +37,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   target_compile_options(kernels_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 endif()
 
+add_subdirectory(linalg)
+
 Python_add_library(_processor MODULE WITH_SOABI processor.cpp)
 install(TARGETS _processor DESTINATION oarlock_cpu)

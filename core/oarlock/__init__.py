@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from oarlock import _array_api, _ops, _tensor, nn, static, tensor, testing
+from oarlock import _array_api, _ops, _tensor, fft, linalg, nn, static, tensor, testing
 from oarlock._array_api import __array_namespace_info__
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
@@ -99,6 +99,7 @@ __all__ = [
     "e",
     "enable_static",
     "explain",
+    "fft",
     "finfo",
     "float16",
     "float32",
@@ -118,6 +119,7 @@ __all__ = [
     "int64",
     "is_compiled_with_cuda",
     "isdtype",
+    "linalg",
     "nan",
     "newaxis",
     "nn",

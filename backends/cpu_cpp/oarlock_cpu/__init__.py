@@ -23,4 +23,5 @@ def oarlock_register(registry: Registry) -> None:
         unavailable=problem,
         details={"isa": isa, "supported_isas": " ".join(supported)},
     )
-    backend.load_library(os.path.join(os.path.dirname(_processor.__file__), f"libkernels_{isa}.so"))
+    for library in (f"libkernels_{isa}.so", "libkernels_linalg.so"):
+        backend.load_library(os.path.join(os.path.dirname(_processor.__file__), library))

@@ -1,7 +1,16 @@
 """numpy_ref: every op in every dtype, written to be obviously right rather than fast."""
 
 from oarlock.plugin import Registry, hookimpl
-from oarlock_numpy import _creation, _elementwise, _indexing, _nn, _random, _reductions
+from oarlock_numpy import (
+    _creation,
+    _elementwise,
+    _fft,
+    _indexing,
+    _linalg,
+    _nn,
+    _random,
+    _reductions,
+)
 from oarlock_numpy._support import quiet
 
 __all__ = ["oarlock_register"]
@@ -10,6 +19,6 @@ __all__ = ["oarlock_register"]
 @hookimpl
 def oarlock_register(registry: Registry) -> None:
     backend = registry.backend("numpy_ref", place="cpu", role="reference")
-    for family in (_creation, _elementwise, _indexing, _nn, _random, _reductions):
+    for family in (_creation, _elementwise, _fft, _indexing, _linalg, _nn, _random, _reductions):
         for op, function in family.KERNELS.items():
             backend.kernel(op, strided=True)(quiet(function))

@@ -53,8 +53,11 @@ DTypeRule read_dtype_rule(py::handle record) {
                  record.attr("in_words").cast<std::string>(),
                  enum_from<DTypeRule::Cast>(record.attr("cast")),
                  enum_from<DTypeRule::Result>(record.attr("result")),
+                 {},
                  parse_dtype(record.attr("default"), "op"),
                  {}};
+  for (const py::handle result : record.attr("results"))
+    rule.results.push_back(enum_from<DTypeRule::Result>(result));
   for (const auto& [given, result] : py::dict(record.attr("listed")))
     rule.listed[code(parse_dtype(given, "op"))] = parse_dtype(result, "op");
   for (const py::handle dtype : record.attr("accepts"))
@@ -77,6 +80,7 @@ void bind_declarations(py::module_& module) {
   module.def("make_op", [](py::handle signature, py::handle dtypes, const py::object& shape) {
     std::unique_ptr<Op> op = read_signature(signature);
     op->dtypes = read_dtype_rule(dtypes);
+    op->results_type = signature.attr("results_type");
     if (py::isinstance<py::str>(shape)) {
       op->shape = &native_rule(shape.cast<std::string>());
     } else {
@@ -174,12 +178,17 @@ py::object placeholder(const std::vector<int64_t>& shape, py::handle dtype) {
   return make_tensor(std::move(array));
 }
 
-py::object infer_result(py::handle op, const py::tuple& values) {
+py::object infer_results(py::handle op, const py::tuple& values) {
   Call call(checked_op_of(op));
   return own(guarded(call.op.name.c_str(), [&]() -> py::object {
     infer(call, Arguments(call.op, values));
-    check_inferred_shape(call.shape, itemsize(call.result_dtype));
-    return py::make_tuple(to_tuple(call.shape), dtype_object(call.result_dtype));
+    if (call.results.empty()) call.results.push_back({call.result_dtype, call.shape});
+    py::list results;
+    for (const Result& result : call.results) {
+      check_inferred_shape(result.shape, itemsize(result.dtype));
+      results.append(py::make_tuple(to_tuple(result.shape), dtype_object(result.dtype)));
+    }
+    return results;
   }));
 }
 
@@ -187,7 +196,7 @@ void bind_programs(py::module_& module) {
   module.attr("UNKNOWN") = kUnknown;
   module.def("set_static", [](bool is_static) { hooks.is_static = is_static; });
   module.def("placeholder", placeholder);
-  module.def("infer", infer_result);
+  module.def("infer", infer_results);
   py::class_<Plan>(module, "Plan")
       .def(py::init<>())
       .def("add_op",

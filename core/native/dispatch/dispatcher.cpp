@@ -31,6 +31,14 @@ void prepare_operands(Call& call) {
   if (call.op.shape->arrange != nullptr) call.op.shape->arrange(call);
 }
 
+[[gnu::noinline]] py::object several_results_of(Call& call) {
+  for (const Result& result : call.results) check_shape(result.shape, itemsize(result.dtype));
+  prepare_operands(call);
+  py::list tensors;
+  for (Array& output : execute_for_several(call)) tensors.append(make_tensor(std::move(output)));
+  return apply_python(call.op.results_type, py::tuple(tensors), py::dict());
+}
+
 py::object tracked_result_of(Call& call) {
   const py::dict arguments = python_arguments(call);
   py::object result = result_of(call);
@@ -75,6 +83,7 @@ Array compute(Call& call) {
 }
 
 py::object result_of(Call& call) {
+  if (!call.results.empty()) return several_results_of(call);
   check_shape(call.shape, itemsize(call.result_dtype));
   if (call.op.shape->answer != nullptr) return call.op.shape->answer(call);
   prepare_operands(call);

@@ -9,7 +9,7 @@ py::object dispatch(const Op& op, const Arguments& arguments);
 // The steps of `dispatch`, for those who need only some of them. `infer` reads no data.
 void infer(Call& call, const Arguments& arguments);
 py::object result_of(Call& call);
-// Runs a call whose operands `result_of` has already prepared.
+// Runs a call with one result, whose operands `result_of` has already prepared.
 Array compute(Call& call);
 
 // As `x += y`: the result is written to the first operand, which must be a Tensor.

@@ -11,6 +11,8 @@
 namespace oarlock {
 namespace {
 
+constexpr const char* kDecomposition = "its decomposition";
+
 Array internal_copy(const Array& source, const Array* destination = nullptr) {
   Call call = clone_call(source);
   return execute_internally(call, destination);
@@ -32,13 +34,22 @@ bool can_write_to(const Kernel& kernel, const Call& call, const Array& destinati
   });
 }
 
-// Takes the tensor that Python code made as the call's output.
+std::vector<Array> unfilled_outputs(const Call& call) {
+  std::vector<Array> outputs;
+  outputs.reserve(call.results.size());
+  for (const Result& result : call.results) {
+    outputs.push_back(Array::allocate(result.shape, result.dtype, *call.device));
+  }
+  return outputs;
+}
+
+// Takes the tensor that Python code made as an output of the call.
 Array adopt_result(const py::object& result, const std::string& maker, const Call& call,
-                   const Array* destination) {
+                   const Result& wanted, const Array* destination) {
   const Array& output = checked_array_of(result);
-  if (output.shape != call.output_shape() || output.dtype != call.result_dtype) {
-    fail(ErrorKind::Runtime, maker, " must give ", call.result_dtype, " of shape ",
-         call.output_shape(), ", got ", output.dtype, " of shape ", output.shape);
+  if (output.shape != wanted.shape || output.dtype != wanted.dtype) {
+    fail(ErrorKind::Runtime, maker, " must give ", wanted.dtype, " of shape ", wanted.shape,
+         ", got ", output.dtype, " of shape ", output.shape);
   }
   if (&output.storage.device() != call.device) {
     fail(ErrorKind::Runtime, maker, " must give a tensor on ", call.device->name, ", got one on ",
@@ -58,11 +69,9 @@ void upload_scalars(Call& call) {
   }
 }
 
-Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination);
-
-Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
+// Brings the operands to the place and the layout that the kernel takes.
+[[gnu::always_inline]] inline void suit_operands(const Kernel& kernel, Call& call) {
   if (!call.device->is_host()) {
-    if (kernel.runs_on_host) return run_through_host(kernel, call, destination);
     const auto is_contiguous = [](const Operand& operand) { return operand.array.is_contiguous(); };
     const bool takes_layouts =
         kernel.is_strided() ||
@@ -74,21 +83,13 @@ Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
       if (!operand.array.is_contiguous()) operand.array = internal_copy(operand.array);
     }
   }
-  if (!kernel.fills_output()) {
-    if (kernel.runs_on_host) return run_python_kernel(kernel, call, destination);
-    return adopt_result(run_python_device_kernel(kernel, call), "the " + kernel.backend + " kernel",
-                        call, destination);
-  }
-  if (destination != nullptr && !can_write_to(kernel, call, *destination)) {
-    return internal_copy(run_kernel(kernel, call, nullptr), destination);
-  }
-  if (outputs_are_guarded && destination == nullptr) return run_guarded(kernel, call);
-  Array output = unfilled_output(call, destination);
-  fill_output(kernel, call, output);
-  return output;
 }
 
-Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination) {
+bool leaves_device(const Kernel& kernel, const Call& call) {
+  return !call.device->is_host() && kernel.runs_on_host;
+}
+
+Call moved_to_host(const Call& call) {
   // A device's `clone` is not asked to pack what the host is to clone for it.
   const bool is_clone = call.op.object.is(hooks.clone);
   Call on_host = call;
@@ -98,7 +99,80 @@ Array run_through_host(const Kernel& kernel, const Call& call, const Array* dest
     const bool keeps_strides = is_clone || operand.array.repeats_elements();
     operand.array = (keeps_strides ? mirror : moved)(operand.array, host_device);
   }
-  if (destination == nullptr || !is_clone) {
+  return on_host;
+}
+
+// Takes what a Python kernel returned for one output.
+Array adopt_from_kernel(const py::object& result, const Kernel& kernel, const Call& call,
+                        const Result& wanted, const Array* destination) {
+  if (kernel.runs_on_host) return adopt_ndarray(result, kernel, wanted, destination);
+  if (!is_tensor(result)) {
+    fail(ErrorKind::Type, "the ", kernel.backend, " kernel must return a Tensor, got ",
+         describe(result));
+  }
+  return adopt_result(result, "the " + kernel.backend + " kernel", call, wanted, destination);
+}
+
+// Calls `adopt(item, wanted)` for each of several results that Python code returned.
+template <class Adopt>
+std::vector<Array> adopt_each(py::object returned, const std::string& maker, const Call& call,
+                              Adopt adopt) {
+  if (!PyTuple_Check(returned.ptr()) || py::len(returned) != call.results.size()) {
+    fail(ErrorKind::Type, maker, " must return a tuple of ", call.results.size(), " results, got ",
+         describe(returned));
+  }
+  std::vector<py::object> items;
+  for (const py::handle item : returned) items.push_back(borrow(item.ptr()));
+  returned = py::object();  // An item that nothing else refers to needs no copy.
+  std::vector<Array> outputs;
+  outputs.reserve(items.size());
+  for (size_t i = 0; i < items.size(); ++i) outputs.push_back(adopt(items[i], call.results[i]));
+  return outputs;
+}
+
+Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination);
+
+Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
+  if (leaves_device(kernel, call)) return run_through_host(kernel, call, destination);
+  suit_operands(kernel, call);
+  if (!kernel.fills_output()) {
+    return adopt_from_kernel(run_python_kernel(kernel, call), kernel, call, call.output(),
+                             destination);
+  }
+  if (destination != nullptr && !can_write_to(kernel, call, *destination)) {
+    return internal_copy(run_kernel(kernel, call, nullptr), destination);
+  }
+  if (outputs_are_guarded && destination == nullptr) {
+    return run_guarded(kernel, call, {call.output()})[0];
+  }
+  Array output = unfilled_output(call, destination);
+  fill_outputs(kernel, call, &output);
+  return output;
+}
+
+std::vector<Array> run_kernel_for_several(const Kernel& kernel, Call& call) {
+  if (leaves_device(kernel, call)) {
+    Call on_host = moved_to_host(call);
+    std::vector<Array> outputs = run_kernel_for_several(kernel, on_host);
+    for (Array& output : outputs) output = mirror(output, *call.device);
+    return outputs;
+  }
+  suit_operands(kernel, call);
+  if (!kernel.fills_output()) {
+    return adopt_each(run_python_kernel(kernel, call), "the " + kernel.backend + " kernel", call,
+                      [&](const py::object& item, const Result& wanted) {
+                        return adopt_from_kernel(item, kernel, call, wanted, nullptr);
+                      });
+  }
+  if (outputs_are_guarded) return run_guarded(kernel, call, call.results);
+  std::vector<Array> outputs = unfilled_outputs(call);
+  fill_outputs(kernel, call, outputs.data());
+  return outputs;
+}
+
+Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination) {
+  Call on_host = moved_to_host(call);
+  if (destination == nullptr || !call.op.object.is(hooks.clone)) {
     const Array output = mirror(run_kernel(kernel, on_host, nullptr), *call.device);
     return destination == nullptr ? output : internal_copy(output, destination);
   }
@@ -108,7 +182,8 @@ Array run_through_host(const Kernel& kernel, const Call& call, const Array* dest
   return *destination;
 }
 
-Array run_profiled(const Kernel& kernel, Call& call, const Array* destination) {
+template <class Run>
+[[gnu::noinline]] auto run_profiled(const Kernel& kernel, const Call& call, Run run) {
   const auto now = [] {
     return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   };
@@ -119,7 +194,7 @@ Array run_profiled(const Kernel& kernel, Call& call, const Array* destination) {
   };
   finish();
   const int64_t start = now();
-  Array output = run_kernel(kernel, call, destination);
+  auto output = run(kernel);
   finish();
   const int64_t end = now();
   call_python(hooks.record, call.op.object, py::cast(&kernel, py::return_value_policy::reference),
@@ -127,11 +202,29 @@ Array run_profiled(const Kernel& kernel, Call& call, const Array* destination) {
   return output;
 }
 
-Array run_decomposition(py::handle decomposition, const Call& call, const Array* destination) {
+py::object run_decomposition(py::handle decomposition, const Call& call) {
   const PlacedOn placed(*call.device);
-  const py::object result = apply_python(decomposition, python_operands(call, make_view),
-                                         python_attributes(call, dtype_object));
-  return adopt_result(result, "its decomposition", call, destination);
+  return apply_python(decomposition, python_operands(call, make_view),
+                      python_attributes(call, dtype_object));
+}
+
+// Gives `run(kernel)`, or `adopt` of what the decomposition returns, or `allocate()` for a probe.
+template <class Allocate, class Adopt, class Run>
+auto run_routed(Call& call, Allocate allocate, Adopt adopt, Run run) {
+  const Scope scope = Scope::current();
+  if (!scope.probe().is_none()) {
+    upload_scalars(call);
+    call_python(scope.probe(), py::cast(call));
+    return allocate();
+  }
+  const Kernel* kernel = find_routed_kernel(call, scope);
+  if (kernel == nullptr) {
+    upload_scalars(call);
+    const py::object chosen = call_python(hooks.choose, py::cast(call));
+    if (!py::isinstance<Kernel>(chosen)) return adopt(run_decomposition(chosen, call));
+    kernel = chosen.cast<const Kernel*>();
+  }
+  return scope.is_profiled() ? run_profiled(*kernel, call, run) : run(*kernel);
 }
 
 Call one_operand_call(py::handle op, const Array& source, DType result_dtype) {
@@ -151,27 +244,34 @@ Call one_operand_call(py::handle op, const Array& source, DType result_dtype) {
 
 Array execute(Call& call, const Array* destination) {
   if (element_count(call.shape) == 0) return unfilled_output(call, destination);
-  const Scope scope = Scope::current();
-  if (!scope.probe().is_none()) {
-    upload_scalars(call);
-    call_python(scope.probe(), py::cast(call));
-    return unfilled_output(call, destination);
+  return run_routed(
+      call, [&] { return unfilled_output(call, destination); },
+      [&](const py::object& result) {
+        return adopt_result(result, kDecomposition, call, call.output(), destination);
+      },
+      [&](const Kernel& kernel) { return run_kernel(kernel, call, destination); });
+}
+
+std::vector<Array> execute_for_several(Call& call) {
+  const auto is_empty = [](const Result& result) { return element_count(result.shape) == 0; };
+  if (std::all_of(call.results.begin(), call.results.end(), is_empty)) {
+    return unfilled_outputs(call);
   }
-  const Kernel* kernel = find_routed_kernel(call, scope);
-  if (kernel == nullptr) {
-    upload_scalars(call);
-    const py::object chosen = call_python(hooks.choose, py::cast(call));
-    if (!py::isinstance<Kernel>(chosen)) return run_decomposition(chosen, call, destination);
-    kernel = chosen.cast<const Kernel*>();
-  }
-  return scope.is_profiled() ? run_profiled(*kernel, call, destination)
-                             : run_kernel(*kernel, call, destination);
+  const auto adopt = [&](const py::object& item, const Result& wanted) {
+    return adopt_result(item, kDecomposition, call, wanted, nullptr);
+  };
+  return run_routed(
+      call, [&] { return unfilled_outputs(call); },
+      [&](py::object results) {
+        return adopt_each(std::move(results), kDecomposition, call, adopt);
+      },
+      [&](const Kernel& kernel) { return run_kernel_for_several(kernel, call); });
 }
 
 Array execute_internally(Call& call, const Array* destination) {
   if (element_count(call.shape) == 0) return unfilled_output(call, destination);
   const Kernel& kernel = find_mover(call);
-  if (kernel.runs_on_host && !call.device->is_host()) {
+  if (leaves_device(kernel, call)) {
     call_python(hooks.leave_device, py::cast(call), py::str(kernel.backend));
   }
   return run_kernel(kernel, call, destination);

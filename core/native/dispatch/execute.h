@@ -9,6 +9,9 @@ namespace oarlock {
 // `destination` of the output's shape and dtype is offered: then it is written there.
 Array execute(Call& call, const Array* destination = nullptr);
 
+// The same for an op with several results.
+std::vector<Array> execute_for_several(Call& call);
+
 // Runs `clone` or `astype` for the runtime's own needs, such as meeting a kernel's layout. That is
 // not the user's op, so no profile shows it, and the fallback policy applies only if it leaves a
 // device.

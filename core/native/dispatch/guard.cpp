@@ -19,21 +19,27 @@ bool holds_pattern(Array block, int64_t start) {
 
 }  // namespace
 
-Array run_guarded(const Kernel& kernel, const Call& call) {
-  const Dims& shape = call.output_shape();
-  const int64_t bytes = element_count(shape) * itemsize(call.result_dtype);
-  Array block = Array::allocate({bytes + 2 * kMargin}, DType::UInt8);
-  std::memset(block.data, kPattern, block.size());
-  if (!call.device->is_host()) block = mirror(block, *call.device);
-  Array output{block.storage, block.data + kMargin,     call.result_dtype, false,
-               shape,         contiguous_strides(shape)};
-  fill_output(kernel, call, output);
-  const bool is_clean_before = holds_pattern(block, 0);
-  if (!is_clean_before || !holds_pattern(block, kMargin + bytes)) {
-    fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel wrote ",
-         is_clean_before ? "past the end" : "before the start", " of its output");
+std::vector<Array> run_guarded(const Kernel& kernel, const Call& call,
+                               const std::vector<Result>& results) {
+  std::vector<Array> blocks;
+  std::vector<Array> outputs;
+  for (const auto& [dtype, shape] : results) {
+    const int64_t bytes = element_count(shape) * itemsize(dtype);
+    Array& block = blocks.emplace_back(Array::allocate({bytes + 2 * kMargin}, DType::UInt8));
+    std::memset(block.data, kPattern, block.size());
+    if (!call.device->is_host()) block = mirror(block, *call.device);
+    outputs.push_back(
+        {block.storage, block.data + kMargin, dtype, false, shape, contiguous_strides(shape)});
   }
-  return output;
+  fill_outputs(kernel, call, outputs.data());
+  for (const Array& block : blocks) {
+    const bool is_clean_before = holds_pattern(block, 0);
+    if (!is_clean_before || !holds_pattern(block, block.size() - kMargin)) {
+      fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel wrote ",
+           is_clean_before ? "past the end" : "before the start", " of its output");
+    }
+  }
+  return outputs;
 }
 
 }  // namespace oarlock

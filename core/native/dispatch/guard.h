@@ -8,7 +8,8 @@ namespace oarlock {
 // Set by the conformance kit.
 inline bool outputs_are_guarded = false;
 
-// Has a kernel fill an output that holds a pattern and has margins of it.
-Array run_guarded(const Kernel& kernel, const Call& call);
+// Has a kernel fill outputs that hold a pattern and have margins of it.
+std::vector<Array> run_guarded(const Kernel& kernel, const Call& call,
+                               const std::vector<Result>& results);
 
 }  // namespace oarlock

@@ -36,19 +36,20 @@ KernelLibrary load_kernel_library(const std::string& path, const std::string& ba
 py::object ask_native_predicate(const Kernel& kernel, const Call& call);
 py::object ask_python_predicate(const Kernel& kernel, const Call& call);
 
-void run_native_kernel(const Kernel& kernel, const Call& call, const Array& output);
-void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array& output);
+// `outputs` points to an array for each of the op's results.
+void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs);
+void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array* outputs);
 // Requires fills_output().
-inline void fill_output(const Kernel& kernel, const Call& call, const Array& output) {
-  if (kernel.is_native()) return run_native_kernel(kernel, call, output);
-  run_python_kernel_into(kernel, call, output);
+inline void fill_outputs(const Kernel& kernel, const Call& call, const Array* outputs) {
+  if (kernel.is_native()) return run_native_kernel(kernel, call, outputs);
+  run_python_kernel_into(kernel, call, outputs);
 }
 
-// These two are for Python kernels that return their result.
-// Gives a Tensor, which is not checked further.
-py::object run_python_device_kernel(const Kernel& kernel, const Call& call);
-// For the host. The result is `destination`, filled, if one is given. Otherwise it is fresh and
-// contiguous.
-Array run_python_kernel(const Kernel& kernel, const Call& call, const Array* destination);
+// For a Python kernel that returns its result, which is not checked here.
+py::object run_python_kernel(const Kernel& kernel, const Call& call);
+// Checks what such a kernel returned on the host. Gives `destination`, filled, if there is one, and
+// otherwise a fresh and contiguous array.
+Array adopt_ndarray(const py::object& result, const Kernel& kernel, const Result& wanted,
+                    const Array* destination);
 
 }  // namespace oarlock

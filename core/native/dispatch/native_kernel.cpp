@@ -15,8 +15,15 @@ constexpr uint64_t kReleaseGilAbove = 32768;
 // An OarlockCall with what it points to, and what the host functions keep for it.
 class Frame : public OarlockCall {
  public:
-  Frame(const Kernel& kernel, const Call& call, const OarlockTensor& output) : output_(output) {
-    tensors_.reserve(call.operands.size());
+  Frame(const Kernel& kernel, const Call& call, const Array* results) {
+    const size_t result_count = std::max<size_t>(call.results.size(), 1);
+    tensors_.reserve(call.operands.size() + result_count);
+    for (size_t i = 0; i < result_count; ++i) {
+      const Array& result = results[i];
+      tensors_.push_back({result.data, call.device->id, int32_t(result.rank()),
+                          info(result.dtype).abi, result.shape.data(), result.strides.data(), 0});
+      outputs_.push_back(&tensors_.back());
+    }
     for (const Operand& operand : call.operands) {
       if (operand.is_given()) tensors_.push_back(operand.array.descriptor());
       inputs_.push_back(operand.is_given() ? &tensors_.back() : nullptr);
@@ -35,10 +42,10 @@ class Frame : public OarlockCall {
     user_data = kernel.native.user_data;
     stream = call.device->stream;
     inputs = inputs_.data();
-    outputs = &output_pointer_;
+    outputs = outputs_.data();
     attributes = attributes_.data();
     num_inputs = int32_t(inputs_.size());
-    num_outputs = 1;
+    num_outputs = int32_t(result_count);
     num_attributes = int32_t(attributes_.size());
     num_threads = thread_count();
   }
@@ -108,10 +115,9 @@ class Frame : public OarlockCall {
   static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
                                               host_fail};
 
-  SmallVector<OarlockTensor, 4> tensors_;
+  SmallVector<OarlockTensor, 5> tensors_;
   SmallVector<const OarlockTensor*, 4> inputs_;
-  OarlockTensor output_;
-  const OarlockTensor* output_pointer_ = &output_;
+  SmallVector<const OarlockTensor*, 3> outputs_;
   SmallVector<OarlockAttribute, 4> values_;
   SmallVector<const OarlockAttribute*, 4> attributes_;
   std::atomic<Scratch*> scratch_{nullptr};
@@ -122,19 +128,22 @@ class Frame : public OarlockCall {
 }  // namespace
 
 py::object ask_native_predicate(const Kernel& kernel, const Call& call) {
-  const Dims& shape = call.output_shape();
-  const Dims strides = contiguous_strides(shape);
-  Frame frame(kernel, call,
-              {nullptr, call.device->id, int32_t(shape.size()), info(call.result_dtype).abi,
-               shape.data(), strides.data(), 0});
+  SmallVector<Array, 1> outputs;
+  const auto describe_output = [&](const Result& result) {
+    outputs.push_back(
+        {{}, nullptr, result.dtype, false, result.shape, contiguous_strides(result.shape)});
+  };
+  if (call.results.empty()) describe_output(call.output());
+  std::for_each(call.results.begin(), call.results.end(), describe_output);
+  Frame frame(kernel, call, outputs.data());
   frame.hide_data();
   const char* reason = kernel.native.decline(&frame);
   return reason != nullptr ? py::object(py::str(reason)) : py::none();
 }
 
-void run_native_kernel(const Kernel& kernel, const Call& call, const Array& output) {
-  Frame frame(kernel, call, output.descriptor());
-  uint64_t elements = output.size();
+void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs) {
+  Frame frame(kernel, call, outputs);
+  uint64_t elements = outputs->size();
   for (const Operand& operand : call.operands) elements += operand.array.size();
   const int32_t status = [&] {
     const WithoutGil released(elements > kReleaseGilAbove);

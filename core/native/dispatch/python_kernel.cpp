@@ -36,20 +36,20 @@ py::object call_kernel(const Kernel& kernel, const Call& call, py::handle out = 
   return call_naming(kernel, call, kernel.function, "kernel", operands, keywords);
 }
 
-void check_result(const Kernel& kernel, const Call& call, py::handle result) {
+void check_result(const Kernel& kernel, const Result& wanted, py::handle result) {
   const py::object dtype = py::getattr(result, "dtype", py::none());
   const py::object shape = py::getattr(result, "shape", py::none());
   if (dtype.is_none() || shape.is_none() || is_tensor(result)) {
     fail(ErrorKind::Type, "the ", kernel.backend, " kernel must return a NumPy array, got ",
          describe(result));
   }
-  if (!dtype.equal(numpy_dtype(call.result_dtype))) {
-    fail(ErrorKind::Type, "the ", kernel.backend, " kernel must return dtype ", call.result_dtype,
+  if (!dtype.equal(numpy_dtype(wanted.dtype))) {
+    fail(ErrorKind::Type, "the ", kernel.backend, " kernel must return dtype ", wanted.dtype,
          ", got ", std::string(py::str(dtype)));
   }
-  if (!shape.equal(to_tuple(call.output_shape()))) {
-    fail(ErrorKind::Value, "the ", kernel.backend, " kernel must return shape ",
-         call.output_shape(), ", got ", std::string(py::str(shape)));
+  if (!shape.equal(to_tuple(wanted.shape))) {
+    fail(ErrorKind::Value, "the ", kernel.backend, " kernel must return shape ", wanted.shape,
+         ", got ", std::string(py::str(shape)));
   }
 }
 
@@ -60,8 +60,13 @@ py::object ask_python_predicate(const Kernel& kernel, const Call& call) {
                      python_attributes(call, dtype_object));
 }
 
-void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array& output) {
-  const py::object out = kernel.runs_on_host ? to_numpy(output, true) : make_view(output);
+void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array* outputs) {
+  const auto writable = [&](const Array& output) {
+    return kernel.runs_on_host ? to_numpy(output, true) : make_view(output);
+  };
+  py::tuple several(call.results.size());
+  for (size_t i = 0; i < several.size(); ++i) several[i] = writable(outputs[i]);
+  const py::object out = several.empty() ? writable(*outputs) : several;
   const py::object result = call_kernel(kernel, call, out);
   if (!result.is_none() && !result.is(out)) {
     fail(ErrorKind::Type, "the ", kernel.backend,
@@ -70,27 +75,22 @@ void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array&
   }
 }
 
-py::object run_python_device_kernel(const Kernel& kernel, const Call& call) {
-  py::object result = call_kernel(kernel, call);
-  if (!is_tensor(result)) {
-    fail(ErrorKind::Type, "the ", kernel.backend, " kernel must return a Tensor, got ",
-         describe(result));
-  }
-  return result;
+py::object run_python_kernel(const Kernel& kernel, const Call& call) {
+  return call_kernel(kernel, call);
 }
 
-Array run_python_kernel(const Kernel& kernel, const Call& call, const Array* destination) {
-  const py::object result = call_kernel(kernel, call);
+Array adopt_ndarray(const py::object& result, const Kernel& kernel, const Result& wanted,
+                    const Array* destination) {
   if (destination == nullptr && is_unshared_ndarray(result)) {
-    std::optional<Array> adopted = from_numpy(result, call.result_dtype);
-    if (adopted && adopted->shape == call.output_shape() && adopted->is_contiguous() &&
+    std::optional<Array> adopted = from_numpy(result, wanted.dtype);
+    if (adopted && adopted->shape == wanted.shape && adopted->is_contiguous() &&
         !adopted->read_only) {
       return std::move(*adopted);
     }
   }
-  check_result(kernel, call, result);
-  Array output = destination != nullptr ? *destination
-                                        : Array::allocate(call.output_shape(), call.result_dtype);
+  check_result(kernel, wanted, result);
+  Array output =
+      destination != nullptr ? *destination : Array::allocate(wanted.shape, wanted.dtype);
   call_python(to_numpy(output, true).attr("__setitem__"), py::ellipsis(), result);
   return output;
 }

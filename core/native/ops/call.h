@@ -30,6 +30,11 @@ struct Attribute {
   Dims integers;
 };
 
+struct Result {
+  DType dtype;
+  Dims shape;
+};
+
 struct Call {
   explicit Call(const Op& op) : op(op) {}
 
@@ -51,6 +56,7 @@ struct Call {
   }
   Array& array(size_t operand) { return operands[operand].array; }
   const Dims& output_shape() const { return kernel_shape ? *kernel_shape : shape; }
+  Result output() const { return {result_dtype, output_shape()}; }
 
   const Op& op;
   SmallVector<Operand, 3> operands;
@@ -62,6 +68,8 @@ struct Call {
   Dims shape;
   // The same elements as the kernel sees them, where the rule has reshaped the operands.
   std::optional<Dims> kernel_shape;
+  // For an op with several results, in place of the three above. Otherwise empty.
+  std::vector<Result> results;
   bool has_tracked_operand = false;
 };
 

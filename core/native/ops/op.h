@@ -51,12 +51,13 @@ struct DTypeRule {
   // What becomes of the promoted operands before a kernel sees them.
   enum class Cast : uint8_t { Keep, IntegersToFloat, ToBool };
   // The result's dtype, given theirs. A `dtype` argument overrides both, unless this is Given.
-  enum class Result : uint8_t { Same, Bool, Index, Real, Widened, Float, Given, Listed };
+  enum class Result : uint8_t { Same, Bool, Index, Real, Widened, Float, Given, Listed, Complex };
 
   std::bitset<kDTypeCount> accepted;
   std::string accepted_in_words;
   Cast cast;
   Result result;
+  std::vector<Result> results;  // One for each, if the op has several.
   DType without_operands;
   std::array<DType, kDTypeCount> listed;  // For Listed, by the operands' dtype.
 };
@@ -89,7 +90,8 @@ struct Op {
   DTypeRule dtypes;
   const ShapeRule* shape = nullptr;
   py::object python_shape_rule;
-  mutable std::unordered_map<std::string, Dims> inferred_shapes;
+  mutable std::unordered_map<std::string, std::vector<Dims>> inferred_shapes;
+  py::object results_type;  // The named tuple that holds its results, if it has several.
 
   mutable uint64_t routes_generation = 0;
   mutable std::array<std::vector<std::shared_ptr<const Route>>, kDTypeCount> routes;

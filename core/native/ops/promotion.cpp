@@ -33,14 +33,15 @@ DType at_least_float(DType dtype) {
   return category(dtype) < Category::Float ? default_dtype(Category::Float) : dtype;
 }
 
-DType result_dtype(const DTypeRule& rule, DType dtype) {
-  switch (rule.result) {
+DType result_dtype(const DTypeRule& rule, DTypeRule::Result result, DType dtype) {
+  switch (result) {
     case DTypeRule::Result::Bool: return DType::Bool;
     case DTypeRule::Result::Index: return DType::Int64;
     case DTypeRule::Result::Float: return at_least_float(dtype);
     case DTypeRule::Result::Real:
       if (category(dtype) != Category::Complex) return dtype;
       return dtype == DType::Complex64 ? DType::Float32 : DType::Float64;
+    case DTypeRule::Result::Complex: return promote(dtype, DType::Complex64);
     case DTypeRule::Result::Widened:
       if (category(dtype) > Category::Integer) return dtype;
       return is_unsigned(dtype) ? DType::UInt64 : DType::Int64;
@@ -67,7 +68,10 @@ void infer_dtypes(Call& call) {
   call.dtype = promoted_dtype(call);
   if (rule.cast == DTypeRule::Cast::IntegersToFloat) call.dtype = at_least_float(call.dtype);
   if (rule.cast == DTypeRule::Cast::ToBool) call.dtype = DType::Bool;
-  call.result_dtype = result_dtype(rule, call.dtype);
+  call.result_dtype = result_dtype(rule, rule.result, call.dtype);
+  for (const DTypeRule::Result result : rule.results) {
+    call.results.push_back({result_dtype(rule, result, call.dtype), {}});
+  }
 
   bool was_requested = false;
   if (Attribute* attribute = call.find_attribute("dtype")) {

@@ -1,6 +1,17 @@
 #include "python/interpreter.h"
 
 namespace oarlock {
+namespace {
+
+// NumPy's own class, since that is what SciPy and scikit-learn catch.
+PyObject* linalg_error() {
+  const auto module = py::reinterpret_steal<py::object>(PyImport_ImportModule("numpy.linalg"));
+  const py::object type = module ? py::getattr(module, "LinAlgError", py::none()) : py::none();
+  PyErr_Clear();
+  return type.is_none() ? PyExc_ValueError : type.ptr();  // The module keeps it alive.
+}
+
+}  // namespace
 
 std::string describe(py::handle object) {
   if (object.is_none()) return "None";
@@ -26,6 +37,7 @@ PyObject* exception_type(ErrorKind kind) {
     case ErrorKind::ZeroDivision: return PyExc_ZeroDivisionError;
     case ErrorKind::Memory: return PyExc_MemoryError;
     case ErrorKind::Buffer: return PyExc_BufferError;
+    case ErrorKind::LinAlg: return linalg_error();
     case ErrorKind::Runtime: break;
   }
   return PyExc_RuntimeError;

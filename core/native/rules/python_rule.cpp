@@ -34,21 +34,34 @@ std::string signature_of(const Call& call) {
   return key;
 }
 
+// One shape for each result.
+std::vector<Dims> ask_rule(const Call& call) {
+  const auto shape_of = [](const Array& array) -> py::object { return to_tuple(array.shape); };
+  py::object answer = apply_python(call.op.python_shape_rule, python_operands(call, shape_of),
+                                   python_attributes(call, dtype_object));
+  if (call.results.empty()) answer = py::make_tuple(answer);
+  std::vector<Dims> shapes;
+  for (const py::handle lengths : answer) {
+    Dims& shape = shapes.emplace_back();
+    for (const py::handle length : lengths) shape.push_back(length.cast<int64_t>());
+  }
+  if (!call.results.empty() && shapes.size() != call.results.size()) {
+    fail(ErrorKind::Runtime, "its shape rule must give ", call.results.size(), " shapes");
+  }
+  return shapes;
+}
+
 void infer_in_python(Call& call) {
   auto& cache = call.op.inferred_shapes;
   std::string key = signature_of(call);
-  if (const auto known = cache.find(key); known != cache.end()) {
-    call.shape = known->second;
-    return;
+  auto known = cache.find(key);
+  if (known == cache.end()) {
+    std::vector<Dims> shapes = ask_rule(call);
+    if (cache.size() >= kCachedShapesPerOp) cache.clear();
+    known = cache.emplace(std::move(key), std::move(shapes)).first;
   }
-  const auto shape_of = [](const Array& array) -> py::object { return to_tuple(array.shape); };
-  for (const py::handle length :
-       apply_python(call.op.python_shape_rule, python_operands(call, shape_of),
-                    python_attributes(call, dtype_object))) {
-    call.shape.push_back(length.cast<int64_t>());
-  }
-  if (cache.size() >= kCachedShapesPerOp) cache.clear();
-  cache.emplace(std::move(key), call.shape);
+  call.shape = known->second[0];
+  for (size_t i = 0; i < call.results.size(); ++i) call.results[i].shape = known->second[i];
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ enum class ErrorKind : uint8_t {
   Overflow,
   ZeroDivision,
   Memory,
-  Buffer
+  Buffer,
+  LinAlg
 };
 
 // For a failure that comes through the C ABI.
@@ -28,6 +29,7 @@ inline ErrorKind kind_of_status(int32_t status) {
     case OARLOCK_INDEX_ERROR: return ErrorKind::Index;
     case OARLOCK_ZERO_DIVISION_ERROR: return ErrorKind::ZeroDivision;
     case OARLOCK_MEMORY_ERROR: return ErrorKind::Memory;
+    case OARLOCK_LINALG_ERROR: return ErrorKind::LinAlg;
     default: return ErrorKind::Runtime;
   }
 }

@@ -1,33 +1,55 @@
 """Adding an op's call to the graph."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from oarlock import _native
 from oarlock._autograd.graph import Edge, Node, Saved, carries_gradient, source_of
-from oarlock._declare.catalog import OPS
+from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.gradients import GradientRules, OperandRule
 from oarlock._declare.parameters import Kind
 from oarlock._dtypes import DType
 from oarlock._native import Op, Tensor
 from oarlock._ops.creation import full
 
+# The edges of each of an op's several results, by its name.
+Siblings: TypeAlias = dict[str, list[Edge]]
 
-def _track_op(op: Op, arguments: dict[str, Any], result: Tensor) -> None:
-    dtype = result.dtype
-    if not carries_gradient(dtype):
+
+def _track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
+    info = OPS[op.__name__]
+    if not info.results:
+        if edges := _edges(info, "out", arguments, {"out": returned}):
+            returned._node = Node(info.name, edges)
         return
-    name = op.__name__
-    rules = OPS[name]._gradient
+    results = returned._asdict()
+    siblings = {name: _edges(info, name, arguments, results) for name in results}
+    for name, result in results.items():
+        result._node = _node_among(siblings, name, info.name)
+
+
+def _node_among(siblings: Siblings, result: str, op: str) -> Node | None:
+    """Make a result's node afresh, since nodes that kept each other would form a cycle."""
+    edges = [edge._replace(arguments=(*edge.arguments, siblings)) for edge in siblings[result]]
+    return Node(op, edges) if edges else None
+
+
+def _edges(
+    info: OpInfo, result: str, arguments: dict[str, Any], results: dict[str, Tensor]
+) -> list[Edge]:
+    dtype = results[result].dtype
+    if not carries_gradient(dtype):
+        return []
+    rules = info._gradient
     edges = []
-    for rule in rules.operands:
+    for rule in rules.by_result[result]:
         given = arguments[rule.name]
         is_list = isinstance(given, list)
         kept = None
         for position, operand in enumerate(given if is_list else (given,)):
-            if (source := source_of(operand, name)) is None:
+            if (source := source_of(operand, info.name)) is None:
                 continue
             if kept is None:
-                kept = [_keep(need, arguments, result) for need in rule.needs]
+                kept = [_keep(need, arguments, results) for need in rule.needs]
             is_complex = "complex" in (dtype.kind, operand.dtype.kind)
             details = (rules, rule, kept, dtype, position if is_list else None)
             edges.append(
@@ -35,13 +57,12 @@ def _track_op(op: Op, arguments: dict[str, Any], result: Tensor) -> None:
                 if is_complex
                 else Edge(source, operand.shape, operand.dtype, _apply, details)
             )
-    if edges:
-        result._node = Node(name, edges)
+    return edges
 
 
-def _keep(need: str, arguments: dict[str, Any], result: Tensor) -> object:
-    if need == "out":
-        return Saved(result)
+def _keep(need: str, arguments: dict[str, Any], results: dict[str, Tensor]) -> object:
+    if need in results:
+        return Saved(results[need])
     if need in arguments:
         value = arguments[need]
         return Saved(value) if isinstance(value, Tensor) else value
@@ -51,7 +72,7 @@ def _keep(need: str, arguments: dict[str, Any], result: Tensor) -> object:
     return [getattr(item, fact) for item in operand] if is_list else getattr(operand, fact)
 
 
-def _refuse(node: Node, grad: Tensor, qualifier: str) -> Tensor:
+def _refuse(node: Node, grad: Tensor, qualifier: str, *_: object) -> Tensor:
     raise NotImplementedError(f"backward: {node.name} has no gradient{qualifier}")
 
 
@@ -63,6 +84,7 @@ def _apply(
     kept: list[Any],
     dtype: DType,
     position: int | None,
+    siblings: Siblings | None = None,
 ) -> Tensor:
     if rule.formula is None:
         return _refuse(node, grad, "")
@@ -71,6 +93,8 @@ def _apply(
         kind = rules.kinds.get(need, Kind.INT)
         if isinstance(value, Saved):
             value = value.restore(node, need)
+            if siblings and need in siblings:
+                value._node = _node_among(siblings, need, node.name)
             if kind <= Kind.TENSOR_OR_SCALAR and value.dtype is not dtype:
                 value = value.astype(dtype)
         elif kind <= Kind.INDICES and value is not None:

@@ -1,7 +1,7 @@
 """How an op declares its rounding errors. `_kit/tolerance.py` turns that into a bound."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from oarlock._declare.dtype_rules import DTypeRule, Result
@@ -17,12 +17,15 @@ class Accuracy(NamedTuple):
     size: what errors are relative to besides the result, for ops in which terms cancel. "terms"
         suits an op that adds up its operands' elements, or products of them. A formula asks by
         name for `out` and any parameters, and gets operands in double precision.
+    invariants: for results that are unique only up to signs or order. It takes the first operand
+        and then the results, and gives the tensors that are compared in their place.
     """
 
     is_exact: bool = False
     signs_zeros: bool = False
     chain: float = 0
     size: Literal["terms"] | Callable[..., Tensor | float] | None = None
+    invariants: Callable[..., Sequence[Tensor]] | None = None
 
 
 # A longer sum must be split into blocks, or kept in a wider dtype.
@@ -46,6 +49,15 @@ def rounded_beside(size: Callable[..., Tensor | float]) -> Accuracy:
 def summed_beside(size: Callable[..., Tensor | float]) -> Accuracy:
     """For an op that has a sum among its steps."""
     return Accuracy(chain=_LONGEST_BLOCK, size=size)
+
+
+def normwise(invariants: Callable[..., Sequence[Tensor]] | None = None) -> Accuracy:
+    """For a factorisation or a transform, each of whose elements errs as much as the largest."""
+    return Accuracy(chain=math.inf, size=_largest, invariants=invariants)
+
+
+def _largest(out: Tensor) -> Tensor:
+    return out.isfinite().where(out.abs(), 0).max() + 1
 
 
 def default_accuracy(dtypes: DTypeRule) -> Accuracy:

@@ -27,18 +27,23 @@ KernelFreeRule: TypeAlias = Literal[
     "uninitialised", "reshape", "expand_dims", "squeeze", "permutation", "matrix_transpose",
     "broadcast_to", "flip", "real_part", "imaginary_part",
 ]  # fmt: skip
-# Takes the operands' shapes by position and the attributes by keyword, as a kernel would.
-PythonRule: TypeAlias = Callable[..., Sequence[int]]
+# Takes the operands' shapes by position and the attributes by keyword, as a kernel would. Gives
+# a shape, or one for each of several results.
+PythonRule: TypeAlias = Callable[..., Sequence[int] | Sequence[Sequence[int]]]
 
 
 @dataclass(frozen=True, eq=False)
 class OpInfo:
-    """A declared op. Its kernels take `operands` by position and `attributes` by keyword."""
+    """A declared op. Its kernels take `operands` by position and `attributes` by keyword.
+
+    `results` names its results if it has several, which its kernels give as a tuple.
+    """
 
     name: str
     function: Callable[..., Tensor] = field(repr=False)
     operands: tuple[str, ...]
     attributes: tuple[str, ...]
+    results: tuple[str, ...]
     dtypes: tuple[DType, ...] = field(repr=False)
     needs_kernel: bool  # False for views and `empty`, which the core answers itself.
     decomposition: Callable[..., Tensor] | None = field(repr=False)
@@ -46,6 +51,7 @@ class OpInfo:
     _gradient: GradientRules = field(repr=False)
     _accuracy: Accuracy = field(repr=False)
     _raises: Raises | None = field(repr=False)
+    _is_costly: bool = field(repr=False)
 
     def samples(
         self,
@@ -91,10 +97,11 @@ def op(
     shape: KernelRule | KernelFreeRule | PythonRule,
     samples: Sampler,
     *,
-    gradient: Gradient | None = None,
+    gradient: Gradient | tuple[Gradient, ...] | None = None,
     decomposition: Callable[..., Tensor] | None = None,
     accuracy: Accuracy | None = None,
     raises: Raises | None = None,
+    costly: bool = False,
     operator: str | None = None,
     method: bool = True,
     aliases: Mapping[str, str] = {},
@@ -107,11 +114,15 @@ def op(
     decomposition: the op in terms of others. It takes what a kernel takes, as tensors.
     accuracy: see accuracy.py, which also gives the default.
     raises: the values that its kernels must refuse.
+    costly: whether its time grows so much faster than its operands that checks keep them small.
     operator: the special method that it implements, such as "add" for `+` and `+=`.
     method: whether Tensor gets it, if its first parameter is a tensor.
     aliases: for a parameter, the other keyword that is accepted.
     consumed: attributes that the shape rule uses up, so that kernels do not get them.
     gathers_ints: lets `f(x, 2, 3)` mean `f(x, (2, 3))`.
+
+    An op that is annotated to return a NamedTuple has several results. Its dtype rule is `giving`
+    one for each, and its shape rule is in Python.
 
     A leading underscore is dropped from the op's name, which leaves the public name free for a
     `composite` that works out the op's arguments.
@@ -122,6 +133,10 @@ def op(
         if name in OPS:
             raise ValueError(f"op {name!r} is declared twice")
         signature = read_signature(function, name, aliases, consumed, gathers_ints)
+        if len(signature.results) != len(dtypes.results) or (
+            dtypes.results and not callable(shape)
+        ):
+            raise TypeError(f"{name}: its rules must give a dtype and a shape for each result")
         native = _native.make_op(signature, dtypes, shape)
         seen_by_kernels = [item for item in signature.parameters if item.reaches_kernels]
         OPS[name] = OpInfo(
@@ -129,6 +144,7 @@ def op(
             function=native,
             operands=tuple(item.name for item in seen_by_kernels if item.is_operand),
             attributes=tuple(item.name for item in seen_by_kernels if not item.is_operand),
+            results=signature.results,
             dtypes=dtypes.accepts,
             needs_kernel=shape not in get_args(KernelFreeRule),
             decomposition=decomposition,
@@ -136,6 +152,7 @@ def op(
             _gradient=read_gradient(signature, gradient),
             _accuracy=accuracy or default_accuracy(dtypes),
             _raises=raises,
+            _is_costly=costly,
         )
         if operator is not None:
             _native.bind_operator(operator, native)

@@ -27,6 +27,7 @@ class Result(IntEnum):
     FLOAT = 5  # float32 for bool and integers.
     GIVEN = 6  # The `dtype` argument, with the operand left as it is.
     LISTED = 7  # As the rule's `listed` says.
+    COMPLEX = 8  # The complex dtype of the same precision.
 
 
 class DTypeRule(NamedTuple):
@@ -36,9 +37,10 @@ class DTypeRule(NamedTuple):
     result: Result = Result.SAME
     default: DType = _dtypes.float32  # For a call with neither operands nor a `dtype`.
     listed: Mapping[DType, DType] = {}  # The result's dtype for each that is accepted.
+    results: tuple[Result, ...] = ()  # One for each, if the op has several.
 
-    def giving(self, result: Result) -> "DTypeRule":
-        return self._replace(result=result)
+    def giving(self, *results: Result) -> "DTypeRule":
+        return self._replace(result=results[0], results=results if len(results) > 1 else ())
 
 
 def _of_kinds(*kinds: _dtypes.Kind) -> tuple[DType, ...]:
@@ -55,4 +57,9 @@ FLOAT = DTypeRule(_of_kinds("float"), "real floating point")
 COMPLEX = DTypeRule(_of_kinds("complex"), "complex")
 AS_FLOAT = DTypeRule(_of_kinds("float"), "real", Cast.INTEGERS_TO_FLOAT)
 AS_INEXACT = DTypeRule(_of_kinds("float", "complex"), "numeric", Cast.INTEGERS_TO_FLOAT)
+AS_SINGLE_OR_DOUBLE = DTypeRule(
+    (_dtypes.float32, _dtypes.float64, _dtypes.complex64, _dtypes.complex128),
+    "of single or double precision",
+    Cast.INTEGERS_TO_FLOAT,
+)
 AS_BOOL = DTypeRule(_of_kinds("bool"), "of any dtype", Cast.TO_BOOL)

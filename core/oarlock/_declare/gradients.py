@@ -13,9 +13,13 @@ names of its parameters, and only that is kept until the backward pass:
 New tensors that it makes go to the place of `grad`.
 What it returns is summed or broadcast to the operand's shape, and converted to its dtype. For a
 list of tensors, it returns a function from a position in the list to that tensor's gradient.
+
+An op with several results declares a gradient for each, in a tuple, and their parts are added up.
+Its formulas ask for results by their names, in place of `out`.
 """
 
 from collections.abc import Callable, Mapping
+from itertools import cycle
 from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -40,16 +44,36 @@ class OperandRule(NamedTuple):
 
 
 class GradientRules(NamedTuple):
-    operands: tuple[OperandRule, ...]
+    by_result: dict[str, tuple[OperandRule, ...]]  # A lone result is "out".
     kinds: dict[str, Kind]
 
+    @property
+    def operands(self) -> list[OperandRule]:
+        return [rule for rules in self.by_result.values() for rule in rules]
 
-def read_gradient(signature: Signature, gradient: Gradient | None) -> GradientRules:
+
+def read_gradient(
+    signature: Signature, gradient: Gradient | tuple[Gradient, ...] | None
+) -> GradientRules:
     kinds = {item.name: item.kind for item in signature.parameters}
+    results = signature.results or ("out",)
+    given = gradient if isinstance(gradient, tuple) else (gradient,)
+    if gradient is not None and len(given) != len(results):
+        raise TypeError(f"{signature.name}: it needs a gradient for each of {list(results)}")
+    by_result = {
+        name: _operand_rules(signature, kinds, item) for name, item in zip(results, cycle(given))
+    }
+    return GradientRules(by_result, kinds)
+
+
+def _operand_rules(
+    signature: Signature, kinds: dict[str, Kind], gradient: Gradient | None
+) -> tuple[OperandRule, ...]:
     operands = [name for name, kind in kinds.items() if kind <= Kind.TENSOR_LIST]
     if gradient is None:
-        return GradientRules(tuple(OperandRule(name, None, ()) for name in operands), kinds)
-    known = {"out", *kinds, *(f"{name}_{fact}" for name in kinds for fact in ("shape", "place"))}
+        return tuple(OperandRule(name, None, ()) for name in operands)
+    known = {*kinds, *(f"{name}_{fact}" for name in kinds for fact in ("shape", "place"))}
+    known.update(signature.results or ["out"])
     rules = []
     if not isinstance(gradient, Mapping):
         gradient = {next(iter(operands), "no operand"): gradient}
@@ -63,4 +87,4 @@ def read_gradient(signature: Signature, gradient: Gradient | None) -> GradientRu
                 f"then any of {sorted(known)}; got one for {name} that takes {[first, *needs]}"
             )
         rules.append(OperandRule(name, formula, tuple(needs)))
-    return GradientRules(tuple(rules), kinds)
+    return tuple(rules)

@@ -94,6 +94,12 @@ class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
     positional_count: int
     gathers_ints: bool
+    results_type: Any  # The named tuple that it is annotated to return, or None.
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """The names of its results, if it has several."""
+        return getattr(self.results_type, "_fields", ())
 
 
 @cache
@@ -110,7 +116,8 @@ def read_signature(
     gathers_ints: bool = False,
 ) -> Signature:
     aliases = {**_COMMON_ALIASES, **aliases}
-    declared = inspect.signature(function).parameters.values()
+    signature = inspect.signature(function)
+    declared = signature.parameters.values()
     parameters = []
     for item in declared:
         kind, takes_none = _kind_of(item.annotation)
@@ -132,4 +139,6 @@ def read_signature(
             )
         )
     positional_count = sum(item.kind is not item.KEYWORD_ONLY for item in declared)
-    return Signature(name, tuple(parameters), positional_count, gathers_ints)
+    returned = signature.return_annotation
+    results_type = returned if hasattr(returned, "_fields") else None
+    return Signature(name, tuple(parameters), positional_count, gathers_ints, results_type)

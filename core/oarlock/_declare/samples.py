@@ -20,6 +20,8 @@ Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast", 
 # True mixes in special values of all kinds. A name puts that one alone on the diagonal of the last
 # two axes, or throughout a vector; for a dtype that lacks it, a name is as True.
 Extremes: TypeAlias = bool | Literal["nan", "lowest", "highest", "zero"]
+# A "normal" matrix has orthogonal eigenvectors. All but "any" are square.
+MatrixKind: TypeAlias = Literal["any", "normal", "hermitian", "positive"]
 
 _NAMED_FLOATS = {"nan": math.nan, "lowest": -math.inf, "highest": math.inf, "zero": -0.0}
 _SPECIAL_FLOATS = [
@@ -95,6 +97,36 @@ class Inputs:
     def given(self, values: object, dtype: DType | None = None) -> Tensor:
         """Return these values, from nested lists or an array."""
         return self._arrange(asarray(values, dtype or self.dtype, device=HOST).numpy())
+
+    def matrices(self, shape: Shape, kind: MatrixKind = "any") -> Tensor:
+        """Return well-conditioned matrices whose singular values and eigenvalues are distinct.
+
+        Any extremes put one value that is not finite in the first matrix.
+        """
+        import numpy as np
+
+        *batch, rows, columns = shape
+        count = min(rows, columns)
+        is_complex = self.dtype.kind == "complex"
+
+        def orthonormal(length: int) -> Any:
+            parts = self._random.normal(size=(2, *batch, length, count))
+            return np.linalg.qr(parts[0] + 1j * parts[1] if is_complex else parts[0]).Q
+
+        left = orthonormal(rows)
+        right = orthonormal(columns) if kind == "any" else left
+        # Their product is 1, which keeps determinants in range.
+        core = np.diag(
+            np.geomspace(0.5, 2, count) * (-1) ** (np.arange(count) * (kind != "positive"))
+        )
+        if kind == "normal" and count >= 2:
+            core[:2, :2] = [[0.3, 1], [-1, 0.3]]  # Eigenvalues that are not real.
+        values = (left @ core @ right.conj().mT).astype(numpy_dtype(self.dtype))
+        if self._extremes and values.size:
+            values.flat[0] = math.inf if self._extremes in ("highest", "lowest") else math.nan
+        if self._layout == "broadcast" and batch:
+            values = np.broadcast_to(values[:1], shape)
+        return arranged(values, self._layout, self._place)
 
     def far_from_zero(self, shape: Shape) -> Tensor:
         """Return values whose spread is small beside their mean."""

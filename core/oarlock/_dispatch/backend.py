@@ -71,7 +71,8 @@ class Backend:
 
         The function gets the op's operands by position, as read-only NumPy arrays, and its
         attributes by keyword. It returns an array of the result's shape and dtype; or, if it
-        requires the keyword `out`, fills that. On a device, all of these are tensors.
+        requires the keyword `out`, fills that. For several results, either is a tuple. On a
+        device, all of these are tensors.
 
         dtypes: those of the promoted operands. By default, all that the op takes.
         strided: whether operands may come as they are, rather than C-contiguous.

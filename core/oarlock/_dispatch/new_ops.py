@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from oarlock import _dtypes
 from oarlock._declare import catalog
 from oarlock._declare.accuracy import rounded_beside, summed_beside
-from oarlock._declare.catalog import FUNCTIONS, OPS, OpInfo, PythonRule
+from oarlock._declare.catalog import FUNCTIONS, OPS, OpInfo
 from oarlock._declare.dtype_rules import Cast, DTypeRule, Result
 from oarlock._declare.gradients import Gradient
 from oarlock._declare.parameters import Kind, Signature, read_signature
@@ -20,7 +20,7 @@ from oarlock._dispatch.python_kernels import check_signature
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import UNKNOWN, Tensor
 
-ShapeRule: TypeAlias = Literal["elementwise"] | PythonRule
+ShapeRule: TypeAlias = Literal["elementwise"] | Callable[..., Sequence[int]]
 ResultDType: TypeAlias = DTypeLike | Callable[[DType], DTypeLike]
 
 
@@ -115,6 +115,8 @@ def _checked_signature(declaration: Callable[..., Any]) -> Signature:
         item.kind in (item.VAR_POSITIONAL, item.VAR_KEYWORD) for item in declared
     ):
         raise TypeError(f"{name} must have parameters, and neither *args nor **kwargs")
+    if signature.results:
+        raise TypeError(f"{name} must have one result")
     for item in signature.parameters:
         if item.kind is Kind.OBJECT:
             raise TypeError(f"{name}: {item.name} must have a type that a kernel can take")

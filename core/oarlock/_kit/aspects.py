@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from oarlock._dtypes import DType, numpy_dtype
 from oarlock._interchange import asarray
 from oarlock._kit.arguments import tensors_in, with_tensors
 from oarlock._kit.compare import Mismatch, have_same_bits, require_close
-from oarlock._kit.reference import expected_result, on_host, on_reference
+from oarlock._kit.reference import comparable, expected_result, on_host, on_reference, results_in
 from oarlock._kit.slopes import require_true_slopes
 from oarlock._kit.tolerance import gradient_bound, result_bound
 from oarlock._native import Tensor
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
     dtype: DType
     number: int  # Of the sample, among those of its sampler.
 
-    def run(self) -> Tensor:
+    def run(self) -> Any:
         return self.info.function(*self.sample.args, **self.sample.kwargs)
 
 
@@ -54,19 +54,29 @@ def _require_right(
 
 def check_result(trial: Trial) -> bool:
     before = [on_host(item).copy("K") for item in tensors_in(trial.host_sample)]
-    expected = expected_result(trial.info, trial.host_sample)
-    result = trial.run()
-    if result.place != trial.place:
-        raise Mismatch(f"the result must be on {trial.place}, got one on {result.place}")
-    result = result.to(HOST)
+    expected = results_in(expected_result(trial.info, trial.host_sample))
+    results = results_in(trial.run())
+    if elsewhere := [item.place for item in results if item.place != trial.place]:
+        raise Mismatch(f"the result must be on {trial.place}, got one on {elsewhere[0]}")
+    results = [item.to(HOST) for item in results]
     if not all(map(have_same_bits, before, map(on_host, tensors_in(trial.sample)))):
         raise Mismatch("the kernel modified an input")
-    _require_right("the result", result, expected, trial.info, trial.host_sample)
-    if not on_host(result).flags.c_contiguous:
-        raise Mismatch(f"the result must be contiguous, got strides {result.strides}")
-    if not have_same_bits(on_host(result), on_host(trial.run())):
-        raise Mismatch("a second run gave another result")
+    with on_reference():
+        found, right = (comparable(trial.info, trial.host_sample, x) for x in (results, expected))
+    for what, actual, wanted in zip(_labels(trial.info, len(right)), found, right, strict=True):
+        _require_right(what, actual, wanted, trial.info, trial.host_sample)
+    for result, again in zip(results, results_in(trial.run()), strict=True):
+        if not on_host(result).flags.c_contiguous:
+            raise Mismatch(f"the result must be contiguous, got strides {result.strides}")
+        if not have_same_bits(on_host(result), on_host(again)):
+            raise Mismatch("a second run gave another result")
     return True
+
+
+def _labels(info: OpInfo, count: int) -> list[str]:
+    if info._accuracy.invariants:
+        return [f"invariant {number} of the results" for number in range(count)]
+    return [f"the result {name}" for name in info.results] or ["the result"]
 
 
 def in_place_operator(info: OpInfo) -> Callable[[Tensor, object], object] | None:
@@ -108,22 +118,30 @@ def _as_leaf(tensor: Tensor) -> Tensor:
     return leaf
 
 
-def _gradients(result: Tensor, sample: Sample) -> list[Tensor | None]:
-    weights = np.asarray(np.random.default_rng(1).uniform(-1, 1, result.shape))
-    seed = asarray(weights.astype(numpy_dtype(result.dtype)), device=result.place)
+def _differentiable(info: OpInfo, sample: Sample) -> list[Tensor]:
+    results = comparable(info, sample, results_in(info.function(*sample.args, **sample.kwargs)))
+    return [item for item in results if not item.stop_gradient and item.dtype.kind == "float"]
+
+
+def _gradients(results: list[Tensor], sample: Sample) -> list[Tensor | None]:
+    random = np.random.default_rng(1)
+    weights = [np.asarray(random.uniform(-1, 1, item.shape)) for item in results]
+    seeds = [
+        asarray(values.astype(numpy_dtype(item.dtype)), device=item.place)
+        for item, values in zip(results, weights, strict=True)
+    ]
     leaves = [item for item in tensors_in(sample) if not item.stop_gradient]
-    return grad(result, leaves, seed, allow_unused=True)
+    return grad(results, leaves, seeds, allow_unused=True)
 
 
 def check_gradient(trial: Trial) -> bool:
     host_sample = with_tensors(trial.host_sample, _as_leaf)
-    expected = expected_result(trial.info, host_sample)
-    if expected.stop_gradient or expected.dtype.kind == "complex":
-        return False
     with on_reference():
-        wanted = _gradients(expected, host_sample)
-    trial = trial._replace(sample=with_tensors(trial.sample, _as_leaf))
-    found = _gradients(trial.run(), trial.sample)
+        if not (results := _differentiable(trial.info, host_sample)):
+            return False
+        wanted = _gradients(results, host_sample)
+    expected, sample = results[0], with_tensors(trial.sample, _as_leaf)
+    found = _gradients(_differentiable(trial.info, sample), sample)
     for position, (actual, right) in enumerate(zip(found, wanted, strict=True)):
         if actual is not None and right is not None:
             what = f"the gradient for float operand {position}, which other ops compute,"
@@ -149,7 +167,7 @@ def check_error(trial: Trial) -> bool:
     assert trial.info._raises is not None
     error = trial.info._raises.error
     try:
-        on_host(trial.run())  # A device reports an error when a result is read.
+        on_host(results_in(trial.run())[0])  # A device reports an error when a result is read.
     except error:
         return True
     raise Mismatch(f"it must raise {error.__name__}, but gave a result")

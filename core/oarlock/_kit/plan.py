@@ -38,6 +38,12 @@ _LARGE_SETTINGS: list[tuple[Layout, Extremes]] = [
 ]
 # More elements than a GPU runs at once.
 _HUGE = (1031, 1021)
+# For costly ops: past LAPACK's blocks, and with enough matrices for several threads.
+_MODERATE = [
+    *map(Batch, [(1, 1), (2, 0, 3), (0, 3, 3), (2, 3, 4, 4), (137, 131), (70, 5, 6)]),
+    Batch((3, 6, 5), "broadcast"),
+    Batch((3, 5, 5), "transposed", True),
+]
 # Has a tail whatever the width of a vector, and a body too if that is at most 32.
 _RAGGED = 35
 # A backend's dtypes mostly share their loops, so the dearest cases are kept to these.
@@ -57,7 +63,11 @@ def batches(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
 
 def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
     is_common = dtype in _COMMON_DTYPES or len(info.dtypes) == 1
-    yield from _quick_results(is_common) if quick else _all_results(is_common)
+    if info._is_costly:
+        yield from _quick_results(is_common=False)
+        yield from () if quick else _MODERATE
+    else:
+        yield from _quick_results(is_common) if quick else _all_results(is_common)
     for extremes in _named_extremes(dtype):
         yield Batch((_RAGGED,), extremes=extremes, limit=1 if quick else None)
         if not quick:
@@ -75,7 +85,7 @@ def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[
             yield Batch((2, 3, 5), "strided", aspect="gradient")
     if info._raises is not None:
         yield Batch((_RAGGED,), aspect="error")
-        if not quick:
+        if not quick and not info._is_costly:
             yield Batch(_LARGE[0], aspect="error", limit=2)
 
 

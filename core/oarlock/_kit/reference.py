@@ -25,10 +25,20 @@ def on_reference() -> AbstractContextManager[None]:
     return use_backend(_reference_name(), fallback="error")
 
 
-def expected_result(info: OpInfo, sample: Sample) -> Tensor:
+def expected_result(info: OpInfo, sample: Sample) -> Any:
     """Return the right answer to a sample that is on the host. Gradients flow through it."""
     with on_reference():
         return info.function(*sample.args, **sample.kwargs)
+
+
+def results_in(returned: Any) -> list[Tensor]:
+    return list(returned) if isinstance(returned, tuple) else [returned]
+
+
+def comparable(info: OpInfo, sample: Sample, results: list[Tensor]) -> list[Tensor]:
+    """Return what every right answer has in common: the results, or else their invariants."""
+    invariants = info._accuracy.invariants
+    return list(invariants(sample.args[0], *results)) if invariants else results
 
 
 def on_host(tensor: Tensor) -> Any:

@@ -82,7 +82,7 @@ class Operator:
                 )
             }
             results = definition.function(**operands, **self._attributes)
-            results = results if definition.temporaries else [results]
+            results = results if len(self._outputs) > 1 else [results]
             for (name,), value in zip(self._outputs.values(), results, strict=True):
                 (scope.find_var(name) or scope.var(name)).get_tensor()._value = assign(value)
 

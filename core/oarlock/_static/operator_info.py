@@ -28,10 +28,11 @@ class Attribute(NamedTuple):
 
 
 class Definition(NamedTuple):
-    function: Callable[..., Any]  # It returns a tuple if there are temporaries, with Out first.
+    function: Callable[..., Any]  # It returns a tuple for several outputs, temporaries last.
     inputs: dict[str, Slot]
     attributes: dict[str, Attribute]
     temporaries: tuple[str, ...] = ()
+    results: tuple[str, ...] = ("Out",)
 
 
 def _fc(x: Tensor, w: Tensor, b: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -77,14 +78,19 @@ def definition_of(name: str) -> Definition:
     for item in function._signature.parameters:
         if item.is_operand:
             is_list = item.kind is Kind.TENSOR_LIST
-            slot = "X" if is_list else item.name.title().replace("_", "")
+            slot = "X" if is_list else _slot_name(item.name)
             inputs[slot] = Slot(item.name, not item.required, is_list)
         elif item.kind in _ATTRIBUTE_TYPES:
             default = None if item.required else item.default
             attributes[item.name] = Attribute(
                 _ATTRIBUTE_TYPES[item.kind], default, item.required, item.takes_none
             )
-    return Definition(function, inputs, attributes)
+    results = tuple(map(_slot_name, info.results or ["out"]))
+    return Definition(function, inputs, attributes, results=results)
+
+
+def _slot_name(name: str) -> str:
+    return name.title().replace("_", "")
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ class Info:
         return [*self.non_temporary_outputs(), *self._definition.temporaries]
 
     def non_temporary_outputs(self) -> list[str]:
-        return ["Out"]
+        return list(self._definition.results)
 
     def attrs(self) -> list[str]:
         return list(self._definition.attributes)

@@ -107,7 +107,7 @@ class Plan:
         is_flat = all(
             isinstance(item, Value) or next(values_in(item), None) is None for item in values
         )
-        if node.name in OPS and is_flat:
+        if node.name in OPS and is_flat and len(node.outputs) == 1:
             sources = [item._slot if isinstance(item, Value) else -1 for item in values]
             constants = tuple(None if isinstance(item, Value) else item for item in values)
             steps.native.add_op(node.function, constants, sources, node.outputs[0]._slot)

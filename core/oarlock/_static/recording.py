@@ -10,12 +10,8 @@ from oarlock._mode import eagerly
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops import assignment
 from oarlock._static.gradients import differentiated_operands
-from oarlock._static.intrinsics import RECORDERS, constant, record
-from oarlock._static.program import (
-    Value,
-    substituted,
-    values_in,
-)
+from oarlock._static.intrinsics import RECORDERS, constant
+from oarlock._static.program import Node, Value, append, substituted, values_in
 from oarlock._static.variable import Variable
 
 
@@ -52,15 +48,18 @@ def _recordable(parameter: Parameter, value: Any) -> Any:
     return substituted(value, lambda item: item)
 
 
-def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Variable:
+def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Any:
     name = op.__name__
-    lengths, dtype = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
-    result = Variable([max(length, -1) for length in lengths], dtype)
+    inferred = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
+    results = [Variable([max(size, -1) for size in lengths], dtype) for lengths, dtype in inferred]
     named = {parameter.name: value for parameter, value in arguments}
-    result._needs_gradient = carries_gradient(dtype) and any(
-        item._needs_gradient for item in differentiated_operands(name, named)
-    )
-    record(name, op, named, result)
+    is_tracked = any(item._needs_gradient for item in differentiated_operands(name, named))
+    for result in results:
+        result._needs_gradient = is_tracked and carries_gradient(result.dtype)
+    append(Node(name, op, named, results))
+    if OPS[name].results:
+        return op._signature.results_type(*results)
+    (result,) = results
     first = arguments[0][1]
     if isinstance(first, Variable) and (not OPS[name].needs_kernel or named.get("copy") is False):
         result._may_share_with(first)

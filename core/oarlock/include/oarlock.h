@@ -83,7 +83,8 @@ enum {
   OARLOCK_VALUE_ERROR = 2,
   OARLOCK_INDEX_ERROR = 3,
   OARLOCK_ZERO_DIVISION_ERROR = 4,
-  OARLOCK_MEMORY_ERROR = 5
+  OARLOCK_MEMORY_ERROR = 5,
+  OARLOCK_LINALG_ERROR = 6 /* NumPy's LinAlgError. */
 };
 
 typedef struct OarlockCall OarlockCall;
@@ -107,6 +108,7 @@ typedef struct OarlockHost {
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with
  * axes made non-negative. Outputs are allocated, C-contiguous and not empty; inputs may be empty.
+ * Of an op's several outputs, all but one may be empty.
  * Kernels may run on several threads at once, with or without the GIL. A kernel for a device
  * queues its work on `stream` and need not wait for it. */
 struct OarlockCall {

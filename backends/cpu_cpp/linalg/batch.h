@@ -1,0 +1,103 @@
+// Sharing a stack of matrices among threads.
+#pragma once
+
+#include <climits>
+#include <cmath>
+
+#include "matrix.h"
+#include "openblas.h"
+#include "support/call.h"
+
+namespace oarlock_cpu {
+
+inline void require_in_reach(double count) {
+  if (count > INT_MAX) {
+    throw Failure{OARLOCK_VALUE_ERROR, "the matrix is too large for LAPACK's 32-bit indices"};
+  }
+}
+
+inline int length_from_end(const OarlockTensor& x, int back) {
+  require_in_reach(double(x.shape[x.ndim - back]));
+  return int(x.shape[x.ndim - back]);
+}
+
+template <class T>
+bool is_finite(const T* x, int64_t rows, int64_t columns, Part part = Part::Whole) {
+  bool result = true;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column, ++x) {
+      result &= (std::isfinite(std::real(*x)) && std::isfinite(std::imag(*x))) ||
+                !holds(part, row, column);
+    }
+  }
+  return result;
+}
+
+// Matrix number `index` of the `count` that a call has.
+struct Item {
+  int64_t size_in(int output) const { return size_of(*call->outputs[output]) / count; }
+
+  template <class T>
+  T* output(int position) const {
+    return data_of<T>(call->outputs[position]) + index * size_in(position);
+  }
+
+  int rows() const { return length_from_end(*call->inputs[0], 2); }
+  int columns() const { return length_from_end(*call->inputs[0], 1); }
+  bool flag(const char* name) const { return attribute(call, name).integer != 0; }
+
+  // Copies the first input's matrix into `target`. If it is not finite, makes every result NaN
+  // instead, since LAPACK may never return from such a matrix.
+  template <class T>
+  bool read(Matrix<T>& target, Part part = Part::Whole) const {
+    const T* x = data_of<T>(call->inputs[0]) + index * rows() * columns();
+    if (!is_finite(x, rows(), columns(), part)) return give_nan<RealOf<T>>();
+    target.read(x, columns(), part);
+    return true;
+  }
+
+  template <class Real>
+  bool give_nan() const {
+    for (int i = 0; i < call->num_outputs; ++i) {
+      const int64_t parts = size_in(i) * itemsize_of(*call->outputs[i]) / int64_t(sizeof(Real));
+      std::fill_n(data_of<Real>(call->outputs[i]) + index * parts, parts, Real(NAN));
+    }
+    return false;
+  }
+
+  const OarlockCall* call;
+  int64_t index;
+  int64_t count;
+};
+
+struct MatrixKernel {
+  void (*run)(const Item&);
+  // How many of the first output's last axes belong to one matrix.
+  int (*own_axes)(const OarlockCall*);
+};
+
+// The kernel of every op here. Its user data is a MatrixKernel.
+inline int32_t for_each_matrix(const OarlockCall* call) {
+  constexpr int64_t kMostThreads = 64;  // OpenBLAS has buffers for only so many callers.
+  constexpr int64_t kWorkPerCall = 2000;
+  const auto& kernel = *static_cast<const MatrixKernel*>(call->user_data);
+  const OarlockTensor& x = *call->inputs[0];
+  const OarlockTensor& first = *call->outputs[0];
+  const int64_t count = product(first.shape, first.shape + first.ndim - kernel.own_axes(call));
+  const int64_t rows = x.shape[x.ndim - 2];
+  const int64_t columns = x.shape[x.ndim - 1];
+  const int64_t work = std::min(rows * columns, kWorkPerTask) * std::min(rows, columns);
+  const int64_t grain = std::max(grain_for(work + kWorkPerCall), ceil_div(count, kMostThreads));
+  parallel_for(call, count, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
+    try {
+      for (int64_t index = begin; index < end; ++index) kernel.run({call, index, count});
+    } catch (const Failure& failure) {
+      call->host->fail(call, failure.status, failure.message.c_str());
+    } catch (const std::exception&) {
+      call->host->fail(call, OARLOCK_MEMORY_ERROR, "cannot allocate LAPACK's working memory");
+    }
+  });
+  return OARLOCK_OK;  // A failure that was reported stands.
+}
+
+}  // namespace oarlock_cpu
