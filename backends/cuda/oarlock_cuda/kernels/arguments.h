@@ -49,6 +49,7 @@ struct Alarm {
 
 constexpr int kMapRank = 6;
 constexpr int kMapInputs = 3;
+constexpr int kMapPacks = 2;  // For each thread: one keeps too few bytes in flight.
 
 struct MapArguments {
   struct Operand {

@@ -146,6 +146,17 @@ Pack<T, Width> load_pack(const T* data) {
   return *reinterpret_cast<const Pack<T, Width>*>(data);
 }
 
+// A pack as it arrives. Taking narrow elements out of it waits for the load, and so would hold up
+// the loads that follow.
+template <class T, int Width>
+using Words = If<(sizeof(T) < 4 && sizeof(T) * Width >= 4), Pack<u32, (sizeof(T) * Width + 3) / 4>,
+                 Pack<T, Width>>;
+
+template <int Width, class T>
+Words<T, Width> load_words(const T* data) {
+  return *reinterpret_cast<const Words<T, Width>*>(data);
+}
+
 template <class T, int Width>
 void store_pack(T* data, const Pack<T, Width>& pack) {
   *reinterpret_cast<Pack<T, Width>*>(data) = pack;

@@ -14,8 +14,9 @@ struct Map {
   static constexpr int kInputs = kIsSame<Y, Absent> ? 1 : kIsSame<Z, Absent> ? 2 : 3;
   // Z is never wider than Y.
   static constexpr int kWidestInput = sizeof(X) > sizeof(Y) ? sizeof(X) : sizeof(Y);
-  static constexpr int kPerThread =
+  static constexpr int kWidth =
       kPackBytes / (sizeof(Out) > kWidestInput ? sizeof(Out) : kWidestInput);
+  static constexpr int kPerThread = kMapPacks * kWidth;
   static constexpr int kLooseAtOnce = kPerThread < 4 ? kPerThread : 4;
 
   struct Offsets {
@@ -42,16 +43,18 @@ struct Map {
   }
 
   template <int Input, class T, int Width>
-  static void load(const Arguments& a, const Offsets& offsets, Pack<T, Width>& pack) {
+  static void load(const Arguments& a, const Offsets& offsets, Words<T, Width>& words) {
     if constexpr (Input < kInputs) {
       const T* data = static_cast<const T*>(a.inputs[Input].data);
       if (data != nullptr && (Width == 1 || a.inputs[Input].strides[0] != 0)) {
-        pack = load_pack<Width>(data + offsets.inputs[Input]);
+        words = load_words<Width>(data + offsets.inputs[Input]);
         return;
       }
       const T value = data != nullptr ? data[offsets.inputs[Input]] : bit_cast<T>(a.scalars[Input]);
+      Pack<T, Width> pack;
 #pragma unroll
       for (T& item : pack.items) item = value;
+      words = bit_cast<Words<T, Width>>(pack);
     }
   }
 
@@ -69,26 +72,29 @@ struct Map {
   // Takes `Count` packs, a block's width apart. All loads come first, so that they overlap.
   template <int Width, int Count>
   static void process(const Arguments& a, i64 first) {
-    Pack<X, Width> x[Count];
-    Pack<Y, Width> y[Count];
-    Pack<Z, Width> z[Count];
+    Words<X, Width> x[Count];
+    Words<Y, Width> y[Count];
+    Words<Z, Width> z[Count];
     i64 targets[Count];
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
       if (Width == 1 && first + k * kThreads >= a.count) break;
       const Offsets offsets = locate(a, first + k * kThreads * Width);
-      load<0>(a, offsets, x[k]);
-      load<1>(a, offsets, y[k]);
-      load<2>(a, offsets, z[k]);
+      load<0, X, Width>(a, offsets, x[k]);
+      load<1, Y, Width>(a, offsets, y[k]);
+      load<2, Z, Width>(a, offsets, z[k]);
       targets[k] = offsets.output;
     }
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
       if (Width == 1 && first + k * kThreads >= a.count) break;
+      const auto xs = bit_cast<Pack<X, Width>>(x[k]);
+      const auto ys = bit_cast<Pack<Y, Width>>(y[k]);
+      const auto zs = bit_cast<Pack<Z, Width>>(z[k]);
       Pack<Out, Width> results;
 #pragma unroll
       for (int i = 0; i < Width; ++i) {
-        results.items[i] = apply(a, x[k].items[i], y[k].items[i], z[k].items[i]);
+        results.items[i] = apply(a, xs.items[i], ys.items[i], zs.items[i]);
       }
       store_pack(static_cast<Out*>(a.output.data) + targets[k], results);
     }
@@ -96,11 +102,12 @@ struct Map {
 
   static void run(const Arguments& a) {
     const i64 first = i64(blockIdx.x) * (kThreads * kPerThread);
-    if (kPerThread > 1 && a.is_packed && first + kThreads * kPerThread <= a.count) {
-      return process<kPerThread, 1>(a, first + threadIdx.x * kPerThread);
+    if (kWidth > 1 && a.is_packed && first + kThreads * kPerThread <= a.count) {
+      return process<kWidth, kMapPacks>(a, first + threadIdx.x * kWidth);
     }
 #pragma unroll 1
-    for (int done = 0; done < kPerThread; done += kLooseAtOnce) {
+    for (int done = 0; done < kPerThread && first + done * kThreads < a.count;
+         done += kLooseAtOnce) {
       process<1, kLooseAtOnce>(a, first + done * kThreads + threadIdx.x);
     }
   }

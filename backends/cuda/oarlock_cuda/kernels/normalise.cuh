@@ -16,7 +16,7 @@ class Tiles {
     const T* input = static_cast<const T*>(a_.input);
     for (base_ = 0; base_ < lane_.end; base_ += lane_.lanes * kCachedPerLane) {
       if (base_ != loaded_) {
-        each_pack([&](int k, i64 at) { packs_[k] = load_pack<Width>(input + offset(at)); });
+        each_pack([&](int k, i64 at) { packs_[k] = load_words<Width>(input + offset(at)); });
       }
       loaded_ = base_;
       visit();
@@ -28,7 +28,7 @@ class Tiles {
   void each_element(Visit visit) const {
     each_pack([&](int k, i64) {
 #pragma unroll
-      for (const T& item : packs_[k].items) visit(widen(item));
+      for (const T& item : pack(k).items) visit(widen(item));
     });
   }
 
@@ -40,7 +40,7 @@ class Tiles {
       each_pack([&](int k, i64 at) {
         Wide<T> values[Width];
 #pragma unroll
-        for (int i = 0; i < Width; ++i) values[i] = widen(packs_[k].items[i]);
+        for (int i = 0; i < Width; ++i) values[i] = widen(pack(k).items[i]);
         finish(values, at);
         Pack<T, Width> results;
 #pragma unroll
@@ -53,6 +53,7 @@ class Tiles {
  private:
   static constexpr int kPacks = kCachedPerLane / Width;
 
+  Pack<T, Width> pack(int k) const { return bit_cast<Pack<T, Width>>(packs_[k]); }
   i64 offset(i64 at) const { return lane_.offset + (Width > 1 ? at : at * a_.lines.step); }
 
   template <class Visit>
@@ -67,7 +68,7 @@ class Tiles {
 
   const NormaliseArguments& a_;
   const Lane& lane_;
-  Pack<T, Width> packs_[kPacks];
+  Words<T, Width> packs_[kPacks];
   i64 base_ = 0;
   i64 loaded_ = -1;
 };

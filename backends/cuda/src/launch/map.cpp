@@ -49,7 +49,8 @@ class MapLayout {
         operand(arguments, i).data = start_of(i, number);
         arguments.is_packed &= fits_packs(i, operand(arguments, i).data, width);
       }
-      kernel.launch(job.gpu, ceil_div(arguments.count, i64{kThreads} * width), arguments);
+      kernel.launch(job.gpu, ceil_div(arguments.count, i64{kThreads} * kMapPacks * width),
+                    arguments);
     }
   }
 

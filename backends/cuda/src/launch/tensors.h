@@ -13,7 +13,7 @@ namespace oarlock_cuda {
 
 struct DType {
   // Sets of dtypes.
-  enum : unsigned { kBool = 1, kSigned = 2, kUnsigned = 4, kFloat = 8, kComplex = 16 };
+  static constexpr unsigned kBool = 1, kSigned = 2, kUnsigned = 4, kFloat = 8, kComplex = 16;
   static constexpr unsigned kInteger = kSigned | kUnsigned;
   static constexpr unsigned kReal = kInteger | kFloat;
   static constexpr unsigned kOrdered = kReal | kBool;

@@ -8,7 +8,7 @@ namespace {
 constexpr uint32_t kMapFlags =
     OARLOCK_KERNEL_STRIDED | OARLOCK_KERNEL_IN_PLACE | OARLOCK_KERNEL_HOST_SCALARS;
 
-enum Traits : unsigned {
+enum Traits : uint8_t {
   kWraps = 1,  // Signed integers share the kernel of the unsigned ones.
   kGivesBool = 2,
   kSwapsOperands = 4,
