@@ -48,6 +48,8 @@ from oarlock._ops.queries import *
 from oarlock._ops.random import *
 from oarlock._ops.reductions import *
 from oarlock._ops.scans import *
+from oarlock._ops.searching import *
+from oarlock._ops.sets import *
 from oarlock._ops.views import *
 from oarlock._places import (
     CPUPlace,
@@ -153,6 +155,8 @@ __all__ += _ops.queries.__all__
 __all__ += _ops.random.__all__
 __all__ += _ops.reductions.__all__
 __all__ += _ops.scans.__all__
+__all__ += _ops.searching.__all__
+__all__ += _ops.sets.__all__
 __all__ += _ops.views.__all__
 
 _tensor.add_members()

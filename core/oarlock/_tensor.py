@@ -46,6 +46,25 @@ def to(self: Tensor, place: PlaceLike) -> Tensor:
     return self.astype(self.dtype, copy=False, device=as_place(place))
 
 
+def to_device(self: Tensor, device: PlaceLike, /, *, stream: object = None) -> Tensor:
+    """As `to`. Each place has one stream, so `stream` must be None."""
+    if stream is not None:
+        raise ValueError(f"to_device: stream must be None, got {stream!r}")
+    return to(self, device)
+
+
+def _as_numpy(argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_as_numpy, argument))
+    return _readable(argument) if isinstance(argument, Tensor) else argument
+
+
+def _array_function(self: Tensor, function: Any, types: object, args: Any, kwargs: Any) -> Any:
+    """NumPy's functions see tensors as arrays, rather than call our methods with its keywords."""
+    undispatched = getattr(function, "_implementation", function)
+    return undispatched(*_as_numpy(args), **{key: _as_numpy(item) for key, item in kwargs.items()})
+
+
 def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Any:
     import numpy as np
 
@@ -120,12 +139,14 @@ def add_members() -> None:
         "numpy": numpy,
         "tolist": tolist,
         "to": to,
+        "to_device": to_device,
         "_lengths": lambda self: self.shape,  # A Variable has Variables for unknown ones.
         "dim": dim,
         "ndimension": dim,
         "add_": add_,
         "mT": property(matrix_transpose, doc="A view with the last two axes swapped."),
         "__array__": _array,
+        "__array_function__": _array_function,
         "__array_namespace__": namespace_of,
         "__array_priority__": 100,  # So that `ndarray + tensor` comes to us.
         "__dlpack__": _dlpack,

@@ -5,11 +5,11 @@ from typing import Any
 from oarlock_numpy._support import Array, Kernels, convert, in_double, is_integer, np, widen_half
 
 _SAME_IN_NUMPY = """
-    abs acos add asin atan atan2 bitwise_and bitwise_invert bitwise_left_shift bitwise_or
-    bitwise_right_shift bitwise_xor ceil conj cos cosh divide equal exp expm1 floor greater
-    greater_equal isfinite isinf isnan less less_equal log log1p log2 log10 logical_and logical_not
-    logical_or logical_xor maximum minimum multiply negative not_equal positive reciprocal round
-    sign sin sinh sqrt square subtract tan tanh trunc
+    abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
+    bitwise_or bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide equal exp expm1
+    floor greater greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2
+    logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative
+    not_equal positive reciprocal round sign signbit sin sinh sqrt square subtract tan tanh trunc
 """
 
 
@@ -45,7 +45,16 @@ def _dividing(name: str) -> Callable[..., Array]:
 def _pow(x: Array, y: Array) -> Array:
     if is_integer(y) and (y < 0).any():
         raise ValueError("pow: y must not be negative for integers; convert x to a float dtype")
-    return np.power(x, y)
+    result = np.power(x, y)
+    if x.dtype.kind != "f":
+        return result
+    # NumPy may take a square root, which differs at -0 and minus infinity.
+    return np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), result)
+
+
+def _floor_divide(x: Array, y: Array) -> Array:
+    result = _dividing("floor_divide")(x, y)
+    return result if is_integer(x) else np.where(np.isinf(x) | np.isinf(y), x / y, result)
 
 
 def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
@@ -59,7 +68,7 @@ def _astype(x: Array, *, dtype: Any) -> Array:
 
 _FORMULAS: Kernels = {
     **{name: _from_numpy(name) for name in _SAME_IN_NUMPY.split()},
-    "floor_divide": _dividing("floor_divide"),
+    "floor_divide": _floor_divide,
     "remainder": _dividing("remainder"),
     "pow": _pow,
     "clip": _clip,
@@ -72,6 +81,7 @@ _FORMULAS: Kernels = {
 KERNELS: Kernels = {
     **{name: in_float32(formula) for name, formula in _FORMULAS.items()},
     "astype": _astype,
+    "nextafter": lambda x, y: np.where(x == y, y, np.nextafter(x, y)),
     "clone": lambda x: x.copy(),
     "where": _from_numpy("where"),
 }

@@ -19,6 +19,24 @@ def _index_add(x: Array, index: Array, value: Array, *, axis: int) -> Array:
     return convert(result, x.dtype)
 
 
+def _index_copy(x: Array, index: Array, value: Array, *, axis: int) -> Array:
+    positions = _checked("index_copy", index, x.shape[axis]) % max(x.shape[axis], 1)
+    # NumPy does not promise which of repeated indices wins.
+    targets, from_the_end = np.unique(positions[::-1], return_index=True)
+    result = x.copy()
+    result[(*[slice(None)] * axis, targets)] = np.take(value, -1 - from_the_end, axis=axis)
+    return result
+
+
+def _repeat_positions(counts: Array, *, shape: tuple[int]) -> Array:
+    ends = np.cumsum(np.clip(counts.astype(np.int64), 0, shape[0]))
+    return np.searchsorted(ends, np.arange(shape[0]), side="right")
+
+
+def _searchsorted(x: Array, values: Array, *, right: bool) -> Array:
+    return np.searchsorted(widen_half(x), widen_half(values), side="right" if right else "left")
+
+
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     x = widen_half(x)
     if not descending:
@@ -37,6 +55,9 @@ KERNELS: Kernels = {
     "embedding": lambda ids, weight: _take("embedding", weight, ids, 0),
     "concat": lambda arrays, *, axis: np.concatenate(arrays, axis=axis),
     "index_add": _index_add,
+    "index_copy": _index_copy,
+    "repeat_positions": _repeat_positions,
+    "searchsorted": _searchsorted,
     "sort": _sort,
     "argsort": _argsort,
 }

@@ -3,6 +3,7 @@
 #include "bindings/types.h"
 #include "dispatch/transfer.h"
 #include "ops/arguments.h"
+#include "python/numpy.h"
 #include "python/places.h"
 #include "python/tensor_object.h"
 #include "rules/rules.h"
@@ -109,6 +110,8 @@ PyObject* rebind(PyObject* self, PyObject* other) {
 
 PyObject* get_item(PyObject* self, PyObject* key) {
   return guarded("indexing", [&] {
+    if (!is_basic_key(key))
+      return call_python(hooks.read_advanced, py::handle(self), py::handle(key));
     py::object view = make_tensor(index_view(array_of(self), key));
     if (is_tracked(self) && gradients_enabled())
       call_python(hooks.track_index, py::handle(self), py::handle(key), view);
@@ -119,6 +122,10 @@ PyObject* get_item(PyObject* self, PyObject* key) {
 int set_item(PyObject* self, PyObject* key, PyObject* value) {
   const py::object done = py::reinterpret_steal<py::object>(guarded("item assignment", [&] {
     if (value == nullptr) fail(ErrorKind::Type, "a tensor's elements cannot be deleted");
+    if (!is_basic_key(key)) {
+      return call_python(hooks.write_advanced, py::handle(self), py::handle(key),
+                         py::handle(value));
+    }
     const Array target = index_view(array_of(self), key);
     const bool is_list = PyList_Check(value) || PyTuple_Check(value);
     const Device& device = target.storage.device();
@@ -140,6 +147,20 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
     return py::object(py::none());
   }));
   return done ? 0 : -1;
+}
+
+// The buffer belongs to a NumPy view, which keeps the memory alive even if the tensor is rebound.
+int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
+  buffer->obj = nullptr;
+  const auto view = py::reinterpret_steal<py::object>(guarded("buffer", [&] {
+    const Array array = array_of(self);
+    if (!array.storage.device().is_host())
+      fail(ErrorKind::Buffer, "the tensor must be on the host, got ", array.storage.device().name);
+    if (array.dtype == DType::BFloat16)
+      fail(ErrorKind::Buffer, "the protocol has no format for bfloat16; use DLPack");
+    return to_numpy(array, true);
+  }));
+  return view ? PyObject_GetBuffer(view.ptr(), buffer, flags) : -1;
 }
 
 Py_ssize_t length(PyObject* self) {
@@ -232,7 +253,8 @@ PyTypeObject* make_tensor_type() {
        slot(Py_tp_hash, PyBaseObject_Type.tp_hash), slot(Py_tp_getset, properties),
        slot(Py_tp_methods, methods), slot(Py_tp_members, members), slot(Py_mp_subscript, get_item),
        slot(Py_mp_ass_subscript, set_item), slot(Py_mp_length, length), slot(Py_nb_bool, to_bool),
-       slot(Py_nb_int, to_int), slot(Py_nb_float, to_float), slot(Py_nb_index, to_index)});
+       slot(Py_nb_int, to_int), slot(Py_nb_float, to_float), slot(Py_nb_index, to_index),
+       slot(Py_bf_getbuffer, get_buffer)});
   tensor_type = make_type("oarlock.Tensor", sizeof(TensorObject), 0, slots);
   return tensor_type;
 }

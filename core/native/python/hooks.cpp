@@ -21,6 +21,8 @@ void set_hook(std::string_view name, py::object value) {
       {"record", &hooks.record},
       {"clone", &hooks.clone},
       {"astype", &hooks.astype},
+      {"read_advanced", &hooks.read_advanced},
+      {"write_advanced", &hooks.write_advanced},
       {"asarray", &hooks.asarray},
       {"runs_eagerly", &hooks.runs_eagerly},
       {"record_call", &hooks.record_call},

@@ -27,6 +27,8 @@ struct Hooks {
   py::handle record;        // (op, kernel, Place, start, end) -> None, while a profile is open
   py::handle clone;         // The two ops that the runtime itself needs.
   py::handle astype;
+  py::handle read_advanced;   // (tensor, key) -> Tensor, for a key that selects no view
+  py::handle write_advanced;  // (tensor, key, value) -> None
   // For tracked tensors while gradients are enabled. The last two do the whole write.
   py::handle gradients_enabled;  // A context variable.
   py::handle track_op;           // (op, arguments by name, result) -> None

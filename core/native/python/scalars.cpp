@@ -34,17 +34,8 @@ uint64_t integer_bits(py::handle scalar, DType dtype, const char* name) {
     if (!std::isfinite(real)) out_of_range(scalar, dtype, name);
     integer = own(PyLong_FromDouble(real));
   }
-  const int bits = info(dtype).abi.bits;
-  if (is_unsigned(dtype)) {
-    const uint64_t value = PyLong_AsUnsignedLongLong(integer.ptr());
-    if (PyErr_Occurred() || value > UINT64_MAX >> (64 - bits)) out_of_range(scalar, dtype, name);
-    return value;
-  }
-  int overflow = 0;
-  const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
-  const int64_t largest = INT64_MAX >> (64 - bits);
-  if (overflow != 0 || value > largest || value < -largest - 1) out_of_range(scalar, dtype, name);
-  return value;
+  if (side_of_range(integer, dtype) != 0) out_of_range(scalar, dtype, name);
+  return PyLong_AsUnsignedLongLongMask(integer.ptr());
 }
 
 std::complex<double> complex_value(py::handle scalar, DType dtype, const char* name) {
@@ -62,6 +53,21 @@ py::object make_complex(std::complex<double> value) {
 }
 
 }  // namespace
+
+int side_of_range(py::handle integer, DType dtype) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow > 0 && dtype == DType::UInt64) {
+    PyLong_AsUnsignedLongLong(integer.ptr());
+    overflow = PyErr_Occurred() != nullptr;
+    PyErr_Clear();
+    return overflow;
+  }
+  if (overflow != 0) return overflow;
+  const int digits = info(dtype).abi.bits - (is_unsigned(dtype) ? 0 : 1);
+  const int64_t largest = INT64_MAX >> std::max(63 - digits, 0);
+  return value > largest ? 1 : value < (is_unsigned(dtype) ? 0 : -largest - 1) ? -1 : 0;
+}
 
 Array scalar_to_array(py::handle scalar, DType dtype, const char* name) {
   const bool is_real = category(dtype) == Category::Integer || category(dtype) == Category::Float;

@@ -21,4 +21,7 @@ inline std::optional<Category> scalar_category(py::handle object) {
 Array scalar_to_array(py::handle scalar, DType dtype, const char* name);
 py::object first_element(const Array& array);
 
+// For a Python int and an integer dtype: -1 if it lies below the dtype's range, 1 above, else 0.
+int side_of_range(py::handle integer, DType dtype);
+
 }  // namespace oarlock

@@ -1,5 +1,8 @@
 // Rules under which each output element comes from the same position of each operand.
+#include <cmath>
+
 #include "dispatch/execute.h"
+#include "python/scalars.h"
 #include "python/tensor_object.h"
 #include "rules/rules.h"
 
@@ -21,6 +24,19 @@ void infer_broadcast(Call& call) {
   call.shape = call.array(0).shape;
   for (size_t i = 1; i < call.operands.size(); ++i) {
     if (!broadcast_with(call.shape, call.array(i).shape)) refuse_shapes(call);
+  }
+}
+
+// An int beyond the range of an integer tensor compares with each element as an infinity does.
+void infer_comparison(Call& call) {
+  infer_broadcast(call);
+  if (category(call.dtype) != Category::Integer) return;
+  if (call.operands[0].is_scalar() == call.operands[1].is_scalar()) return;
+  Operand& scalar = call.operands[call.operands[0].is_scalar() ? 0 : 1];
+  if (const int side = side_of_range(scalar.source, call.dtype); side != 0) {
+    scalar.source = py::float_(side * HUGE_VAL);
+    scalar.scalar = Category::Float;
+    call.dtype = DType::Float32;
   }
 }
 
@@ -64,6 +80,7 @@ py::object allocate_only(Call& call) {
 
 RuleTable elementwise_rules() {
   return {{"elementwise", {infer_broadcast, broadcast_operands, nullptr}},
+          {"comparison", {infer_comparison, broadcast_operands, nullptr}},
           {"conversion", {infer_conversion, nullptr, convert_if_needed}},
           {"given_shape", {infer_given_shape, nullptr, nullptr}},
           {"uninitialised", {infer_given_shape, nullptr, allocate_only}}};

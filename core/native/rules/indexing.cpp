@@ -6,13 +6,8 @@ namespace oarlock {
 namespace {
 
 int64_t read_index(PyObject* item, size_t axis, int64_t length) {
-  const Py_ssize_t index = PyBool_Check(item) ? -1 : PyNumber_AsSsize_t(item, nullptr);
-  if (index == -1 && (PyBool_Check(item) || PyErr_Occurred())) {
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_TypeError)) throw py::error_already_set();
-    PyErr_Clear();
-    fail(ErrorKind::Index, "an index must be an int, a slice, None or ..., got ", describe(item),
-         "; take selects by a tensor of indices, and where by a mask");
-  }
+  const Py_ssize_t index = PyNumber_AsSsize_t(item, nullptr);
+  if (index == -1 && PyErr_Occurred()) throw py::error_already_set();
   if (index < -length || index >= length) {
     fail(ErrorKind::Index, "index ", index, " is out of range for axis ", axis, " of length ",
          length);
@@ -20,7 +15,24 @@ int64_t read_index(PyObject* item, size_t axis, int64_t length) {
   return index < 0 ? index + length : index;
 }
 
+bool is_basic(PyObject* item) {
+  if (PyLong_CheckExact(item) || PySlice_Check(item) || item == Py_None || item == Py_Ellipsis)
+    return true;
+  if (is_tensor(item))
+    return array_of(item).rank() == 0 && category(array_of(item).dtype) == Category::Integer;
+  // Other libraries' arrays have `__index__` whatever their shape, and also a length.
+  const PyMappingMethods* mapping = Py_TYPE(item)->tp_as_mapping;
+  const bool has_length = mapping != nullptr && mapping->mp_length != nullptr;
+  return PyIndex_Check(item) && !PyBool_Check(item) && !has_length;
+}
+
 }  // namespace
+
+bool is_basic_key(py::handle key) {
+  if (!PyTuple_Check(key.ptr())) return is_basic(key.ptr());
+  PyObject* const* const items = PySequence_Fast_ITEMS(key.ptr());
+  return std::all_of(items, items + PyTuple_GET_SIZE(key.ptr()), is_basic);
+}
 
 Array index_view(Array array, py::handle key) {
   PyObject* single = key.ptr();

@@ -18,6 +18,9 @@ RuleTable view_rules();
 // Calls the op's `python_shape_rule`, and remembers its answers.
 extern const ShapeRule kPythonRule;
 
+// Whether a key holds only ints, slices, None and the ellipsis.
+bool is_basic_key(py::handle key);
+
 // A selection with ints, slices, None and the ellipsis.
 // It takes a copy, because reading the key may run Python code that rebinds the tensor.
 Array index_view(Array array, py::handle key);

@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The native shape rules. core/native/rules says what each checks, and what kernels then get.
 KernelRule: TypeAlias = Literal[
     "elementwise", "conversion", "given_shape", "reduction", "extreme", "position", "along_axis",
-    "take", "scatter", "concat", "matmul", "linear",
+    "comparison", "take", "scatter", "concat", "matmul", "linear",
 ]  # fmt: skip
 KernelFreeRule: TypeAlias = Literal[
     "uninitialised", "reshape", "expand_dims", "squeeze", "permutation", "matrix_transpose",

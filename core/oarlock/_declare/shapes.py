@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 from oarlock._native import AxisError
 
@@ -31,3 +32,16 @@ def checked_axes(caller: str, axes: int | Iterable[int], rank: int) -> list[int]
     if len(set(checked)) < len(checked):
         raise ValueError(f"{caller}: axes must not repeat, got {axes}")
     return checked
+
+
+def broadcast_shape(
+    caller: str, shapes: Sequence[Sequence[int]], error: type[Exception] = ValueError
+) -> tuple[int, ...]:
+    result = []
+    for lengths in zip_longest(*map(reversed, shapes), fillvalue=1):
+        known = {length for length in lengths if length >= 0} - {1}
+        if len(known) > 1:
+            got = " and ".join(str(tuple(shape)) for shape in shapes)
+            raise error(f"{caller}: shapes must broadcast together, got {got}")
+        result.append(known.pop() if known else min(lengths))
+    return tuple(reversed(result))

@@ -18,6 +18,7 @@ __all__ = [
     "add",
     "ceil",
     "clip",
+    "copysign",
     "divide",
     "floor",
     "floor_divide",
@@ -27,6 +28,7 @@ __all__ = [
     "mod",
     "multiply",
     "negative",
+    "nextafter",
     "positive",
     "pow",
     "reciprocal",
@@ -95,7 +97,10 @@ _DIVISION_BY_ZERO = Raises(ZeroDivisionError, _zero_divisors)
     raises=_DIVISION_BY_ZERO,
 )
 def floor_divide(x: Operand, y: Operand, /) -> Tensor:
-    """Return `x / y` rounded down. An integer zero divisor raises ZeroDivisionError."""
+    """Return `x / y` rounded down. An integer zero divisor raises ZeroDivisionError.
+
+    Where either is infinite this is `floor(x / y)`, as in the standard and unlike Python.
+    """
 
 
 @op(
@@ -255,6 +260,28 @@ def trunc(x: Tensor, /) -> Tensor:
 @op(rules.NUMERIC, "elementwise", unary(), gradient=_flat)
 def round(x: Tensor, /) -> Tensor:
     """Return `x` rounded to the nearest integer, with ties to even."""
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    binary(),
+    gradient={"x": lambda grad, out, x: grad * x.sign() * out.sign(), "y": _flat},
+    accuracy=accuracy.EXACT,
+)
+def copysign(x: Operand, y: Operand, /) -> Tensor:
+    """Return the magnitude of `x` with the sign of `y`."""
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    binary(),
+    gradient={"x": passed_on, "y": _flat},
+    accuracy=accuracy.EXACT,
+)
+def nextafter(x: Operand, y: Operand, /) -> Tensor:
+    """Return the value of the dtype that follows `x` towards `y`, or `y` if they are equal."""
 
 
 def _clip_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:

@@ -1,22 +1,33 @@
 """Functions that rearrange elements, composed of views, `take` and `where`."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 from oarlock._declare.catalog import composite
-from oarlock._declare.parameters import Axes, Ints
-from oarlock._declare.shapes import checked_axis, may_equal
+from oarlock._declare.parameters import Axes, Indices, Ints
+from oarlock._declare.shapes import as_ints, broadcast_shape, checked_axis, may_equal
 from oarlock._native import Tensor
-from oarlock._ops.creation import arange, zeros
-from oarlock._ops.indexing import concat
-from oarlock._ops.logic import logical_not
+from oarlock._ops.creation import full, positions_below, zeros, zeros_like
+from oarlock._ops.indexing import concat, take
+from oarlock._ops.queries import checked_tensor
+from oarlock._ops.searching import repeat_positions
 from oarlock._ops.views import expand_dims
 
-__all__ = ["meshgrid", "nonzero", "roll", "stack", "tile", "tril", "triu", "unstack"]
-
-
-def _ints(given: Ints) -> list[int]:
-    return list(given) if isinstance(given, Sequence) else [given]
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "diff",
+    "meshgrid",
+    "repeat",
+    "roll",
+    "stack",
+    "tile",
+    "tril",
+    "triu",
+    "unstack",
+]
 
 
 def _known_length(caller: str, x: Tensor, axis: int) -> int:
@@ -49,7 +60,7 @@ def roll(x: Tensor, /, shift: Ints, axis: Axes | None = None) -> Tensor:
     """Move elements on by `shift` places, wrapping around. With no axis, `x` is taken as flat."""
     if axis is None:
         return roll(x.flatten(), shift, 0).reshape(x._lengths())
-    axes, shifts = _ints(axis), _ints(shift)
+    axes, shifts = as_ints(axis), as_ints(shift)
     if len(shifts) not in (1, len(axes)):
         raise ValueError(
             f"roll: shift must be one int or one for each axis, got {shift} and {axis}"
@@ -68,7 +79,7 @@ def roll(x: Tensor, /, shift: Ints, axis: Axes | None = None) -> Tensor:
 @composite(aliases={"repetitions": "repeat_times"})
 def tile(x: Tensor, /, repetitions: Ints) -> Tensor:
     """Repeat `x` as a whole, this many times along each of the last axes."""
-    counts = _ints(repetitions)
+    counts = as_ints(repetitions)
     if min(counts, default=0) < 0:
         raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
     rank = max(x.ndim, len(counts))
@@ -79,10 +90,80 @@ def tile(x: Tensor, /, repetitions: Ints) -> Tensor:
     return repeated.reshape([count * length for count, length in pairs])
 
 
+@composite()
+def repeat(x: Tensor, repeats: Indices, /, axis: int | None = None) -> Tensor:
+    """Repeat each slice along an axis, by one count or by one each. With no axis, `x` is flat.
+
+    >>> ol.repeat(ol.asarray([4, 5, 6]), ol.asarray([2, 0, 1])).tolist()
+    [4, 4, 6]
+    """
+    x = x.flatten() if axis is None else x
+    axis = checked_axis("repeat", axis or 0, x.ndim)
+    counts: Any = full((), repeats) if isinstance(repeats, int | float | complex) else repeats
+    if counts.dtype.kind not in ("int", "uint"):
+        raise TypeError(f"repeat: repeats must have an integer dtype, got {counts.dtype.name}")
+    if counts.shape not in ((), (1,)) and not may_equal(counts.shape, [x.shape[axis]]):
+        raise ValueError(
+            f"repeat: repeats must be one count or {x.shape[axis]}, got shape {counts.shape}"
+        )
+    counts = counts.astype("int64", copy=False).broadcast_to([x._lengths()[axis]])
+    is_bad = (counts < 0).any() | (counts.sum(dtype="float64") >= 2**62)
+    if isinstance(is_bad, Tensor) and is_bad:
+        raise ValueError("repeat: repeats must not be negative, and must add up to less than 2**62")
+    total = is_bad.where(-1, counts.sum())  # A program refuses the negative length when it runs.
+    return take(x, repeat_positions(counts, [total]), axis)
+
+
+@composite()
+def diff(
+    x: Tensor,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Return the differences between neighbours along an axis, taken `n` times.
+
+    `prepend` and `append` are joined to `x` first. For bool, the result is where they differ.
+    """
+    axis = checked_axis("diff", axis, x.ndim)
+    if n < 0:
+        raise ValueError(f"diff: n must not be negative, got {n}")
+    parts = [part for part in (prepend, x, append) if part is not None]
+    result = concat(parts, axis) if len(parts) > 1 or n == 0 else x
+    before = [slice(None)] * axis
+    for _ in range(n):
+        later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
+        result = later != earlier if result.dtype.kind == "bool" else later - earlier
+        if result.shape[axis] == 0:
+            break
+    return result
+
+
+def broadcast_shapes(*shapes: Sequence[int | None]) -> tuple[int | None, ...]:
+    """Return the shape that tensors of these shapes broadcast to. None is an unknown length."""
+    if any(length is not None and operator.index(length) < 0 for item in shapes for length in item):
+        raise ValueError(f"broadcast_shapes: lengths must not be negative, got {shapes}")
+    known = [[-1 if length is None else length for length in item] for item in shapes]
+    result = broadcast_shape("broadcast_shapes", known)
+    return tuple(None if length < 0 else length for length in result)
+
+
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
+    """Return views of the tensors, all in the shape that they broadcast to."""
+    shapes = [checked_tensor("broadcast_arrays", item).shape for item in arrays]
+    shape = broadcast_shape("broadcast_arrays", shapes)
+    if -1 in shape:  # Only a run knows it.
+        shape = reduce(operator.or_, (zeros_like(item, "bool") for item in arrays))._lengths()
+    return tuple(item.broadcast_to(shape) for item in arrays)
+
+
 def _diagonal_numbers(caller: str, x: Tensor) -> Tensor:
     if x.ndim < 2:
         raise ValueError(f"{caller}: x must have at least two axes, got shape {x.shape}")
-    return arange(_known_length(caller, x, -1)) - arange(_known_length(caller, x, -2))[:, None]
+    rows, columns = map(positions_below, x._lengths()[-2:])
+    return columns - rows[:, None]
 
 
 @composite(aliases={"k": "diagonal"})
@@ -95,24 +176,6 @@ def tril(x: Tensor, /, k: int = 0) -> Tensor:
 def triu(x: Tensor, /, k: int = 0) -> Tensor:
     """Return `x` with zeros below the diagonal that is `k` places above the main one."""
     return (_diagonal_numbers("triu", x) >= k).where(x, zeros((), x.dtype))
-
-
-@composite()
-def nonzero(x: Tensor, /, as_tuple: bool = True) -> Any:
-    """Return the positions of the nonzero elements in row-major order, as a vector for each axis.
-
-    `as_tuple=False` gives Paddle's form: one matrix with a row for each element.
-    """
-    if x.ndim == 0:
-        raise ValueError("nonzero: x must have at least one axis, got a 0-D tensor")
-    is_zero = logical_not(x).flatten()
-    remaining = is_zero.argsort()[: logical_not(is_zero).sum()]  # The sort is stable.
-    positions: list[Tensor] = []
-    for length in reversed(x._lengths()):
-        divisor = length + (length == 0)
-        positions.insert(0, remaining % divisor)
-        remaining = remaining // divisor
-    return tuple(positions) if as_tuple else stack(positions, 1)
 
 
 def meshgrid(*arrays: Tensor, indexing: str = "xy", name: str | None = None) -> tuple[Tensor, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
@@ -215,7 +216,7 @@ def _linspace_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     _linspace_samples,
     accuracy=accuracy.rounded_beside(lambda start: abs(start)),
 )
-def linspace(
+def _linspace(
     start: float,
     stop: float,
     /,
@@ -225,4 +226,31 @@ def linspace(
     device: PlaceLike | None = None,
     endpoint: bool = True,
 ) -> Tensor:
-    """Return `num` evenly spaced values from `start` to `stop`, which `endpoint` includes."""
+    """Return `num` evenly spaced real values from `start` to `stop`, which `endpoint` includes."""
+
+
+@composite(method=False)
+def linspace(
+    start: object,
+    stop: object,
+    /,
+    num: int,
+    dtype: DTypeLike | None = None,
+    *,
+    device: PlaceLike | None = None,
+    endpoint: bool = True,
+) -> Tensor:
+    """Return `num` evenly spaced values from `start` to `stop`, which `endpoint` includes.
+
+    The dtype is complex64 if either is complex.
+    """
+    ends: list[Any] = [item.item() if hasattr(item, "item") else item for item in (start, stop)]
+    is_complex = any(isinstance(item, complex) for item in ends)
+    dtype = as_dtype((complex if is_complex else float) if dtype is None else dtype, "linspace")
+    if dtype.kind != "complex" or not all(isinstance(item, int | float | complex) for item in ends):
+        return _linspace(ends[0], ends[1], num, dtype, device=device, endpoint=endpoint)
+    real, imag = (
+        _linspace(first, last, num, "float64", device=device, endpoint=endpoint)
+        for first, last in ([item.real for item in ends], [item.imag for item in ends])
+    )
+    return (real + imag * 1j).astype(dtype, copy=False)

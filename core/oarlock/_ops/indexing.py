@@ -12,9 +12,9 @@ from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call
 from oarlock._declare.shapes import checked_axis
 from oarlock._native import Tensor
-from oarlock._ops.creation import positions_below, zeros
+from oarlock._ops.creation import ones, positions_below, zeros
 
-__all__ = ["argsort", "concat", "index_add", "sort", "take", "take_along_axis"]
+__all__ = ["argsort", "concat", "index_add", "index_copy", "sort", "take", "take_along_axis"]
 
 
 def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -44,7 +44,7 @@ def _concat_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 _SORT_SAMPLES = along_each_axis({"descending": True})
 
 
-def _index_add_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+def _scatter_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     for axis, length in enumerate(shape):
         if length > 0:
             value = make((*shape[:axis], 5, *shape[axis + 1 :]))
@@ -53,7 +53,7 @@ def _index_add_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(make((3, *shape[1:])), make.indices(shape[:1], 3), 0, make(shape))
 
 
-def _bad_index_adds(make: Inputs, shape: Shape) -> Iterable[Sample]:
+def _bad_scatters(make: Inputs, shape: Shape) -> Iterable[Sample]:
     for index in make.bad_indices(shape[:1], 3):
         yield call(make((3, *shape[1:])), index, 0, make(shape))
 
@@ -61,13 +61,49 @@ def _bad_index_adds(make: Inputs, shape: Shape) -> Iterable[Sample]:
 @op(
     rules.NUMERIC,
     "scatter",
-    _index_add_samples,
+    _scatter_samples,
     gradient={"x": passed_on, "value": lambda grad, index, axis: grad.take(index, axis)},
     accuracy=accuracy.SUMMED_IN_ANY_ORDER,
-    raises=Raises(IndexError, _bad_index_adds),
+    raises=Raises(IndexError, _bad_scatters),
 )
 def index_add(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
     """Return `x` with each slice of `value` added at its `index` along an axis. Repeats add up."""
+
+
+def _index_copy(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor:
+    """Sorting finds the last slice for each position, so that nothing depends on a race."""
+    if index.size == 0:
+        return x.clone()
+    length = x.shape[axis]
+    targets = flat_positions([index], [length])
+    order = targets.argsort()
+    targets = take(targets, order)
+    is_last = concat([targets[1:] != targets[:-1], ones(1, "bool")])
+    sources = index_add(zeros(length, "int64"), targets, 0, is_last.where(order + length, 0))
+    return take(concat([x, value], axis), sources.maximum(positions_below(length)), axis)
+
+
+def _copied_gradient(grad: Tensor, x_shape: Shape, index: Tensor, axis: int) -> Tensor:
+    turns = positions_below(index.size)
+    is_last = take(index_copy(zeros(x_shape[axis], "int64"), index, 0, turns), index) == turns
+    return is_last[(..., *[None] * (grad.ndim - 1 - axis))].where(take(grad, index, axis), 0)
+
+
+@op(
+    rules.ANY,
+    "scatter",
+    _scatter_samples,
+    decomposition=_index_copy,
+    gradient={
+        "x": lambda grad, index, axis, value_shape: index_copy(
+            grad, index, axis, zeros(value_shape, grad.dtype)
+        ),
+        "value": _copied_gradient,
+    },
+    raises=Raises(IndexError, _bad_scatters),
+)
+def index_copy(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
+    """Return `x` with each slice of `value` put at its `index` along an axis. The last one wins."""
 
 
 def take_gradient(grad: Tensor, x_shape: Shape, indices: Tensor, axis: int | None) -> Tensor:

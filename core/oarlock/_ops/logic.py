@@ -35,6 +35,7 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "not_equal",
+    "signbit",
     "where",
 ]
 
@@ -44,32 +45,32 @@ _ORDERING = rules.ORDERED.giving(Result.BOOL)
 _CLASSIFICATION = rules.AS_INEXACT.giving(Result.BOOL)
 
 
-@op(_EQUALITY, "elementwise", binary(), operator="eq")
+@op(_EQUALITY, "comparison", binary(), operator="eq")
 def equal(x: Operand, y: Operand, /) -> Tensor:
     """Return `x == y`."""
 
 
-@op(_EQUALITY, "elementwise", binary(), operator="ne")
+@op(_EQUALITY, "comparison", binary(), operator="ne")
 def not_equal(x: Operand, y: Operand, /) -> Tensor:
     """Return `x != y`."""
 
 
-@op(_ORDERING, "elementwise", binary(), operator="lt")
+@op(_ORDERING, "comparison", binary(), operator="lt")
 def less(x: Operand, y: Operand, /) -> Tensor:
     """Return `x < y`."""
 
 
-@op(_ORDERING, "elementwise", binary(), operator="le")
+@op(_ORDERING, "comparison", binary(), operator="le")
 def less_equal(x: Operand, y: Operand, /) -> Tensor:
     """Return `x <= y`."""
 
 
-@op(_ORDERING, "elementwise", binary(), operator="gt")
+@op(_ORDERING, "comparison", binary(), operator="gt")
 def greater(x: Operand, y: Operand, /) -> Tensor:
     """Return `x > y`."""
 
 
-@op(_ORDERING, "elementwise", binary(), operator="ge")
+@op(_ORDERING, "comparison", binary(), operator="ge")
 def greater_equal(x: Operand, y: Operand, /) -> Tensor:
     """Return `x >= y`."""
 
@@ -87,6 +88,11 @@ def isinf(x: Tensor, /) -> Tensor:
 @op(_CLASSIFICATION, "elementwise", unary())
 def isfinite(x: Tensor, /) -> Tensor:
     """Return where `x` is neither NaN nor infinite."""
+
+
+@op(rules.AS_FLOAT.giving(Result.BOOL), "elementwise", unary())
+def signbit(x: Tensor, /) -> Tensor:
+    """Return where the sign bit of `x` is set, as it is for -0.0."""
 
 
 @op(rules.AS_BOOL, "elementwise", binary())

@@ -2,6 +2,7 @@
 
 import math
 
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.parameters import Operand
@@ -11,18 +12,23 @@ from oarlock._ops.conversion import in_float32
 
 __all__ = [
     "acos",
+    "acosh",
     "asin",
+    "asinh",
     "atan",
     "atan2",
+    "atanh",
     "cos",
     "cosh",
     "erf",
     "exp",
     "expm1",
+    "hypot",
     "log",
     "log1p",
     "log2",
     "log10",
+    "logaddexp",
     "rsqrt",
     "sigmoid",
     "sin",
@@ -155,6 +161,66 @@ def cosh(x: Tensor, /) -> Tensor:
 @op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, out: grad * (1 - out * out))
 def tanh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic tangent of `x`."""
+
+
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad / hypot(x, 1))
+def asinh(x: Tensor, /) -> Tensor:
+    """Return the inverse hyperbolic sine of `x`."""
+
+
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(1.01, 9),
+    gradient=lambda grad, x: grad * rsqrt(x - 1) * rsqrt(x + 1),
+)
+def acosh(x: Tensor, /) -> Tensor:
+    """Return the inverse hyperbolic cosine of `x`."""
+
+
+@op(
+    rules.AS_INEXACT,
+    "elementwise",
+    unary(-0.99, 0.99),
+    gradient=lambda grad, x: grad / ((1 - x) * (1 + x)),
+)
+def atanh(x: Tensor, /) -> Tensor:
+    """Return the inverse hyperbolic tangent of `x`."""
+
+
+def _share_of_length(side: Tensor, length: Tensor) -> Tensor:
+    return side / (length == 0).where(1, length)
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    binary(),
+    gradient={
+        "x": lambda grad, out, x: grad * _share_of_length(x, out),
+        "y": lambda grad, out, y: grad * _share_of_length(y, out),
+    },
+)
+def hypot(x: Operand, y: Operand, /) -> Tensor:
+    """Return `sqrt(x * x + y * y)`, with no overflow on the way."""
+
+
+def _share_of_sum(x: Tensor, y: Tensor) -> Tensor:
+    return sigmoid((x.isinf() & (x == y)).where(0, x - y))
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    binary(),
+    gradient={
+        "x": lambda grad, x, y: grad * _share_of_sum(x, y),
+        "y": lambda grad, x, y: grad * _share_of_sum(y, x),
+    },
+    accuracy=accuracy.rounded_beside(lambda: math.log(2)),  # The most that the larger one gains.
+)
+def logaddexp(x: Operand, y: Operand, /) -> Tensor:
+    """Return `log(exp(x) + exp(y))`, with no overflow on the way."""
 
 
 @op(

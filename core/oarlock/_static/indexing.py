@@ -7,6 +7,16 @@ from typing import Any
 from oarlock._static.program import values_in
 
 
+def is_advanced(key: Any) -> bool:
+    """Return whether a key holds a mask or integers with axes, and so selects no view."""
+    return any(
+        isinstance(item, bool | list | tuple | range)
+        or getattr(item, "ndim", 0) > 0
+        or getattr(getattr(item, "dtype", None), "name", None) == "bool"
+        for item in (key if isinstance(key, tuple) else [key])
+    )
+
+
 def indexed_shape(shape: Sequence[int], key: Any) -> list[int]:
     items = list(key) if isinstance(key, tuple) else [key]
     for index in values_in(items):
@@ -28,9 +38,10 @@ def indexed_shape(shape: Sequence[int], key: Any) -> list[int]:
         is_known = length >= 0 and next(values_in(item), None) is None
         if item is None or isinstance(item, slice):
             result.append(len(range(length)[item or slice(None)]) if is_known else -1)
-        elif isinstance(item, bool) or not hasattr(item, "__index__"):
+        elif not hasattr(item, "__index__"):
             raise IndexError(
-                f"indexing: an index must be an int, a slice, None or ..., got {item!r}"
+                "indexing: an index must be an int, a slice, None, ..., integers or a mask, "
+                f"got {item!r}"
             )
         elif is_known and not -length <= operator.index(item) < length:
             raise IndexError(

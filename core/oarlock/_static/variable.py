@@ -8,11 +8,12 @@ from oarlock._autograd import mode
 from oarlock._declare.catalog import OPERATORS
 from oarlock._dtypes import DType
 from oarlock._native import Op, Shape, Tensor
+from oarlock._ops.advanced_indexing import read_advanced, write_advanced
 from oarlock._ops.assignment import to_tensor
 from oarlock._ops.queries import numel, shape
 from oarlock._ops.views import matrix_transpose
 from oarlock._places import current_place
-from oarlock._static.indexing import indexed_shape
+from oarlock._static.indexing import indexed_shape, is_advanced
 from oarlock._static.program import Node, Value, append, substituted
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -71,6 +72,8 @@ class Variable(Value):
         return alias
 
     def __getitem__(self, key: Any) -> "Variable":
+        if is_advanced(key):
+            return read_advanced(self, key)  # type: ignore[arg-type, return-value]
         key = substituted(key, lambda item: item)
         lengths = indexed_shape(self.shape, key)
         view = self._view("getitem", lambda x, key: x[key], {"x": self, "key": key}, lengths)
@@ -82,6 +85,9 @@ class Variable(Value):
         def setitem(x: Tensor, key: Any, value: Any) -> None:
             x[key] = value
 
+        if is_advanced(key):
+            write_advanced(self, key, value)  # type: ignore[arg-type]
+            return
         key = substituted(key, lambda item: item)
         indexed_shape(self.shape, key)
         if not isinstance(value, Variable | int | float | complex):
@@ -216,6 +222,7 @@ def add_members() -> None:
         _add_operator(name, op)
     for name in (
         "to",
+        "to_device",
         "dim",
         "ndimension",
         "add_",

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "kernels/families.h"
-#include "loops/elementwise.h"
+#include "loops/conversion.h"
 #include "loops/search.h"
 #include "support/vector_math.h"
 
@@ -15,8 +15,8 @@ struct Division {
   T remainder;
 };
 
-// Python's divmod. Never traps: an integer zero divisor has been refused already, but another
-// thread may have written one since.
+// Python's divmod, but for the quotient of infinities. Never traps: an integer zero divisor has
+// been refused already, but another thread may have written one since.
 template <class T>
 Division<T> divide_down(T x, T y) {
   if constexpr (kIsFloat<T>) {
@@ -27,6 +27,7 @@ Division<T> divide_down(T x, T y) {
       remainder += y;
       quotient -= 1;
     }
+    if (std::isinf(x) || std::isinf(y)) quotient = x / y;
     // The quotient is whole but for rounding.
     return {quotient == 0 ? std::copysign(T(0), x / y) : std::nearbyint(quotient),
             remainder == 0 ? std::copysign(T(0), y) : remainder};
@@ -76,6 +77,27 @@ constexpr auto kCeil = [](auto x) { return std::ceil(x); };
 constexpr auto kTrunc = [](auto x) { return std::trunc(x); };
 constexpr auto kRound = [](auto x) { return std::nearbyint(x); };
 
+constexpr auto kCopySign = [](auto x, auto y) { return std::copysign(x, y); };
+
+// On the bits of floats, whose magnitudes are in the order of those bits.
+template <class Unsigned, int FractionBits>
+constexpr auto kNextAfter = [](Unsigned x, Unsigned y) -> Unsigned {
+  constexpr Unsigned kMagnitude = std::numeric_limits<Unsigned>::max() >> 1;
+  constexpr Unsigned kInfinite = kMagnitude >> FractionBits << FractionBits;
+  const Unsigned from = x & kMagnitude;
+  const Unsigned to = y & kMagnitude;
+  if (from > kInfinite) return x;
+  if (to > kInfinite || x == y || (from | to) == 0) return y;
+  if (from == 0) return y - to + 1;
+  return from > to || (x ^ y) > kMagnitude ? x - 1 : x + 1;
+};
+
+template <class T, class Unsigned, int FractionBits>
+void add_nextafter(KernelTable& table) {
+  table.add("nextafter", kDTypeName<T>, kMapFlags, map_kernel,
+            &kScalarMap<kNextAfter<Unsigned, FractionBits>, Unsigned, 4>);
+}
+
 constexpr auto kAbs = [](auto x) {
   using T = decltype(x);
   if constexpr (kIsFloat<T>) return std::abs(x);
@@ -118,7 +140,12 @@ const Map* map_for_constant(const OarlockTensor& exponent) {
   for (int axis = 0; axis < exponent.ndim; ++axis) {
     if (exponent.shape[axis] > 1 && exponent.strides[axis] != 0) return nullptr;
   }
-  const T value = *data_of<T>(&exponent);
+  T value{};
+  if (std::is_same_v<T, float> && is_half(exponent)) {
+    widening_loop(exponent)(&value, {exponent.data}, 1);
+  } else {
+    value = *data_of<T>(&exponent);
+  }
   if (value == 2) return &kScalarMap<kSquare, T>;
   if (value == 3) return &kScalarMap<kCube, T>;
   if constexpr (kIsFloat<T>) {
@@ -203,6 +230,11 @@ void add_arithmetic(KernelTable& table) {
   add_scalar_map<kSign, Reals>(table, "sign");
   add_scalar_map<kSquare, Reals>(table, "square");
   add_scalar_map<kReciprocal, Floats>(table, "reciprocal");
+  add_scalar_map<kCopySign, Floats>(table, "copysign");
+  add_nextafter<Float16, uint16_t, 10>(table);
+  add_nextafter<BFloat16, uint16_t, 7>(table);
+  add_nextafter<float, uint32_t, 23>(table);
+  add_nextafter<double, uint64_t, 52>(table);
   add_rounding<kFloor>(table, "floor");
   add_rounding<kCeil>(table, "ceil");
   add_rounding<kTrunc>(table, "trunc");

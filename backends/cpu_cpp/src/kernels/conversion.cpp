@@ -1,6 +1,5 @@
 #include "kernels/families.h"
-#include "loops/elementwise.h"
-#include "support/convert.h"
+#include "loops/conversion.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -12,13 +11,6 @@ constexpr uint8_t kTypeCode = std::is_same_v<T, Bool>       ? OARLOCK_TYPE_BOOL
                               : !std::is_integral_v<T>      ? OARLOCK_TYPE_FLOAT
                               : std::is_signed_v<T>         ? OARLOCK_TYPE_INT
                                                             : OARLOCK_TYPE_UINT;
-
-template <class To, class From>
-void convert_loop(void* output, const Rows& inputs, int64_t count) {
-  apply_to_scalars([](Stored<From> x) { return convert<To, From>(x); },
-                   static_cast<Stored<To>*>(output), count,
-                   static_cast<const Stored<From>*>(inputs[0]));
-}
 
 int32_t clone(const OarlockCall* call) {
   copy_tensor(call, *call->outputs[0], *call->inputs[0]);
@@ -36,7 +28,7 @@ int32_t astype(const OarlockCall* call) {
         !Traits<From>::kIsComplex || Traits<To>::kIsComplex || std::is_same_v<To, Bool>;
     if constexpr (kAllowed && !std::is_same_v<To, From>) {
       if (wanted.code != kTypeCode<To> || wanted.bits != 8 * sizeof(Stored<To>)) return;
-      map = {convert_loop<To, From>, Traits<To>::kIsHalf || Traits<From>::kIsHalf ? 8 : 1};
+      map = {convert_loop<To, From>, Traits<To>::kIsHalf || Traits<From>::kIsHalf ? kHalfConversionCost : 1};
     }
   });
   if (map.loop == nullptr) return clone(call);

@@ -15,6 +15,10 @@ void add_normalisation(KernelTable& table);
 void add_random(KernelTable& table);
 void add_reductions(KernelTable& table);
 void add_scans(KernelTable& table);
+void add_searching(KernelTable& table);
 void add_sorting(KernelTable& table);
+
+// Must come last: it builds on the others' float32 kernels, and keeps pointers to them.
+void add_half_precision(KernelTable& table);
 
 }  // namespace oarlock_cpu

@@ -15,6 +15,7 @@ constexpr auto kGreaterEqual = [](auto x, auto y) { return x >= y; };
 constexpr auto kIsNan = [](auto x) { return x != x; };
 constexpr auto kIsInf = [](auto x) { return std::abs(x) == kInfinity<decltype(x)>; };
 constexpr auto kIsFinite = [](auto x) { return std::abs(x) < kInfinity<decltype(x)>; };
+constexpr auto kSignBit = [](auto x) { return bit_cast<BitsOf<decltype(x)>>(x) < 0; };
 constexpr auto kAnd = [](auto x, auto y) { return x & y; };
 constexpr auto kOr = [](auto x, auto y) { return x | y; };
 constexpr auto kXor = [](auto x, auto y) { return x ^ y; };
@@ -61,6 +62,7 @@ void add_logic(KernelTable& table) {
   add_scalar_map<kIsNan, Floats>(table, "isnan");
   add_scalar_map<kIsInf, Floats>(table, "isinf");
   add_scalar_map<kIsFinite, Floats>(table, "isfinite");
+  add_scalar_map<kSignBit, Floats>(table, "signbit");
   add_scalar_map<kAnd, Bools>(table, "logical_and");
   add_scalar_map<kOr, Bools>(table, "logical_or");
   add_scalar_map<kXor, Bools>(table, "logical_xor");
@@ -72,9 +74,10 @@ void add_logic(KernelTable& table) {
   add_scalar_map<kNot, Bools>(table, "bitwise_invert");
   add_scalar_map<kShiftLeft, Integers>(table, "bitwise_left_shift");
   add_scalar_map<kShiftRight, Integers>(table, "bitwise_right_shift");
-  Ordered::for_each([&](auto type) {
+  Ordered::With<Float16, BFloat16>::for_each([&](auto type) {
+    using T = ElementOf<decltype(type)>;
     table.add("where", kDTypeName<typename decltype(type)::Tag>, kMapFlags, map_kernel,
-              &kSelect<ElementOf<decltype(type)>>);
+              &kSelect<std::conditional_t<sizeof(T) == 2, uint16_t, T>>);
   });
 }
 

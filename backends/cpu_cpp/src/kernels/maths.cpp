@@ -63,6 +63,16 @@ constexpr auto kAtan2 = [](auto x, auto y) {
       [](T a, T b) { return std::atan2(a, b); }, x, y);
 };
 
+// One element at a time, for the maths library's range and special cases.
+constexpr auto kAsinh = [](auto x) { return std::asinh(x); };
+constexpr auto kAcosh = [](auto x) { return std::acosh(x); };
+constexpr auto kAtanh = [](auto x) { return std::atanh(x); };
+constexpr auto kHypot = [](auto x, auto y) { return std::hypot(x, y); };
+constexpr auto kLogAddExp = [](auto x, auto y) {
+  // Equal infinities have no difference.
+  return maximum(x, y) + std::log1p(x == y ? 1 : std::exp(-std::abs(x - y)));
+};
+
 template <class T>
 int32_t gelu(const OarlockCall* call) {
   const bool approximate = attribute(call, "approximate").integer != 0;
@@ -94,6 +104,11 @@ void add_maths(KernelTable& table) {
   add_vector_map<kSinh, 8>(table, "sinh");
   add_vector_map<kCosh, 8>(table, "cosh");
   add_vector_map<kAtan2, 12>(table, "atan2");
+  add_scalar_map<kAsinh, Floats, 48>(table, "asinh");
+  add_scalar_map<kAcosh, Floats, 48>(table, "acosh");
+  add_scalar_map<kAtanh, Floats, 48>(table, "atanh");
+  add_scalar_map<kHypot, Floats, 48>(table, "hypot");
+  add_scalar_map<kLogAddExp, Floats, 48>(table, "logaddexp");
   table.add_each<Floats>("gelu", kMapFlags,
                          [](auto type) { return gelu<ElementOf<decltype(type)>>; });
 }

@@ -3,6 +3,7 @@
 #include "loops/elementwise.h"
 
 #include "loops/axes.h"
+#include "loops/conversion.h"
 #include "loops/tile_copy.h"
 
 namespace oarlock_cpu {
@@ -27,6 +28,32 @@ Choice choose_loop(const Map& map, unsigned repeated, int count) {
     return {map.others_constant, others};
   if (map.first_constant != nullptr && (repeated & 2) != 0) return {map.first_constant, 2};
   return {map.loop, 0};
+}
+
+bool needs_widening(const Map& map, const OarlockTensor& input) {
+  return map.takes_halves && is_half(input);
+}
+
+// Runs a float32 loop on rows of half precision. A bool result needs no narrowing.
+void run_widened(Choice choice, const Tensors& tensors, void* output, const Rows& inputs,
+                 int64_t count) {
+  constexpr int64_t kBlock = 512;
+  alignas(64) float wide[kTensors][kBlock];
+  const Loop widen = widening_loop(*tensors[1]);
+  for (int64_t start = 0; start < count; start += kBlock) {
+    const int64_t length = std::min(kBlock, count - start);
+    Rows rows{};
+    for (int i = 1; i < kTensors && tensors[i] != nullptr; ++i) {
+      const bool is_constant = (choice.constants >> i & 1) != 0;
+      const auto* halves = static_cast<const uint16_t*>(inputs[i - 1]);
+      widen(wide[i], {is_constant ? halves : halves + start}, is_constant ? 1 : length);
+      rows[i - 1] = wide[i];
+    }
+    void* const target = static_cast<char*>(output) + start * itemsize_of(*tensors[0]);
+    const bool narrows = is_half(*tensors[0]);
+    choice.loop(narrows ? wide[0] : target, rows, length);
+    if (narrows) narrowing_loop(*tensors[0])(target, {wide[0]}, length);
+  }
 }
 
 // The copy of a tile, kept so that a broadcast input is not gathered again and again.
@@ -69,14 +96,18 @@ class TiledLoop {
       const bool holds = columns_.length >= kShortRow || rows_.strides[i] == 0;
       if (columns_.strides[i] == 0 && holds) repeated |= 1U << i;
     }
-    if (map != nullptr) choice_ = choose_loop(*map, repeated, count_);
+    if (map != nullptr) {
+      choice_ = choose_loop(*map, repeated, count_);
+      widens_ = needs_widening(*map, *tensors[1]);
+      cost_ = map->cost + (widens_ ? count_ * kHalfConversionCost : 0);
+    }
     choose_tile(transposed >= 0, repeated != choice_.constants);
   }
 
   void run(const OarlockCall* call) const {
     const int64_t across = ceil_div(columns_.length, tile_columns_);
     const int64_t down = ceil_div(rows_.length, tile_rows_);
-    const int64_t work = tile_rows_ * tile_columns_ * (map_ ? map_->cost : 1) * widest_ / 4;
+    const int64_t work = tile_rows_ * tile_columns_ * cost_ * widest_ / 4;
     const auto run_range = [&](int64_t begin, int64_t end, int /*worker*/) {
       Buffer buffers[kMaxInputs];
       for (int64_t index = begin; index < end; ++index) {
@@ -140,13 +171,21 @@ class TiledLoop {
       };
       Rows inputs{};
       for (int i = 1; i < count_; ++i) inputs[i - 1] = start(i);
-      choice_.loop(const_cast<char*>(start(0)), inputs, as_one_row ? rows * columns : columns);
+      void* const output = const_cast<char*>(start(0));
+      const int64_t count = as_one_row ? rows * columns : columns;
+      if (widens_) {
+        run_widened(choice_, tensors_, output, inputs, count);
+      } else {
+        choice_.loop(output, inputs, count);
+      }
     }
   }
 
   const Map* map_;
   Choice choice_{nullptr, 0};
   Tensors tensors_;
+  bool widens_ = false;
+  int cost_ = 1;
   int count_ = 0;
   int widest_ = 1;
   Axes<kTensors> outer_;
@@ -174,7 +213,7 @@ bool is_one_value(const OarlockTensor& x) {
 void run_map(const OarlockCall* call, const Map& map, const OarlockTensor& output,
              const Inputs& inputs) {
   const int64_t size = size_of(output);
-  if (size < kWorkPerTask && size * map.cost < kWorkPerTask) {
+  if (size < kWorkPerTask && size * map.cost < kWorkPerTask && !needs_widening(map, *inputs[0])) {
     // Small calls skip the planning, if one call of a loop does it all.
     Rows rows{};
     unsigned scattered = 0;

@@ -24,6 +24,8 @@ struct Map {
   // the first input, or of each of the others.
   Loop first_constant = nullptr;
   Loop others_constant = nullptr;
+  // Set where every input is float32. Such a map also takes half precision, a block at a time.
+  bool takes_halves = false;
 };
 
 // The inputs have the output's shape. Only a copy takes an output that is not contiguous.
@@ -71,6 +73,7 @@ void scalar_loop(void* output, const Rows& inputs, int64_t count) {
 template <auto& Formula, class T, int Cost, size_t... Input>
 constexpr Map scalar_map(std::index_sequence<Input...> /*inputs*/) {
   Map map{scalar_loop<Formula, T, 0, Input...>, Cost};
+  map.takes_halves = std::is_same_v<T, float>;
   if constexpr (kIsFloat<T> && Cost == 1 && sizeof...(Input) > 1) {
     map.first_constant = scalar_loop<Formula, T, 1, Input...>;
     map.others_constant = scalar_loop<Formula, T, ~1U, Input...>;
@@ -100,7 +103,7 @@ template <auto& Formula, class T, size_t... Input>
 
 template <auto& Formula, class T, size_t... Input>
 constexpr Map vector_map(int cost, std::index_sequence<Input...> /*inputs*/) {
-  return {vector_loop<Formula, T, Input...>, cost};
+  return {vector_loop<Formula, T, Input...>, cost, nullptr, nullptr, std::is_same_v<T, float>};
 }
 
 template <auto& Formula, class T>

@@ -5,12 +5,14 @@
 
 namespace oarlock_cuda {
 
-// Python's divmod. An integer zero divisor raises the alarm, and leaves `x` as it was.
+// Python's divmod, but for the quotient of infinities. An integer zero divisor raises the alarm,
+// and leaves `x` as it was.
 template <bool WantsQuotient, class T>
 T divide_down(T x, T y, const Alarm& alarm) {
   if constexpr (kIsFloat<T>) {
     T remainder = fmod(x, y);
     if (y == 0) return WantsQuotient ? x / y : remainder;
+    if (WantsQuotient && (fabs(x) == highest<T>() || fabs(y) == highest<T>())) return x / y;
     T quotient = (x - remainder) / y;
     if (remainder != 0 && (remainder < 0) != (y < 0)) {
       remainder += y;
@@ -68,6 +70,23 @@ T gelu_by_tanh(T x) {
   return x * sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x));
 }
 
+// On the bits of floats, whose magnitudes are in the order of those bits.
+template <int FractionBits>
+struct NextAfter {
+  template <class T>
+  T operator()(T x, T y) const {
+    constexpr T kMagnitude = T(~T(0)) >> 1;
+    constexpr T kInfinite = kMagnitude >> FractionBits << FractionBits;
+    const T from = x & kMagnitude;
+    const T to = y & kMagnitude;
+    if (from > kInfinite) return x;
+    if (to > kInfinite || x == y || (from | to) == 0) return y;
+    if (from == 0) return y - to + 1;
+    return from > to || (x ^ y) > kMagnitude ? x - 1 : x + 1;
+  }
+  const Alarm& alarm;
+};
+
 #define OARLOCK_FORMULA(Name, parameters, ...) \
   struct Name {                                \
     template <class T>                         \
@@ -96,6 +115,7 @@ OARLOCK_FORMULA(Negative, (T x), -x);
 OARLOCK_FORMULA(Abs, (T x), magnitude(x));
 OARLOCK_FORMULA(Sign, (T x), x > 0 ? T(1) : x == 0 ? T(0) : x == x ? T(-1) : x);
 OARLOCK_FORMULA(Reciprocal, (T x), 1 / x);
+OARLOCK_FORMULA(CopySign, (T x, T y), copysign(x, y));
 OARLOCK_FORMULA(Floor, (T x), floor(x));
 OARLOCK_FORMULA(Ceil, (T x), ceil(x));
 OARLOCK_FORMULA(Trunc, (T x), trunc(x));
@@ -119,6 +139,11 @@ OARLOCK_FORMULA(Atan2, (T x, T y), atan2(x, y));
 OARLOCK_FORMULA(Sinh, (T x), sinh(x));
 OARLOCK_FORMULA(Cosh, (T x), cosh(x));
 OARLOCK_FORMULA(Tanh, (T x), tanh(x));
+OARLOCK_FORMULA(Asinh, (T x), asinh(x));
+OARLOCK_FORMULA(Acosh, (T x), acosh(x));
+OARLOCK_FORMULA(Atanh, (T x), atanh(x));
+OARLOCK_FORMULA(Hypot, (T x, T y), hypot(x, y));
+OARLOCK_FORMULA(LogAddExp, (T x, T y), greater(x, y) + log1p(x == y ? T(1) : exp(-fabs(x - y))));
 OARLOCK_FORMULA(Erf, (T x), erf(x));
 OARLOCK_FORMULA(Sigmoid, (T x), sigmoid(x));
 OARLOCK_FORMULA(Relu, (T x), x <= 0 ? T(0) : x);
@@ -132,6 +157,7 @@ OARLOCK_FORMULA(LessEqual, (T x, T y), x <= y);
 OARLOCK_FORMULA(IsNan, (T x), x != x);
 OARLOCK_FORMULA(IsInf, (T x), fabs(x) == highest<T>());
 OARLOCK_FORMULA(IsFinite, (T x), fabs(x) < highest<T>());
+OARLOCK_FORMULA(SignBit, (T x), copysign(T(1), x) < 0);
 OARLOCK_FORMULA(Not, (T x), !x);
 OARLOCK_FORMULA(And, (T x, T y), x& y);
 OARLOCK_FORMULA(Or, (T x, T y), x | y);

@@ -40,6 +40,7 @@ constexpr Elementwise kElementwise[] = {
     {"sign", "Sign", 1, DType::kReal},
     {"square", "Square", 1, DType::kReal, kWraps},
     {"reciprocal", "Reciprocal", 1, DType::kFloat},
+    {"copysign", "CopySign", 2, DType::kFloat},
     {"floor", "Floor", 1, DType::kFloat},
     {"ceil", "Ceil", 1, DType::kFloat},
     {"trunc", "Trunc", 1, DType::kFloat},
@@ -63,6 +64,11 @@ constexpr Elementwise kElementwise[] = {
     {"sinh", "Sinh", 1, DType::kFloat},
     {"cosh", "Cosh", 1, DType::kFloat},
     {"tanh", "Tanh", 1, DType::kFloat},
+    {"asinh", "Asinh", 1, DType::kFloat},
+    {"acosh", "Acosh", 1, DType::kFloat},
+    {"atanh", "Atanh", 1, DType::kFloat},
+    {"hypot", "Hypot", 2, DType::kFloat},
+    {"logaddexp", "LogAddExp", 2, DType::kFloat},
     {"erf", "Erf", 1, DType::kFloat},
     {"sigmoid", "Sigmoid", 1, DType::kFloat},
     {"relu", "Relu", 1, DType::kSigned | DType::kFloat},
@@ -76,6 +82,7 @@ constexpr Elementwise kElementwise[] = {
     {"isnan", "IsNan", 1, DType::kFloat, kGivesBool},
     {"isinf", "IsInf", 1, DType::kFloat, kGivesBool},
     {"isfinite", "IsFinite", 1, DType::kFloat, kGivesBool},
+    {"signbit", "SignBit", 1, DType::kFloat, kGivesBool},
     {"logical_and", "And", 2, DType::kBool},
     {"logical_or", "Or", 2, DType::kBool},
     {"logical_xor", "Xor", 2, DType::kBool},
@@ -127,6 +134,18 @@ Table::Run where(const DType& dtype) {
   const std::string bits = bits_type(dtype.itemsize);
   return [kernel = map_kernel("Where", bits, "boolean", bits, bits)](const Job& job) {
     run_map(job, kernel, job.output(), {&job.input(0), &job.input(1), &job.input(2)});
+  };
+}
+
+Table::Run next_after(const DType& dtype) {
+  const bool is_bfloat16 = std::string_view(dtype.name) == "bfloat16";
+  const char* formula = dtype.itemsize == 8   ? "NextAfter<52>"
+                        : dtype.itemsize == 4 ? "NextAfter<23>"
+                        : is_bfloat16         ? "NextAfter<7>"
+                                              : "NextAfter<10>";
+  const std::string bits = bits_type(dtype.itemsize);
+  return [kernel = map_kernel(formula, bits, bits, bits)](const Job& job) {
+    run_map(job, kernel, job.output(), {&job.input(0), &job.input(1)});
   };
 }
 
@@ -185,6 +204,7 @@ void add_elementwise(Table& table) {
   }
   for (const auto& [op, dtypes] : kCopies) table.add(op, dtypes, kMapFlags, copy_input);
   table.add("where", DType::kAny, kMapFlags, where);
+  table.add("nextafter", DType::kFloat, kMapFlags, next_after);
   table.add("clip", DType::kReal, kMapFlags, clip);
   table.add("gelu", DType::kFloat, kMapFlags, gelu);
   table.add("astype", DType::kOrdered, OARLOCK_KERNEL_STRIDED, astype);

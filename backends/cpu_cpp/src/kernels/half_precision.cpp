@@ -1,0 +1,123 @@
+// float16 and bfloat16, by way of the float32 kernels.
+#include <string_view>
+
+#include "kernels/families.h"
+#include "loops/conversion.h"
+
+namespace oarlock_cpu {
+namespace {
+
+// Their kernels get float32 copies of whole operands. Each has at most kMaxInputs.
+constexpr std::string_view kWidenedWhole[] = {
+    "argmax", "argmin", "argsort", "cumulative_prod", "cumulative_sum", "index_add", "layer_norm",
+    "linear", "log_softmax", "matmul", "max", "mean", "min", "prod", "searchsorted", "softmax", "sort",
+    "std", "sum", "var"};
+
+// The host knows only the call that it made, so its functions are given that one.
+struct WidenedCall : OarlockCall {
+  const OarlockCall* original;
+};
+
+const OarlockCall* original_of(const OarlockCall* call) {
+  return static_cast<const WidenedCall*>(call)->original;
+}
+
+constexpr OarlockHost kForwardingHost = {
+    sizeof(OarlockHost),
+    [](const OarlockCall* call, int64_t count, int64_t grain, OarlockLoopBody body, void* context) {
+      original_of(call)->host->parallel_for(original_of(call), count, grain, body, context);
+    },
+    [](const OarlockCall* call, size_t bytes) {
+      return original_of(call)->host->scratch(original_of(call), bytes);
+    },
+    [](const OarlockCall* call, int32_t kind, const char* message) {
+      return original_of(call)->host->fail(original_of(call), kind, message);
+    }};
+
+// Room for the distinct elements of a half-precision tensor, in float32. What repeats still does.
+class WideTensor {
+ public:
+  bool allocate(const OarlockCall* call, const OarlockTensor& half) {
+    int64_t size = 1;
+    for (int axis = half.ndim - 1; axis >= 0; --axis) {
+      const bool repeats = half.strides[axis] == 0 && half.shape[axis] > 1;
+      distinct_[axis] = repeats ? 1 : half.shape[axis];
+      strides_[axis] = repeats ? 0 : size;
+      size *= distinct_[axis];
+    }
+    half_ = wide_ = half;
+    wide_.dtype = {OARLOCK_TYPE_FLOAT, 32, 1};
+    wide_.strides = strides_;
+    wide_.data = scratch<float>(call, std::max<int64_t>(size, 1));
+    return wide_.data != nullptr;
+  }
+
+  void widen(const OarlockCall* call) { convert(call, widening_loop(half_), wide_, half_); }
+  void narrow(const OarlockCall* call) { convert(call, narrowing_loop(half_), half_, wide_); }
+  const OarlockTensor* tensor() const { return &wide_; }
+
+ private:
+  void convert(const OarlockCall* call, Loop loop, OarlockTensor target, OarlockTensor source) {
+    target.shape = source.shape = distinct_;
+    if (size_of(target) > 0) run_map(call, {loop, kHalfConversionCost}, target, {&source});
+  }
+
+  OarlockTensor half_;
+  OarlockTensor wide_;
+  int64_t distinct_[OARLOCK_MAX_RANK];
+  int64_t strides_[OARLOCK_MAX_RANK];
+};
+
+// Runs the float32 kernel in `user_data`.
+int32_t widened_kernel(const OarlockCall* call) {
+  const auto& kernel = *static_cast<const OarlockKernel*>(call->user_data);
+  WideTensor wide_inputs[kMaxInputs];
+  Inputs inputs{};
+  for (int32_t i = 0; i < call->num_inputs; ++i) {
+    inputs[i] = call->inputs[i];
+    if (inputs[i] == nullptr || !is_half(*inputs[i])) continue;
+    if (!wide_inputs[i].allocate(call, *inputs[i])) return OARLOCK_MEMORY_ERROR;
+    wide_inputs[i].widen(call);
+    inputs[i] = wide_inputs[i].tensor();
+  }
+  WideTensor wide_output;
+  const bool narrows = is_half(*call->outputs[0]);
+  if (narrows && !wide_output.allocate(call, *call->outputs[0])) return OARLOCK_MEMORY_ERROR;
+  const OarlockTensor* const output = narrows ? wide_output.tensor() : call->outputs[0];
+
+  WidenedCall widened{*call, call};
+  widened.host = &kForwardingHost;
+  widened.user_data = kernel.user_data;
+  widened.inputs = inputs.data();
+  widened.outputs = &output;
+  const int32_t status = kernel.run(&widened);
+  if (status == OARLOCK_OK && narrows) wide_output.narrow(call);
+  return status;
+}
+
+bool has_kernel(const KernelTable& table, std::string_view op, std::string_view dtype) {
+  return std::any_of(table.kernels.begin(), table.kernels.end(), [&](const OarlockKernel& kernel) {
+    return kernel.op == op && kernel.dtype == dtype;
+  });
+}
+
+}  // namespace
+
+void add_half_precision(KernelTable& table) {
+  const size_t count = table.kernels.size();
+  table.kernels.reserve(3 * count);  // So that the float32 kernels stay where they are.
+  for (size_t i = 0; i < count; ++i) {
+    const OarlockKernel& kernel = table.kernels[i];
+    if (std::string_view(kernel.dtype) != kDTypeName<float>) continue;
+    if (has_kernel(table, kernel.op, kDTypeName<Float16>)) continue;
+    for (const char* dtype : {kDTypeName<Float16>, kDTypeName<BFloat16>}) {
+      if (kernel.flags == kMapFlags) {  // `run_map` widens for it.
+        table.add(kernel.op, dtype, kernel.flags, kernel.run, kernel.user_data);
+      } else if (std::count(std::begin(kWidenedWhole), std::end(kWidenedWhole), kernel.op) > 0) {
+        table.add(kernel.op, dtype, kernel.flags, widened_kernel, &kernel);
+      }
+    }
+  }
+}
+
+}  // namespace oarlock_cpu
