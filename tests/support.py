@@ -12,11 +12,24 @@ import numpy as np
 
 import oarlock as ol
 from oarlock import introspect, plugin, static
+from oarlock._kit.reference import comparable, results_in
 from oarlock._kit.tolerance import relative_tolerance
 
 ROOT = Path(__file__).parent.parent
 DTYPES = introspect.find_op("clone").dtypes
 KERNEL_OPS = [info for info in introspect.ops() if info.needs_kernel]
+# These are NumPy's, so numpy_ref alone has them.
+FOURIER_OPS = {"fft", "irfft", "rfft"}
+
+
+def call_for_all(info, sample):
+    """Return the op's results as a list."""
+    return results_in(info.function(*sample.args, **sample.kwargs))
+
+
+def call_for_unique(info, sample):
+    """Return the op's results, or their invariants where signs or order are arbitrary."""
+    return comparable(info, sample, call_for_all(info, sample))
 
 
 def assert_close(actual, expected, scale=1.0, context=""):

@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
+from support import call_for_unique
 
 SHAPES = [(), (1,), (4,), (0,), (3, 4), (1, 3), (2, 0, 3), (2, 3, 2)]
 STEP = 1e-6
@@ -43,14 +44,20 @@ def check_gradient(loss, leaves):
         yield
 
 
+def evaluate(info, sample):
+    """Return the result, or else all that is unique of several as one vector."""
+    results = call_for_unique(info, sample)
+    return results[0] if len(results) == 1 else ol.concat(results, None)
+
+
 def differentiable_samples(info, dtype):
     for shape, layout in itertools.product(SHAPES, ["contiguous", "strided"]):
         for sample in info.samples(dtype, shape, layout=layout):
             leaves = leaves_in([*sample.args, *sample.kwargs.values()])
-            if leaves and info.function(*sample.args, **sample.kwargs).dtype is dtype:
+            if leaves and evaluate(info, sample).dtype is dtype:
                 for leaf in leaves:
                     leaf.stop_gradient = False
-                yield (lambda sample=sample: info.function(*sample.args, **sample.kwargs)), leaves
+                yield (lambda sample=sample: evaluate(info, sample)), leaves
 
 
 DIFFERENTIABLE = [
@@ -82,7 +89,7 @@ def test_first_and_second_order(info, backend):
 
 @pytest.mark.parametrize("info", DIFFERENTIABLE, ids=lambda info: info.name)
 def test_gradients_have_the_operands_shape_and_dtype(info):
-    for dtype in (ol.float16, ol.bfloat16, ol.float32):
+    for dtype in {ol.float16, ol.bfloat16, ol.float32} & set(info.dtypes):
         policy = "error" if dtype is ol.float32 else "allow"
         for call, leaves in differentiable_samples(info, dtype):
             with ol.use_backend("cpu_cpp", fallback=policy):

@@ -11,7 +11,7 @@ from oarlock_cli._bench.libraries import OURS
 from oarlock_cli._bench.measure import _check_ours, _check_peer
 from oarlock_cli._bench.worker import Worker
 from oarlock_cli._terminal import parse_shape
-from support import install_plugins, run_process
+from support import FOURIER_OPS, install_plugins, run_process
 
 
 def run(command):
@@ -47,7 +47,8 @@ def test_explain():
     assert run("explain exp --dtype Float16 --json")["backend"] == "numpy_ref"
     assert run("explain mod --backend numpy_ref --shape 3 --json")["op"] == "remainder"
     for info in introspect.ops():
-        assert run(f"explain {info.name} --json")["backend"] in ("cpu_cpp", "core")
+        backends = ["numpy_ref"] if info.name in FOURIER_OPS else ["cpu_cpp", "core"]
+        assert run(f"explain {info.name} --json")["backend"] in backends
 
 
 def test_bench():

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import emulation
+import oarlock as ol
 from oarlock_cuda import _launcher, _toolkit
 from support import ROOT, run_process, run_python
 
@@ -27,7 +28,9 @@ def test_the_kit_passes(standin):
     unsupported = [
         item for item in json.loads(result.stdout)["kernels"] if item["status"] != "passed"
     ]
-    assert {item["dtype"] for item in unsupported} <= {"complex64", "complex128"}
+    through_the_host = {*ol.linalg.__all__, *ol.fft.__all__} - {"matmul"}
+    lacking = {item["dtype"] for item in unsupported if item["op"] not in through_the_host}
+    assert lacking <= {"complex64", "complex128"}
 
 
 def test_the_gpu_tests_pass(standin):

@@ -19,7 +19,8 @@ def _visiting(info):
         if "device" in info.function.__wrapped__.__annotations__:
             arguments["device"] = "cpu"
         with ol.use_backend("cpu_cpp"):
-            return ol.asarray(info.function(**arguments, **attributes).numpy(), device="remote")
+            result = info.function(**arguments, **attributes)
+        return tuple(item.to("remote") for item in result) if info.results else result.to("remote")
 
     return kernel
 

@@ -9,12 +9,26 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.testing import check_backend
-from support import KERNEL_OPS, assert_close, assert_values, new_backend, run_process
+from support import (
+    FOURIER_OPS,
+    KERNEL_OPS,
+    assert_close,
+    assert_values,
+    call_for_all,
+    new_backend,
+    run_process,
+)
 
 CPU = introspect.find_backend("cpu_cpp")
+NOT_NATIVE = {*FOURIER_OPS, "pinv"}
+NATIVE_OPS = [info for info in KERNEL_OPS if info.name not in NOT_NATIVE]
 
 
-@pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
+def mark_lapack(info):
+    return f"{info.name}-lapack" if info._is_costly else info.name
+
+
+@pytest.mark.parametrize("info", NATIVE_OPS, ids=mark_lapack)
 def test_kernels_match_the_reference(info):
     report = check_backend("cpu_cpp", ops=info.name, jobs=0)
     report.assert_passed()
@@ -67,7 +81,7 @@ def test_dtype_coverage(info):
         for dtype in info.dtypes
         if dtype.kind != "complex" and dtype not in (ol.float16, ol.bfloat16)
     ]
-    assert set(promised) <= set(CPU.kernels[info.name])
+    assert (set(promised) <= set(CPU.kernels.get(info.name, ()))) == (info in NATIVE_OPS)
 
 
 def delegate(info, backend):
@@ -76,7 +90,8 @@ def delegate(info, backend):
     def kernel(*operands, **attributes):
         with ol.use_backend(backend, fallback="error"):
             arguments = dict(zip(info.operands, operands, strict=True))
-            return info.function(**arguments, **attributes).numpy()
+            result = info.function(**arguments, **attributes)
+            return tuple(item.numpy() for item in result) if info.results else result.numpy()
 
     return kernel
 
@@ -100,15 +115,15 @@ def test_the_decomposed_variance_of_large_integers_is_finite():
     assert_values(result, 2.0**124, "float32")
 
 
-@pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
+@pytest.mark.parametrize("info", NATIVE_OPS, ids=mark_lapack)
 def test_results_do_not_depend_on_the_thread_count(info, threads):
     dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[0]
-    for shape in [(300_007,), (331, 419), (7, 9, 2001)]:
+    for shape in [(40, 21, 17)] if info._is_costly else [(300_007,), (331, 419), (7, 9, 2001)]:
         for sample in info.samples(dtype, shape):
             results = set()
             for count in (1, 2, 5):
                 threads(count)
-                results.add(info.function(*sample.args, **sample.kwargs).numpy().tobytes())
+                results.add(tuple(item.numpy().tobytes() for item in call_for_all(info, sample)))
             assert len(results) == 1
 
 
@@ -119,7 +134,7 @@ def test_other_instruction_sets(isa, request):
     folder = request.path.parent
     result = run_process(
         *("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", folder),
-        *("-k", "not other_instruction_sets and not decompositions and not test_reference"),
+        *("-k", "not (other_instruction_sets or decompositions or test_reference or lapack)"),
         OARLOCK_CPU_ISA=isa,
     )
     assert result.returncode == 0, result.stdout

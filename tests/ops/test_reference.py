@@ -14,7 +14,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.nn import functional as F
-from support import assert_close, assert_values
+from support import KERNEL_OPS, assert_close, assert_values
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -274,4 +274,7 @@ def test_random_functions():
 
 def test_every_op_has_expected_values():
     covered = {*UNARY, *ON_FLOATS, *ON_INTEGERS, *PREDICATES, *(row[0] for row in EXAMPLES)}
+    covered |= {*ol.linalg.__all__, *ol.fft.__all__} & {
+        info.name for info in KERNEL_OPS
+    }  # tests/linalg
     assert covered == {info.name for info in introspect.ops()}

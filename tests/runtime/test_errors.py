@@ -9,6 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.nn import functional as F
+from support import call_for_all
 
 NAMES = {"ol": ol, "F": F, "np": np, "x": ol.ones([2, 3])}
 
@@ -99,7 +100,8 @@ def test_odd_arguments_give_a_result_or_an_ordinary_error(info):
     refused = 0
     for args, kwargs in attempts:
         try:
-            assert isinstance(info.function(*args, **kwargs), ol.Tensor)
+            results = call_for_all(info, introspect.Sample(args, kwargs))
+            assert all(isinstance(item, ol.Tensor) for item in results)
         except (TypeError, ValueError, IndexError, ArithmeticError, MemoryError):
             refused += 1
     assert refused > 0

@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect, static
+from support import call_for_all
 
 SHAPES = [(), (1,), (5,), (3, 4), (2, 0, 3), (2, 3, 4)]
 
@@ -18,7 +19,7 @@ def replace_tensors(value, replace):
 
 
 def record(info, sample, hide):
-    """Return the result and the inputs as Variables, with `hide(axis)` lengths unknown."""
+    """Return the results and the inputs as Variables, with `hide(axis)` lengths unknown."""
     feed, pairs = {}, []
 
     def as_data(tensor):
@@ -32,13 +33,13 @@ def record(info, sample, hide):
 
     args = replace_tensors(list(sample.args), as_data)
     kwargs = {name: replace_tensors(value, as_data) for name, value in sample.kwargs.items()}
-    return info.function(*args, **kwargs), feed, pairs
+    return call_for_all(info, introspect.Sample(args, kwargs)), feed, pairs
 
 
 def assert_same(info, fetched, expected):
-    (value,) = fetched
-    assert (value.shape, value.dtype.name) == (expected.shape, expected.dtype.name)
-    assert info.name == "empty" or value.tobytes() == expected.numpy().tobytes()
+    for value, wanted in zip(fetched, expected, strict=True):
+        assert (value.shape, value.dtype.name) == (wanted.shape, wanted.dtype.name)
+        assert info.name == "empty" or value.tobytes() == wanted.numpy().tobytes()
 
 
 @pytest.mark.parametrize("info", introspect.ops(), ids=lambda info: info.name)
@@ -55,27 +56,27 @@ def test_both_modes_agree(info, backend, tmp_path):
                     record(info, sample, hide)
                 continue
             with static.program_guard(program := static.Program()):
-                result, feed, pairs = record(info, sample, hide)
-                found = static.gradients(result, [variable for _, variable in pairs])
-            expected = info.function(*sample.args, **sample.kwargs)
-            assert (result.dtype, result.ndim) == (expected.dtype, expected.ndim)
-            assert result.stop_gradient == expected.stop_gradient
+                results, feed, pairs = record(info, sample, hide)
+                found = static.gradients(results, [variable for _, variable in pairs])
+            expected = call_for_all(info, sample)
             allowed = (-1,) if hide(0) else ()
-            assert all(
-                a in (b, *allowed) for a, b in zip(result.shape, expected.shape, strict=True)
-            )
+            for result, tensor in zip(results, expected, strict=True):
+                assert (result.dtype, result.stop_gradient) == (tensor.dtype, tensor.stop_gradient)
+                assert all(
+                    a in (b, *allowed) for a, b in zip(result.shape, tensor.shape, strict=True)
+                )
 
             if hide is hiders[1] and backend == "cpu_cpp" and len(shape) < 3:
                 inputs = [program._inputs[name] for name in feed]
-                static.save_inference_model(tmp_path / "model", inputs, [result], program=program)
+                static.save_inference_model(tmp_path / "model", inputs, results, program=program)
                 loaded, _, fetches = static.load_inference_model(tmp_path / "model")
                 assert_same(info, static.Executor().run(loaded, feed, fetches), expected)
             # The second run repeats calls that the first prepared.
             for _ in range(2):
-                assert_same(info, static.Executor().run(program, feed, [result]), expected)
-            if expected.stop_gradient:
+                assert_same(info, static.Executor().run(program, feed, results), expected)
+            if expected[0].stop_gradient:
                 assert all(item is None for item in found)
-            elif expected.dtype.kind == "float":
+            elif expected[0].dtype.kind == "float":
                 eager = ol.grad(expected, [tensor for tensor, _ in pairs])
                 for value, wanted in zip(
                     static.Executor().run(program, feed, found), eager, strict=True

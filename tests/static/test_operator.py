@@ -4,6 +4,7 @@ import pytest
 import oarlock as ol
 from oarlock import Operator, introspect, static
 from oarlock.testing import check_op
+from support import call_for_all
 
 CPU = ol.CPUPlace()
 X, W, B = np.float32([[1, 2]]), np.float32([[1, 0], [2, 1]]), np.float32([10, 20])
@@ -83,9 +84,9 @@ def test_every_op_is_an_operator(op):
         if name in given
     }
     attrs = {name: given[name] for name in info.attrs() if name in given}
-    expected = op.function(*sample.args, **sample.kwargs)
+    expected = dict(zip(info.outputs(), call_for_all(op, sample), strict=True))
     assert op.name in Operator.types()
-    assert len(check_op(op.name, inputs, {"Out": expected}, attrs, atol=1e-5).passed) >= 2
+    assert len(check_op(op.name, inputs, expected, attrs, atol=1e-5).passed) >= 2
 
 
 def test_the_harness_names_places():

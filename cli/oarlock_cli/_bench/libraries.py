@@ -2,12 +2,14 @@
 
 import importlib
 import importlib.util
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 OURS = "oarlock"
 PEERS = ("numpy", "torch", "paddle")
+_LINALG = "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svdvals"
 
 # An op's typical call, where a peer does not spell it `xp.NAME(*operands)`. The positional
 # arguments of the op's first sample are a, b, c and d. None means that there is no counterpart.
@@ -89,6 +91,18 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         name: dict.fromkeys(PEERS, f"xp.{name}(a, dtype=dtype)")
         for name in ("empty", "ones", "zeros")
     },
+    **{name: dict.fromkeys(PEERS, f"xp.linalg.{name}(a)") for name in _LINALG.split()},
+    **{name: dict.fromkeys(PEERS, f"xp.fft.{name}(a)") for name in ("fft", "irfft", "rfft")},
+    "solve": dict.fromkeys(PEERS, "xp.linalg.solve(a, b)"),
+    "svd": dict.fromkeys(PEERS, "xp.linalg.svd(a, full_matrices=False)"),
+}
+# What is compared of results that are several, or that have arbitrary signs or order.
+_COMPARED: dict[str, Callable[[list[Any]], Any]] = {
+    **dict.fromkeys(["eig", "eigvals"], lambda results: np.sort(np.abs(results[0]))),
+    "eigh": lambda results: results[0],
+    "qr": lambda results: np.abs(results[1]),
+    "slogdet": lambda results: np.reshape(results, (2, -1)),
+    "svd": lambda results: results[1],
 }
 # A peer's result for these is not expected to equal ours.
 UNCOMPARABLE = frozenset({"empty", "rand", "randint", "randn"})
@@ -119,8 +133,10 @@ class Library:
         if name != "numpy":
             self.names["F"] = self.module.nn.functional
 
-    def read(self, result: Any) -> Any:
-        return np.asarray(result.cpu() if self.name == "torch" else result)
+    def read(self, op: str, result: Any) -> Any:
+        results = result if isinstance(result, tuple | list) else [result]
+        arrays = [np.asarray(item.cpu() if self.name == "torch" else item) for item in results]
+        return _COMPARED[op](arrays) if op in _COMPARED else arrays[0]
 
     def choose_place(self, place: str, has_operands: bool) -> None:
         """Choose where tensors that an expression makes from nothing go."""

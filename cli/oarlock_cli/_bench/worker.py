@@ -39,13 +39,13 @@ class Session:
         self._clock = clock_for(place)
         self._inputs: dict[str, Any] = {}
         self._names: dict[str, Any] = {}
-        self._expression = ""
+        self._op = self._expression = ""
 
     def version(self) -> str:
         return str(self._library.module.__version__)
 
     def load(self, op: str, expression: str, inputs: dict[str, Any]) -> None:
-        self._inputs, self._expression = dict(inputs), expression
+        self._op, self._inputs, self._expression = op, dict(inputs), expression
         if self._library.name == OURS:
             from oarlock import introspect
 
@@ -62,7 +62,7 @@ class Session:
         }
 
     def result(self) -> Any:
-        return self._library.read(eval(self._expression, self._names))
+        return self._library.read(self._op, eval(self._expression, self._names))
 
     def reference(self) -> Any:
         """Return the result on the reference backend. For oarlock only, as is `kernels`."""

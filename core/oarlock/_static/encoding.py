@@ -12,7 +12,7 @@ from oarlock._declare.catalog import OPERATORS
 from oarlock._dispatch.discovery import all_ops, why_unloaded
 from oarlock._dtypes import DType, as_dtype
 from oarlock._native import Tensor
-from oarlock._ops import assignment, queries, random
+from oarlock._ops import assignment, creation, queries, random
 from oarlock._ops.sequences import sequence_pool
 from oarlock._places import Place
 from oarlock._static.control_flow import cond, while_loop
@@ -97,6 +97,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "setitem": lambda x, key, value: x.__setitem__(key, value),
     "set_lod": lambda x, value: x.set_lod(value),
     "draw": random.next_draw,
+    "range": creation.arange,
     "shape": queries.shape,
     "numel": queries.numel,
     "assign": assignment.assign,

@@ -26,15 +26,6 @@ def differentiate(
     return results if len(results) > 1 else results[0]
 
 
-def _variables(name: str, given: Any) -> list[Variable]:
-    items = list(given) if isinstance(given, list | tuple) else [given]
-    for item in items:
-        if not isinstance(item, Variable):
-            raise TypeError(f"gradients: {name} must be Variables, got {type(item).__name__}")
-        default_main_program()._check_usable(item, "gradients")
-    return items
-
-
 def _passes_gradient(value: Any) -> bool:
     return carries_gradient(value.dtype) and not getattr(value, "_chosen_stop", None)
 
@@ -79,7 +70,9 @@ def gradients(targets: Any, inputs: Any, target_gradients: Any = None) -> list[A
 
     It starts from `target_gradients`, or else from ones.
     """
-    targets, inputs = _variables("targets", targets), _variables("inputs", inputs)
+    program = default_main_program()
+    targets = program._checked_values("gradients", "targets", targets, Variable)
+    inputs = program._checked_values("gradients", "inputs", inputs, Variable)
     reached = _influences(targets)
     used = {x._slot: x for x in inputs if x._slot in reached and not x.stop_gradient}
     outputs = {slot: Variable(x.shape, x.dtype) for slot, x in used.items()}

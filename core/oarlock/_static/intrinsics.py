@@ -1,14 +1,17 @@
 """Recording the composed functions whose bodies need values, and so cannot be traced."""
 
+import inspect
 from collections.abc import Callable
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from oarlock import _dtypes
 from oarlock._autograd import mode
+from oarlock._declare.shapes import may_equal
 from oarlock._interchange import copy_of
 from oarlock._mode import eagerly
 from oarlock._native import Shape, Tensor
-from oarlock._ops import assignment, queries, random
+from oarlock._ops import assignment, creation, queries, random
 from oarlock._ops.conversion import clone
 from oarlock._ops.sequences import checked_pool_type, sequence_pool
 from oarlock._places import current_place
@@ -74,39 +77,78 @@ def _draw() -> tuple[Variable, ...]:
     return tuple(outputs)
 
 
+def _arange(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> Any:
+    bounds = {"start": start, "stop": stop, "step": step}
+    if not any(isinstance(item, Value) for item in bounds.values()):
+        return inspect.unwrap(creation.arange)(start, stop, step, dtype, device=device)
+    is_exact = {_is_whole(name, item) for name, item in bounds.items()} == {True}
+    dtype = _dtypes.as_dtype((int if is_exact else float) if dtype is None else dtype, "arange")
+    arguments = bounds | {"dtype": dtype, "device": device}
+    return record("range", creation.arange, arguments, Variable((-1,), dtype))
+
+
+def _is_whole(name: str, bound: Any) -> bool:
+    if bound is None or isinstance(bound, Real):
+        return bound is None or isinstance(bound, Integral)
+    if not isinstance(bound, Variable) or bound.ndim or bound.dtype.kind == "complex":
+        raise TypeError(f"arange: {name} must be a real number or a 0-D Variable, got {bound!r}")
+    return bound.dtype.kind != "float"
+
+
 def _assign(x: Any, output: Any) -> Any:
     x = x if isinstance(x, Value) else constant("assign", x)
-    is_array = isinstance(x, ArrayVariable)
-    if not mode.enabled.get() and isinstance(output, Variable) and not is_array:
+    if isinstance(x, ArrayVariable):
+        return _assign_array(x, _create_array(x.dtype) if output is None else output)
+    if output is not None:
+        return _assign_tensor(x, output)
+    copy = Variable(x.shape, x.dtype)
+    copy._needs_gradient = x._needs_gradient
+    return record("assign", assignment.assign, {"x": x}, copy)
+
+
+def _assign_array(x: ArrayVariable, output: Any) -> Any:
+    _require_same_kind(x, output, ArrayVariable)
+    _widen_elements("assign", output, x.element)
+    return _overwrite(x, output, is_replaced=_is_certain(output))
+
+
+def _assign_tensor(x: Any, output: Any) -> Any:
+    _require_same_kind(x, output, Variable)
+    if not mode.enabled.get():
         x = x.detach()
         if (x.shape, x.dtype) == (output.shape, output.dtype) and -1 not in x.shape:
             output[...] = x  # As eagerly, the output keeps its own history.
             return output
-    if output is None:
-        if not is_array:
-            copy = Variable(x.shape, x.dtype)
-            copy._needs_gradient = x._needs_gradient
-            return record("assign", assignment.assign, {"x": x}, copy)
-        output = _create_array(x.dtype)
-    if not isinstance(output, ArrayVariable if is_array else Variable):
-        raise TypeError(f"assign: output must be a Variable of the same kind as x, got {output!r}")
-    # After a branch or a loop, the output may still be what it was.
-    is_certain = output._block is default_main_program()._open_blocks[-1]
-    is_parameter = any(output._storage() is item._storage() for item in output._program._parameters)
-    if output.dtype is not x.dtype and (is_parameter or not is_certain):
+    if any(output._storage() is item._storage() for item in output._program._parameters):
+        if not may_equal(x.shape, output.shape):
+            raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
+        if -1 in x.shape:
+            x = x.reshape(output.shape)  # So that a run refuses a value that does not fit.
+        return _overwrite(x, output, is_replaced=False)
+    is_certain = _is_certain(output)
+    lengths = x.shape if is_certain else merged_shape("assign", output.shape, x.shape)
+    _overwrite(x, output, is_replaced=is_certain)
+    output.shape, output._known = lengths, None
+    return output
+
+
+def _require_same_kind(x: Value, output: object, kind: type) -> None:
+    if not isinstance(output, kind):
+        raise TypeError(f"assign: output must be a Variable of the kind of {x}, got {output!r}")
+
+
+def _is_certain(output: Value) -> bool:
+    """After a branch or a loop that assigns to it, the output may still be what it was."""
+    return output._block is default_main_program()._open_blocks[-1]
+
+
+def _overwrite(x: Any, output: Any, is_replaced: bool) -> Any:
+    """`is_replaced` is whether nothing of the old output remains, so that its dtype may change."""
+    if output.dtype is not x.dtype and not is_replaced:
         raise TypeError(f"assign: here x must keep the dtype of {output}, got {x}")
-    if isinstance(output, ArrayVariable):
-        _widen_elements("assign", output, x.element)
-    elif not is_parameter:
-        output.shape = x.shape if is_certain else merged_shape("assign", output.shape, x.shape)
-        output._known = None
-    elif merged_shape("assign", output.shape, x.shape) != x.shape:
-        raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
     append(Node("assign", assignment.assign, {"x": x, "output": output}, [], writes=[output]))
     output.dtype = x.dtype
-    output._needs_gradient = x._needs_gradient or (
-        output._needs_gradient and (is_parameter or not is_certain)
-    )
+    output._needs_gradient = x._needs_gradient or (output._needs_gradient and not is_replaced)
     return output
 
 
@@ -170,6 +212,7 @@ RECORDERS: dict[Any, Callable[..., Any]] = {
     assignment.array_write: _array_write,
     assignment.array_read: _array_read,
     assignment.array_length: _array_length,
+    creation.arange: _arange,
     queries.shape: _shape,
     queries.numel: _numel,
     random.next_draw: _draw,

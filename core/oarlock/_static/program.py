@@ -115,6 +115,15 @@ class Program:
     def __repr__(self) -> str:
         return "\n".join(["program {", *_lines(self._body, "  "), "}"])
 
+    def _checked_values(self, caller: str, name: str, given: Any, kind: type = Value) -> list[Any]:
+        """Return an argument that is one value of this program, or several, as a list."""
+        items = list(given) if isinstance(given, list | tuple) else [given]
+        for item in items:
+            if not isinstance(item, Value) or not isinstance(item, kind):
+                raise TypeError(f"{caller}: {name} must be Variables, got {type(item).__name__}")
+            self._check_usable(item, caller)
+        return items
+
     def _check_usable(self, value: Value, caller: str) -> None:
         if value._program is not self:
             raise ValueError(f"{caller}: {value.name} belongs to another program")

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,10 +50,8 @@ def save_inference_model(
     from safetensors.numpy import save
 
     program = default_main_program() if program is None else program
-    feeds, fetches = (
-        _values(program, "feed_vars", feed_vars),
-        _values(program, "fetch_vars", fetch_vars),
-    )
+    feeds = program._checked_values("save_inference_model", "feed_vars", feed_vars)
+    fetches = program._checked_values("save_inference_model", "fetch_vars", fetch_vars)
     nodes = _nodes(program, feeds, fetches)
     encoder = Encoder()
     records = list(map(encoder.node, nodes))
@@ -89,15 +86,6 @@ def save_inference_model(
             re.escape(path.stem) + r"\.[0-9a-f]{16}\.safetensors", other.name
         ):
             other.unlink(missing_ok=True)
-
-
-def _values(program: Program, name: str, given: Any) -> list[Value]:
-    items = list(given) if isinstance(given, Sequence) else [given]
-    for item in items:
-        if not isinstance(item, Value):
-            raise TypeError(f"save_inference_model: {name} must be Variables, got {item!r}")
-        program._check_usable(item, "save_inference_model")
-    return items
 
 
 def _nodes(program: Program, feeds: list[Value], fetches: list[Value]) -> list[Any]:
@@ -159,9 +147,8 @@ def load_inference_model(
         with program_guard(program := Program(), Program()):
             for record in document["nodes"]:
                 decoder.replay(record)
-        fetches = _values(
-            program, "fetches", [decoder.values[slot] for slot in document["fetches"]]
-        )
+        fetches = [decoder.values[slot] for slot in document["fetches"]]
+        program._checked_values("load_inference_model", "fetches", fetches)
         feeds = document["feeds"]
         if not isinstance(feeds, list) or set(feeds) != set(program._inputs) - {
             item.name for item in program._parameters
