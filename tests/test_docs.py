@@ -1,22 +1,29 @@
 """The docs' examples run, and print what their comments say."""
 
+import doctest
+import inspect
+import pydoc
 import re
 
 import pytest
+from click.testing import CliRunner
 
+import oarlock as ol
+import oarlock_cli
+from oarlock._declare.catalog import FUNCTIONS
 from support import ROOT, run_python
 
 # What the declaration in adding-an-op.md has around it, and a call of it.
 DECLARING = """
-from oarlock import Tensor, sqrt
+import math
+from oarlock import Tensor
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
-from oarlock._declare.parameters import Operand
-from oarlock._declare.samples import binary
+from oarlock._declare.samples import unary
 {}
 x = ol.to_tensor([3.0, 0], "float64", stop_gradient=False)
-print(x.hypot(4).tolist(), ol.grad(hypot(x, 4), x)[0].tolist())
-# [5.0, 4.0] [0.6, 0.0]
+print(x.exp2().tolist(), (ol.grad(exp2(x), x)[0] / math.log(2)).tolist())
+# [8.0, 1.0] [8.0, 1.0]
 """
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -42,3 +49,22 @@ def test_links_lead_to_files():
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^.*bin/pytest$", PAGES[0].read_text("utf-8"), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text().splitlines()
+
+
+def test_the_examples_in_docstrings():
+    runner = doctest.DocTestRunner()
+    for name, function in FUNCTIONS.items():
+        text = inspect.getdoc(function) or ""
+        runner.run(doctest.DocTestParser().get_doctest(text, {"ol": ol}, name, None, 0))
+    assert runner.failures == 0 < runner.tries
+
+
+def test_tools_see_every_public_function():
+    reference = CliRunner().invoke(oarlock_cli.main, ["reference"], catch_exceptions=False).output
+    assert "`nn.functional.relu(x" in reference
+    for name in FUNCTIONS.keys() & ol.__all__:
+        function = getattr(ol, name)
+        first = next(iter(inspect.signature(function).parameters))
+        assert f"{function.__name__}({first}" in pydoc.plaintext.document(function)
+        assert f"`{name}({first}" in reference
+        assert inspect.getdoc(function).splitlines()[0] in reference

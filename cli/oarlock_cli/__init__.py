@@ -3,7 +3,7 @@
 import click
 
 import oarlock
-from oarlock_cli import _bench, _check, _explain, _listing, _new_backend
+from oarlock_cli import _bench, _check, _explain, _listing, _new_backend, _reference
 from oarlock_cli._terminal import Commands
 
 __all__ = ["main"]
@@ -17,6 +17,7 @@ def main() -> None:
 
 for _command in (
     _listing.ops,
+    _reference.reference,
     _listing.backends,
     _explain.explain,
     _check.check,

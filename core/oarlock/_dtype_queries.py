@@ -111,4 +111,7 @@ def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
     source, target = _dtype_of("can_cast", from_), as_dtype(to, "can_cast")
     groups = ("bool", "integral", ("real floating", "complex floating"))
     is_alike = all(isdtype(source, group) == isdtype(target, group) for group in groups)
-    return is_alike and _promoted(source, target) is target
+    try:
+        return is_alike and _promoted(source, target) is target
+    except TypeError:  # No dtype holds both.
+        return False

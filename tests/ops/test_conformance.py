@@ -62,11 +62,9 @@ def test_long_sums_are_closer_than_the_kit_requires(name):
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
 def test_dtype_coverage(info):
     assert introspect.find_backend("numpy_ref").kernels[info.name] == list(info.dtypes)
-    promised = [
-        dtype
-        for dtype in info.dtypes
-        if dtype.kind != "complex" and dtype not in (ol.float16, ol.bfloat16)
-    ]
+    promised = [dtype for dtype in info.dtypes if dtype.kind != "complex"]
+    if info.name in ("arange", "linspace", "rand", "randn"):
+        promised = [dtype for dtype in promised if dtype not in (ol.float16, ol.bfloat16)]
     assert set(promised) <= set(CPU.kernels[info.name])
 
 

@@ -82,9 +82,26 @@ def test_integer_zero_divisors_are_refused_before_any_write():
 def test_float_division_matches_python():
     values = [-1e30, -7.5, -1.0, -0.1, -1e-300, -0.0, 0.0, 0.1, 0.3, 1.0, 6.0, 1e17, 1e300]
     x, y = zip(*((a, b) for a in values for b in [*values, INF, -INF] if b), strict=True)
-    for function in (lambda a, b: a // b, lambda a, b: a % b):
-        actual = function(t(x, "float64"), t(y, "float64")).tolist()
-        assert list(map(repr, actual)) == list(map(repr, map(function, x, y)))
+    first, second = t(x, "float64"), t(y, "float64")
+    # By an infinity, the standard's quotient is a signed zero, where Python's may be -1.
+    quotients = [a / b if math.isinf(b) else a // b for a, b in zip(x, y, strict=True)]
+    assert repr((first // second).tolist()) == repr(quotients)
+    assert repr((first % second).tolist()) == repr([a % b for a, b in zip(x, y, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("z", "expected"),
+    [
+        (complex(-0.0, 0), "0j"),
+        (complex(INF, 0), "(inf+0j)"),
+        (complex(1000, 0), "(inf+0j)"),
+        (complex(-INF, INF), "(-1+0j)"),
+        (complex(INF, NAN), "(inf+nanj)"),
+        (complex(NAN, 0), "(nan+0j)"),
+    ],
+)
+def test_complex_expm1_at_its_edges(z, expected):
+    assert repr(t(z).expm1().item()) == expected
 
 
 def test_float32_division_is_exact():

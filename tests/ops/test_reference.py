@@ -29,7 +29,7 @@ UNARY = {
         name: getattr(math, name)
         for name in (
             "sqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan "
-            "sinh cosh tanh erf floor ceil trunc"
+            "sinh cosh tanh asinh acosh atanh erf floor ceil trunc"
         ).split()
     },
     "abs": abs,
@@ -54,7 +54,12 @@ ARITHMETIC = {
     "maximum": max,
     "minimum": min,
 }
-ON_FLOATS = {**ARITHMETIC, "divide": operator.truediv, "pow": math.pow, "atan2": math.atan2}
+ON_FLOATS = {
+    **ARITHMETIC,
+    **{name: getattr(math, name) for name in ("pow", "atan2", "hypot", "copysign")},
+    "divide": operator.truediv,
+    "logaddexp": lambda x, y: math.log(math.exp(x) + math.exp(y)),
+}
 ON_INTEGERS = {
     **ARITHMETIC,
     "pow": lambda x, y: pow(x, y, 2**64),
@@ -103,7 +108,7 @@ def test_float_functions(name, dtype):
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize(
     "name",
-    "sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh".split(),
+    "sqrt exp log log10 sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split(),
 )
 def test_complex_functions(name, dtype):
     points = [0.5 + 0.25j, -1.5 + 2j, 0.75 - 1j]
@@ -144,6 +149,12 @@ EXAMPLES = [
     ("isnan", [t(SPECIAL)], {}, [True, False, False, False]),
     ("isinf", [t(SPECIAL)], {}, [False, True, True, False]),
     ("isfinite", [t(SPECIAL)], {}, [False, False, False, True]),
+    ("signbit", [t([-0.0, 0.0, -INF, 2.0])], {}, [True, False, True, False]),
+    ("nextafter", [t([1.0, -INF]), t([NAN, 0.0])], {}, [NAN, -(2 - 2**-23) * 2.0**127]),
+    ("logaddexp", [t([-INF, INF, 1000]), t([-INF, INF, 0])], {}, [-INF, INF, 1000]),
+    ("hypot", [t([3e30, NAN]), t([4e30, INF])], {}, [5e30, INF]),
+    ("floor_divide", [t([INF, -INF, 3, INF]), t([2, 2, -INF, INF])], {}, [INF, -INF, 0, NAN]),
+    ("pow", [t([-INF, 4.0]), 0.5], {}, [INF, 2.0]),
     ("logical_not", [t(SPECIAL)], {}, [False, False, False, True]),
     ("bitwise_invert", [t([0, 5])], {}, [-1, -6]),
     ("bitwise_invert", [t([True, False])], {}, [False, True]),
@@ -183,6 +194,11 @@ EXAMPLES = [
     ("take", [t(M), [2, -3]], {"axis": 1}, [[2, 3], [-4, 0]]),
     ("take", [t(M), [4]], {}, [5]),
     ("index_add", [t(M), [1, -1], 0, t([[1, 1, 1], [0, 0, 7]])], {}, [M[0], [1, 6, 4]]),
+    ("index_copy", [t(M), [2, 0, -1], 1, t([[1, 2, 3]] * 2)], {}, [[2, -1, 3], [2, 5, 3]]),
+    ("repeat_positions", [t([2, 0, -1, 1]), [4]], {}, [0, 0, 3, 4]),
+    ("repeat_positions", [t([False, True, True]), [1]], {}, [1]),
+    ("searchsorted", [t([1, 3, 3, NAN]), t([3, NAN, 0, INF])], {}, [1, 3, 0, 3]),
+    ("searchsorted", [t([1, 3, 3, NAN]), t([3, NAN, 0, INF]), True], {}, [3, 4, 0, 3]),
     ("concat", [[t(M), t([[7.5], [8]])]], {"axis": -1}, [[3, -1, 2, 7.5], [0, 5, -4, 8]]),
     ("sort", [t(M)], {"descending": True}, [[3, 2, -1], [5, 0, -4]]),
     ("argsort", [t(M), 0], {}, [[1, 0, 1], [0, 1, 0]]),

@@ -41,7 +41,7 @@ CASES = [
     ("x.squeeze(0)", ValueError, "squeeze: axis 0 must have length 1"),
     ("x[2]", IndexError, "index 2 is out of range for axis 0 of length 2"),
     ("x[0, 0, 0]", IndexError, "takes at most 2 indices, got 3"),
-    ("x[0.5]", IndexError, "an index must be an int, a slice, None or ..., got float 0.5"),
+    ("x[0.5]", IndexError, "an index must be an int, a slice, None, ..., integers or a mask"),
     ("x.item()", ValueError, "item: the tensor must have one element, got shape (2, 3)"),
     ("bool(x)", ValueError, "bool: the tensor must have one element"),
     ("float(x[:1, 0])", TypeError, "float: the tensor must be 0-D, got shape (1,)"),

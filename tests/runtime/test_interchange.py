@@ -102,3 +102,31 @@ def test_dlpack_from_before_version_1():
 def test_arrays_mix_with_tensors():
     assert_values(np.ones(2, np.float32) + ol.ones([2]), [2, 2], "float32")
     assert_values(np.eye(2) @ ol.ones([2]), [1, 1], "float64")
+
+
+def test_the_buffer_protocol_shares_memory():
+    x = ol.arange(6, dtype="int32").reshape(2, 3)
+    view = memoryview(x.T)
+    assert (view.format, view.shape, view.strides, view.readonly) == ("i", (3, 2), (4, 12), False)
+    view[2, 0] = 9
+    assert x[0, 2] == 9
+    assert ol.asarray(view, copy=False).data_ptr() == x.data_ptr()
+    ol.assign(ol.ones(1), x)
+    assert view.tolist() == [[0, 3], [1, 4], [9, 5]]
+    assert memoryview(x.broadcast_to(3)).readonly
+    with pytest.raises(BufferError, match="bfloat16"):
+        memoryview(ol.ones(1, "bfloat16"))
+
+
+def test_numpys_functions_take_tensors():
+    x = ol.asarray([[1.0, 2.0], [3.0, 6.0]])
+    assert (np.sum(x), np.mean(x), np.max(x)) == (12, 3, 6)
+    assert np.var(x, axis=0, ddof=1).tolist() == [2, 8]
+    assert type(np.concatenate([x, np.ones((1, 2))])) is np.ndarray
+
+
+def test_an_array_on_the_left_keeps_the_gradient():
+    x = ol.to_tensor([1.0, 2.0], stop_gradient=False)
+    weights = np.array([3, 4], np.float32)
+    (weights @ (weights + np.float32(2) * x)).backward()
+    assert x.grad.tolist() == [6, 8]

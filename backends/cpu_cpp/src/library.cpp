@@ -7,7 +7,8 @@ const OarlockLibrary* oarlock_library() {
     auto* table = new KernelTable;
     for (const auto add_family :
          {add_arithmetic, add_conversion, add_creation, add_indexing, add_logic, add_maths,
-          add_matmul, add_normalisation, add_random, add_reductions, add_scans, add_searching, add_sorting, add_half_precision}) {
+          add_matmul, add_normalisation, add_random, add_reductions, add_scans, add_searching,
+          add_sorting, add_half_precision}) {
       add_family(*table);
     }
     return OarlockLibrary{sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,

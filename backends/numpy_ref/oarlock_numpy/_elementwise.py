@@ -57,6 +57,14 @@ def _floor_divide(x: Array, y: Array) -> Array:
     return result if is_integer(x) else np.where(np.isinf(x) | np.isinf(y), x / y, result)
 
 
+def _expm1(x: Array) -> Array:
+    result = np.expm1(x)
+    if x.dtype.kind != "c":
+        return result
+    # NumPy's has none of the special cases that its `exp` has. The sum makes a real -0 positive.
+    return np.where(np.isfinite(result), result + complex(0.0, -0.0), np.exp(x) - 1)
+
+
 def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
@@ -71,6 +79,7 @@ _FORMULAS: Kernels = {
     "floor_divide": _floor_divide,
     "remainder": _dividing("remainder"),
     "pow": _pow,
+    "expm1": _expm1,
     "clip": _clip,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": lambda x: convert(each(math.erf, x), x.dtype),

@@ -1,5 +1,6 @@
-#include "kernels/families.h"
 #include "loops/conversion.h"
+
+#include "kernels/families.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -28,7 +29,8 @@ int32_t astype(const OarlockCall* call) {
         !Traits<From>::kIsComplex || Traits<To>::kIsComplex || std::is_same_v<To, Bool>;
     if constexpr (kAllowed && !std::is_same_v<To, From>) {
       if (wanted.code != kTypeCode<To> || wanted.bits != 8 * sizeof(Stored<To>)) return;
-      map = {convert_loop<To, From>, Traits<To>::kIsHalf || Traits<From>::kIsHalf ? kHalfConversionCost : 1};
+      map = {convert_loop<To, From>,
+             Traits<To>::kIsHalf || Traits<From>::kIsHalf ? kHalfConversionCost : 1};
     }
   });
   if (map.loop == nullptr) return clone(call);

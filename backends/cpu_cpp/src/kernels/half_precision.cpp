@@ -8,10 +8,26 @@ namespace oarlock_cpu {
 namespace {
 
 // Their kernels get float32 copies of whole operands. Each has at most kMaxInputs.
-constexpr std::string_view kWidenedWhole[] = {
-    "argmax", "argmin", "argsort", "cumulative_prod", "cumulative_sum", "index_add", "layer_norm",
-    "linear", "log_softmax", "matmul", "max", "mean", "min", "prod", "searchsorted", "softmax", "sort",
-    "std", "sum", "var"};
+constexpr std::string_view kWidenedWhole[] = {"argmax",
+                                              "argmin",
+                                              "argsort",
+                                              "cumulative_prod",
+                                              "cumulative_sum",
+                                              "index_add",
+                                              "layer_norm",
+                                              "linear",
+                                              "log_softmax",
+                                              "matmul",
+                                              "max",
+                                              "mean",
+                                              "min",
+                                              "prod",
+                                              "searchsorted",
+                                              "softmax",
+                                              "sort",
+                                              "std",
+                                              "sum",
+                                              "var"};
 
 // The host knows only the call that it made, so its functions are given that one.
 struct WidenedCall : OarlockCall {

@@ -52,7 +52,7 @@ void run_widened(Choice choice, const Tensors& tensors, void* output, const Rows
     void* const target = static_cast<char*>(output) + start * itemsize_of(*tensors[0]);
     const bool narrows = is_half(*tensors[0]);
     choice.loop(narrows ? wide[0] : target, rows, length);
-    if (narrows) narrowing_loop(*tensors[0])(target, {wide[0]}, length);
+    if (narrows) narrowing_loop (*tensors[0])(target, {wide[0]}, length);
   }
 }
 
