@@ -122,8 +122,9 @@ def _assign_tensor(x: Any, output: Any) -> Any:
     if any(output._storage() is item._storage() for item in output._program._parameters):
         if not may_equal(x.shape, output.shape):
             raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
-        if -1 in x.shape:
-            x = x.reshape(output.shape)  # So that a run refuses a value that does not fit.
+        for axis in (axis for axis, length in enumerate(x.shape) if length < 0):
+            lengths = x._lengths()  # Reshaping makes a run refuse another length here.
+            x = x.reshape([*lengths[:axis], output.shape[axis], *lengths[axis + 1 :]])
         return _overwrite(x, output, is_replaced=False)
     is_certain = _is_certain(output)
     lengths = x.shape if is_certain else merged_shape("assign", output.shape, x.shape)
