@@ -1,4 +1,4 @@
-"""The same programs give the values, shapes, dtypes and gradients that Paddle 3.3.1 gave."""
+"""The same programs give the values, dtypes, gradients and errors that Paddle 3.3.1 gave."""
 
 import json
 
@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as ol
 from programs import MODES, PROGRAMS, RESULTS
+from scenarios import OUTCOMES, SCENARIOS, outcome
 
 RECORDED = json.loads(RESULTS.read_text())
 # For these, Paddle's static mode is at fault, and its eager mode gives the answer for both of ours.
@@ -22,3 +23,19 @@ def test_results(program, mode, backend):
     expected = RECORDED[f"{'eager' if program in STATIC_FAULTS else mode}: {program}"]
     for value, (dtype, wanted) in zip(MODES[mode](ol, program), expected, strict=True):
         np.testing.assert_allclose(value, np.array(wanted, dtype), rtol=1e-5, strict=True)
+
+
+# Paddle raises here too, but an AssertionError and a SystemError.
+OUR_ERRORS = {
+    "eager: p.ones([2]).set_value(np.ones(3, 'float32'))": "ValueError",
+    "a_second_pass_without_retain_graph": "RuntimeError",
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_outcomes(name, backend):
+    expected = json.loads(OUTCOMES.read_text())[name]
+    if name in OUR_ERRORS:
+        assert "raises" in expected
+        expected = {"raises": OUR_ERRORS[name]}
+    assert outcome(ol, name) == expected

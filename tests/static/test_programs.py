@@ -209,6 +209,37 @@ class TestBuilding:
             with pytest.raises(ValueError, match=f"'{name}'"):
                 static.data(name, shape)
 
+    def test_a_value_may_be_fetched_twice(self):
+        x = ol.ones([]) + 1
+        assert run(x, x) == [2, 2]
+
+    def test_arange_takes_variables(self, tmp_path):
+        n, step = static.data("n", [], "int32"), static.data("step", [])
+        fetches = [ol.arange(n), ol.arange(1, n, step), ol.arange(n, end=0, step=-2, dtype="int8")]
+        assert [(item.shape, item.dtype.name) for item in fetches] == [
+            ((-1,), name) for name in ("int64", "float32", "int8")
+        ]
+        assert run(*fetches, n=3, step=0.5) == [[0, 1, 2], [1, 1.5, 2, 2.5], [3, 1]]
+        with pytest.raises(ValueError, match="step must not be 0"):
+            run(*fetches, n=3, step=0)
+        with pytest.raises(TypeError, match="arange: start must be a real number or a 0-D"):
+            ol.arange(n[None])
+        static.save_inference_model(tmp_path / "model", [n], fetches[:1])
+        loaded, _, fetches = static.load_inference_model(tmp_path / "model")
+        assert static.Executor().run(loaded, {"n": 2}, fetches)[0].tolist() == [0, 1]
+
+    def test_a_parameter_keeps_its_shape_and_dtype(self):
+        w = static.create_parameter([2, 1], "float32", default_initializer=Constant(4))
+        with pytest.raises(ValueError, match="shape of parameter"):
+            ol.assign(ol.ones([2]), w)
+        with pytest.raises(TypeError, match="keep the dtype"):
+            ol.assign(ol.ones([2, 1], "int8"), w)
+        ol.assign(static.data("new", [-1, -1]), w)
+        start()
+        with pytest.raises(ValueError, match="recorded at"):
+            run(new=[[1, 2]])
+        assert run(w, new=[[1], [2]]) == [[[1], [2]]]
+
     def test_a_run_does_only_what_is_needed(self):
         x = ol.ones([2])
         wanted, unwanted = ol.exp(x), ol.tanh(x)

@@ -119,6 +119,17 @@ def test_damaged_programs(saved, old, new, cause):
     assert scope.find_var("w") is None
 
 
+def test_a_name_of_another_kind_leaves_the_scope_as_it_was(tmp_path):
+    fetches = [static.create_parameter([1], "float32", name) for name in "ab"]
+    start()
+    static.save_inference_model(tmp_path / "m", [], fetches)
+    with static.scope_guard(scope := static.Scope()):
+        scope.var("b").get_selected_rows()
+        with pytest.raises(ValueError, match=r"m\.json: variable 'b' holds a SelectedRows"):
+            static.load_inference_model(tmp_path / "m")
+    assert scope.find_var("a") is None
+
+
 def test_damaged_tensors(saved):
     (path,) = saved.parent.glob("*.safetensors")
     path.write_bytes(path.read_bytes()[:-1])

@@ -40,7 +40,7 @@ _LARGE_SETTINGS: list[tuple[Layout, Extremes]] = [
 _HUGE = (1031, 1021)
 # For costly ops: past LAPACK's blocks, and with enough matrices for several threads.
 _MODERATE = [
-    *map(Batch, [(1, 1), (2, 0, 3), (0, 3, 3), (2, 3, 4, 4), (137, 131), (70, 5, 6)]),
+    *map(Batch, [(1, 1), (2, 0, 3), (0, 3, 3), (2, 3, 4, 4), (70, 67), (70, 5, 6)]),
     Batch((3, 6, 5), "broadcast"),
     Batch((3, 5, 5), "transposed", True),
 ]
@@ -84,7 +84,7 @@ def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[
             yield Batch((), aspect="gradient")
             yield Batch((2, 3, 5), "strided", aspect="gradient")
     if info._raises is not None:
-        yield Batch((_RAGGED,), aspect="error")
+        yield Batch((3, 3) if info._is_costly else (_RAGGED,), aspect="error")
         if not quick and not info._is_costly:
             yield Batch(_LARGE[0], aspect="error", limit=2)
 

@@ -77,7 +77,7 @@ class Plan:
             for value in (*inner.reads(), *inner.outputs, *inner.block_inputs)
         }
         for value in fetches:
-            del last_use[value._slot]
+            last_use.pop(value._slot, None)
         released: dict[Node, list[int]] = {}
         for slot, node in last_use.items():
             released.setdefault(node, []).append(slot)

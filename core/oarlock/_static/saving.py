@@ -158,12 +158,13 @@ def load_inference_model(
             item.name: checked_value("parameter", item, tensors[f"parameter/{item.name}"])
             for item in program._parameters
         }
+        for name in parameters:
+            global_scope()._require_room_for_tensor(name)
     except Exception as error:  # Whatever a malformed file makes the replay raise.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise ValueError(f"cannot load {path}: {cause or type(error).__name__}") from None
-    holders = {name: global_scope().var(name).get_tensor() for name in parameters}
     for name, value in parameters.items():
-        holders[name]._value = value
+        global_scope().var(name).get_tensor()._value = value
     return program, feeds, fetches
 
 

@@ -61,6 +61,11 @@ class Scope:
         child._parent = self
         return child
 
+    def _require_room_for_tensor(self, name: str) -> None:
+        """Raise as `var(name).get_tensor()` would, and change nothing."""
+        if name in self._variables and self._variables[name]._content is not None:
+            self._variables[name].get_tensor()
+
 
 _PROCESS_SCOPE = Scope()
 _current = ContextVar("oarlock.static_scope", default=_PROCESS_SCOPE)
