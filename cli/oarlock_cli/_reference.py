@@ -45,4 +45,5 @@ def reference() -> None:
     click.echo("# Op reference")
     for module, entries in sorted(families.items()):
         title = module.rpartition(".")[2].replace("_", " ").capitalize()
+        summary = inspect.getdoc(sys.modules[module]) or ""
         click.echo("\n\n".join([f"\n## {title}", summary, *entries]))

@@ -90,7 +90,7 @@ def isdtype(dtype: DTypeLike, kind: KindLike) -> bool:
 
 def _promoted(dtype: DType, other: DType | complex) -> DType:
     second = _native.placeholder([], other) if isinstance(other, DType) else other
-    return _native.infer(add, (_native.placeholder([], dtype), second))[1]
+    return _native.infer(add, (_native.placeholder([], dtype), second))[1]  # type: ignore[arg-type]
 
 
 def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> DType:
@@ -103,7 +103,8 @@ def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> DType:
     ]
     if not dtypes:
         raise ValueError("result_type: at least one tensor or dtype is required")
-    return reduce(_promoted, [*dtypes[1:], *scalars], dtypes[0])
+    others: list[DType | complex] = [*dtypes[1:], *scalars]
+    return reduce(_promoted, others, dtypes[0])
 
 
 def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:

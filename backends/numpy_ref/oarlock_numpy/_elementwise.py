@@ -6,7 +6,7 @@ from oarlock_numpy._support import Array, Kernels, convert, in_double, is_intege
 
 _SAME_IN_NUMPY = """
     abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift
-    bitwise_or bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide equal exp expm1
+    bitwise_or bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide equal exp
     floor greater greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2
     logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative
     not_equal positive reciprocal round sign signbit sin sinh sqrt square subtract tan tanh trunc

@@ -99,6 +99,9 @@ def repeat(x: Tensor, repeats: Indices, /, axis: int | None = None) -> Tensor:
     """
     x = x.flatten() if axis is None else x
     axis = checked_axis("repeat", axis or 0, x.ndim)
+    if isinstance(repeats, int) and repeats >= 0:  # No count need be read, nor a length unknown.
+        shape = [*x._lengths()[: axis + 1], repeats, *x._lengths()[axis + 1 :]]
+        return expand_dims(x, axis + 1).broadcast_to(shape).clone().flatten(axis, axis + 1)
     counts: Any = full((), repeats) if isinstance(repeats, int | float | complex) else repeats
     if counts.dtype.kind not in ("int", "uint"):
         raise TypeError(f"repeat: repeats must have an integer dtype, got {counts.dtype.name}")

@@ -95,8 +95,8 @@ def _copied_gradient(grad: Tensor, x_shape: Shape, index: Tensor, axis: int) -> 
     _scatter_samples,
     decomposition=_index_copy,
     gradient={
-        "x": lambda grad, index, axis, value_shape: index_copy(
-            grad, index, axis, zeros(value_shape, grad.dtype)
+        "x": lambda grad, index, axis, value_shape: grad.index_copy(
+            index, axis, zeros(value_shape, grad.dtype)
         ),
         "value": _copied_gradient,
     },

@@ -163,7 +163,7 @@ def tanh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic tangent of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad / hypot(x, 1))
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad / x.hypot(1))
 def asinh(x: Tensor, /) -> Tensor:
     """Return the inverse hyperbolic sine of `x`."""
 
