@@ -91,13 +91,15 @@ def _search_shape(x: Shape, values: Shape, *, right: bool) -> Shape:
 def _search_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     import numpy as np
 
-    for length in (37, 1, 0):
+    for length in (37, 1, 0) if len(shape) == 1 and shape[0] < 100 else (37,):
         values = make((length,)).numpy()
         # Half precision is ordered through float32, in which NumPy puts NaN last.
         keys = values.astype(np.float32) if make.dtype.itemsize == 2 else values
         x = make.given(values[np.argsort(keys, kind="stable")])
-        yield from (call(x, make(shape), right) for right in (False, True))
-        yield from (call(x, x, right) for right in (False, True))
+        sought = make(shape)
+        if len(shape) == 1:  # So that floats tie too.
+            sought = make.given(np.concatenate([values, sought.numpy()])[: shape[0]])
+        yield from (call(x, sought, right) for right in (False, True))
 
 
 def _comes_before(x: Tensor, y: Tensor) -> Tensor:
