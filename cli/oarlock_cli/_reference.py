@@ -11,13 +11,15 @@ import click
 import oarlock
 from oarlock import introspect
 
+_FAMILIES = ("oarlock._ops.", "oarlock._dtype_queries", "oarlock._interchange", "oarlock.fft")
+
 
 def _functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
     for name in sorted(module.__all__):
         member = getattr(module, name)
         if isinstance(member, ModuleType):
             yield from ((f"{name}.{inner}", item) for inner, item in _functions(member))
-        elif inspect.isroutine(member) and "._ops." in member.__module__:
+        elif inspect.isroutine(member) and member.__module__.startswith(_FAMILIES):
             yield name, member
 
 

@@ -90,7 +90,8 @@ def isdtype(dtype: DTypeLike, kind: KindLike) -> bool:
 
 def _promoted(dtype: DType, other: DType | complex) -> DType:
     second = _native.placeholder([], other) if isinstance(other, DType) else other
-    return _native.infer(add, (_native.placeholder([], dtype), second))[1]  # type: ignore[arg-type]
+    [(_, result)] = _native.infer(add, (_native.placeholder([], dtype), second))  # type: ignore[arg-type]
+    return result
 
 
 def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> DType:

@@ -22,6 +22,9 @@ from support import (
 CPU = introspect.find_backend("cpu_cpp")
 NOT_NATIVE = {*FOURIER_OPS, "pinv"}
 NATIVE_OPS = [info for info in KERNEL_OPS if info.name not in NOT_NATIVE]
+HALVES = ol.float16, ol.bfloat16
+# Half precision runs the float32 kernels. These ops take every path through the code that widens.
+WIDENING_PATHS = {"add", "argmax", "clip", "layer_norm", "less", "pow", "sum"}
 
 
 def mark_lapack(info):
@@ -30,9 +33,13 @@ def mark_lapack(info):
 
 @pytest.mark.parametrize("info", NATIVE_OPS, ids=mark_lapack)
 def test_kernels_match_the_reference(info):
-    report = check_backend("cpu_cpp", ops=info.name, jobs=0)
-    report.assert_passed()
-    assert report.counts["passed"] == len(CPU.kernels[info.name])
+    dtypes = CPU.kernels[info.name]
+    brief = [dtype for dtype in dtypes if dtype in HALVES and info.name not in WIDENING_PATHS]
+    for chosen, quick in [([item for item in dtypes if item not in brief], False), (brief, True)]:
+        if chosen:
+            report = check_backend("cpu_cpp", ops=info.name, dtypes=chosen, quick=quick, jobs=0)
+            report.assert_passed()
+            assert report.counts["passed"] == len(chosen)
 
 
 def scale_of(info, sample, expected, terms_repeat):
@@ -78,7 +85,7 @@ def test_dtype_coverage(info):
     assert introspect.find_backend("numpy_ref").kernels[info.name] == list(info.dtypes)
     promised = [dtype for dtype in info.dtypes if dtype.kind != "complex"]
     if info.name in ("arange", "linspace", "rand", "randn"):
-        promised = [dtype for dtype in promised if dtype not in (ol.float16, ol.bfloat16)]
+        promised = [dtype for dtype in promised if dtype not in HALVES]
     assert (set(promised) <= set(CPU.kernels.get(info.name, ()))) == (info in NATIVE_OPS)
 
 
