@@ -141,6 +141,15 @@ def test_a_loop_with_an_array_and_a_growing_tensor(values):
         values(array_read(copy, count))
 
 
+def test_the_last_of_an_assign_and_a_stop_decides(values):
+    x = leaf(3.0)
+    revived, stopped = (x * 1).detach(), ol.zeros([])
+    for output in (revived, stopped):
+        ol.assign(x * x, output)
+    stopped.stop_gradient = True
+    assert values(*slopes(revived, x), *slopes(stopped * x, x)) == [6, 9]
+
+
 def test_no_grad(values):
     x = leaf([4.0])
     with ol.no_grad():
@@ -286,6 +295,14 @@ class TestBuilding:
 
         while_loop(lambda i: i < 3, body, [ol.zeros([], "int64")])
         assert run(product, *static.gradients(product, x)) == [8, 12]
+
+    def test_no_grad_keeps_the_history_whatever_the_length(self):
+        x = static.data("x", [-1])
+        x.stop_gradient = False
+        y = x * 3
+        with ol.no_grad():
+            ol.assign(y + 1, y)
+        assert run(y, *static.gradients(y, x), x=[1.0]) == [[4], [3]]
 
     def test_stopped_gradients(self):
         x, fed = leaf(3.0), static.data("fed", [])

@@ -130,6 +130,16 @@ def test_a_name_of_another_kind_leaves_the_scope_as_it_was(tmp_path):
     assert scope.find_var("a") is None
 
 
+def test_a_gradient_of_zero_survives_the_ops_that_are_left_out(tmp_path):
+    x, y = static.data("x", []), static.data("y", [])
+    x.stop_gradient = False
+    doubled = y * 2
+    ol.assign(x, y)  # Too late to matter, so it is not saved.
+    static.save_inference_model(tmp_path / "m", [x, y], static.gradients(doubled, x))
+    program, _, fetches = static.load_inference_model(tmp_path / "m")
+    assert static.Executor().run(program, {"x": 1, "y": 1}, fetches) == [0]
+
+
 def test_damaged_tensors(saved):
     (path,) = saved.parent.glob("*.safetensors")
     path.write_bytes(path.read_bytes()[:-1])

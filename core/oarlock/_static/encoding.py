@@ -16,9 +16,9 @@ from oarlock._ops import assignment, creation, queries, random
 from oarlock._ops.sequences import sequence_pool
 from oarlock._places import Place
 from oarlock._static.control_flow import cond, while_loop
-from oarlock._static.gradients import gradients
+from oarlock._static.gradients import record_gradients
 from oarlock._static.inputs import data, declare_parameter
-from oarlock._static.intrinsics import constant
+from oarlock._static.intrinsics import assign_no_grad, constant
 from oarlock._static.program import Node, Value
 from oarlock._static.variable import Variable
 
@@ -96,11 +96,13 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "getitem": lambda x, key: x[key],
     "setitem": lambda x, key, value: x.__setitem__(key, value),
     "set_lod": lambda x, value: x.set_lod(value),
+    "stop_gradient": lambda x: setattr(x, "stop_gradient", True),
     "draw": random.next_draw,
     "range": creation.arange,
     "shape": queries.shape,
     "numel": queries.numel,
     "assign": assignment.assign,
+    "assign_no_grad": assign_no_grad,
     "create_array": assignment.create_array,
     "array_write": assignment.array_write,
     "array_read": assignment.array_read,
@@ -108,7 +110,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "sequence_pool": sequence_pool,
     "cond": cond,
     "while_loop": while_loop,
-    "gradients": lambda targets, inputs, seeds: gradients(targets, inputs, seeds),
+    "gradients": record_gradients,
     **{f"i{name}": _in_place(name) for name in OPERATORS},
 }
 

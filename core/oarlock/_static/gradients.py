@@ -27,7 +27,9 @@ def differentiate(
 
 
 def _passes_gradient(value: Any) -> bool:
-    return carries_gradient(value.dtype) and not getattr(value, "_chosen_stop", None)
+    """A stopped value passes it again once something that needs one has been written to it."""
+    is_stopped = getattr(value, "_chosen_stop", None) and not value._needs_gradient
+    return carries_gradient(value.dtype) and not is_stopped
 
 
 def differentiated_operands(op: str, arguments: Mapping[str, Any]) -> list[Any]:
@@ -75,13 +77,18 @@ def gradients(targets: Any, inputs: Any, target_gradients: Any = None) -> list[A
     inputs = program._checked_values("gradients", "inputs", inputs, Variable)
     reached = _influences(targets)
     used = {x._slot: x for x in inputs if x._slot in reached and not x.stop_gradient}
-    outputs = {slot: Variable(x.shape, x.dtype) for slot, x in used.items()}
-    for output in outputs.values():
-        output._needs_gradient = True
-    if used:
-        arguments = {"targets": targets, "inputs": list(used.values()), "seeds": target_gradients}
-        append(Node("gradients", differentiate, arguments, list(outputs.values())))
+    found = record_gradients(targets, list(used.values()), target_gradients) if used else []
+    outputs = dict(zip(used, found, strict=True))
     return [outputs.get(x._slot) for x in inputs]
+
+
+def record_gradients(targets: list[Variable], inputs: list[Variable], seeds: Any) -> list[Variable]:
+    outputs = [Variable(x.shape, x.dtype) for x in inputs]
+    for output in outputs:
+        output._needs_gradient = True
+    arguments = {"targets": targets, "inputs": inputs, "seeds": seeds}
+    append(Node("gradients", differentiate, arguments, outputs))
+    return outputs
 
 
 def append_backward(

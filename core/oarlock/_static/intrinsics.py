@@ -114,11 +114,7 @@ def _assign_array(x: ArrayVariable, output: Any) -> Any:
 
 def _assign_tensor(x: Any, output: Any) -> Any:
     _require_same_kind(x, output, Variable)
-    if not mode.enabled.get():
-        x = x.detach()
-        if (x.shape, x.dtype) == (output.shape, output.dtype) and -1 not in x.shape:
-            output[...] = x  # As eagerly, the output keeps its own history.
-            return output
+    x = x if mode.enabled.get() else x.detach()
     if any(output._storage() is item._storage() for item in output._program._parameters):
         if not may_equal(x.shape, output.shape):
             raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
@@ -131,6 +127,11 @@ def _assign_tensor(x: Any, output: Any) -> Any:
     _overwrite(x, output, is_replaced=is_certain)
     output.shape, output._known = lengths, None
     return output
+
+
+def assign_no_grad(x: object, output: object = None) -> Any:
+    with mode.no_grad():
+        return assignment.assign(x, output)
 
 
 def _require_same_kind(x: Value, output: object, kind: type) -> None:
@@ -147,7 +148,14 @@ def _overwrite(x: Any, output: Any, is_replaced: bool) -> Any:
     """`is_replaced` is whether nothing of the old output remains, so that its dtype may change."""
     if output.dtype is not x.dtype and not is_replaced:
         raise TypeError(f"assign: here x must keep the dtype of {output}, got {x}")
-    append(Node("assign", assignment.assign, {"x": x, "output": output}, [], writes=[output]))
+    name, function = "assign", assignment.assign
+    if not mode.enabled.get():
+        name, function = "assign_no_grad", assign_no_grad
+        # As eagerly, an output that is written in place keeps its own history.
+        is_replaced &= output.dtype is not x.dtype or not may_equal(
+            getattr(x, "shape", ()), getattr(output, "shape", ())
+        )
+    append(Node(name, function, {"x": x, "output": output}, [], writes=[output]))
     output.dtype = x.dtype
     output._needs_gradient = x._needs_gradient or (output._needs_gradient and not is_replaced)
     return output

@@ -23,6 +23,7 @@ class Value:
         self._block = self._program._open_blocks[-1]
         self._slot = next(self._program._slots)
         self._shares_with = self
+        self._is_written = False
         self.name = name or f"%{self._slot}"
 
     def _storage(self) -> "Value":
@@ -166,6 +167,8 @@ def append(node: Node) -> None:
     if not mode.enabled.get() and node.name not in ("data", "parameter"):
         for output in node.outputs:
             output.stop_gradient = True
+    for value in node.writes:
+        value._is_written = True
     program._open_blocks[-1].nodes.append(node)
     program._plans.clear()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from oarlock._autograd import mode
+from oarlock._autograd.graph import carries_gradient
 from oarlock._declare.catalog import OPERATORS
 from oarlock._dtypes import DType
 from oarlock._native import Op, Shape, Tensor
@@ -54,6 +55,8 @@ class Variable(Value):
     def stop_gradient(self, stops: bool) -> None:
         if not isinstance(stops, bool):
             raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
+        if stops and self._is_written:  # The plan stops it where it is made, which is too early.
+            append(Node("stop_gradient", _stop_gradient, {"x": self}, [], writes=[self]))
         self._needs_gradient, self._chosen_stop = not stops, stops
         self._program._plans.clear()
 
@@ -139,8 +142,12 @@ class Variable(Value):
             arguments = {key: substituted(item, Variable.detach) for key, item in arguments.items()}
         append(Node(name, function, arguments, [], writes=[self]))
         self._known = None
-        if self.dtype.kind == "float" and getattr(arguments["value"], "_needs_gradient", False):
+        if carries_gradient(self.dtype) and getattr(arguments["value"], "_needs_gradient", False):
             self._needs_gradient = True
+
+
+def _stop_gradient(x: Tensor) -> None:
+    x.stop_gradient = True
 
 
 class _Size(Variable):
@@ -239,6 +246,7 @@ def add_members() -> None:
         "__bool__",
         "__int__",
         "__float__",
+        "__complex__",
         "__index__",
         "__array__",
     ):
