@@ -47,6 +47,8 @@ if __name__ == "__main__":
         expected = call(*data)
         with sklearn.config_context(array_api_dispatch=True):
             result = call(*map(ol.to_tensor, data))
+        if name == "rankdata":  # It gives the namespace's default float, in which ranks are exact.
+            expected = expected.astype(np.float32)
         assert isinstance(result, ol.Tensor), name
         np.testing.assert_allclose(result.numpy(), expected, 1e-8, 1e-9, err_msg=name, strict=True)
     print(f"{len(CALLS)} agree")
