@@ -40,5 +40,5 @@ def test_links_lead_to_files():
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"^.*bin/pytest$", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    (command,) = re.findall(r"^.*bin/pytest -n 2$", PAGES[0].read_text("utf-8"), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text().splitlines()

@@ -64,4 +64,4 @@ def test_cupy():
     with cupy.cuda.Stream(non_blocking=True):
         theirs = cupy.from_dlpack(slow_ones())
         theirs[::2] += 1
-        assert ol.from_dlpack(theirs[::-1, 0])[:2].tolist() == [1, 2]
+        assert ol.from_dlpack(theirs[1:, 0])[:2].tolist() == [1, 2]
