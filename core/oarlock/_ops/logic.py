@@ -172,7 +172,7 @@ def where(condition: Condition, x: Operand | None = None, y: Operand | None = No
     return _where(condition, x, y)  # type: ignore[arg-type]
 
 
-Tensor.where = _where  # type: ignore[attr-defined]
+Tensor.where = _where  # type: ignore[method-assign, assignment]
 
 
 @composite()

@@ -1,0 +1,159 @@
+"""Tensor's methods that are ops, for editors and type checkers. A test keeps the list whole."""
+
+from oarlock._declare.parameters import Ints, Operand
+from oarlock._native import Tensor
+from oarlock._ops import (
+    arithmetic,
+    arrangement,
+    complex_numbers,
+    conversion,
+    indexing,
+    linalg,
+    logic,
+    maths,
+    products,
+    queries,
+    reductions,
+    scans,
+    searching,
+    sets,
+    views,
+)
+
+class Methods:
+    abs = arithmetic.abs
+    add = arithmetic.add
+    ceil = arithmetic.ceil
+    clip = arithmetic.clip
+    copysign = arithmetic.copysign
+    divide = arithmetic.divide
+    floor = arithmetic.floor
+    floor_divide = arithmetic.floor_divide
+    floor_mod = arithmetic.remainder
+    maximum = arithmetic.maximum
+    minimum = arithmetic.minimum
+    mod = arithmetic.remainder
+    multiply = arithmetic.multiply
+    negative = arithmetic.negative
+    nextafter = arithmetic.nextafter
+    positive = arithmetic.positive
+    pow = arithmetic.pow
+    reciprocal = arithmetic.reciprocal
+    remainder = arithmetic.remainder
+    round = arithmetic.round
+    sign = arithmetic.sign
+    square = arithmetic.square
+    subtract = arithmetic.subtract
+    trunc = arithmetic.trunc
+    diff = arrangement.diff
+    repeat = arrangement.repeat
+    roll = arrangement.roll
+    tile = arrangement.tile
+    tril = arrangement.tril
+    triu = arrangement.triu
+    unstack = arrangement.unstack
+    conj = complex_numbers.conj
+    imag = complex_numbers.imag
+    real = complex_numbers.real
+    astype = conversion.astype
+    cast = conversion.astype
+    clone = conversion.clone
+    argsort = indexing.argsort
+    index_add = indexing.index_add
+    index_copy = indexing.index_copy
+    sort = indexing.sort
+    take = indexing.take
+    take_along_axis = indexing.take_along_axis
+    matmul = linalg.matmul
+    bitwise_and = logic.bitwise_and
+    bitwise_invert = logic.bitwise_invert
+    bitwise_left_shift = logic.bitwise_left_shift
+    bitwise_not = logic.bitwise_invert
+    bitwise_or = logic.bitwise_or
+    bitwise_right_shift = logic.bitwise_right_shift
+    bitwise_xor = logic.bitwise_xor
+    equal = logic.equal
+    greater = logic.greater
+    greater_equal = logic.greater_equal
+    greater_than = logic.greater
+    isclose = logic.isclose
+    isfinite = logic.isfinite
+    isinf = logic.isinf
+    isnan = logic.isnan
+    less = logic.less
+    less_equal = logic.less_equal
+    less_than = logic.less
+    logical_and = logic.logical_and
+    logical_not = logic.logical_not
+    logical_or = logic.logical_or
+    logical_xor = logic.logical_xor
+    not_equal = logic.not_equal
+    signbit = logic.signbit
+    acos = maths.acos
+    acosh = maths.acosh
+    asin = maths.asin
+    asinh = maths.asinh
+    atan = maths.atan
+    atan2 = maths.atan2
+    atanh = maths.atanh
+    cos = maths.cos
+    cosh = maths.cosh
+    erf = maths.erf
+    exp = maths.exp
+    expm1 = maths.expm1
+    hypot = maths.hypot
+    log = maths.log
+    log10 = maths.log10
+    log1p = maths.log1p
+    log2 = maths.log2
+    logaddexp = maths.logaddexp
+    rsqrt = maths.rsqrt
+    sigmoid = maths.sigmoid
+    sin = maths.sin
+    sinh = maths.sinh
+    sqrt = maths.sqrt
+    tan = maths.tan
+    tanh = maths.tanh
+    tensordot = products.tensordot
+    vecdot = products.vecdot
+    is_complex = queries.is_complex
+    is_floating_point = queries.is_floating_point
+    is_integer = queries.is_integer
+    numel = queries.numel
+    rank = queries.rank
+    all = reductions.all
+    any = reductions.any
+    argmax = reductions.argmax
+    argmin = reductions.argmin
+    max = reductions.max
+    mean = reductions.mean
+    min = reductions.min
+    prod = reductions.prod
+    std = reductions.std
+    sum = reductions.sum
+    var = reductions.var
+    cumprod = scans.cumprod
+    cumsum = scans.cumsum
+    cumulative_prod = scans.cumulative_prod
+    cumulative_sum = scans.cumulative_sum
+    count_nonzero = searching.count_nonzero
+    nonzero = searching.nonzero
+    searchsorted = searching.searchsorted
+    isin = sets.isin
+    unique_all = sets.unique_all
+    unique_counts = sets.unique_counts
+    unique_inverse = sets.unique_inverse
+    unique_values = sets.unique_values
+    broadcast_to = views.broadcast_to
+    expand_dims = views.expand_dims
+    flatten = views.flatten
+    flip = views.flip
+    matrix_transpose = views.matrix_transpose
+    moveaxis = views.moveaxis
+    permute_dims = views.permute_dims
+    squeeze = views.squeeze
+    transpose = views.transpose
+    unsqueeze = views.expand_dims
+
+    def reshape(self, shape: Ints, *more: int, copy: bool | None = None) -> Tensor: ...
+    def where(self, x: Operand, y: Operand, /) -> Tensor: ...
