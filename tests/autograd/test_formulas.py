@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from support import call_for_unique
+from support import FOURIER_OPS, call_for_unique
 
 SHAPES = [(), (1,), (4,), (0,), (3, 4), (1, 3), (2, 0, 3), (2, 3, 2)]
 STEP = 1e-6
@@ -18,19 +18,28 @@ STOPPING = {"floor_divide"}
 def leaves_in(value):
     if isinstance(value, list | tuple):
         return [leaf for item in value for leaf in leaves_in(item)]
-    return [value] if isinstance(value, ol.Tensor) and value.dtype.kind == "float" else []
+    return [value] if isinstance(value, ol.Tensor) and is_inexact(value) else []
+
+
+def is_inexact(tensor):
+    return tensor.dtype.kind in ("float", "complex")
+
+
+def draw(random, like):
+    values = random.normal(size=like.shape)
+    return values + 1j * random.normal(size=like.shape) if like.dtype.kind == "complex" else values
 
 
 def weighted(tensors, seed):
     random = np.random.default_rng(seed)
-    return sum((item * ol.asarray(random.normal(size=item.shape))).sum() for item in tensors)
+    return sum(ol.real(item * ol.asarray(draw(random, item))).sum() for item in tensors)
 
 
 def check_gradient(loss, leaves):
     """Compare along a random direction for each leaf."""
     random = np.random.default_rng(5)
     for leaf, found in zip(leaves, ol.grad(loss(), leaves, allow_unused=True), strict=True):
-        start, direction = leaf.numpy(), random.normal(size=leaf.shape)
+        start, direction = leaf.numpy(), draw(random, leaf)
         ends = []
         for offset in (STEP, -STEP, 0):
             leaf.set_value(np.asarray(start + offset * direction))
@@ -38,10 +47,14 @@ def check_gradient(loss, leaves):
         if not np.isfinite(ends).all():
             continue  # Outside the function's domain, such as a negative base in `pow`.
         assert found is None or (found.shape, found.dtype) == (leaf.shape, leaf.dtype)
-        slope = 0 if found is None else (found.numpy() * direction).sum()
+        slope = 0 if found is None else (found.numpy().conj() * direction).real.sum()
         noise = 1e-8 * (1 + abs(ends[2]))
         assert slope == pytest.approx((ends[0] - ends[1]) / (2 * STEP), rel=1e-5, abs=noise)
         yield
+
+
+def keeps_precision(result, dtype):
+    return is_inexact(result) and ol.finfo(result).dtype is ol.finfo(dtype).dtype
 
 
 def evaluate(info, sample):
@@ -51,28 +64,43 @@ def evaluate(info, sample):
 
 
 def differentiable_samples(info, dtype):
-    for shape, layout in itertools.product(SHAPES, ["contiguous", "strided"]):
+    layouts = ["strided"] if dtype.kind == "complex" else ["contiguous", "strided"]
+    for shape, layout in itertools.product(SHAPES, layouts):
         for sample in info.samples(dtype, shape, layout=layout):
             leaves = leaves_in([*sample.args, *sample.kwargs.values()])
-            if leaves and evaluate(info, sample).dtype is dtype:
+            if leaves and keeps_precision(evaluate(info, sample), dtype):
                 for leaf in leaves:
                     leaf.stop_gradient = False
                 yield (lambda sample=sample: evaluate(info, sample)), leaves
 
 
-DIFFERENTIABLE = [
-    info
-    for info in introspect.ops()
-    if ol.float64 in info.dtypes
-    and info.name not in STOPPING
-    and next(differentiable_samples(info, ol.float64), None)
-]
+def differentiable_ops(dtype):
+    return [
+        info
+        for info in introspect.ops()
+        if dtype in info.dtypes
+        and info.name not in STOPPING
+        and next(differentiable_samples(info, dtype), None)
+    ]
+
+
+DIFFERENTIABLE = differentiable_ops(ol.float64)
 
 
 @pytest.mark.parametrize("info", DIFFERENTIABLE, ids=lambda info: info.name)
 def test_first_and_second_order(info, backend):
+    assert compare_to_second_order(info, ol.float64) >= 8
+
+
+@pytest.mark.parametrize("info", differentiable_ops(ol.complex128), ids=lambda info: info.name)
+def test_complex_numbers(info):
+    assert compare_to_second_order(info, ol.complex128) >= 4
+
+
+def compare_to_second_order(info, dtype):
+    """Return how many slopes were compared."""
     compared = 0
-    for call, leaves in differentiable_samples(info, ol.float64):
+    for call, leaves in differentiable_samples(info, dtype):
         assert not call().stop_gradient
 
         def loss(call=call):
@@ -84,13 +112,14 @@ def test_first_and_second_order(info, backend):
             return weighted(first, seed=2)
 
         compared += len([*check_gradient(loss, leaves), *check_gradient(slope, leaves)])
-    assert compared >= 8
+    return compared
 
 
 @pytest.mark.parametrize("info", DIFFERENTIABLE, ids=lambda info: info.name)
 def test_gradients_have_the_operands_shape_and_dtype(info):
     for dtype in {ol.float16, ol.bfloat16, ol.float32} & set(info.dtypes):
-        policy = "error" if dtype is ol.float32 else "allow"
+        is_native = dtype is ol.float32 and info.name not in {*FOURIER_OPS, "eig", "eigvals"}
+        policy = "error" if is_native else "allow"  # The others need complex arithmetic.
         for call, leaves in differentiable_samples(info, dtype):
             with ol.use_backend("cpu_cpp", fallback=policy):
                 found = ol.grad(call(), leaves)

@@ -10,6 +10,7 @@ from oarlock._autograd.mode import recording
 from oarlock._containers import as_tensor
 from oarlock._mode import eagerly
 from oarlock._native import Tensor
+from oarlock._ops.complex_numbers import real
 from oarlock._ops.creation import ones
 from oarlock._places import HOST, placed_on, scoped_place
 
@@ -165,4 +166,10 @@ def _fitted(value: Tensor, edge: Edge) -> Tensor:
             axis for axis in range(-value.ndim, 0) if shape[axis] == 1 and value.shape[axis] != 1
         )
         value = (value.sum(repeated, keepdims=True) if repeated else value).broadcast_to(shape)
-    return value if value.dtype is edge.dtype else value.astype(edge.dtype)
+    if value.dtype is edge.dtype:
+        return value
+    return (value if edge.dtype.kind == "complex" else _real_part(value)).astype(edge.dtype)
+
+
+def _real_part(value: Tensor) -> Tensor:
+    return real(value) if value.dtype.kind == "complex" else value

@@ -9,6 +9,7 @@ from oarlock._declare.gradients import GradientRules, OperandRule
 from oarlock._declare.parameters import Kind
 from oarlock._dtypes import DType
 from oarlock._native import Op, Tensor
+from oarlock._ops.complex_numbers import conjugated
 from oarlock._ops.creation import full
 
 # The edges of each of an op's several results, by its name.
@@ -54,7 +55,7 @@ def _edges(
             details = (rules, rule, kept, dtype, position if is_list else None)
             edges.append(
                 Edge(source, operand.shape, operand.dtype, _refuse, (" for complex numbers",))
-                if is_complex
+                if is_complex and rules.for_complex is None
                 else Edge(source, operand.shape, operand.dtype, _apply, details)
             )
     return edges
@@ -95,10 +96,13 @@ def _apply(
             value = value.restore(node, need)
             if siblings and need in siblings:
                 value._node = _node_among(siblings, need, node.name)
-            if kind <= Kind.TENSOR_OR_SCALAR and value.dtype is not dtype:
+            keeps_dtype = value.dtype is dtype or value.dtype.kind == "complex" != dtype.kind
+            if kind <= Kind.TENSOR_OR_SCALAR and not keeps_dtype:
                 value = value.astype(dtype)
         elif kind <= Kind.INDICES and value is not None:
             value = full((), value, None if kind is Kind.INDICES else dtype)
+        if rules.for_complex == "holomorphic" and isinstance(value, Tensor):
+            value = conjugated(value)
         values.append(value)
     result = rule.formula(grad, *values)
     return result if position is None else result(position)  # type: ignore[no-any-return]

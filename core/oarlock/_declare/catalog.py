@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 from oarlock import _native
 from oarlock._declare.accuracy import Accuracy, default_accuracy
 from oarlock._declare.dtype_rules import DTypeRule
-from oarlock._declare.gradients import Gradient, GradientRules, read_gradient
+from oarlock._declare.gradients import ComplexGradient, Gradient, GradientRules, read_gradient
 from oarlock._declare.parameters import Kind, Signature, read_signature
 from oarlock._declare.samples import Extremes, Inputs, Layout, Raises, Sample, Sampler
 from oarlock._dtypes import DType, DTypeLike, as_dtype
@@ -98,6 +98,7 @@ def op(
     samples: Sampler,
     *,
     gradient: Gradient | tuple[Gradient, ...] | None = None,
+    complex_gradient: ComplexGradient = "holomorphic",
     decomposition: Callable[..., Tensor] | None = None,
     accuracy: Accuracy | None = None,
     raises: Raises | None = None,
@@ -111,6 +112,7 @@ def op(
     """Declare an op from a function that has only a signature and a docstring.
 
     gradient: see gradients.py. Without one, a backward pass through the op raises.
+    complex_gradient: how its formulas serve complex numbers; see there too.
     decomposition: the op in terms of others. It takes what a kernel takes, as tensors.
     accuracy: see accuracy.py, which also gives the default.
     raises: the values that its kernels must refuse.
@@ -149,7 +151,7 @@ def op(
             needs_kernel=shape not in get_args(KernelFreeRule),
             decomposition=decomposition,
             _sampler=samples,
-            _gradient=read_gradient(signature, gradient),
+            _gradient=read_gradient(signature, gradient, complex_gradient),
             _accuracy=accuracy or default_accuracy(dtypes),
             _raises=raises,
             _is_costly=costly,

@@ -5,14 +5,19 @@ names of its parameters, and only that is kept until the backward pass:
 
     grad            the gradient of the result
     out             the result
-    any parameter   an operand, as a tensor of the result's dtype; or an attribute, with axes made
-                    non-negative
+    any parameter   an operand, as a tensor of the result's dtype unless only it is complex; or an
+                    attribute, with axes made non-negative
     OPERAND_shape   an operand's shape alone
     OPERAND_place   its place, for an op whose `device` argument may move it
 
 New tensors that it makes go to the place of `grad`.
 What it returns is summed or broadcast to the operand's shape, and converted to its dtype. For a
 list of tensors, it returns a function from a position in the list to that tensor's gradient.
+
+A complex number's gradient is `dL/dreal + 1j * dL/dimag`. An op says how its formulas give it:
+
+    "holomorphic"   as for real numbers, once they are handed conjugates of the tensors they ask for
+    "direct"        as they stand
 
 An op with several results declares a gradient for each, in a tuple, and their parts are added up.
 Its formulas ask for results by their names, in place of `out`.
@@ -21,13 +26,15 @@ Its formulas ask for results by their names, in place of `out`.
 from collections.abc import Callable, Mapping
 from itertools import cycle
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from oarlock._declare.parameters import Kind, Signature
 
 Formula: TypeAlias = Callable[..., Any]
 # By operand, or one formula for the first. An operand that is left out stops the gradient.
 Gradient: TypeAlias = Formula | Mapping[str, Formula]
+
+ComplexGradient: TypeAlias = Literal["holomorphic", "direct"] | None
 
 NO_GRADIENT: Gradient = {}
 
@@ -46,6 +53,7 @@ class OperandRule(NamedTuple):
 class GradientRules(NamedTuple):
     by_result: dict[str, tuple[OperandRule, ...]]  # A lone result is "out".
     kinds: dict[str, Kind]
+    for_complex: ComplexGradient  # None if the formulas hold for real numbers alone.
 
     @property
     def operands(self) -> list[OperandRule]:
@@ -53,7 +61,9 @@ class GradientRules(NamedTuple):
 
 
 def read_gradient(
-    signature: Signature, gradient: Gradient | tuple[Gradient, ...] | None
+    signature: Signature,
+    gradient: Gradient | tuple[Gradient, ...] | None,
+    for_complex: ComplexGradient,
 ) -> GradientRules:
     kinds = {item.name: item.kind for item in signature.parameters}
     results = signature.results or ("out",)
@@ -63,7 +73,7 @@ def read_gradient(
     by_result = {
         name: _operand_rules(signature, kinds, item) for name, item in zip(results, cycle(given))
     }
-    return GradientRules(by_result, kinds)
+    return GradientRules(by_result, kinds, for_complex)
 
 
 def _operand_rules(

@@ -65,6 +65,7 @@ def declare(
         _shape_rule(signature, shape),
         sampler_for(signature, samples, values, is_elementwise),
         gradient=gradient,
+        complex_gradient=None,
         decomposition=decomposition,
         accuracy=(rounded_beside if is_elementwise else summed_beside)(lambda: error_scale),
         method=False,

@@ -206,6 +206,7 @@ def positive(x: Tensor, /) -> Tensor:
     unary(),
     operator="abs",
     gradient=lambda grad, x: grad * x.sign(),
+    complex_gradient="direct",
 )
 def abs(x: Tensor, /) -> Tensor:
     """Return the magnitude of `x`."""
@@ -215,7 +216,21 @@ def _flat(grad: Tensor) -> Tensor:
     return zeros((), grad.dtype)
 
 
-@op(rules.NUMERIC, "elementwise", unary(), gradient=_flat, accuracy=accuracy.SELECTED)
+def _sign_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    if x.dtype.kind != "complex":
+        return _flat(grad)
+    turned = 1j * sign(x)  # Only a step around the origin changes the result.
+    return turned * (grad * turned.conj()).real() / (x == 0).where(1, abs(x))
+
+
+@op(
+    rules.NUMERIC,
+    "elementwise",
+    unary(),
+    gradient=_sign_gradient,
+    complex_gradient="direct",
+    accuracy=accuracy.SELECTED,
+)
 def sign(x: Tensor, /) -> Tensor:
     """Return `x / abs(x)`, or 0 where `x` is 0."""
 

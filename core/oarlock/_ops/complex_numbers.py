@@ -15,12 +15,12 @@ def real(x: Tensor, /) -> Tensor:
     """Return a view of the real parts, which is all of a real `x`."""
 
 
-@op(rules.COMPLEX.giving(Result.REAL), "imaginary_part", unary())
+@op(rules.COMPLEX.giving(Result.REAL), "imaginary_part", unary(), gradient=lambda grad: grad * 1j)
 def imag(x: Tensor, /) -> Tensor:
     """Return a view of the imaginary parts of a complex `x`."""
 
 
-@op(rules.NUMERIC, "elementwise", unary(), gradient=passed_on)
+@op(rules.NUMERIC, "elementwise", unary(), gradient=lambda grad: conjugated(grad))
 def conj(x: Tensor, /) -> Tensor:
     """Return the complex conjugate, which for a real `x` is a copy."""
 

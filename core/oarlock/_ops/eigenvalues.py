@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.samples import Shape
 from oarlock._native import Tensor
@@ -15,6 +14,7 @@ from oarlock._ops.matrices import (
     checked_square,
     diagonal_mask,
     fold_to_lower,
+    matrix_op,
     matrix_samples,
     reciprocal_gaps,
 )
@@ -40,7 +40,7 @@ def _hermitian_vectors_gradient(grad: Tensor, eigenvalues: Tensor, eigenvectors:
     return fold_to_lower(eigenvectors @ core @ adjoint(eigenvectors))
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.REAL, Result.SAME),
     lambda x: _shapes("eigh", x),
     matrix_samples("hermitian"),
@@ -55,8 +55,6 @@ def _hermitian_vectors_gradient(grad: Tensor, eigenvalues: Tensor, eigenvectors:
             adjoint(vectors) @ vectors,
         )
     ),
-    costly=True,
-    method=False,
 )
 def eigh(x: Tensor, /) -> EigResult:
     """Return the ascending eigenvalues of each Hermitian matrix, and its eigenvectors as columns.
@@ -65,15 +63,13 @@ def eigh(x: Tensor, /) -> EigResult:
     """
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.REAL),
     lambda x: _shapes("eigvalsh", x)[0],
     matrix_samples("hermitian"),
     gradient=lambda grad, x: fold_to_lower(_recomposed(grad, eigh(x).eigenvectors)),
     decomposition=lambda x: eigh(x).eigenvalues,
     accuracy=accuracy.normwise(),
-    costly=True,
-    method=False,
 )
 def eigvalsh(x: Tensor, /) -> Tensor:
     """Return the eigenvalues of `eigh` alone."""
@@ -101,14 +97,12 @@ def _vectors_gradient(grad: Tensor, eigenvalues: Tensor, eigenvectors: Tensor) -
     return solve(back, core @ back)
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.COMPLEX, Result.COMPLEX),
     lambda x: _shapes("eig", x),
     matrix_samples("normal"),
     gradient=(_values_gradient, _vectors_gradient),
     accuracy=accuracy.normwise(_eig_invariants),
-    costly=True,
-    method=False,
 )
 def eig(x: Tensor, /) -> EigResult:
     """Return complex eigenvalues, in no set order, and eigenvectors as columns of length 1."""
@@ -123,15 +117,13 @@ def _lone_values_gradient(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return _values_gradient(take_along_axis(grad, order, -1), vectors)
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.COMPLEX),
     lambda x: _shapes("eigvals", x)[0],
     matrix_samples("normal"),
     gradient=_lone_values_gradient,
     decomposition=lambda x: eig(x).eigenvalues,
     accuracy=accuracy.normwise(lambda x, values: _unordered(values)),
-    costly=True,
-    method=False,
 )
 def eigvals(x: Tensor, /) -> Tensor:
     """Return the eigenvalues of `eig` alone."""

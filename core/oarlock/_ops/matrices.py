@@ -1,13 +1,18 @@
 """What the ops of `oarlock.linalg` share. A tensor's last two axes hold its matrices."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
+from oarlock._declare.catalog import op
 from oarlock._declare.samples import Inputs, MatrixKind, Sample, Sampler, Shape, call
 from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
 from oarlock._ops.complex_numbers import conjugated
 from oarlock._ops.creation import arange
+
+# Declares an op that takes cubic time, is no method, and has its gradient written with adjoints.
+matrix_op = partial(op, complex_gradient="direct", costly=True, method=False)
 
 
 def checked_matrices(caller: str, shape: Shape) -> Shape:

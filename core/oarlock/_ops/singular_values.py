@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import composite, op
+from oarlock._declare.catalog import composite
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.parameters import Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, call
@@ -19,6 +19,7 @@ from oarlock._ops.matrices import (
     checked_matrices,
     diagonal_mask,
     inexact,
+    matrix_op,
     matrix_samples,
     reciprocal_gaps,
 )
@@ -58,7 +59,7 @@ def _left_gradient(grad: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     return result @ Vh[..., :count, :]
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.SAME, Result.REAL, Result.SAME),
     _svd_shapes,
     matrix_samples("any", {"full_matrices": False}, {}, square=False),
@@ -70,8 +71,6 @@ def _left_gradient(grad: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     accuracy=accuracy.normwise(
         lambda x, U, S, Vh: (S, _recomposed(U, S, Vh), adjoint(U) @ U, Vh @ adjoint(Vh))
     ),
-    costly=True,
-    method=False,
 )
 def svd(x: Tensor, /, full_matrices: bool = True) -> SVDResult:
     """Return `U`, `S` and `Vh` such that `(U * S[..., None, :]) @ Vh` is `x`. `S` descends.
@@ -85,15 +84,13 @@ def _values_gradient(grad: Tensor, x: Tensor) -> Tensor:
     return _recomposed(U, grad, Vh)
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.REAL),
     lambda x: (*checked_matrices("svdvals", x)[:-2], min(x[-2:])),
     matrix_samples("any", square=False),
     gradient=_values_gradient,
     decomposition=lambda x: svd(x, full_matrices=False).S,
     accuracy=accuracy.normwise(),
-    costly=True,
-    method=False,
 )
 def svdvals(x: Tensor, /) -> Tensor:
     """Return the singular values of each matrix, in descending order."""
@@ -150,14 +147,13 @@ def _pinv_gradient(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return left - x @ (out @ left) + right - (right @ out) @ x - back @ grad @ back
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE,
     _pinv_shape,
     _pinv_samples,
     gradient=_pinv_gradient,
     decomposition=_pinv_by_svd,
     accuracy=accuracy.normwise(),
-    costly=True,
 )
 def _pinv(x: Tensor, rtol: Operand) -> Tensor:
     """Return the pseudo-inverse. Kernels broadcast the real part of `rtol` with the batch axes."""

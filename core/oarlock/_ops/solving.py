@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, call
 from oarlock._declare.shapes import broadcast_shape, may_equal
@@ -16,6 +15,7 @@ from oarlock._ops.matrices import (
     adjoint,
     checked_square,
     diagonal_mask,
+    matrix_op,
     matrix_samples,
     singular_samples,
     square_shape,
@@ -23,15 +23,13 @@ from oarlock._ops.matrices import (
 from oarlock._ops.singular_values import svd
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE,
     lambda x: checked_square("inv", x),
     matrix_samples("any"),
     gradient=lambda grad, out: -(adjoint(out) @ grad @ adjoint(out)),
     accuracy=accuracy.normwise(),
     raises=Raises(ValueError, singular_samples),
-    costly=True,
-    method=False,
 )
 def inv(x: Tensor, /) -> Tensor:
     """Return the inverse of each matrix. One that is exactly singular raises LinAlgError."""
@@ -70,15 +68,13 @@ def _system_gradient(grad: Tensor, out: Tensor, x: Tensor, y_shape: Shape) -> Te
     return -(solve(adjoint(x), grad) @ adjoint(out))
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE,
     _solution_shape,
     _solve_samples,
     gradient={"x": _system_gradient, "y": _right_side_gradient},
     accuracy=accuracy.normwise(),
     raises=Raises(ValueError, _singular_systems),
-    costly=True,
-    method=False,
 )
 def solve(x: Tensor, y: Tensor, /) -> Tensor:
     """Return `z` such that `x @ z` is `y`. An exactly singular `x` raises LinAlgError.
@@ -96,14 +92,12 @@ def _det_gradient(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return (grad * conjugated(det(u @ vh)))[..., None, None] * ((u * others[..., None, :]) @ vh)
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE,
     lambda x: checked_square("det", x)[:-2],
     matrix_samples("any"),
     gradient=_det_gradient,
     accuracy=accuracy.normwise(),
-    costly=True,
-    method=False,
 )
 def det(x: Tensor, /) -> Tensor:
     """Return the determinant of each matrix."""
@@ -120,14 +114,12 @@ def _sign_gradient(grad: Tensor, x: Tensor, sign: Tensor) -> Tensor:
     return 1j * imag(grad * conjugated(sign))[..., None, None] * adjoint(inv(x))
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.SAME, Result.REAL),
     lambda x: [checked_square("slogdet", x)[:-2]] * 2,
     matrix_samples("any"),
     gradient=(_sign_gradient, lambda grad, x: grad[..., None, None] * adjoint(inv(x))),
     accuracy=accuracy.normwise(),
-    costly=True,
-    method=False,
 )
 def slogdet(x: Tensor, /) -> SlogdetResult:
     """Return each determinant's sign and the logarithm of its magnitude: 0 and -inf if it is 0."""

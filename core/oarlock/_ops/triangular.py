@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import composite, op
+from oarlock._declare.catalog import composite
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.samples import Raises, Shape
 from oarlock._native import Tensor
@@ -16,6 +16,7 @@ from oarlock._ops.matrices import (
     checked_square,
     fold_to_lower,
     half_lower,
+    matrix_op,
     matrix_samples,
     singular_samples,
 )
@@ -29,15 +30,13 @@ def _cholesky_gradient(grad: Tensor, out: Tensor, upper: bool) -> Tensor:
     return fold_to_lower(solve(back, adjoint(solve(back, half_lower(back @ grad)))))
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE,
     lambda x, *, upper: checked_square("cholesky", x),
     matrix_samples("positive", {}, {"upper": True}),
     gradient=_cholesky_gradient,
     accuracy=accuracy.normwise(),
     raises=Raises(ValueError, singular_samples),
-    costly=True,
-    method=False,
 )
 def cholesky(x: Tensor, /, upper: bool = False) -> Tensor:
     """Return the lower triangular `L` with `L @ conj(L).mT == x`, or with `upper` its adjoint.
@@ -69,7 +68,7 @@ def _qr_gradient(of_q: Tensor, of_r: Tensor, Q: Tensor, R: Tensor) -> Tensor:
     return concat([adjoint(solve(square, adjoint(total))), leading @ beyond], -1)
 
 
-@op(
+@matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.SAME, Result.SAME),
     _qr_shapes,
     matrix_samples("any", {"complete": False}, {"complete": True}, square=False),
@@ -78,7 +77,6 @@ def _qr_gradient(of_q: Tensor, of_r: Tensor, Q: Tensor, R: Tensor) -> Tensor:
         lambda grad, Q, R: _qr_gradient(zeros_like(Q), grad, Q, R),
     ),
     accuracy=accuracy.normwise(lambda x, Q, R: (Q @ R, adjoint(Q) @ Q, R.tril(-1))),
-    costly=True,
 )
 def _qr(x: Tensor, complete: bool) -> QRResult:
     """Return orthonormal columns `Q` and an upper triangular `R` with a real diagonal."""
