@@ -62,7 +62,7 @@ def test_the_examples_in_docstrings():
 def test_tools_see_every_public_function():
     reference = CliRunner().invoke(oarlock_cli.main, ["reference"], catch_exceptions=False).output
     assert all(f"`{name}(x" in reference for name in ("nn.functional.relu", "linalg.qr", "fft.fft"))
-    for name in FUNCTIONS.keys() & ol.__all__:
+    for name in (FUNCTIONS.keys() & ol.__all__) - {"fft"}:  # That name is the module's.
         function = getattr(ol, name)
         first = next(iter(inspect.signature(function).parameters))
         assert f"{function.__name__}({first}" in pydoc.plaintext.document(function)

@@ -48,15 +48,28 @@ def copy_of(caller: str, data: object, dtype: DTypeLike | None, place: PlaceLike
 
 
 def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None = None) -> Tensor:
-    """Return a tensor that shares the memory of `x`, an object with a `__dlpack__` method."""
+    """Return a tensor that shares the memory of `x`, an object with a `__dlpack__` method.
+
+    `device` and `copy` are as for `asarray`. To reach the host, `x` may be on any kind of device.
+    """
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: x must have __dlpack__, got {type(x).__name__}")
     place: Place = HOST
-    if hasattr(x, "__dlpack_device__"):
-        place = x.place if isinstance(x, Tensor) else place_of_dlpack(*x.__dlpack_device__())
+    request: dict[str, object] = {"max_version": DLPACK_VERSION}
+    if isinstance(x, Tensor):
+        place = x.place
+    elif hasattr(x, "__dlpack_device__"):
+        source = tuple(x.__dlpack_device__())
+        try:
+            place = place_of_dlpack(*source)
+        except ValueError:  # A GPU that only its owner can use.
+            if device is None:
+                raise
+        if device is not None and place is HOST and source[0] != HOST._device.dlpack[0]:
+            request |= {"dl_device": HOST._device.dlpack, "copy": copy}
     stream = {"stream": place._device.stream} if place._device.stream else {}
     try:
-        capsule = x.__dlpack__(max_version=DLPACK_VERSION, **stream)
+        capsule = x.__dlpack__(**request, **stream)
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = x.__dlpack__(**stream)
     return _convert("from_dlpack", _native.from_dlpack(capsule, place._device), None, device, copy)

@@ -63,6 +63,9 @@ def test_reads_writes_and_gradients_match_numpy(key):
     written[key] = -weights
     target[converted(key)] = value
     assert_values(target, written)
+    untracked = ol.to_tensor(SOURCE)
+    untracked[converted(key)] = -weights
+    assert_values(untracked, written)
     of_x, of_value = ol.grad(target, [x, value])
     assert_values(of_x, written >= 0)
     assert_values(of_value, np.isin(-weights, written))
@@ -111,12 +114,26 @@ def test_lists_scalars_and_writes_through_views(backend):
     assert_values(x, [[7, 9, 8], [7, 14, 8]], "int64")
     x[[1, 0]] = x
     assert_values(x, [[7, 14, 8], [7, 9, 8]])
+    order = ol.asarray([1, 2, 0])
+    order[order] = [0, 1, 2]
+    assert_values(order, [2, 0, 1])
+
+
+def test_a_write_is_noticed_by_gradients():
+    x, factors = leaf([1.0, 2.0]), ol.ones(2)
+    product = x * factors
+    factors[[0]] = 5
+    with pytest.raises(RuntimeError, match="overwritten"):
+        product.backward()
+    with ol.no_grad():
+        x[x > 1] = 0
+    assert x.tolist() == [1, 0] and not x.stop_gradient
 
 
 @pytest.mark.parametrize(
     ("key", "message"),
     [
-        ([2], "out of range"),
+        ([0, 2], "out of range"),
         (([0], [-4]), "out of range"),
         (ol.asarray([2**64 - 1], "uint64"), "out of range"),
         ([0.5], "got dtype float32"),

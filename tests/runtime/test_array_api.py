@@ -52,11 +52,14 @@ def as_list(results):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_composed_functions_match_numpy(name, backend):
+def test_composed_functions_match_numpy(name, backend, tmp_path):
     call = CALLS[name]
     with static.program_guard(program := static.Program()):
-        recorded = call(ol, static.data("x", [-1] * 3, "float64"), static.data("n", [-1], "int64"))
-    fetched = static.Executor().run(program, {"x": X, "n": COUNTS}, as_list(recorded))
+        inputs = [static.data("x", [-1] * 3, "float64"), static.data("n", [-1], "int64")]
+        recorded = as_list(call(ol, *inputs))
+    static.save_inference_model(tmp_path / "model", inputs, recorded, program=program)
+    program, _, recorded = static.load_inference_model(tmp_path / "model")
+    fetched = static.Executor().run(program, {"x": X, "n": COUNTS}, recorded)
     eager = as_list(call(ol, ol.asarray(X), ol.asarray(COUNTS)))
     for expected, *results in zip(as_list(call(np, X, COUNTS)), eager, fetched, strict=True):
         for result in results:

@@ -130,3 +130,16 @@ def test_an_array_on_the_left_keeps_the_gradient():
     weights = np.array([3, 4], np.float32)
     (weights @ (weights + np.float32(2) * x)).backward()
     assert x.grad.tolist() == [6, 8]
+
+
+@pytest.mark.parametrize("kind", [2, 10])  # CUDA and ROCm.
+def test_the_owner_of_an_unknown_device_copies_to_the_host(kind):
+    class Remote:
+        def __dlpack_device__(self):
+            return kind, 99
+
+        def __dlpack__(self, *, dl_device=None, **request):
+            assert dl_device == (1, 0)
+            return np.arange(3).__dlpack__(**request)
+
+    assert ol.from_dlpack(Remote(), device="cpu").tolist() == [0, 1, 2]

@@ -89,6 +89,7 @@ EAGER_ONLY = {
     "grad": "a gradient is a Variable of its own",
     "clear_grad": "nothing accumulates between runs",
     "set_value": "assign, or the Scope, takes its place",
+    "data_ptr": "it has no memory of its own",
     "strides": "they are known only in a run",
 }
 

@@ -163,6 +163,14 @@ void bind_dispatch(py::module_& module) {
       .def("attributes", [](const Call& call) { return python_attributes(call, dtype_object); })
       .def("declined_by",
            [](const Call& call, const Kernel& kernel) { return reason_to_decline(kernel, call); });
+  // The result overwrites the first operand. Requires that no operand is tracked.
+  module.def("run_in_place", [](py::handle object, const py::tuple& values) {
+    const Op& op = checked_op_of(object);
+    return own(guarded(op.name.c_str(), [&] {
+      dispatch_in_place(op, Arguments(op, values));
+      return py::none();
+    }));
+  });
   module.def("invalidate_routes", invalidate_routes);
   module.def("set_thread_count", set_thread_count);
   module.def("thread_count", thread_count);

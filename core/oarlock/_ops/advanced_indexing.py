@@ -118,7 +118,12 @@ def read_advanced(x: Tensor, key: object) -> Tensor:
     return take(selection.merged(view), selection.positions(view), selection.axis)
 
 
-def _updated(x: Tensor, selection: _Selection, value: Tensor) -> Tensor:
+def _is_untracked(x: object) -> bool:
+    return isinstance(x, Tensor) and x._node is None and not x._is_stale
+
+
+def _updated(x: Tensor, selection: _Selection, value: Tensor) -> Tensor | None:
+    """Return what the selection's view is to become, or None if it has been written to already."""
     view = x[selection.basic]
     merged, positions, axis = selection.merged(view), selection.positions(view), selection.axis
     before, after = merged._lengths()[:axis], merged._lengths()[axis + 1 :]
@@ -135,6 +140,12 @@ def _updated(x: Tensor, selection: _Selection, value: Tensor) -> Tensor:
         )
     positions = positions.flatten()
     slices = value.broadcast_to(shape).reshape((*before, *positions._lengths(), *after))
+    if (
+        all(map(_is_untracked, (merged, positions, slices)))
+        and merged.data_ptr() == view.data_ptr()
+    ):
+        _native.run_in_place(index_copy, (merged, positions, axis, slices))
+        return None
     indexed = [view._lengths()[item] for item in selection.axes]
     result = index_copy(merged, positions, axis, slices).reshape((*before, *indexed, *after))
     return moveaxis(result, selection.gathered, selection.axes)
@@ -152,6 +163,8 @@ def write_advanced(x: Tensor, key: object, value: object) -> None:
             given = asarray(value, x.dtype)
         # No view of `x` outlives that call, since a gradient could not follow the write then.
         given = _updated(x, selection, given.astype(x.dtype, copy=False))
+        if given is None:
+            return
     x[selection.basic] = given
 
 

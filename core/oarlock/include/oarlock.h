@@ -133,7 +133,8 @@ enum {
    * C-contiguous first. A `clone` kernel with it must also honour the strides of its output. */
   OARLOCK_KERNEL_STRIDED = 1,
   /* The output may be the very memory of an input, element for element, as in `x += y`. Only for
-   * elementwise kernels that cannot fail once they have begun to write. */
+   * kernels that allow for that, as elementwise ones do, and cannot fail once they have begun to
+   * write. */
   OARLOCK_KERNEL_IN_PLACE = 2,
   /* For a device: an input that was a Python scalar may stay in host memory, as one element whose
    * `device` is the CPU. Read it before returning. Without this flag it is uploaded first. */

@@ -99,32 +99,39 @@ int32_t index_add(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
-// Each line is written in the order of the indices, so the last of repeated ones wins.
+// Writes in the order of the positions, so the last of repeated ones wins.
 template <size_t Bytes>
-const int64_t* scatter(char* target, const char* source, int64_t length, size_t bytes,
-                       const int64_t* first, const int64_t* last) {
+void scatter(char* target, const char* source, size_t bytes, const int64_t* first,
+             const int64_t* last) {
   if constexpr (Bytes != 0) bytes = Bytes;
-  for (; first != last; ++first, source += bytes) {
-    const int64_t index = position_of(*first, length);
-    if (index < 0) return first;
-    std::memcpy(target + index * bytes, source, bytes);
-  }
-  return nullptr;
+  for (; first != last; ++first, source += bytes)
+    std::memcpy(target + *first * bytes, source, bytes);
 }
 
+// The output may be any input, so the indices and values are put out of its way first.
 int32_t index_copy(const OarlockCall* call) {
   const OarlockTensor& output = *call->outputs[0];
-  copy_tensor(call, output, *call->inputs[0]);
   const AroundAxis shape(output, attribute(call, "axis").integer);
-  const int64_t* const indices = data_of<int64_t>(call->inputs[1]);
   const int64_t count = call->inputs[1]->shape[0];
+  int64_t* const positions = scratch<int64_t>(call, count);
+  if (positions == nullptr) return OARLOCK_MEMORY_ERROR;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = data_of<int64_t>(call->inputs[1])[i];
+    positions[i] = position_of(index, shape.length);
+    if (positions[i] < 0) return refuse_index(call, index, shape.length);
+  }
   const int64_t bytes = shape.inner * itemsize_of(output);
+  OarlockTensor value = *call->inputs[2];
+  if (value.data == output.data) {
+    value.data = scratch<char>(call, shape.outer * count * bytes);
+    if (value.data == nullptr) return OARLOCK_MEMORY_ERROR;
+    copy_tensor(call, value, *call->inputs[2]);
+  }
+  if (call->inputs[0]->data != output.data) copy_tensor(call, output, *call->inputs[0]);
   const auto copy_slices = bytes == 4 ? scatter<4> : bytes == 8 ? scatter<8> : scatter<0>;
   parallel_each(call, shape.outer, count * (8 + bytes / 4), [&](int64_t outer, int /*worker*/) {
-    const int64_t* bad = copy_slices(data_of<char>(&output) + outer * shape.length * bytes,
-                                     data_of<char>(call->inputs[2]) + outer * count * bytes,
-                                     shape.length, bytes, indices, indices + count);
-    if (bad != nullptr) refuse_index(call, *bad, shape.length);
+    copy_slices(data_of<char>(&output) + outer * shape.length * bytes,
+                data_of<char>(&value) + outer * count * bytes, bytes, positions, positions + count);
   });
   return OARLOCK_OK;
 }
@@ -153,7 +160,7 @@ int32_t concat(const OarlockCall* call) {
 void add_indexing(KernelTable& table) {
   table.add_each<Reals>("index_add", 0,
                         [](auto type) { return index_add<ElementOf<decltype(type)>>; });
-  table.add_for_all("index_copy", 0, index_copy);
+  table.add_for_all("index_copy", OARLOCK_KERNEL_IN_PLACE, index_copy);
   table.add_for_all("take", 0, take);
   table.add_for_all("embedding", 0, embedding);
   table.add_for_all("concat", OARLOCK_KERNEL_STRIDED, concat);
