@@ -172,9 +172,33 @@ def test_special_points():
     assert_values(slope(lambda y: -7 % y, 2.0), 4)
 
 
+def test_a_complex_gradient_points_uphill():
+    z, x = leaf([3 + 4j]), leaf([2.0])
+    (abs(z) * 5 + (x * 3j).imag()).backward()
+    assert z.grad.tolist() == pytest.approx([3 + 4j]) and x.grad.tolist() == [3]
+
+
+def test_a_plugins_formula_is_not_trusted_with_complex_numbers():
+    run_python("""
+        from oarlock.plugin import registry
+
+        @registry.backend("mine").op(
+            dtypes=["complex64"], kernel=lambda x: x.conj(), reference=lambda x: x.conj(),
+            gradient=lambda grad: grad,
+        )
+        def mirror(x: ol.Tensor) -> ol.Tensor:
+            pass
+
+        try:
+            mirror(ol.to_tensor(1j, stop_gradient=False)).backward()
+        except NotImplementedError as error:
+            assert "mine.mirror has no gradient for complex numbers" in str(error)
+        else:
+            raise AssertionError
+    """)
+
+
 def test_a_missing_gradient_raises_and_names_the_op():
-    with pytest.raises(NotImplementedError, match="abs has no gradient for complex numbers"):
-        abs(leaf([1j])).backward()
     run_python("""
         from oarlock._declare import catalog, dtype_rules, samples
 

@@ -10,6 +10,7 @@ from oarlock import introspect
 from support import FOURIER_OPS, call_for_unique
 
 SHAPES = [(), (1,), (4,), (0,), (3, 4), (1, 3), (2, 0, 3), (2, 3, 2)]
+COMPLEX_CASES = [((), "contiguous"), ((3, 4), "contiguous"), ((2, 3, 2), "strided")]
 STEP = 1e-6
 # Their results are floats, but stop the gradient.
 STOPPING = {"floor_divide"}
@@ -64,8 +65,8 @@ def evaluate(info, sample):
 
 
 def differentiable_samples(info, dtype):
-    layouts = ["strided"] if dtype.kind == "complex" else ["contiguous", "strided"]
-    for shape, layout in itertools.product(SHAPES, layouts):
+    cases = itertools.product(SHAPES, ["contiguous", "strided"])
+    for shape, layout in COMPLEX_CASES if dtype.kind == "complex" else cases:
         for sample in info.samples(dtype, shape, layout=layout):
             leaves = leaves_in([*sample.args, *sample.kwargs.values()])
             if leaves and keeps_precision(evaluate(info, sample), dtype):

@@ -76,7 +76,7 @@ def test_both_modes_agree(info, backend, tmp_path):
                 assert_same(info, static.Executor().run(program, feed, results), expected)
             if expected[0].stop_gradient:
                 assert all(item is None for item in found)
-            elif expected[0].dtype.kind == "float":
+            else:
                 eager = ol.grad(expected, [tensor for tensor, _ in pairs])
                 for value, wanted in zip(
                     static.Executor().run(program, feed, found), eager, strict=True

@@ -92,7 +92,7 @@ inline int32_t for_each_matrix(const OarlockCall* call) {
     try {
       for (int64_t index = begin; index < end; ++index) kernel.run({call, index, count});
     } catch (const Failure& failure) {
-      call->host->fail(call, failure.status, failure.message.c_str());
+      call->host->fail(call, failure.status, failure.what());
     } catch (const std::exception&) {
       call->host->fail(call, OARLOCK_MEMORY_ERROR, "cannot allocate LAPACK's working memory");
     }

@@ -4,14 +4,15 @@
 #include <oarlock.h>
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
 
 namespace oarlock_cpu {
 
 // Thrown by the code for one matrix, and caught before the kernel returns.
-struct Failure {
+struct Failure : std::runtime_error {
+  Failure(int32_t status, const std::string& message) : runtime_error(message), status(status) {}
   int32_t status;
-  std::string message;
 };
 
 // Loads OpenBLAS if need be, privately and with no threads of its own. Throws Failure.

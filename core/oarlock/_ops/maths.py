@@ -163,7 +163,11 @@ def tanh(x: Tensor, /) -> Tensor:
     """Return the hyperbolic tangent of `x`."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad / x.hypot(1))
+def _asinh_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    return grad / (sqrt(1 + x * x) if x.dtype.kind == "complex" else x.hypot(1))
+
+
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=_asinh_gradient)
 def asinh(x: Tensor, /) -> Tensor:
     """Return the inverse hyperbolic sine of `x`."""
 
