@@ -203,3 +203,17 @@ def test_batched_products_of_every_layout(dtype):
     for rows, depth, columns, (left, right), _ in sizes:
         a, b = operand(left, rows, depth), operand(right, depth, columns)
         assert np.array_equal(ol.asarray(a) @ ol.asarray(b), a @ b), (a.strides, b.strides)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_every_half_and_every_tie_between_two(dtype):
+    halves = np.arange(2**16, dtype=np.uint16).view(t(0, dtype).numpy().dtype)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        np.testing.assert_array_equal(t(halves).astype("float32").numpy(), wide)
+        ties = wide[:-1] + (wide[1:] - wide[:-1]) / 2
+        values = np.concatenate([wide, ties, *(np.nextafter(ties, end) for end in (INF, -INF))])
+        expected = values.astype(halves.dtype).astype(np.float32)
+    for source in ("float32", "float64"):
+        actual = t(values, source).astype(dtype).astype("float32").numpy()
+        np.testing.assert_array_equal(actual, expected)

@@ -6,7 +6,7 @@
 
 namespace oarlock_cpu {
 
-inline constexpr int kHalfConversionCost = 8;
+inline constexpr int kHalfConversionCost = 2;
 
 template <class To, class From>
 void convert_loop(void* output, const Rows& inputs, int64_t count) {

@@ -9,37 +9,50 @@
 
 namespace oarlock_cpu {
 
-template <int FractionBits>
+// Between half precision and Wide, which is float or double. Every step selects, so loops
+// vectorise.
+template <int FractionBits, class Wide>
 struct HalfFormat {
+  using Bits = std::make_unsigned_t<BitsOf<Wide>>;
   static constexpr int kBias = (1 << (14 - FractionBits)) - 1;
-  static constexpr int kInfinity = (2 * kBias + 1) << FractionBits;
-  static constexpr int kDropped = 52 - FractionBits;
-  static constexpr uint64_t kRebias = uint64_t(1023 - kBias) << 52;
+  static constexpr int kWideBias = std::numeric_limits<Wide>::max_exponent - 1;
+  static constexpr int kWideFraction = std::numeric_limits<Wide>::digits - 1;
+  static constexpr int kDropped = kWideFraction - FractionBits;
+  static constexpr int kSignShift = 8 * sizeof(Wide) - 16;
+  static constexpr Bits kInfinity = Bits(2 * kBias + 1) << FractionBits;
+  static constexpr Bits kQuiet = Bits{1} << (FractionBits - 1);
+  static constexpr Bits kWideInfinity = Bits(2 * kWideBias + 1) << kWideFraction;
+  // Where this is 0, subnormal numbers need no steps of their own.
+  static constexpr Bits kRebias = Bits(kWideBias - kBias) << kWideFraction;
+  static constexpr Bits kSmallestNormal = kRebias + (Bits{1} << kWideFraction);
 
-  static double power_of_two(int exponent) {
-    return bit_cast<double>(uint64_t(1023 + exponent) << 52);
-  }
-
-  static double to_double(Half<FractionBits> half) {
-    const int bits = half.bits & 0x7fff;
-    double magnitude = bit_cast<double>((uint64_t(bits) << kDropped) + kRebias);
-    if (bits < 1 << FractionBits) magnitude = bits * power_of_two(1 - kBias - FractionBits);
-    if (bits == kInfinity) magnitude = std::numeric_limits<double>::infinity();
-    if (bits > kInfinity) magnitude = std::numeric_limits<double>::quiet_NaN();
-    return bits == half.bits ? magnitude : -magnitude;
+  static Wide widened(Half<FractionBits> half) {
+    const Bits magnitude = half.bits & 0x7fff;
+    Bits bits = (magnitude << kDropped) + kRebias;
+    if constexpr (kRebias != 0) {
+      const Wide subnormal =
+          bit_cast<Wide>(bits + (Bits{1} << kWideFraction)) - bit_cast<Wide>(kSmallestNormal);
+      bits = bits < kSmallestNormal ? bit_cast<Bits>(subnormal) : bits;
+    }
+    bits |= magnitude >= kInfinity ? kWideInfinity : 0;
+    bits |= magnitude > kInfinity ? kQuiet << kDropped : 0;
+    return bit_cast<Wide>(bits | Bits(half.bits & 0x8000) << kSignShift);
   }
 
   // Rounds once, to nearest with ties to even.
-  static Half<FractionBits> from_double(double value) {
-    const double magnitude = std::abs(value);
-    uint64_t bits = bit_cast<uint64_t>(magnitude) - kRebias;
-    bits += (uint64_t{1} << (kDropped - 1)) - 1 + ((bits >> kDropped) & 1);
-    bits = std::min<uint64_t>(bits >> kDropped, kInfinity);
-    if (magnitude < power_of_two(1 - kBias)) {
-      bits = uint64_t(std::nearbyint(magnitude * power_of_two(kBias + FractionBits - 1)));
+  static Half<FractionBits> narrowed(Wide value) {
+    const auto magnitude = bit_cast<Bits>(std::abs(value));
+    Bits bits = magnitude - kRebias;
+    bits += (Bits{1} << (kDropped - 1)) - 1 + ((bits >> kDropped) & 1);
+    bits = std::min(bits >> kDropped, kInfinity);
+    if constexpr (kRebias != 0) {
+      // Its last place is that of the subnormal halves, so adding it rounds to one.
+      constexpr Bits kAnchor = kSmallestNormal + (Bits{kDropped} << kWideFraction);
+      const Bits subnormal = bit_cast<Bits>(std::abs(value) + bit_cast<Wide>(kAnchor)) - kAnchor;
+      bits = magnitude < kSmallestNormal ? subnormal : bits;
     }
-    if (value != value) bits = kInfinity | 1 << (FractionBits - 1);
-    return {uint16_t(bits | (std::signbit(value) ? 0x8000 : 0))};
+    bits = magnitude > kWideInfinity ? kInfinity | kQuiet : bits;
+    return {uint16_t(bits | (bit_cast<Bits>(value) >> kSignShift & 0x8000))};
   }
 };
 
@@ -51,7 +64,8 @@ struct Traits {
 template <int FractionBits>
 struct Traits<Half<FractionBits>> : Traits<void> {
   static constexpr bool kIsHalf = true;
-  using Format = HalfFormat<FractionBits>;
+  template <class Wide>
+  using Format = HalfFormat<FractionBits, Wide>;
 };
 template <class T>
 struct Traits<std::complex<T>> : Traits<void> {
@@ -74,11 +88,12 @@ Stored<To> convert(Stored<From> x) {
   if constexpr (std::is_same_v<From, Bool>) {
     return convert<To, uint8_t>(x != 0);
   } else if constexpr (Traits<From>::kIsHalf) {
-    return convert<To, double>(Traits<From>::Format::to_double(x));
+    return convert<To, float>(Traits<From>::template Format<float>::widened(x));
   } else if constexpr (std::is_same_v<To, Bool>) {
     return x != From(0);
   } else if constexpr (Traits<To>::kIsHalf) {
-    return Traits<To>::Format::from_double(double(x));
+    using Wide = std::conditional_t<std::is_same_v<From, float>, float, double>;
+    return Traits<To>::template Format<Wide>::narrowed(Wide(x));
   } else if constexpr (kIsFloat<From> && std::is_integral_v<To>) {
     return saturate<To>(x);
   } else {
