@@ -104,6 +104,15 @@ def test_complex_expm1_at_its_edges(z, expected):
     assert repr(t(z).expm1().item()) == expected
 
 
+def test_complex_tanh_at_infinity():
+    assert repr(t([complex(INF, 2), complex(-INF, -2)]).tanh().tolist()) == "[(1+0j), (-1-0j)]"
+
+
+def test_eye_takes_any_diagonal():
+    for k in (2**63, -(2**70)):
+        assert_values(ol.eye(1, 2, k=k), [[0, 0]])
+
+
 def test_float32_division_is_exact():
     largest = np.finfo(np.float32).max
     values = np.array([-0.0, 0.1, 0.3, 1, 3, 7, 21, 49, 1e5, largest], np.float32)

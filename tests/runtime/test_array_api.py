@@ -117,6 +117,13 @@ def test_bad_input(call, error, message):
         call(ol.ones((2, 3)))
 
 
+def test_explain_reads_no_count():
+    x = ol.asarray([2, 0, 1])
+    for function, *args in [(ol.nonzero, x), (ol.unique_all, x), (ol.repeat, x, x)]:
+        explained = ol.explain(function, *args)
+        assert explained.backend == "cpu_cpp" and "repeat_positions" in repr(explained)
+
+
 def test_nans_are_distinct_and_zeros_are_not():
     x = ol.asarray([math.nan, 0.0, -0.0, math.nan])
     assert [part.tolist() for part in ol.unique_all(x)[1:]] == [[1, 0, 3], [1, 0, 0, 2], [2, 1, 1]]

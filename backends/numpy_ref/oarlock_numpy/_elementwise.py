@@ -9,7 +9,7 @@ _SAME_IN_NUMPY = """
     bitwise_or bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide equal exp
     floor greater greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2
     logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative
-    not_equal positive reciprocal round sign signbit sin sinh sqrt square subtract tan tanh trunc
+    not_equal positive reciprocal round sign signbit sin sinh sqrt square subtract tan trunc
 """
 
 
@@ -65,6 +65,14 @@ def _expm1(x: Array) -> Array:
     return np.where(np.isfinite(result), result + complex(0.0, -0.0), np.exp(x) - 1)
 
 
+def _tanh(x: Array) -> Array:
+    result = np.array(np.tanh(x))
+    if x.dtype.kind == "c":
+        # At an infinity the standard's zero has the sign of the imaginary part. C's oscillates.
+        result.imag = np.where(np.isinf(x.real), np.copysign(0, x.imag), result.imag)
+    return result
+
+
 def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
@@ -80,6 +88,7 @@ _FORMULAS: Kernels = {
     "remainder": _dividing("remainder"),
     "pow": _pow,
     "expm1": _expm1,
+    "tanh": _tanh,
     "clip": _clip,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": lambda x: convert(each(math.erf, x), x.dtype),

@@ -12,7 +12,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation import full, positions_below, zeros, zeros_like
 from oarlock._ops.indexing import concat, take
 from oarlock._ops.queries import checked_tensor
-from oarlock._ops.searching import repeat_positions
+from oarlock._ops.searching import is_dry_run, repeat_positions
 from oarlock._ops.views import expand_dims
 
 __all__ = [
@@ -111,6 +111,8 @@ def repeat(x: Tensor, repeats: Indices, /, axis: int | None = None) -> Tensor:
         )
     counts = counts.astype("int64", copy=False).broadcast_to([x._lengths()[axis]])
     is_bad = (counts < 0).any() | (counts.sum(dtype="float64") >= 2**62)
+    if is_dry_run():
+        return take(x, repeat_positions(counts, [1]), axis)
     if isinstance(is_bad, Tensor) and is_bad:
         raise ValueError("repeat: repeats must not be negative, and must add up to less than 2**62")
     total = is_bad.where(-1, counts.sum())  # A program refuses the negative length when it runs.

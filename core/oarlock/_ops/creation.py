@@ -129,8 +129,8 @@ def _eye_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(shape[0] % 100, dtype=make.dtype)
 
 
-@op(rules.ANY, _eye_shape, _eye_samples, aliases={"n_rows": "num_rows", "n_cols": "num_columns"})
-def eye(
+@op(rules.ANY, _eye_shape, _eye_samples)
+def _eye(
     n_rows: int,
     n_cols: int | None = None,
     /,
@@ -139,7 +139,25 @@ def eye(
     k: int = 0,
     device: PlaceLike | None = None,
 ) -> Tensor:
-    """Return a matrix of zeros with ones on the diagonal `k` places above the main one."""
+    """Return a matrix of zeros with ones on the diagonal `k`, which fits in int64."""
+
+
+@composite(aliases={"n_rows": "num_rows", "n_cols": "num_columns"})
+def eye(
+    n_rows: int,
+    n_cols: int | None = None,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    k: object = 0,
+    device: PlaceLike | None = None,
+) -> Tensor:
+    """Return a matrix of zeros with ones on the diagonal `k` places above the main one.
+
+    `k` may be any int.
+    """
+    diagonal: Any = 2**62 if isinstance(k, int) and abs(k) > 2**62 else k  # Past every matrix.
+    return _eye(n_rows, n_cols, dtype, k=diagonal, device=device)
 
 
 def _vector_shape(*, num: int, **_: object) -> Shape:

@@ -11,6 +11,7 @@ from oarlock._declare.dtype_rules import DTypeRule, Result
 from oarlock._declare.parameters import Axes, Ints, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import may_equal
+from oarlock._dispatch import choice
 from oarlock._native import Tensor
 from oarlock._ops.creation import ones, zeros
 from oarlock._ops.indexing import concat, index_add, take
@@ -52,9 +53,15 @@ def repeat_positions(counts: Tensor, /, shape: Ints) -> Tensor:
     """
 
 
+def is_dry_run() -> bool:
+    """Return whether no kernels run, as under `explain`, so that a count must not be read."""
+    return choice.scope.get().probe is not None
+
+
 def true_positions(mask: Tensor) -> Tensor:
     """Return where a bool vector is true. Its count is read, so this waits for a device."""
-    return repeat_positions(mask, [mask.sum()])  # type: ignore[list-item]
+    count = mask.sum()
+    return repeat_positions(mask, [1 if is_dry_run() else count])  # type: ignore[list-item]
 
 
 @composite()
