@@ -23,10 +23,12 @@ def run(command):
 def test_ops():
     listing = {item["name"]: item["kernels"] for item in run("ops --json")}
     assert list(listing) == [info.name for info in introspect.ops()]
-    assert listing["gelu"]["cpu_cpp"] == ["float32", "float64"]
+    assert listing["gelu"]["cpu_cpp"] == ["float16", "bfloat16", "float32", "float64"]
     assert len(listing["add"]["numpy_ref"]) == 15 and listing["reshape"] == {}
     kept = run("ops --backend cpu_cpp --json")
-    assert {item["name"] for item in kept} == {name for name in listing if listing[name]}
+    assert {item["name"] for item in kept} == {
+        name for name in listing if "cpu_cpp" in listing[name]
+    }
     rows = {" ".join(line.split()) for line in run("ops --backend cpu_cpp").splitlines()}
     assert "add bool integers float32 float64" in rows
 
@@ -71,7 +73,7 @@ def test_bench_shows_a_fallback():
 
 def test_every_case_runs_and_numpy_does_the_same_work():
     cases = [op_case(info.name, (6, 5), None) for info in introspect.ops()]
-    ours, numpy = Worker(OURS, None), Worker("numpy", None)
+    ours, numpy = Worker(OURS, "cpu_cpp", "cpu"), Worker("numpy", "cpu_cpp", "cpu")
     try:
         for case in [*cases, *suites.small(), *suites.large(odd=True)]:
             inputs = case.make_inputs()

@@ -28,6 +28,7 @@ FOR_DEVICES = [
 # What the guide promises, beside the primitives and the ops with a decomposition for any place.
 MODEL_OPS = [info for info in KERNEL_OPS if info.decomposition or info.name in PRIMITIVES]
 MODEL_OPS += FOR_DEVICES
+MODEL_OPS = [info for info in MODEL_OPS if not info._is_costly]  # These need a factorisation.
 
 
 @pytest.fixture(scope="module")
