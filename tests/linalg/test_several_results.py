@@ -120,6 +120,7 @@ def test_gradients_where_the_usual_formulas_divide_by_zero():
         (linalg.pinv, [[1.0, 0], [0, 1]], [[-1, -1], [-1, -1]]),
         (linalg.svdvals, [[1.0, 0], [0, 1]], [[1, 0], [0, 1]]),
         (linalg.eigvalsh, [[1.0, 0], [0, 1]], [[1, 0], [0, 1]]),
+        (linalg.eigvals, [[1.0, 0], [0, 1]], [[1, 0], [0, 1]]),
         (linalg.vector_norm, [0.0, 0], [0, 0]),
     ]:
         x = leaf(x, "float64")

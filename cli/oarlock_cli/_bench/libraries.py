@@ -92,7 +92,8 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         for name in ("empty", "ones", "zeros")
     },
     **{name: dict.fromkeys(PEERS, f"xp.linalg.{name}(a)") for name in _LINALG.split()},
-    **{name: dict.fromkeys(PEERS, f"xp.fft.{name}(a)") for name in ("fft", "irfft", "rfft")},
+    **{name: dict.fromkeys(PEERS, f"xp.fft.{name}(a)") for name in ("fft", "rfft")},
+    "irfft": dict.fromkeys(PEERS, "xp.fft.irfft(a, norm='forward')"),
     "solve": dict.fromkeys(PEERS, "xp.linalg.solve(a, b)"),
     "svd": dict.fromkeys(PEERS, "xp.linalg.svd(a, full_matrices=False)"),
 }

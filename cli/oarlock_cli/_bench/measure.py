@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import oarlock
 from oarlock_cli._bench.cases import Case
 from oarlock_cli._bench.libraries import OURS
 from oarlock_cli._bench.worker import Worker, WorkerError
@@ -61,7 +62,7 @@ def _agrees(actual: Any, expected: Any, tolerance: float, slack: float = 1) -> b
 
 def _error_growth(case: Case, results: int) -> float:
     """Rounding errors grow with the root of the number of terms in each result."""
-    if case.op in _PRODUCTS:
+    if case.op in _PRODUCTS or case.op in oarlock.linalg.__all__:
         return math.sqrt(case.shape[-1] + 1)
     return (
         math.sqrt(math.prod(case.shape) / max(results, 1) + 1) if case.op in ("sum", "prod") else 1
