@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock import linalg, plugin
+from oarlock import linalg
 from oarlock.testing import check_backend
-from oarlock_vault.kernels import launch
-from oarlock_vault.memory import Vault
-from support import leaf, new_backend
+from support import ROOT, leaf, new_backend, run_python
 
 A = [[4.0, 2], [2, 10]]
 
@@ -75,23 +73,31 @@ def test_the_kit_allows_other_signs_but_no_wrong_factors(signs, status):
     assert report.counts[status] == 1
 
 
-@pytest.mark.filterwarnings("ignore::oarlock.FallbackWarning")
 def test_a_device_goes_through_the_host():
-    backend = plugin.registry.backend("no_lapack", place="no_lapack", role="default")
-    backend.provide_place(Vault)
-    backend.kernel("clone", strided=True)(launch(lambda x: x))
-    found = []
-    for place in ("no_lapack", "cpu"):
-        x = ol.to_tensor(A, place=place, stop_gradient=False)
-        if place != "cpu":
-            with pytest.warns(ol.FallbackWarning, match="svd falls back to cpu_cpp, through the"):
-                linalg.svd(x.T)
-        results = [*linalg.svd(x), *linalg.qr(x), *linalg.eigh(x), linalg.cholesky(x)]
-        results += [linalg.pinv(x), linalg.det(x), ol.fft.irfft(x)]
-        sum((item**3).sum() for item in results).backward()
-        assert {item.place.kind for item in (*results, x.grad)} == {place}
-        found.append(x.grad.numpy())
-    np.testing.assert_allclose(*found, rtol=1e-6)
+    code = """
+        import warnings
+        import numpy as np
+        from oarlock import linalg, plugin
+        from oarlock_vault.kernels import launch
+        from oarlock_vault.memory import Vault
+
+        backend = plugin.registry.backend("bare", place="bare", role="default")
+        backend.provide_place(Vault)
+        backend.kernel("clone", strided=True)(launch(lambda x: x))
+        found = []
+        with warnings.catch_warnings(record=True) as caught:
+            for place in ("bare", "cpu"):
+                x = ol.to_tensor([[4.0, 2], [2, 10]], place=place, stop_gradient=False)
+                results = [*linalg.svd(x.T), *linalg.qr(x), *linalg.eigh(x), linalg.cholesky(x)]
+                results += [*linalg.eig(x), linalg.pinv(x), linalg.det(x), ol.fft.irfft(x)]
+                sum((item**3).sum() for item in results).backward()
+                assert {item.place.kind for item in (*results, x.grad)} == {place}
+                found.append(x.grad.numpy())
+        np.testing.assert_allclose(*found, rtol=1e-6)
+        print(caught[0].message)
+    """
+    warning = run_python(code, PYTHONPATH=str(ROOT / "examples/vault_device"))
+    assert warning.startswith("svd falls back to cpu_cpp, through the host")
 
 
 def test_results_that_need_each_other_form_no_cycle():
