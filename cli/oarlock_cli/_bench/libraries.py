@@ -45,6 +45,11 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "numpy": "(t := a.copy(), xp.add.at(t, b, d))[0]",
         "torch": "a.index_put((b,), d, accumulate=True)",
     },
+    "index_copy": {
+        "numpy": "(t := a.copy(), t.__setitem__(b, d))[0]",
+        "torch": None,
+        "paddle": None,
+    },
     "layer_norm": {
         "numpy": "(a - a.mean(-1)[..., None]) / xp.sqrt(a.var(-1)[..., None] + 1e-5) * c + d",
         "torch": "F.layer_norm(a, b, c, d)",
@@ -75,7 +80,13 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "paddle": "xp.randn(c, d)",
     },
     "relu": {"numpy": "xp.maximum(a, 0)", "torch": "F.relu(a)", "paddle": "F.relu(a)"},
+    "repeat_positions": {
+        "numpy": "a.clip(0).cumsum().searchsorted(xp.arange(xp.prod(b)), 'right')",
+        "torch": None,
+        "paddle": None,
+    },
     "rsqrt": {"numpy": "1 / xp.sqrt(a)"},
+    "searchsorted": dict.fromkeys(PEERS, "xp.searchsorted(a, b)"),
     "sigmoid": {"numpy": "1 / (1 + xp.exp(-a))"},
     "softmax": {
         "numpy": "(t := xp.exp(a - a.max(-1, keepdims=True))) / t.sum(-1, keepdims=True)",
