@@ -55,6 +55,14 @@ def test_values_and_gradients(name):
         assert_close(actual.detach(), wanted.detach())
 
 
+def test_writes_that_no_gradient_follows():
+    x = ol.arange(6, device="gpu").reshape(2, 3)
+    x[[1, 0]] = x
+    x[x == 4] = -1
+    x.T[[2]] = 9
+    assert x.tolist() == [[3, -1, 9], [0, 1, 9]]
+
+
 def test_interchange():
     z = ol.asarray([1 + 2j, 3 - 4j], device="gpu")
     assert (z.real() + z.imag()).tolist() == [3, -1]
