@@ -29,6 +29,8 @@ FOR_DEVICES = [
 MODEL_OPS = [info for info in KERNEL_OPS if info.decomposition or info.name in PRIMITIVES]
 MODEL_OPS += FOR_DEVICES
 MODEL_OPS = [info for info in MODEL_OPS if not info._is_costly]  # These need a factorisation.
+# These need `argsort` or a scan, which the guide leaves out.
+MODEL_OPS = [info for info in MODEL_OPS if info.name not in ("index_copy", "repeat_positions")]
 
 
 @pytest.fixture(scope="module")
