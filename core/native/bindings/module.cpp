@@ -89,9 +89,13 @@ void bind_declarations(py::module_& module) {
     }
     return make_op_object(std::move(op));
   });
-  module.def("make_composite", [](py::handle signature, py::object body) {
+  module.def("make_composite", [](py::handle signature, py::object body, py::handle shortcut) {
     std::unique_ptr<Op> op = read_signature(signature);
     op->body = std::move(body);
+    if (!shortcut.is_none()) op->shortcut = &checked_op_of(shortcut);
+    if (op->shortcut != nullptr && op->shortcut->parameters.size() != op->parameters.size()) {
+      fail(ErrorKind::Type, "the shortcut of ", op->name, " must have the same parameters");
+    }
     return make_op_object(std::move(op));
   });
   module.def("bind_operator", [](const std::string& name, py::handle op) {

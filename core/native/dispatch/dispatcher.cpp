@@ -91,6 +91,10 @@ py::object result_of(Call& call) {
 }
 
 py::object dispatch(const Op& op, const Arguments& arguments) {
+  if (op.shortcut != nullptr &&
+      std::count(arguments.values.begin(), arguments.values.end(), Py_None) == 0) {
+    return dispatch(*op.shortcut, arguments);
+  }
   if (hooks.is_static && value_of(hooks.runs_eagerly).ptr() == Py_False) {
     py::list values;
     for (PyObject* value : arguments.values) values.append(py::handle(value));

@@ -87,6 +87,9 @@ struct Op {
   bool gathers_ints = false;  // Whether `f(x, 2, 3)` means `f(x, (2, 3))`.
   py::object body;            // Set, with no rules, for a function composed of other ops.
 
+  const Op* shortcut =
+      nullptr;  // Takes its place in calls that have no None among their arguments.
+
   DTypeRule dtypes;
   const ShapeRule* shape = nullptr;
   py::object python_shape_rule;

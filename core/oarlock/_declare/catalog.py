@@ -165,13 +165,18 @@ def op(
 
 
 def composite(
-    *, method: bool = True, aliases: Mapping[str, str] = {}
+    *, method: bool = True, aliases: Mapping[str, str] = {}, shortcut: object = None
 ) -> Callable[[Function], Function]:
-    """Declare a function whose body calls ops. Its arguments are bound and checked as an op's."""
+    """Declare a function whose body calls ops. Its arguments are bound and checked as an op's.
+
+    shortcut: an op with the same parameters, which takes the calls in which no argument is None,
+        so that those never enter Python.
+    """
 
     def declare(function: Function) -> Function:
         signature = read_signature(function, function.__name__, aliases)
-        return _publish(_native.make_composite(signature, function), function, signature, method)
+        native = _native.make_composite(signature, function, shortcut)
+        return _publish(native, function, signature, method)
 
     return declare
 

@@ -164,15 +164,12 @@ def _where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
     """Return `x` where `condition` is true, and `y` elsewhere."""
 
 
-@composite(method=False)
+@composite(shortcut=_where)
 def where(condition: Condition, x: Operand | None = None, y: Operand | None = None, /) -> Any:
     """Return `x` where `condition` is true, and `y` elsewhere. With neither, as `nonzero`."""
     if x is None and y is None:
         return condition.nonzero()
     return _where(condition, x, y)  # type: ignore[arg-type]
-
-
-Tensor.where = _where  # type: ignore[method-assign, assignment]
 
 
 @composite()

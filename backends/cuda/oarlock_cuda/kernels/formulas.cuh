@@ -115,7 +115,7 @@ OARLOCK_FORMULA(Negative, (T x), -x);
 OARLOCK_FORMULA(Abs, (T x), magnitude(x));
 OARLOCK_FORMULA(Sign, (T x), x > 0 ? T(1) : x == 0 ? T(0) : x == x ? T(-1) : x);
 OARLOCK_FORMULA(Reciprocal, (T x), 1 / x);
-OARLOCK_FORMULA(CopySign, (T x, T y), copysign(x, y));
+
 OARLOCK_FORMULA(Floor, (T x), floor(x));
 OARLOCK_FORMULA(Ceil, (T x), ceil(x));
 OARLOCK_FORMULA(Trunc, (T x), trunc(x));
@@ -157,7 +157,10 @@ OARLOCK_FORMULA(LessEqual, (T x, T y), x <= y);
 OARLOCK_FORMULA(IsNan, (T x), x != x);
 OARLOCK_FORMULA(IsInf, (T x), fabs(x) == highest<T>());
 OARLOCK_FORMULA(IsFinite, (T x), fabs(x) < highest<T>());
-OARLOCK_FORMULA(SignBit, (T x), copysign(T(1), x) < 0);
+
+// On the bits of floats: a GPU drops the sign of a NaN that it converts.
+OARLOCK_FORMULA(CopySign, (T x, T y), x ^ ((x ^ y) & T(1) << (8 * sizeof(T) - 1)));
+OARLOCK_FORMULA(SignBit, (T x), x >> (8 * sizeof(T) - 1));
 OARLOCK_FORMULA(Not, (T x), !x);
 OARLOCK_FORMULA(And, (T x, T y), x& y);
 OARLOCK_FORMULA(Or, (T x, T y), x | y);

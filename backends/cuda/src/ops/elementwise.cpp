@@ -13,6 +13,7 @@ enum Traits : uint8_t {
   kGivesBool = 2,
   kSwapsOperands = 4,
   kFaultsOnIntegers = 8,
+  kOnBits = 16,
 };
 
 struct Elementwise {
@@ -40,7 +41,7 @@ constexpr Elementwise kElementwise[] = {
     {"sign", "Sign", 1, DType::kReal},
     {"square", "Square", 1, DType::kReal, kWraps},
     {"reciprocal", "Reciprocal", 1, DType::kFloat},
-    {"copysign", "CopySign", 2, DType::kFloat},
+    {"copysign", "CopySign", 2, DType::kFloat, kOnBits},
     {"floor", "Floor", 1, DType::kFloat},
     {"ceil", "Ceil", 1, DType::kFloat},
     {"trunc", "Trunc", 1, DType::kFloat},
@@ -82,7 +83,7 @@ constexpr Elementwise kElementwise[] = {
     {"isnan", "IsNan", 1, DType::kFloat, kGivesBool},
     {"isinf", "IsInf", 1, DType::kFloat, kGivesBool},
     {"isfinite", "IsFinite", 1, DType::kFloat, kGivesBool},
-    {"signbit", "SignBit", 1, DType::kFloat, kGivesBool},
+    {"signbit", "SignBit", 1, DType::kFloat, kGivesBool | kOnBits},
     {"logical_and", "And", 2, DType::kBool},
     {"logical_or", "Or", 2, DType::kBool},
     {"logical_xor", "Xor", 2, DType::kBool},
@@ -111,7 +112,8 @@ constexpr std::pair<const char*, unsigned> kCopies[] = {
 };
 
 Table::Run plain_map(const Elementwise& item, const DType& dtype) {
-  const std::string input = (item.traits & kWraps) != 0 ? wrapping_type(dtype) : dtype.type;
+  std::string input = (item.traits & kWraps) != 0 ? wrapping_type(dtype) : dtype.type;
+  if ((item.traits & kOnBits) != 0) input = bits_type(dtype.itemsize);
   const std::string output = (item.traits & kGivesBool) != 0 ? "boolean" : input;
   if (item.inputs == 1) {
     return [kernel = map_kernel(item.formula, output, input)](const Job& job) {
