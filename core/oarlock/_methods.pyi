@@ -1,5 +1,7 @@
 """Tensor's methods that are ops, for editors and type checkers. A test keeps the list whole."""
 
+from typing import overload
+
 from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
 from oarlock._ops import (
@@ -156,4 +158,7 @@ class Methods:
     unsqueeze = views.expand_dims
 
     def reshape(self, shape: Ints, *more: int, copy: bool | None = None) -> Tensor: ...
-    def where(self, x: Operand | None = None, y: Operand | None = None, /) -> Any: ...
+    @overload
+    def where(self, x: Operand, y: Operand, /) -> Tensor: ...
+    @overload
+    def where(self, /) -> tuple[Tensor, ...]: ...
