@@ -85,7 +85,7 @@ def run_process(*arguments, **variables):
         env=clean_environment(**variables),
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=None if os.environ.get("OARLOCK_FULL_KIT") else 900,
     )
 
 

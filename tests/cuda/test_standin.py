@@ -30,7 +30,7 @@ def test_the_kit_passes(standin):
     ]
     through_the_host = {*ol.linalg.__all__, *ol.fft.__all__} - {"matmul"}
     # on_gpu/test_array_api.py shows that these stay on the GPU.
-    excused = through_the_host | {"index_copy", "repeat_positions", "searchsorted"}
+    excused = through_the_host | {"index_copy", "repeat_positions"}
     lacking = {item["dtype"] for item in unsupported if item["op"] not in excused}
     assert lacking <= {"complex64", "complex128"}
 

@@ -13,8 +13,8 @@ from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import may_equal
 from oarlock._dispatch import choice
 from oarlock._native import Tensor
-from oarlock._ops.creation import ones, zeros
-from oarlock._ops.indexing import concat, index_add, take
+from oarlock._ops.creation import arange, zeros
+from oarlock._ops.indexing import concat, take
 
 __all__ = ["count_nonzero", "nonzero", "searchsorted"]
 
@@ -32,18 +32,17 @@ def _repeat_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield from (call(counts, (total,)) for total in (counts.size // 2, 2 * counts.size + 1))
 
 
-def _repeat_by_scans(counts: Tensor, *, shape: Shape) -> Tensor:
+def _repeat_by_searching(counts: Tensor, *, shape: Shape) -> Tensor:
     (total,) = shape
-    ends = counts.astype(_dtypes.int64).clip(0, total).cumsum().minimum(total)
-    marks = index_add(zeros(total + 1, _dtypes.int64), ends, 0, ones(ends.shape, _dtypes.int64))
-    return marks[:total].cumsum()
+    ends = counts.astype(_dtypes.int64).clip(0, total).cumsum()
+    return _searchsorted(ends, arange(total), True)
 
 
 @op(
     DTypeRule((_dtypes.bool_, _dtypes.int64), "bool or int64", result=Result.INDEX),
     _repeated_shape,
     _repeat_samples,
-    decomposition=_repeat_by_scans,
+    decomposition=_repeat_by_searching,
     method=False,
 )
 def repeat_positions(counts: Tensor, /, shape: Ints) -> Tensor:

@@ -8,7 +8,7 @@ from oarlock import introspect
 from support import assert_close
 
 
-@pytest.mark.parametrize("name", ["index_copy", "repeat_positions", "searchsorted"])
+@pytest.mark.parametrize("name", ["index_copy", "repeat_positions"])
 def test_ops_that_decompose(name):
     info = introspect.find_op(name)
     for dtype in {ol.bool, ol.int64, ol.float16, ol.float32} & {*info.dtypes}:

@@ -163,6 +163,15 @@ struct SortArguments {
   bool descending;
 };
 
+struct SearchArguments {
+  const void* sorted;
+  const void* values;
+  i64* output;
+  i64 length;
+  i64 count;
+  bool counts_ties;
+};
+
 // Indexing. A unit is as many bytes as a thread copies.
 
 struct GatherArguments {

@@ -188,4 +188,29 @@ struct EmitSorted {
   }
 };
 
+// Counts, for each value, the sorted elements that come before it.
+template <class T>
+struct Search {
+  using Arguments = SearchArguments;
+
+  static bool comes_before(Wide<T> x, Wide<T> y) { return x < y || (y != y && x == x); }
+
+  static void run(const Arguments& a) {
+    const i64 index = thread_number();
+    if (index >= a.count) return;
+    const Wide<T> value = widen(static_cast<const T*>(a.values)[index]);
+    i64 low = 0, high = a.length;
+    while (low < high) {
+      const i64 middle = (low + high) / 2;
+      const Wide<T> item = widen(static_cast<const T*>(a.sorted)[middle]);
+      if (a.counts_ties ? !comes_before(value, item) : comes_before(item, value)) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    a.output[index] = low;
+  }
+};
+
 }  // namespace oarlock_cuda

@@ -21,6 +21,20 @@ Table::Run sorting(const DType& dtype, bool gives_positions) {
   };
 }
 
+Table::Run searchsorted(const DType& dtype) {
+  return [kernel =
+              Kernel<SearchArguments>("sort.cuh", instance("Search", dtype.type))](const Job& job) {
+    Cleared<SearchArguments> arguments;
+    arguments.sorted = job.input(0).data;
+    arguments.values = job.input(1).data;
+    arguments.output = static_cast<i64*>(job.output().data);
+    arguments.length = size_of(job.input(0));
+    arguments.count = size_of(job.output());
+    arguments.counts_ties = job.attribute("right").integer != 0;
+    kernel.launch(job.gpu, ceil_div(arguments.count, kThreads), arguments);
+  };
+}
+
 const char* decline_long_lines(const OarlockCall* call) {
   const OarlockTensor& x = *call->inputs[0];
   const bool is_long =
@@ -31,6 +45,7 @@ const char* decline_long_lines(const OarlockCall* call) {
 }  // namespace
 
 void add_sorting(Table& table) {
+  table.add("searchsorted", DType::kOrdered, 0, searchsorted);
   table.add(
       "sort", DType::kOrdered, 0, [](const DType& dtype) { return sorting(dtype, false); },
       decline_long_lines);
