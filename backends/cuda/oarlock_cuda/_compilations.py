@@ -8,6 +8,7 @@ from oarlock_cuda import _toolkit
 ARCHITECTURES = (80, 90)
 # Starting the compiler takes as long as a simple kernel does.
 _KERNELS_AT_ONCE = 16
+_QUICKLY = "--Ofast-compile=max"  # Half the time, for cubins that are thrown away.
 
 
 def compilations(sources: list[str]) -> dict[str, Callable[[], object]]:
@@ -17,5 +18,5 @@ def compilations(sources: list[str]) -> dict[str, Callable[[], object]]:
         for start in range(0, len(sources), _KERNELS_AT_ONCE):
             batch = sources[start : start + _KERNELS_AT_ONCE]
             label = f"kernels {start + 1} to {start + len(batch)} for sm_{architecture}"
-            jobs[label] = partial(_toolkit.compile_source, "".join(batch), architecture)
+            jobs[label] = partial(_toolkit.compile_source, "".join(batch), architecture, _QUICKLY)
     return jobs

@@ -54,7 +54,7 @@ def compiler_version() -> str:
     return f"{major}.{minor}"
 
 
-def compile_source(source: str, architecture: int) -> bytes:
+def compile_source(source: str, architecture: int, *more_options: str) -> bytes:
     """Return a cubin. It is for one architecture: a driver may be too old for NVRTC's PTX."""
     nvrtc = _nvrtc()
     names = [name.encode() for name in headers()]
@@ -64,9 +64,8 @@ def compile_source(source: str, architecture: int) -> bytes:
     if status:
         raise RuntimeError(f"NVRTC could not start: {status.name}")
     try:
-        options = [
-            option.encode() for option in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")
-        ]
+        target = f"--gpu-architecture=sm_{architecture}"
+        options = [option.encode() for option in (*OPTIONS, *more_options, target)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status:
             log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
