@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 
 import numpy as np
 import pytest
@@ -35,6 +36,8 @@ def mark_lapack(info):
 def test_kernels_match_the_reference(info):
     dtypes = CPU.kernels[info.name]
     brief = [dtype for dtype in dtypes if dtype in HALVES and info.name not in WIDENING_PATHS]
+    if os.environ.get("OARLOCK_SAMPLE_DTYPES"):
+        brief = [dtype for dtype in dtypes if dtype not in (ol.float32, ol.int32)]
     for chosen, quick in [([item for item in dtypes if item not in brief], False), (brief, True)]:
         if chosen:
             report = check_backend("cpu_cpp", ops=info.name, dtypes=chosen, quick=quick, jobs=0)
@@ -141,5 +144,6 @@ def test_other_instruction_sets(isa, request):
         *("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", folder),
         *("-k", "not (other_instruction_sets or decompositions or test_reference or lapack)"),
         OARLOCK_CPU_ISA=isa,
+        OARLOCK_SAMPLE_DTYPES="" if os.environ.get("OARLOCK_FULL_KIT") else "1",
     )
     assert result.returncode == 0, result.stdout
