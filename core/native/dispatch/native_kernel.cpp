@@ -15,7 +15,7 @@ constexpr uint64_t kReleaseGilAbove = 32768;
 // An OarlockCall with what it points to, and what the host functions keep for it.
 class Frame : public OarlockCall {
  public:
-  Frame(const Kernel& kernel, const Call& call, const Array* results) {
+  Frame(const Kernel& kernel, const Call& call, const Array* results) : operands_(call.operands) {
     const size_t result_count = std::max<size_t>(call.results.size(), 1);
     tensors_.reserve(call.operands.size() + result_count);
     for (size_t i = 0; i < result_count; ++i) {
@@ -112,9 +112,17 @@ class Frame : public OarlockCall {
     return kind;
   }
 
-  static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
-                                              host_fail};
+  static const void* host_kept(const OarlockCall* call, int32_t input, const char* tag,
+                               size_t bytes, OarlockFill fill, void* context) {
+    const auto& operands = of(call).operands_;
+    if (input < 0 || size_t(input) >= operands.size() || !operands[input].kept) return nullptr;
+    return operands[input].kept->find(tag, bytes, fill, context);
+  }
 
+  static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
+                                              host_fail, host_kept};
+
+  const decltype(Call::operands)& operands_;
   SmallVector<OarlockTensor, 5> tensors_;
   SmallVector<const OarlockTensor*, 4> inputs_;
   SmallVector<const OarlockTensor*, 3> outputs_;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "ops/op.h"
+#include "runtime/kept.h"
 
 namespace oarlock {
 
@@ -17,6 +18,7 @@ struct Operand {
   py::object source;               // The Tensor or Python scalar. Null if omitted.
   std::optional<Category> scalar;  // Set for a scalar, whose array is 0-D and has no data yet.
   Array array;
+  Kept* kept = nullptr;  // Set by a plan, for an operand that seldom changes.
 };
 
 struct Attribute {

@@ -93,6 +93,8 @@ typedef struct OarlockCall OarlockCall;
  * bodies of one loop run at once with the same value, so it can index scratch memory. */
 typedef void (*OarlockLoopBody)(void* context, int64_t begin, int64_t end, int32_t worker);
 
+typedef void (*OarlockFill)(void* context, void* memory);
+
 typedef struct OarlockHost {
   size_t size;
   /* Covers 0 to `count - 1` with ranges that start at multiples of `grain`, and returns when all
@@ -104,7 +106,13 @@ typedef struct OarlockHost {
   void* (*scratch)(const OarlockCall* call, size_t bytes);
   /* Fails the call and returns `kind`. The message is copied, and the first failure wins. */
   int32_t (*fail)(const OarlockCall* call, int32_t kind, const char* message);
-} OarlockHost; /* A loop body may call any of these. */
+  /* What a kernel works out from one input alone, such as packed weights, kept from call to call
+   * while that input is unchanged. `tag` names the form: one of your choice for each way of filling
+   * it. `fill` gets host memory, aligned to 64 bytes, and runs only if none is kept yet. NULL, with
+   * no failure, unless the input is a constant or a weight of a plan. Not for a loop body. */
+  const void* (*kept)(const OarlockCall* call, int32_t input, const char* tag, size_t bytes,
+                      OarlockFill fill, void* context);
+} OarlockHost; /* A loop body may call the first three. */
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with
  * axes made non-negative. Outputs are allocated, C-contiguous and not empty; inputs may be empty.

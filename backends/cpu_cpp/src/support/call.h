@@ -82,4 +82,15 @@ T* scratch(const OarlockCall* call, int64_t count) {
   return static_cast<T*>(call->host->scratch(call, bytes));
 }
 
+// `count` elements that `fill(T*)` has worked out from an input, as OarlockHost::kept. Null if the
+// call keeps nothing for that input.
+template <class T, class Fill>
+const T* kept(const OarlockCall* call, int32_t input, const char* tag, int64_t count, Fill fill) {
+  const OarlockFill forward = [](void* context, void* memory) {
+    (*static_cast<Fill*>(context))(static_cast<T*>(memory));
+  };
+  return static_cast<const T*>(
+      call->host->kept(call, input, tag, size_t(count) * sizeof(T), forward, &fill));
+}
+
 }  // namespace oarlock_cpu
