@@ -48,7 +48,9 @@ constexpr OarlockHost kForwardingHost = {
     },
     [](const OarlockCall* call, int32_t kind, const char* message) {
       return original_of(call)->host->fail(original_of(call), kind, message);
-    }};
+    },
+    // The copies last for one call, so nothing of them is kept.
+    [](auto... /*arguments*/) -> const void* { return nullptr; }};
 
 // Room for the distinct elements of a half-precision tensor, in float32. What repeats still does.
 class WideTensor {
