@@ -45,10 +45,48 @@ def _layer_norm(
     return convert(rows.reshape(x.shape), x.dtype)
 
 
+def _fused_linear(
+    x: Array, weight: Array, bias: Array | None, residual: Array | None, *, activation: int
+) -> Array:
+    result = _linear(in_double(x), weight, bias)
+    if activation == 1:
+        result = np.maximum(result, 0)
+    elif activation != 0:
+        result = _gelu(result, approximate=activation == 3)
+    return convert(result if residual is None else result + in_double(residual), x.dtype)
+
+
+def _fused_add_layer_norm(
+    x: Array,
+    residual: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    normalized_shape: tuple[int, ...],
+    epsilon: float,
+) -> Array:
+    total = in_double(x) + in_double(residual)
+    result = _layer_norm(total, weight, bias, normalized_shape=normalized_shape, epsilon=epsilon)
+    return convert(result, x.dtype)
+
+
+def _fused_attention(
+    query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
+) -> Array:
+    scores = in_double(query) @ in_double(key).mT * scale
+    if mask is not None:
+        scores += in_double(mask)
+    weights = np.exp(_log_softmax(scores, -1)) if scores.size else scores
+    return convert(weights @ in_double(value), query.dtype)
+
+
 KERNELS: Kernels = {
     "linear": _linear,
     "gelu": _gelu,
     "softmax": lambda x, *, axis: convert(np.exp(_log_softmax(x, axis)), x.dtype),
     "log_softmax": lambda x, *, axis: convert(_log_softmax(x, axis), x.dtype),
     "layer_norm": _layer_norm,
+    "fused_linear": _fused_linear,
+    "fused_add_layer_norm": _fused_add_layer_norm,
+    "fused_attention": _fused_attention,
 }

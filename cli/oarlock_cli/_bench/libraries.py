@@ -35,6 +35,23 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "paddle": "xp.flip(a, list(range(a.ndim)))",
     },
     "full": dict.fromkeys(PEERS, "xp.full(a, b, dtype=dtype)"),
+    "fused_add_layer_norm": {
+        "numpy": "((t := a + b) - t.mean(-1)[..., None]) / xp.sqrt(t.var(-1)[..., None] + 1e-5)"
+        " * d + e",
+        "torch": "F.layer_norm(a + b, c, d, e)",
+        "paddle": "F.layer_norm(a + b, c, d, e)",
+    },
+    "fused_attention": {
+        "numpy": "(t := xp.exp((s := a @ b.mT * e + d) - s.max(-1, keepdims=True)))"
+        " / t.sum(-1, keepdims=True) @ c",
+        "torch": "F.scaled_dot_product_attention(a, b, c, d[None], scale=e)",
+        "paddle": "F.softmax(a @ b.mT * e + d, -1) @ c",
+    },
+    "fused_linear": {
+        "numpy": "xp.maximum(a @ b + c, 0) + d",
+        "torch": "F.relu(F.linear(a, b.T, c)) + d",
+        "paddle": "F.relu(F.linear(a, b, c)) + d",
+    },
     "gelu": {
         # NumPy has no erf, so it gets the approximation, which is cheaper.
         "numpy": "0.5 * a * (1 + xp.tanh(0.7978845608 * (a + 0.044715 * a * a * a)))",

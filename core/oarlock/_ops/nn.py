@@ -120,7 +120,7 @@ def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 
-def _gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
+def gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
     x = x.clip(-15, 15)  # The slope is 0 or 1 beyond, and infinity would give NaN.
     if approximate:
         slope = math.sqrt(2 / math.pi)
@@ -136,7 +136,7 @@ def _gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
     _gelu_samples,
     decomposition=in_float32(_gelu),
     method=False,
-    gradient=_gelu_gradient,
+    gradient=gelu_gradient,
     accuracy=accuracy.rounded_beside(lambda x: x.abs().clip(max=1)),
 )
 def gelu(x: Tensor, approximate: bool = False) -> Tensor:
@@ -148,13 +148,17 @@ def _softmax(x: Tensor, *, axis: int) -> Tensor:
     return weights / weights.sum(axis, keepdims=True)
 
 
+def softmax_gradient(grad: Tensor, out: Tensor, axis: int) -> Tensor:
+    return out * (grad - (grad * out).sum(axis, keepdims=True))
+
+
 @op(
     rules.AS_FLOAT,
     "along_axis",
     along_each_axis(),
     decomposition=in_float32(_softmax),
     method=False,
-    gradient=lambda grad, out, axis: out * (grad - (grad * out).sum(axis, keepdims=True)),
+    gradient=softmax_gradient,
     accuracy=accuracy.summed_beside(lambda out: out * log(out)),
 )
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
@@ -182,18 +186,29 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
 def _layer_norm_shape(
     x: Shape, weight: Shape | None, bias: Shape | None, *, normalized_shape: Shape, epsilon: float
 ) -> Shape:
+    return checked_layer_norm("layer_norm", x, weight, bias, normalized_shape, epsilon)
+
+
+def checked_layer_norm(
+    caller: str,
+    x: Shape,
+    weight: Shape | None,
+    bias: Shape | None,
+    normalized_shape: Shape,
+    epsilon: float,
+) -> Shape:
     is_valid = len(normalized_shape) > 0 and min(normalized_shape) >= 0
     if not is_valid or not may_equal(x[-len(normalized_shape) :], normalized_shape):
         raise ValueError(
-            f"layer_norm: normalized_shape must be the last lengths of x, whose shape is {x}, "
+            f"{caller}: normalized_shape must be the last lengths of x, whose shape is {x}, "
             f"got {normalized_shape}"
         )
     for name, shape in (("weight", weight), ("bias", bias)):
         allowed = normalized_shape, (math.prod(normalized_shape),)
         if shape is not None and not any(may_equal(shape, item) for item in allowed):
-            raise ValueError(f"layer_norm: {name} must have shape {normalized_shape}, got {shape}")
+            raise ValueError(f"{caller}: {name} must have shape {normalized_shape}, got {shape}")
     if not epsilon >= 0:
-        raise ValueError(f"layer_norm: epsilon must not be negative, got {epsilon}")
+        raise ValueError(f"{caller}: epsilon must not be negative, got {epsilon}")
     return x
 
 
@@ -229,12 +244,12 @@ def _layer_norm(
     return result if bias is None else result + bias.reshape(normalized_shape)
 
 
-def _uncentred_size(x: Tensor, normalized_shape: Shape, epsilon: float) -> Tensor:
+def uncentred_size(x: Tensor, normalized_shape: Shape, epsilon: float) -> Tensor:
     """An error in the mean is relative to `x`, and is scaled along with it."""
     return 1 + x.abs() * _normalised(x, normalized_shape, epsilon)[1]
 
 
-def _layer_norm_gradient(
+def layer_norm_gradient(
     grad: Tensor, x: Tensor, weight: Tensor | None, normalized_shape: Shape, epsilon: float
 ) -> Tensor:
     axes = tuple(range(-len(normalized_shape), 0))
@@ -244,15 +259,15 @@ def _layer_norm_gradient(
     return scale * (grad - grad.mean(axes, keepdims=True) - along_normal)
 
 
-def _summed_to(grad: Tensor, bias_shape: Shape, normalized_shape: Shape) -> Tensor:
+def shift_gradient(grad: Tensor, bias_shape: Shape, normalized_shape: Shape) -> Tensor:
     return grad.sum(tuple(range(grad.ndim - len(normalized_shape)))).reshape(bias_shape)
 
 
-def _scale_gradient(
+def scale_gradient(
     grad: Tensor, x: Tensor, weight_shape: Shape, normalized_shape: Shape, epsilon: float
 ) -> Tensor:
     normal, _ = _normalised(x, normalized_shape, epsilon)
-    return _summed_to(grad * normal, weight_shape, normalized_shape)
+    return shift_gradient(grad * normal, weight_shape, normalized_shape)
 
 
 @op(
@@ -261,8 +276,8 @@ def _scale_gradient(
     _layer_norm_samples,
     decomposition=in_float32(_layer_norm),
     method=False,
-    gradient={"x": _layer_norm_gradient, "weight": _scale_gradient, "bias": _summed_to},
-    accuracy=accuracy.summed_beside(_uncentred_size),
+    gradient={"x": layer_norm_gradient, "weight": scale_gradient, "bias": shift_gradient},
+    accuracy=accuracy.summed_beside(uncentred_size),
 )
 def layer_norm(
     x: Tensor,

@@ -1,0 +1,84 @@
+"""Attention as Paddle lays it out, composed of ops."""
+
+import math
+
+from oarlock._declare.catalog import composite
+from oarlock._native import Tensor
+from oarlock._ops.creation import arange, zeros
+from oarlock._ops.fused import attention_weights, fused_attention
+from oarlock._ops.random import rand
+
+_NAME = "scaled_dot_product_attention"
+
+
+def _heads_first(x: Tensor) -> Tensor:
+    return x.transpose([*range(x.ndim - 3), x.ndim - 2, x.ndim - 3, x.ndim - 1])
+
+
+def _shared_among(x: Tensor, heads: int) -> Tensor:
+    """Repeat each head of keys or values for the heads of queries that share it."""
+    own = x.shape[-2]
+    return x if own == heads or min(own, heads) <= 0 else x.repeat(heads // own, axis=-2)
+
+
+def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
+    shapes = f"got shapes {tuple(query.shape)}, {tuple(key.shape)} and {tuple(value.shape)}"
+    if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
+        raise ValueError(
+            f"{_NAME}: query, key and value must all be (batch, length, heads, width), "
+            f"or all lack the batch, {shapes}"
+        )
+    heads, shared = query.shape[-2], key.shape[-2]
+    if min(heads, shared) > 0 and (heads % shared if enable_gqa else heads != shared):
+        rule = "a multiple of key's" if enable_gqa else "as many as key's"
+        raise ValueError(f"{_NAME}: the heads of query must be {rule}, {shapes}")
+    if query.dtype.kind != "float":
+        raise TypeError(f"{_NAME}: query must be real floating point, got {query.dtype.name}")
+
+
+@composite(method=False)
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+) -> Tensor:
+    """Return `softmax(query @ key.mT * scale + attn_mask) @ value` for each head.
+
+    The operands and the result are `(batch, length, heads, width)`, and may lack the batch.
+    `attn_mask` broadcasts to `(batch, heads, queries, keys)`; one of bool is True where a query
+    may look. `is_causal` takes its place, and lets query `i` see keys 0 to `i`. In `training`, the
+    share `dropout_p` of the weights is dropped. `scale` defaults to `1 / sqrt(width)`. With
+    `enable_gqa`, each head of `key` and `value` may serve several neighbouring heads of `query`.
+    """
+    _check(query, key, value, enable_gqa)
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{_NAME}: dropout_p must be from 0 to 1, got {dropout_p}")
+    if scale is None:
+        if query.shape[-1] < 0:
+            raise ValueError(f"{_NAME}: scale must be given while the width is unknown")
+        scale = 1 / math.sqrt(max(query.shape[-1], 1))
+    key, value = (_heads_first(_shared_among(x, query.shape[-2])) for x in (key, value))
+    query = _heads_first(query)
+
+    mask = attn_mask
+    if is_causal:
+        mask = arange(query._lengths()[-2])[:, None] >= arange(key._lengths()[-2])
+    if mask is not None and mask.dtype.kind == "bool":
+        mask = mask.where(zeros((), query.dtype), -math.inf)
+
+    drops = training and dropout_p > 0
+    if not drops and all(x is None or x.stop_gradient for x in (query, key, value, mask)):
+        return _heads_first(fused_attention(query, key, value, mask, scale))
+    # The plain ops keep the weights, which the fused op's gradients would each work out anew.
+    weights = attention_weights(query * scale, key, mask, 1)
+    if drops:
+        is_kept = rand(weights._lengths()) >= dropout_p
+        weights = is_kept.where(weights * (1 / (1 - dropout_p) if dropout_p < 1 else 0), 0)
+    return _heads_first(weights @ value)

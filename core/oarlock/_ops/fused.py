@@ -1,0 +1,286 @@
+"""Ops that stand for several others. Plans use each one where the chosen backend has a kernel."""
+
+import math
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+
+from oarlock._declare import accuracy
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import op
+from oarlock._declare.gradients import passed_on
+from oarlock._declare.parameters import Ints
+from oarlock._declare.samples import Inputs, Sample, Shape, call
+from oarlock._declare.shapes import broadcast_shape, may_equal
+from oarlock._native import Tensor
+from oarlock._ops import nn
+from oarlock._ops.conversion import in_float32
+from oarlock._ops.linalg import summed_over_rows
+
+
+class Activation(IntEnum):
+    """The values of `fused_linear`'s attribute."""
+
+    NONE = 0
+    RELU = 1
+    GELU = 2
+    GELU_TANH = 3
+
+
+def _linear_shape(
+    x: Shape, weight: Shape, bias: Shape | None, residual: Shape | None, *, activation: int
+) -> Shape:
+    if not x or len(weight) != 2 or not may_equal(x[-1:], weight[:1]):
+        raise ValueError(
+            "fused_linear: weight must be a matrix with a row for each column of x, "
+            f"got shapes {x} and {weight}"
+        )
+    result = (*x[:-1], weight[1])
+    for name, shape, wanted in (("bias", bias, weight[1:]), ("residual", residual, result)):
+        if shape is not None and not may_equal(shape, wanted):
+            raise ValueError(f"fused_linear: {name} must have shape {wanted}, got {shape}")
+    if not 0 <= activation < len(Activation):
+        raise ValueError(
+            f"fused_linear: activation must be from 0 to {len(Activation) - 1}, got {activation}"
+        )
+    return result
+
+
+def _linear_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if not shape:
+        return
+    *rows, depth = shape
+    x = make.within(shape, -2, 2)
+    features = min(depth, 4096) if rows else 3
+    weight = make.within((depth, features), -1, 1)
+    yield call(x, weight, make((features,)), make((*rows, features)), Activation.RELU.value)
+    weight, residual = make.within((19, depth), -1, 1).T, make((*rows, 19))
+    yield call(x, weight, make((19,)), activation=Activation.GELU.value)
+    yield call(x, weight, residual=residual, activation=Activation.GELU_TANH.value)
+    yield call(x, weight, residual=residual)
+
+
+def _linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *, activation: int
+) -> Tensor:
+    result = nn.linear(x, weight, bias)
+    if activation == Activation.RELU:
+        result = nn.relu(result)
+    elif activation != Activation.NONE:
+        result = nn.gelu(result, approximate=activation == Activation.GELU_TANH)
+    return result if residual is None else result + residual
+
+
+def _before_activation(
+    grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, activation: int
+) -> Tensor:
+    """Return the gradient of `x @ weight + bias`."""
+    if activation == Activation.NONE:
+        return grad
+    product = nn.linear(x, weight, bias)
+    if activation == Activation.RELU:
+        return (product > 0).where(grad, 0)
+    return nn.gelu_gradient(grad, product, approximate=activation == Activation.GELU_TANH)
+
+
+@op(
+    rules.FLOAT,
+    _linear_shape,
+    _linear_samples,
+    decomposition=in_float32(_linear),
+    method=False,
+    gradient={
+        "x": lambda grad, x, weight, bias, activation: (
+            _before_activation(grad, x, weight, bias, activation) @ weight.T
+        ),
+        "weight": lambda grad, x, weight, bias, activation: summed_over_rows(
+            x, _before_activation(grad, x, weight, bias, activation)
+        ),
+        "bias": _before_activation,
+        "residual": passed_on,
+    },
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+)
+def fused_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    activation: int = 0,
+) -> Tensor:
+    """Return `activation(x @ weight + bias) + residual`, where `residual` has the result's shape.
+
+    The activation is 0 for none, 1 for `relu`, 2 for `gelu` and 3 for its `tanh` approximation.
+    """
+
+
+def _add_layer_norm_shape(
+    x: Shape,
+    residual: Shape,
+    weight: Shape | None,
+    bias: Shape | None,
+    *,
+    normalized_shape: Shape,
+    epsilon: float,
+) -> Shape:
+    if not may_equal(x, residual):
+        raise ValueError(f"fused_add_layer_norm: residual must have shape {x}, got {residual}")
+    known = tuple(map(max, x, residual))
+    return nn.checked_layer_norm(
+        "fused_add_layer_norm", known, weight, bias, normalized_shape, epsilon
+    )
+
+
+def _add_layer_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if not shape:
+        return
+    x, residual, last = make(shape), make.within(shape, -2, 2), shape[-1:]
+    yield call(x, residual, last, make.within(last, -2, 2), make.within(last, -2, 2))
+    yield call(residual, x, shape[-2:], epsilon=0.1)
+
+
+def _add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    *,
+    normalized_shape: Shape,
+    epsilon: float,
+) -> Tensor:
+    return nn.layer_norm(x + residual, normalized_shape, weight, bias, epsilon)
+
+
+def _sum_gradient(
+    grad: Tensor,
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None,
+    normalized_shape: Shape,
+    epsilon: float,
+) -> Tensor:
+    return nn.layer_norm_gradient(grad, x + residual, weight, normalized_shape, epsilon)
+
+
+@op(
+    rules.FLOAT,
+    _add_layer_norm_shape,
+    _add_layer_norm_samples,
+    decomposition=in_float32(_add_layer_norm),
+    method=False,
+    gradient={
+        "x": _sum_gradient,
+        "residual": _sum_gradient,
+        "weight": lambda grad, x, residual, weight_shape, normalized_shape, epsilon: (
+            nn.scale_gradient(grad, x + residual, weight_shape, normalized_shape, epsilon)
+        ),
+        "bias": nn.shift_gradient,
+    },
+    accuracy=accuracy.summed_beside(
+        lambda x, residual, normalized_shape, epsilon: nn.uncentred_size(
+            x + residual, normalized_shape, epsilon
+        )
+    ),
+)
+def fused_add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    """Return `layer_norm(x + residual, ...)`, where the two have one shape."""
+
+
+def _attention_shape(
+    query: Shape, key: Shape, value: Shape, mask: Shape | None, *, scale: float
+) -> Shape:
+    fits = (
+        min(len(query), len(key), len(value)) >= 2
+        and may_equal((*query[:-2], query[-1]), (*key[:-2], key[-1]))
+        and may_equal(key[:-1], value[:-1])
+        and may_equal(query[:-2], value[:-2])
+    )
+    if not fits:
+        raise ValueError(
+            "fused_attention: query, key and value must have shapes (..., queries, width), "
+            f"(..., keys, width) and (..., keys, features), got {query}, {key} and {value}"
+        )
+    rows = (*map(max, query[:-2], key[:-2], value[:-2]), query[-2])
+    scores = (*rows, key[-2])
+    if mask and not may_equal(broadcast_shape("fused_attention", [scores, mask]), scores):
+        raise ValueError(f"fused_attention: mask must broadcast to {scores}, got {mask}")
+    return (*rows, value[-1])
+
+
+def _attention_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if len(shape) < 2:
+        return
+    *batch, queries, width = shape
+    scale = 1 / math.sqrt(max(width, 1))
+    query = make.within(shape, -2, 2)
+    keys = (*batch, min(queries, 128), width)
+    padding = make.within(keys[-2:-1], -2, 2)
+    yield call(query, make.within(keys, -2, 2), make(keys), padding, scale)
+    key, value = make.within((*batch, 5, width), -2, 2), make((*batch, 5, 3))
+    yield call(query, key, value, scale=scale)
+    causal = [[0 if column <= row else -math.inf for column in range(5)] for row in range(queries)]
+    yield call(query, key, value, make.given(causal).reshape(queries, 5), -scale)
+
+
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    scores = query @ key.mT if scale == 1 else query @ key.mT * scale
+    return nn.softmax(scores if mask is None else scores + mask)
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scale: float
+) -> Tensor:
+    return attention_weights(query, key, mask, scale) @ value
+
+
+def _through_scores(
+    finish: Callable[[Tensor, Tensor, Tensor, float], Tensor],
+) -> Callable[..., Tensor]:
+    """Return a formula that hands `finish` the gradient of the masked scores, query, key, scale."""
+
+    def formula(
+        grad: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+    ) -> Tensor:
+        weights = attention_weights(query, key, mask, scale)
+        return finish(nn.softmax_gradient(grad @ value.mT, weights, -1), query, key, scale)
+
+    return formula
+
+
+def _attention_size(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> Tensor:
+    """An error in a score is relative to its terms, and changes its weight by that share."""
+    terms = (query.square() @ key.square().mT).sqrt() * abs(scale)
+    return attention_weights(query, key, mask, scale) * (1 + terms) @ value.abs()
+
+
+@op(
+    rules.FLOAT,
+    _attention_shape,
+    _attention_samples,
+    decomposition=in_float32(_attention),
+    method=False,
+    gradient={
+        "query": _through_scores(lambda grad, query, key, scale: grad @ key * scale),
+        "key": _through_scores(lambda grad, query, key, scale: grad.mT @ query * scale),
+        "value": lambda grad, query, key, mask, scale: (
+            attention_weights(query, key, mask, scale).mT @ grad
+        ),
+        "mask": _through_scores(lambda grad, query, key, scale: grad),
+    },
+    accuracy=accuracy.summed_beside(_attention_size),
+)
+def fused_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, scale: float = 1.0
+) -> Tensor:
+    """Return `softmax(query @ key.mT * scale + mask) @ value`.
+
+    The three have equal leading axes, and `mask` broadcasts to the scores.
+    """
