@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from oarlock import _array_api, _ops, _tensor, fft, linalg, nn, static, tensor, testing
+from oarlock import _array_api, _ops, _tensor, fft, linalg, nn, optimizer, static, tensor, testing
 from oarlock._array_api import __array_namespace_info__
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
@@ -66,6 +66,7 @@ from oarlock._static import variable as _variable
 from oarlock._static.operator import Operator
 from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
 from oarlock._threads import get_num_threads, set_num_threads
+from oarlock.nn._parameters import ParamAttr, create_parameter
 
 __version__ = "0.1.0"
 __array_api_version__ = _array_api.VERSIONS[-1]
@@ -84,6 +85,7 @@ __all__ = [
     "GPUPlace",
     "NoKernelError",
     "Operator",
+    "ParamAttr",
     "Place",
     "Profile",
     "SelectedRows",
@@ -97,6 +99,7 @@ __all__ = [
     "can_cast",
     "complex64",
     "complex128",
+    "create_parameter",
     "disable_static",
     "e",
     "enable_static",
@@ -126,6 +129,7 @@ __all__ = [
     "newaxis",
     "nn",
     "no_grad",
+    "optimizer",
     "pi",
     "profile",
     "result_type",

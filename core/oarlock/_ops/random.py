@@ -5,10 +5,9 @@ Block `b` of a draw is the four 32-bit words of Philox4x32-10, with the seed as 
 `(b, draw)` as its counter, each 64-bit number low word first.
 """
 
-import itertools
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
@@ -20,11 +19,26 @@ from oarlock._dtypes import DTypeLike, as_dtype, as_int64, require_in_range
 from oarlock._native import Tensor
 from oarlock._places import PlaceLike
 
-__all__ = ["normal", "rand", "randint", "randn", "seed", "uniform"]
+__all__ = [
+    "get_rng_state",
+    "normal",
+    "rand",
+    "randint",
+    "randn",
+    "seed",
+    "set_rng_state",
+    "uniform",
+]
+
+
+class _Stream:
+    def __init__(self, key: int, draws: int = 0) -> None:
+        self.key = key
+        self.draws = draws
 
 
 # Replaced as a whole, so that a thread never pairs one seed with another's count.
-_stream = (int.from_bytes(os.urandom(8), signed=True), itertools.count())
+_stream = _Stream(int.from_bytes(os.urandom(8), signed=True))
 
 
 def seed(value: int) -> None:
@@ -32,14 +46,37 @@ def seed(value: int) -> None:
     global _stream
     if not hasattr(value, "__index__"):
         raise TypeError(f"seed: value must be an int, got {value!r}")
-    _stream = (as_int64(operator.index(value)), itertools.count())
+    _stream = _Stream(as_int64(operator.index(value)))
+
+
+def get_rng_state() -> list[int]:
+    """Return the seed of the random stream, and how many draws it has given."""
+    stream = _stream
+    return [stream.key, stream.draws]
+
+
+def set_rng_state(state_list: Sequence[int]) -> None:
+    """Make the random stream go on from where `get_rng_state` found it."""
+    global _stream
+    try:
+        key, draws = (as_int64(operator.index(item)) for item in state_list)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"set_rng_state: expected the two ints of get_rng_state, got {state_list!r}"
+        ) from None
+    _stream = _Stream(key, draws)
 
 
 @composite(method=False)
 def next_draw() -> tuple[int, int]:
     """Return the seed and the number of the next draw. A program asks again on each run."""
-    key, draws = _stream
-    return key, next(draws) if scope.get().probe is None else 0  # `explain` draws nothing.
+    stream = _stream
+    if scope.get().probe is not None:  # `explain` draws nothing.
+        return stream.key, 0
+    # With no call between the read and the write, the GIL lets no other thread in.
+    draw = stream.draws
+    stream.draws = draw + 1
+    return stream.key, draw
 
 
 # An error in Box-Muller's angle is multiplied by its radius, which is seldom above this.

@@ -7,6 +7,7 @@ from typing import Any
 
 from oarlock import _native
 from oarlock._dtypes import DType, DTypeLike, as_dtype
+from oarlock._initializers import Constant, XavierUniform
 from oarlock._native import Tensor
 from oarlock._static.program import (
     Node,
@@ -19,7 +20,6 @@ from oarlock._static.program import (
 )
 from oarlock._static.scope import global_scope
 from oarlock._static.variable import Variable
-from oarlock.nn.initializer import Constant, XavierUniform
 
 _parameter_numbers = itertools.count()
 
@@ -91,6 +91,23 @@ def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Vari
     parameter.stop_gradient = False
     parameter._program._parameters.append(parameter)
     return parameter
+
+
+def is_stored(variable: Variable) -> bool:
+    """Return whether its value lives in the Scope."""
+    return any(variable is item for item in variable._program._parameters)
+
+
+def in_main_program(parameter: Variable) -> Variable:
+    """Return the Variable for the same entry of the Scope in the program that is being built."""
+    program = default_main_program()
+    if parameter._program is program or in_dynamic_mode():
+        return parameter
+    twin: Variable | None = program._inputs.get(parameter.name)
+    if twin is None or not is_stored(twin):
+        twin = declare_parameter(parameter.name, parameter.shape, parameter.dtype)
+        twin.stop_gradient = parameter.stop_gradient
+    return twin
 
 
 def store(name: str, value: Tensor) -> None:

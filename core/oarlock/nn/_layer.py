@@ -1,0 +1,284 @@
+"""Layer: a function with parameters."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum
+from textwrap import indent
+from typing import Any, Self
+
+from oarlock._dtypes import DType, DTypeLike, as_dtype
+from oarlock._initializers import Assign
+from oarlock._mode import eagerly
+from oarlock._native import Tensor
+from oarlock._places import Place, PlaceLike, as_place
+from oarlock._state import checked_state
+from oarlock._static.executor import Executor, stored_value
+from oarlock._static.inputs import in_main_program, is_stored
+from oarlock._static.variable import Variable
+from oarlock.nn._parameters import (
+    AttrLike,
+    InitialValues,
+    ParamAttr,
+    create_parameter,
+    is_parameter,
+    mark_as_parameter,
+)
+
+
+class _Role(Enum):
+    PARAMETER = "parameter"
+    BUFFER = "buffer"
+    UNSAVED_BUFFER = "buffer that is not persistable"
+    SUBLAYER = "sublayer"
+
+
+class Layer:
+    """Subclass it, assign parameters and other layers to attributes, and write `forward`.
+
+    One that is made in static mode keeps its values in the Scope, and serves any program.
+    """
+
+    def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
+        self._roles: dict[str, _Role] = {}
+        self._stored: dict[str, Variable] = {}  # Read through `__getattr__`.
+        self._dtype = as_dtype(dtype, type(self).__name__)
+        self.training = True
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the result. Call the layer itself, rather than this."""
+        raise NotImplementedError(f"{type(self).__name__} has no forward method")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def create_parameter(
+        self,
+        shape: Sequence[int],
+        attr: AttrLike = None,
+        dtype: DTypeLike | None = None,
+        is_bias: bool = False,
+        default_initializer: InitialValues | None = None,
+    ) -> Any:
+        """As `oarlock.create_parameter`, in this layer's dtype. Assign it to an attribute."""
+        dtype = self._dtype if dtype is None else dtype
+        return create_parameter(shape, dtype, None, attr, is_bias, default_initializer)
+
+    def add_parameter(self, name: str, parameter: Any) -> Any:
+        """Register a tensor as a parameter, and return it."""
+        self._register(name, parameter, _Role.PARAMETER)
+        return parameter
+
+    def add_sublayer(self, name: str, sublayer: "Layer") -> "Layer":
+        """Register a layer, and return it."""
+        self._register(name, sublayer, _Role.SUBLAYER)
+        return sublayer
+
+    def register_buffer(self, name: str, tensor: Any, persistable: bool = True) -> None:
+        """Register a tensor that is not trained. If `persistable`, it is part of the state."""
+        if isinstance(tensor, Variable) and not is_stored(tensor):
+            attr = ParamAttr(initializer=Assign(_value_of(tensor)), trainable=False)
+            tensor = create_parameter(tensor.shape, tensor.dtype, attr=attr)
+        self._register(name, tensor, _Role.BUFFER if persistable else _Role.UNSAVED_BUFFER)
+
+    def named_children(self) -> Iterator[tuple[str, "Layer"]]:
+        """Yield the layers that this one holds itself, each once."""
+        return _distinct(self._members(_Role.SUBLAYER))
+
+    def children(self) -> Iterator["Layer"]:
+        return (layer for _, layer in self.named_children())
+
+    def named_sublayers(
+        self, prefix: str = "", include_self: bool = False
+    ) -> Iterator[tuple[str, "Layer"]]:
+        """Yield the layers at any depth, each once, under names such as "blocks.0.norm"."""
+        return (
+            item for item in _distinct(self._tree(prefix)) if include_self or item[1] is not self
+        )
+
+    def sublayers(self, include_self: bool = False) -> list["Layer"]:
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Any]]:
+        """Yield each parameter once, in the order of assignment, a layer's own first."""
+        return self._usable(prefix, include_sublayers, _Role.PARAMETER)
+
+    def parameters(self, include_sublayers: bool = True) -> list[Any]:
+        return [item for _, item in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Any]]:
+        return self._usable(prefix, include_sublayers, _Role.BUFFER, _Role.UNSAVED_BUFFER)
+
+    def buffers(self, include_sublayers: bool = True) -> list[Any]:
+        return [item for _, item in self.named_buffers("", include_sublayers)]
+
+    def apply(self, fn: Callable[["Layer"], object]) -> Self:
+        """Call `fn` on each layer at any depth, and last on this one."""
+        for layer in self.children():
+            layer.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` at every depth, which dropout and batch norm follow."""
+        self.training = bool(mode)
+        for layer in self.children():
+            layer.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def to(self, device: PlaceLike | None = None, dtype: DTypeLike | None = None) -> Self:
+        """Move the tensors and their gradients, and give the floating-point ones `dtype`.
+
+        Parameters stay the same objects, so an optimizer follows them.
+        """
+        place = None if device is None else as_place(device)
+        wanted = None if dtype is None else as_dtype(dtype, "to")
+        if wanted is not None and wanted.kind != "float":
+            raise TypeError(f"to: dtype must be floating point, got {wanted.name}")
+        layers = self.sublayers(include_self=True)
+        if any(layer._stored for layer in layers):
+            raise RuntimeError("to: a static layer keeps its dtype, and the Executor moves it")
+        for layer in layers:
+            layer._dtype = wanted or layer._dtype
+            for name, value in vars(layer).items():
+                if isinstance(value, Tensor) and name in layer._roles:
+                    _convert_in_place(value, place, wanted)
+                elif isinstance(value, Tensor):
+                    vars(layer)[name] = _converted(value, place, wanted)
+        return self
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        for parameter in self.parameters():
+            parameter.clear_grad(set_to_zero)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the parameters and persistable buffers by name. They are not copies.
+
+        A shared tensor is there under each of its names. A static layer gives the Scope's values.
+        """
+        return {
+            name: stored_value(value) if isinstance(value, Variable) else value
+            for name, value in self._tensors("", True, _Role.PARAMETER, _Role.BUFFER)
+        }
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Copy tensors or arrays in, converting them to this layer's precision and place.
+
+        Missing, extra or misshapen entries give a ValueError that lists them, and nothing changes.
+        """
+        with eagerly():
+            targets = self.state_dict()
+            for name, value in checked_state(state_dict, targets).items():
+                targets[name].set_value(value)
+
+    def extra_repr(self) -> str:
+        """Return the settings that `repr` shows."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = [f"({name}): {layer!r}" for name, layer in self._members(_Role.SUBLAYER)]
+        settings = self.extra_repr()
+        if lines:
+            settings = "\n" + indent("\n".join(filter(None, [settings, *lines])), "  ") + "\n"
+        return f"{type(self).__name__}({settings})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_stored", ()):
+            return in_main_program(self._stored[name])
+        return object.__getattribute__(self, name)  # Raises what the first attempt raised.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        role = vars(self).get("_roles", {}).get(name)
+        if isinstance(value, Layer):
+            self._register(name, value, _Role.SUBLAYER)
+        elif role is not None:
+            self._register(name, value, role)
+        elif is_parameter(value):
+            self._register(name, value, _Role.PARAMETER)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if self._stored.pop(name, None) is None:
+            object.__delattr__(self, name)
+        self._roles.pop(name, None)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for _, parameter in self._members(_Role.PARAMETER):
+            mark_as_parameter(parameter)
+
+    def _register(self, name: str, value: Any, role: _Role) -> None:
+        owner = type(self).__name__
+        if "_roles" not in vars(self):
+            raise RuntimeError(f"{owner}: call super().__init__() before assigning {name}")
+        if not isinstance(name, str) or not name or "." in name or hasattr(Layer, name):
+            raise ValueError(f"{owner}: {name!r} cannot name a {role.value}")
+        is_static = isinstance(value, Variable) and is_stored(value)
+        fits = is_static or isinstance(value, Tensor)
+        if value is not None and not (isinstance(value, Layer) if role is _Role.SUBLAYER else fits):
+            raise TypeError(
+                f"{owner}: {name} is a {role.value}, so it cannot be this {type(value).__name__}"
+            )
+        if role is _Role.PARAMETER:
+            mark_as_parameter(value)
+        self._roles[name] = role
+        (vars(self) if is_static else self._stored).pop(name, None)
+        (self._stored if is_static else vars(self))[name] = value
+
+    def _members(self, *roles: _Role) -> Iterator[tuple[str, Any]]:
+        for name, role in self._roles.items():
+            value = self._stored.get(name, vars(self).get(name))
+            if role in roles and value is not None:
+                yield name, value
+
+    def _tree(self, prefix: str) -> Iterator[tuple[str, "Layer"]]:
+        yield prefix, self
+        for name, layer in self._members(_Role.SUBLAYER):
+            yield from layer._tree(_joined(prefix, name))
+
+    def _tensors(self, prefix: str, is_deep: bool, *roles: _Role) -> Iterator[tuple[str, Any]]:
+        for path, layer in self._tree(prefix) if is_deep else [(prefix, self)]:
+            for name, value in layer._members(*roles):
+                yield _joined(path, name), value
+
+    def _usable(self, prefix: str, is_deep: bool, *roles: _Role) -> Iterator[tuple[str, Any]]:
+        return _distinct(
+            (name, in_main_program(value) if isinstance(value, Variable) else value)
+            for name, value in self._tensors(prefix, is_deep, *roles)
+        )
+
+
+def _value_of(variable: Variable) -> Any:
+    """Work out a value that depends on no feed, while its program is being built."""
+    return Executor().run(variable._program, fetch_list=[variable])[0]
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for item in named:
+        first.setdefault(id(item[1]), item)
+    return iter(first.values())
+
+
+def _converted(x: Any, place: Place | None, dtype: DType | None) -> Any:
+    if dtype is not None and x.dtype.kind == "float" and x.dtype is not dtype:
+        x = x.astype(dtype)
+    return x if place is None else x.to(place)
+
+
+def _convert_in_place(x: Tensor, place: Place | None, dtype: DType | None) -> None:
+    value, grad = x.detach(), x.grad
+    if (converted := _converted(value, place, dtype)) is not value:
+        x._rebind(converted)
+        if grad is not None:
+            x._node.grad = _converted(grad, place, dtype)

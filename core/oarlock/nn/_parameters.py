@@ -1,0 +1,83 @@
+"""Parameters: tensors in eager mode, and Variables that live in the Scope in a program."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+from oarlock._dtypes import DType, DTypeLike, as_dtype
+from oarlock._initializers import Constant, XavierUniform
+from oarlock._native import Tensor
+from oarlock._ops.assignment import to_tensor
+from oarlock._static import inputs
+from oarlock._static.program import in_dynamic_mode
+from oarlock._static.variable import Variable
+
+InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
+
+# By id, since a Tensor has neither subclasses nor room for a mark.
+_eager_parameters: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class ParamAttr:
+    """Settings for a layer's `weight_attr` or `bias_attr`. `name` is for the Scope."""
+
+    name: str | None = None
+    initializer: InitialValues | None = None
+    _: KW_ONLY
+    trainable: bool = True
+
+
+# False asks for no parameter at all.
+AttrLike: TypeAlias = ParamAttr | InitialValues | bool | None
+
+
+def create_parameter(
+    shape: Sequence[int],
+    dtype: DTypeLike = "float32",
+    name: str | None = None,
+    attr: AttrLike = None,
+    is_bias: bool = False,
+    default_initializer: InitialValues | None = None,
+) -> Any:
+    """Return a tensor that needs gradients, and that a Layer registers when it is assigned to it.
+
+    `attr` is a ParamAttr, an initializer, or False to return None. By default a bias starts at
+    zero, and anything else as XavierUniform gives it. In static mode it is a parameter's Variable.
+    """
+    if attr is False:
+        return None
+    if attr is None or attr is True or callable(attr):
+        attr = ParamAttr(initializer=attr if callable(attr) else None)
+    if not isinstance(attr, ParamAttr):
+        raise TypeError(
+            f"create_parameter: attr must be a ParamAttr, an initializer or False, got {attr!r}"
+        )
+    initial = (
+        attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+    )
+    if in_dynamic_mode():
+        dtype = as_dtype(dtype, "create_parameter")
+        parameter: Any = to_tensor(initial(tuple(shape), dtype), dtype)
+        if parameter.shape != tuple(shape):
+            raise ValueError(
+                f"create_parameter: the initializer must give shape {shape}, got {parameter.shape}"
+            )
+        mark_as_parameter(parameter)
+    else:
+        name = attr.name or name
+        parameter = inputs.create_parameter(shape, dtype, name, default_initializer=initial)
+    parameter.stop_gradient = not attr.trainable
+    return parameter
+
+
+def mark_as_parameter(value: object) -> None:
+    if isinstance(value, Tensor):
+        _eager_parameters[id(value)] = value
+
+
+def is_parameter(value: object) -> bool:
+    if isinstance(value, Variable):
+        return inputs.is_stored(value)
+    return id(value) in _eager_parameters

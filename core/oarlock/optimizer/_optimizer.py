@@ -1,0 +1,303 @@
+"""What all optimizers share: their parameters, state, clipping and sparse gradients."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias
+
+from oarlock._arguments import checked_number
+from oarlock._autograd.graph import Leaf
+from oarlock._containers import SelectedRows, as_tensor
+from oarlock._dtypes import DType, float32, float64
+from oarlock._interchange import asarray
+from oarlock._mode import eagerly
+from oarlock._native import Tensor
+from oarlock._ops.creation import zeros
+from oarlock._ops.sets import unique_inverse
+from oarlock._places import HOST
+from oarlock._state import checked_state
+from oarlock._static.executor import stored_value
+from oarlock._static.gradients import append_backward
+from oarlock._static.inputs import in_main_program, is_stored, store
+from oarlock._static.program import (
+    Node,
+    Program,
+    append,
+    default_startup_program,
+    program_guard,
+)
+from oarlock._static.scope import global_scope
+from oarlock._static.variable import Variable
+from oarlock.nn._clipping import GradientClip
+from oarlock.optimizer.lr import LRScheduler
+
+# For one parameter: "step", the count of its updates, and a tensor for each of `_ACCUMULATORS`.
+State: TypeAlias = dict[str, Any]
+
+_scope_numbers = itertools.count()
+
+
+class Optimizer:
+    """Updates parameters in place from their gradients.
+
+    learning_rate: a number, or a schedule from `optimizer.lr`.
+    parameters: needed in eager mode. In a program, by default all of its parameters.
+    weight_decay: this multiple of a parameter is added to its gradient, after clipping.
+    grad_clip: such as `nn.ClipGradByGlobalNorm(1.0)`.
+    """
+
+    _ACCUMULATORS: ClassVar[tuple[str, ...]] = ()
+    _updates_rows_alone = True
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler = 0.001,
+        parameters: Iterable[Any] | None = None,
+        weight_decay: float | None = None,
+        grad_clip: GradientClip | None = None,
+    ) -> None:
+        self._name = name = type(self).__name__
+        if not isinstance(learning_rate, LRScheduler):
+            learning_rate = checked_number(name, "learning_rate", learning_rate)
+        if grad_clip is not None and not isinstance(grad_clip, GradientClip):
+            raise TypeError(
+                f"{name}: grad_clip must be such as nn.ClipGradByGlobalNorm, got {grad_clip!r}"
+            )
+        self._learning_rate = learning_rate
+        self._weight_decay = checked_number(name, "weight_decay", weight_decay or 0)
+        self._grad_clip = grad_clip
+        self._parameters = [] if parameters is None else _checked_parameters(name, parameters)
+        self._states: list[State] = [{"step": 0} for _ in self._parameters]
+        self._scope_prefix: str | None = None  # Set once a program keeps the state in the Scope.
+
+    def get_lr(self) -> float:
+        rate = self._learning_rate
+        return rate() if isinstance(rate, LRScheduler) else rate
+
+    def set_lr(self, value: float) -> None:
+        if isinstance(self._learning_rate, LRScheduler):
+            raise RuntimeError("set_lr: this optimizer's rate is set by its schedule")
+        self._learning_rate = checked_number("set_lr", "value", value)
+
+    def step(self) -> None:
+        """Update each parameter that has got a gradient since it was last cleared."""
+        self._require_eager("step")
+        work = [
+            (parameter.detach(), gradient, state)
+            for parameter, state in zip(self._parameters, self._states, strict=True)
+            if type(parameter._node) is Leaf and (gradient := parameter._node.grad) is not None
+        ]
+        self._apply(work)
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Call `clear_grad` on each parameter."""
+        self._require_eager("clear_grad")
+        for parameter in self._parameters:
+            parameter.clear_grad(set_to_zero)
+
+    def minimize(
+        self,
+        loss: Any,
+        startup_program: Program | None = None,
+        parameters: Iterable[Any] | None = None,
+    ) -> tuple[list[Any], list[tuple[Any, Any]]]:
+        """Make each run of the loss's program differentiate it and update the parameters.
+
+        The startup program resets the state, which lives in the Scope. The result is an empty
+        list, where Paddle has its ops, and the `(parameter, gradient)` pairs.
+        """
+        if not isinstance(loss, Variable):
+            raise TypeError(
+                f"minimize: loss must be a Variable, got {type(loss).__name__}; "
+                "in eager mode, call loss.backward() and then step()"
+            )
+        startup_program = startup_program or default_startup_program()
+        with program_guard(loss._program, startup_program):
+            chosen = self._static_parameters(parameters, loss._program)
+            pairs = append_backward(loss, chosen)
+            if not pairs:
+                raise ValueError("minimize: the loss depends on no parameter that needs gradients")
+            if self._scope_prefix is None:
+                self._parameters = chosen
+                self._scope_prefix = f"optimizer_{next(_scope_numbers)}"
+            positions = {item.name: position for position, item in enumerate(chosen)}
+            arguments = {
+                "positions": [positions[parameter.name] for parameter, _ in pairs],
+                "parameters": [parameter for parameter, _ in pairs],
+                "gradients": [gradient for _, gradient in pairs],
+            }
+            append(Node("update", self._run, arguments, [], writes=arguments["parameters"]))
+        with program_guard(startup_program):
+            for position in range(len(chosen)):
+                name = self._scope_name(position, "step")
+                append(Node("store", store, {"name": name, "value": 0}, []))
+        return [], pairs
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a copy of the rate or schedule, and of each parameter's state by its position."""
+        rate = self._learning_rate
+        states = {}
+        with eagerly():
+            for position, parameter in enumerate(self._parameters):
+                value = stored_value(parameter) if isinstance(parameter, Variable) else parameter
+                state = self._state_at(position)
+                self._fit(state, value)
+                copies = {name: state[name].clone() for name in self._ACCUMULATORS}
+                states[str(position)] = state | copies
+        if isinstance(rate, LRScheduler):
+            return {"LR_Scheduler": rate.state_dict(), "parameters": states}
+        return {"learning_rate": rate, "parameters": states}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`. Where it does not fit, raise ValueError and change nothing."""
+        with eagerly():
+            checked = checked_state(state_dict, self.state_dict())
+        if isinstance(self._learning_rate, LRScheduler):
+            self._learning_rate.set_state_dict(checked["LR_Scheduler"])
+        else:
+            self.set_lr(checked["learning_rate"])
+        for position, state in enumerate(checked["parameters"].values()):
+            self._keep_state(position, state)
+
+    def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
+        """Write to the parameter and the accumulators, which may be some rows of the real ones."""
+        raise NotImplementedError(f"{self._name} has no rule: use SGD, Momentum, Adam or AdamW")
+
+    def _apply(self, work: list[tuple[Tensor, Any, State]]) -> None:
+        rate = self.get_lr()
+        parts = [self._rows_and_values(gradient) for _, gradient, _ in work]
+        gradients = [values for _, values in parts]
+        if self._grad_clip is not None:
+            gradients = self._grad_clip._clipped(gradients)
+        for (parameter, _, state), (rows, _), gradient in zip(work, parts, gradients, strict=True):
+            self._fit(state, parameter)
+            state["step"] += 1
+            if rows is None:
+                self._update(parameter, gradient, state, rate)
+            else:
+                self._update_rows(parameter, rows, gradient, state, rate)
+
+    def _rows_and_values(self, gradient: Any) -> tuple[Tensor | None, Tensor]:
+        """Return the distinct rows that a gradient touches, or None for all, and their values."""
+        if gradient.dtype.itemsize < 4:
+            gradient = gradient.astype(float32)
+        if not isinstance(gradient, SelectedRows) or not self._updates_rows_alone:
+            return None, as_tensor(gradient)
+        block = gradient.get_tensor()._tensor()
+        rows, positions = unique_inverse(gradient._rows.to(block.place))
+        totals = zeros((len(rows), *block.shape[1:]), block.dtype, device=block.place)
+        return rows, totals.index_add(positions, 0, block)
+
+    def _update_rows(
+        self, parameter: Tensor, rows: Tensor, gradient: Tensor, state: State, rate: float
+    ) -> None:
+        values = parameter.take(rows, 0)
+        parts = {name: state[name].take(rows, 0) for name in self._ACCUMULATORS}
+        self._update(values, gradient, state | parts, rate)
+        parameter[rows] = values
+        for name, part in parts.items():
+            state[name][rows] = part
+
+    def _fit(self, state: State, parameter: Tensor) -> None:
+        """Make the accumulators, or let them follow a parameter to its place and precision."""
+        dtype, place = _accumulated_dtype(parameter), parameter.place
+        for name in self._ACCUMULATORS:
+            held = state.get(name)
+            if held is None:
+                state[name] = zeros(parameter.shape, dtype, device=place)
+            elif held.dtype is not dtype or held.place is not place:
+                state[name] = held.astype(dtype, copy=False, device=place)
+
+    def _require_eager(self, caller: str) -> None:
+        if not self._parameters or not isinstance(self._parameters[0], Tensor):
+            raise RuntimeError(
+                f"{caller}: give {self._name} a layer's eager tensors as parameters=; "
+                "in a static program, call minimize instead"
+            )
+
+    def _static_parameters(self, given: Iterable[Any] | None, program: Program) -> list[Variable]:
+        if given is not None:
+            chosen = _checked_parameters("minimize", given)
+        else:
+            chosen = self._parameters or [
+                item for item in program.all_parameters() if not item.stop_gradient
+            ]
+        if not all(isinstance(item, Variable) for item in chosen):
+            raise TypeError("minimize: the parameters are eager; make the layer in static mode")
+        names = [item.name for item in chosen]
+        if self._scope_prefix is not None and names != [item.name for item in self._parameters]:
+            raise ValueError("minimize: this optimizer already updates other parameters")
+        return list(map(in_main_program, chosen))
+
+    def _run(self, positions: list[int], parameters: list[Tensor], gradients: list[Any]) -> None:
+        """The function of a program's node."""
+        states = list(map(self._state_at, positions))
+        self._apply(
+            [
+                (parameter.detach(), gradient.detach(), state)
+                for parameter, gradient, state in zip(parameters, gradients, states, strict=True)
+            ]
+        )
+        for position, state in zip(positions, states, strict=True):
+            self._keep_state(position, state)
+
+    def _scope_name(self, position: int, name: str) -> str:
+        return f"{self._scope_prefix}.{position}.{name}"
+
+    def _state_at(self, position: int) -> State:
+        if self._scope_prefix is None:
+            return self._states[position]
+
+        def stored(name: str) -> Tensor:
+            entry = global_scope().find_var(self._scope_name(position, name))
+            if entry is None:
+                raise RuntimeError(
+                    f"{self._name}: its state is not in the scope; "
+                    "run the startup program after minimize"
+                )
+            return entry.get_tensor()._tensor()
+
+        step = stored("step").item()
+        return {"step": step} | {name: stored(name) for name in self._ACCUMULATORS if step > 0}
+
+    def _keep_state(self, position: int, state: State) -> None:
+        if self._scope_prefix is None:
+            self._states[position] = state
+            return
+        scope = global_scope()
+        for name, value in (state | {"step": asarray(state["step"], device=HOST)}).items():
+            full_name = self._scope_name(position, name)
+            (scope.find_var(full_name) or scope.var(full_name)).get_tensor()._value = value
+
+
+def _accumulated_dtype(parameter: Tensor) -> DType:
+    """Half precision would lose small squares and small steps of an average."""
+    return float64 if parameter.dtype is float64 else float32
+
+
+def _checked_parameters(caller: str, given: Iterable[Any]) -> list[Any]:
+    if isinstance(given, Tensor | Variable) or not isinstance(given, Iterable):
+        raise TypeError(
+            f"{caller}: parameters must be a list, such as layer.parameters(), "
+            f"got {type(given).__name__}"
+        )
+    items = list({id(item): item for item in given}.values())
+    if not items:
+        raise ValueError(f"{caller}: parameters is empty")
+    for position, item in enumerate(items):
+        if not isinstance(item, Tensor | Variable) or type(item) is not type(items[0]):
+            raise TypeError(
+                f"{caller}: parameters must be all Tensors or all Variables, "
+                f"got {type(item).__name__} at position {position}"
+            )
+        is_leaf = (
+            is_stored(item)
+            if isinstance(item, Variable)
+            else item._node is None or isinstance(item._node, Leaf)
+        )
+        if not is_leaf:
+            raise ValueError(f"{caller}: parameter {position} is the result of an op, not a leaf")
+        if item.dtype.kind != "float" and not item.stop_gradient:
+            raise TypeError(
+                f"{caller}: parameter {position} must be real floating point, got {item.dtype.name}"
+            )
+    return items
