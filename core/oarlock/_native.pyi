@@ -43,8 +43,7 @@ class Tensor(Methods):
     def T(self) -> Tensor: ...
     @property
     def mT(self) -> Tensor: ...
-    @property
-    def grad(self) -> Tensor | None: ...
+    grad: Tensor | None
     stop_gradient: bool
     _node: Any
     _lod: Any

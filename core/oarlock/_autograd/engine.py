@@ -1,13 +1,16 @@
 """The backward pass."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
 from oarlock._autograd.graph import Edge, Leaf, Node, source_of
 from oarlock._autograd.mode import recording
 from oarlock._containers import as_tensor
+from oarlock._dtypes import DType
 from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.complex_numbers import real
@@ -26,14 +29,25 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
     with eagerly(), recording(False), placed_on(HOST):
         seeds = _seeds("backward", [self], [grad_tensor])
         found = _propagate(seeds, lambda node: isinstance(node, Leaf), retain_graph)
+        aliases: list[Any] = [(leaf, value.detach()) for leaf, value in found.items()]
+        found.clear()
         with _accumulating:
-            totals = [
-                (leaf, value.clone() if leaf.grad is None else leaf.grad + value)
-                for leaf, value in found.items()
-                if isinstance(leaf, Leaf)
-            ]
+            totals = [(leaf, _accumulated(leaf.gradient(), value)) for leaf, value in aliases]
             for leaf, total in totals:
-                leaf.grad = total
+                leaf.grad, leaf.cleared = total, None
+
+
+def _accumulated(before: Tensor | None, alias: Tensor) -> Tensor:
+    """Return the sum in memory of its own, which needs no copy if `alias` alone has that memory."""
+    if before is not None:
+        return before + alias
+    is_own = isinstance(alias, Tensor) and not alias._is_shared_view
+    return alias if is_own and alias.strides == _packed_strides(alias.shape) else alias.clone()
+
+
+@lru_cache(maxsize=1024)
+def _packed_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def grad(
@@ -129,14 +143,15 @@ def _propagate(
 
     It moves the place of new tensors along with the gradient, so call it within `placed_on`.
     """
-    useful: dict[Node, list[Edge]] = {}
+    useful: dict[Node, Sequence[Edge]] = {}
     for node in _reachable(totals):
-        if node.edges is None and not is_wanted(node):
+        edges = node.edges
+        if edges is None and not is_wanted(node):
             raise RuntimeError(
                 f"backward: an earlier pass has freed the graph at {node.name}; "
                 "give that pass retain_graph=True"
             )
-        edges = [edge for edge in node.edges or () if edge.target in useful]
+        edges = [edge for edge in edges if edge.target in useful] if edges else ()
         if edges or is_wanted(node):
             useful[node] = edges
 
@@ -147,28 +162,38 @@ def _propagate(
         if is_wanted(node):
             found[node] = total
         if edges:
-            total = as_tensor(total)  # Only a leaf keeps a gradient as SelectedRows.
-            scoped_place.set(total.place)
-        for edge in edges:
-            _add(totals, edge.target, _fitted(edge.backward(node, total, *edge.arguments), edge))
-        if edges and not retain_graph:
-            node.edges = None
+            _pass_on(node, edges, total, totals)
+            if not retain_graph:
+                node.edges = None
     return found
 
 
-def _fitted(value: Tensor, edge: Edge) -> Tensor:
+def _pass_on(node: Node, edges: Sequence[Edge], total: Tensor, totals: dict[Node, Tensor]) -> None:
+    if type(total) is not Tensor:
+        total = as_tensor(total)  # Only a leaf keeps a gradient as SelectedRows.
+    scoped_place.set(total.place)
+    try:
+        for target, shape, dtype, function, arguments in edges:
+            value = function(node, total, *arguments)
+            if value.dtype is not dtype or value.shape != shape:
+                value = _fitted(value, shape, dtype)
+            _add(totals, target, value)
+    finally:
+        node.shared = None
+
+
+def _fitted(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
     """Undo the broadcasting and promotion of an operand."""
-    shape = edge.shape
+    if value.ndim > len(shape):
+        value = value.sum(tuple(range(value.ndim - len(shape))))
     if value.shape != shape:
-        if value.ndim > len(shape):
-            value = value.sum(tuple(range(value.ndim - len(shape))))
         repeated = tuple(
             axis for axis in range(-value.ndim, 0) if shape[axis] == 1 and value.shape[axis] != 1
         )
         value = (value.sum(repeated, keepdims=True) if repeated else value).broadcast_to(shape)
-    if value.dtype is edge.dtype:
+    if value.dtype is dtype:
         return value
-    return (value if edge.dtype.kind == "complex" else _real_part(value)).astype(edge.dtype)
+    return (value if dtype.kind == "complex" else _real_part(value)).astype(dtype)
 
 
 def _real_part(value: Tensor) -> Tensor:

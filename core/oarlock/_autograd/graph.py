@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from oarlock._autograd.mode import enabled
 from oarlock._dtypes import DType
 from oarlock._native import Tensor
 
@@ -17,22 +18,33 @@ _serials = itertools.count()
 class Node:
     """How one tensor was made. Its edges lead only to nodes with lower serials."""
 
-    __slots__ = ("edges", "name", "serial")
+    __slots__ = ("edges", "name", "serial", "shared")
 
     def __init__(self, name: str, edges: Sequence["Edge"]) -> None:
         self.name = name
         self.edges: Sequence[Edge] | None = edges  # None once a backward pass has used them up.
         self.serial = next(_serials)
+        # While a backward pass is here: its gradient, and what the edges' formulas share.
+        self.shared: tuple[Tensor, object] | None = None
 
 
 class Leaf(Node):
     """A tensor that the user asked for the gradient of."""
 
-    __slots__ = ("grad",)
+    __slots__ = ("cleared", "grad")
 
     def __init__(self) -> None:
         super().__init__("leaf", ())
         self.grad: Tensor | None = None
+        # Stands for zeros while `grad` is None, so that a training step makes and adds none. It is
+        # the type of the gradient that was cleared, until the user reads it, and then the zeros.
+        self.cleared: Any = None
+
+    def gradient(self) -> Tensor | None:
+        """Return what has been added up since the last clearing, if anything."""
+        if self.grad is None and isinstance(self.cleared, Tensor) and self.cleared._version > 0:
+            self.grad, self.cleared = self.cleared, None
+        return self.grad
 
 
 # Called with the node, the gradient of its tensor, and the edge's `arguments`.
@@ -66,6 +78,8 @@ class Saved:
                 f"backward: the gradient of {user.name} needs {name}, which was overwritten "
                 "afterwards; write to a clone of it instead"
             )
+        if not enabled.get():
+            return self._value
         tensor = self._value.detach()
         tensor._node = user if name == "out" else self._node
         return tensor
@@ -84,4 +98,5 @@ def source_of(value: object, caller: str) -> Node | None:
             f"{caller}: this view was taken before its tensor was written to, so its gradient "
             "cannot be followed; take the view again"
         )
-    return value._node if carries_gradient(value.dtype) else None
+    node = value._node
+    return node if node is not None and carries_gradient(value.dtype) else None

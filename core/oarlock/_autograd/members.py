@@ -7,6 +7,7 @@ from oarlock._autograd.engine import backward
 from oarlock._autograd.graph import Leaf
 from oarlock._containers import SelectedRows, selected_rows
 from oarlock._interchange import asarray
+from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros_like
 
@@ -27,14 +28,38 @@ def _set_stop_gradient(self: Tensor, stops: bool) -> None:
 
 def _grad(self: Tensor) -> Tensor | None:
     """The sum of what `backward` has found for this leaf. None at first, and for other tensors."""
-    return self._node.grad if isinstance(self._node, Leaf) else None
+    leaf = self._node
+    if not isinstance(leaf, Leaf):
+        return None
+    if leaf.grad is None and isinstance(leaf.cleared, type):
+        with eagerly():
+            leaf.cleared = _zero_gradient(self.detach(), leaf.cleared is SelectedRows)
+    return leaf.cleared if leaf.grad is None else leaf.grad
+
+
+def _set_grad(self: Tensor, value: Tensor | None) -> None:
+    leaf = self._node
+    if value is not None:
+        if not isinstance(leaf, Leaf):
+            raise ValueError("grad: only a leaf that needs gradients keeps one")
+        if not isinstance(value, Tensor | SelectedRows):
+            raise TypeError(f"grad must be a Tensor or None, got {type(value).__name__}")
+        if (value.shape, value.dtype, value.place) != (self.shape, self.dtype, self.place):
+            raise ValueError(
+                f"grad must be {self.dtype.name} of shape {self.shape} on {self.place}, "
+                f"got {value.dtype.name} of shape {value.shape} on {value.place}"
+            )
+    if isinstance(leaf, Leaf):
+        leaf.grad, leaf.cleared = None if value is None else value.detach(), None
 
 
 def clear_grad(self: Tensor, set_to_zero: bool = True) -> None:
     """Set `grad`, if there is one, to zeros or else to None."""
-    if isinstance(self._node, Leaf) and self._node.grad is not None:
-        is_sparse = isinstance(self._node.grad, SelectedRows)
-        self._node.grad = _zero_gradient(self.detach(), is_sparse) if set_to_zero else None
+    leaf = self._node
+    if isinstance(leaf, Leaf):
+        held = leaf.cleared if leaf.grad is None else leaf.grad
+        kind = held if held is None or isinstance(held, type) else type(held)
+        leaf.grad, leaf.cleared = None, kind if set_to_zero else None
 
 
 def _zero_gradient(leaf: Tensor, is_sparse: bool) -> Any:
@@ -59,7 +84,7 @@ def set_value(self: Tensor, value: object) -> None:
 
 MEMBERS = {
     "stop_gradient": property(_stop_gradient, _set_stop_gradient),
-    "grad": property(_grad),
+    "grad": property(_grad, _set_grad),
     "backward": backward,
     "clear_grad": clear_grad,
     "set_value": set_value,

@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 from oarlock import _native
 from oarlock._autograd.graph import Edge, Node, Saved, carries_gradient, source_of
+from oarlock._autograd.mode import enabled
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.gradients import GradientRules, OperandRule
 from oarlock._declare.parameters import Kind
@@ -14,6 +15,10 @@ from oarlock._ops.creation import full
 
 # The edges of each of an op's several results, by its name.
 Siblings: TypeAlias = dict[str, list[Edge]]
+
+# Looked up once, since this file runs for every op of a training step.
+_PROMOTED, _INDICES = Kind.TENSOR_OR_SCALAR, Kind.INDICES
+_new = tuple.__new__
 
 
 def _track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
@@ -44,33 +49,36 @@ def _edges(
     edges = []
     for rule in rules.by_result[result]:
         given = arguments[rule.name]
-        is_list = isinstance(given, list)
         kept = None
-        for position, operand in enumerate(given if is_list else (given,)):
+        for position, operand in enumerate(given) if type(given) is list else ((None, given),):
             if (source := source_of(operand, info.name)) is None:
                 continue
             if kept is None:
-                kept = [_keep(need, arguments, results) for need in rule.needs]
-            is_complex = "complex" in (dtype.kind, operand.dtype.kind)
-            details = (rules, rule, kept, dtype, position if is_list else None)
-            edges.append(
-                Edge(source, operand.shape, operand.dtype, _refuse, (" for complex numbers",))
+                kept = _keep(rule, arguments, results) if rule.needs else ()
+            is_complex = dtype.kind == "complex" or operand.dtype.kind == "complex"
+            backward, details = (
+                (_refuse, (" for complex numbers",))
                 if is_complex and rules.for_complex is None
-                else Edge(source, operand.shape, operand.dtype, _apply, details)
+                else (_apply, (rules, rule, kept, dtype, position))
             )
+            # Edge's own constructor is in Python, and costs more than a small op.
+            edges.append(_new(Edge, (source, operand.shape, operand.dtype, backward, details)))
     return edges
 
 
-def _keep(need: str, arguments: dict[str, Any], results: dict[str, Tensor]) -> object:
-    if need in results:
-        return Saved(results[need])
-    if need in arguments:
-        value = arguments[need]
-        return Saved(value) if isinstance(value, Tensor) else value
-    name, _, fact = need.rpartition("_")
-    operand = arguments[name]
-    is_list = isinstance(operand, list)
-    return [getattr(item, fact) for item in operand] if is_list else getattr(operand, fact)
+def _keep(rule: OperandRule, arguments: dict[str, Any], results: dict[str, Tensor]) -> list[Any]:
+    kept: list[Any] = []
+    for name, fact, _, shared in rule.needs:
+        if shared:
+            kept.append(_keep(shared, arguments, results))
+        elif not fact:
+            value = results[name] if name in results else arguments[name]
+            kept.append(Saved(value) if type(value) is Tensor else value)
+        elif type(operand := arguments[name]) is list:
+            kept.append([getattr(item, fact) for item in operand])
+        else:
+            kept.append(getattr(operand, fact))
+    return kept
 
 
 def _refuse(node: Node, grad: Tensor, qualifier: str, *_: object) -> Tensor:
@@ -86,26 +94,34 @@ def _apply(
     dtype: DType,
     position: int | None,
     siblings: Siblings | None = None,
-) -> Tensor:
+) -> Any:
     if rule.formula is None:
         return _refuse(node, grad, "")
     values = []
-    for need, value in zip(rule.needs, kept, strict=True):
-        kind = rules.kinds.get(need, Kind.INT)
-        if isinstance(value, Saved):
-            value = value.restore(node, need)
-            if siblings and need in siblings:
-                value._node = _node_among(siblings, need, node.name)
-            keeps_dtype = value.dtype is dtype or value.dtype.kind == "complex" != dtype.kind
-            if kind <= Kind.TENSOR_OR_SCALAR and not keeps_dtype:
-                value = value.astype(dtype)
-        elif kind <= Kind.INDICES and value is not None:
-            value = full((), value, None if kind is Kind.INDICES else dtype)
-        if rules.for_complex == "holomorphic" and isinstance(value, Tensor):
-            value = conjugated(value)
-        values.append(value)
+    for index, value in enumerate(kept):
+        name, _, kind, shared = rule.needs[index]
+        if shared:
+            known = node.shared
+            if known is None or known[0] is not grad:
+                known = grad, _apply(node, grad, rules, shared, value, dtype, None, siblings)
+                node.shared = known
+            values.append(known[1])
+            continue
+        if type(value) is Saved:
+            value = value.restore(node, name)
+            if siblings and name in siblings and enabled.get():
+                value._node = _node_among(siblings, name, node.name)
+            if value.dtype is not dtype and kind <= _PROMOTED:
+                keeps_dtype = value.dtype.kind == "complex" != dtype.kind
+                value = value if keeps_dtype else value.astype(dtype)
+        elif kind <= _INDICES and value is not None:
+            value = full((), value, None if kind is _INDICES else dtype)
+        is_complex = type(value) is Tensor and value.dtype.kind == "complex"
+        values.append(
+            conjugated(value) if is_complex and rules.for_complex == "holomorphic" else value
+        )
     result = rule.formula(grad, *values)
-    return result if position is None else result(position)  # type: ignore[no-any-return]
+    return result if position is None else result(position)
 
 
 _native.set_hook("track_op", _track_op)

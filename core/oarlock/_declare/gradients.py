@@ -9,6 +9,8 @@ names of its parameters, and only that is kept until the backward pass:
                     attribute, with axes made non-negative
     OPERAND_shape   an operand's shape alone
     OPERAND_place   its place, for an op whose `device` argument may move it
+    shared          what the formula under the key "shared" returns, which may be anything. It runs
+                    once for all the operands, and so holds the work that they have in common
 
 New tensors that it makes go to the place of `grad`.
 What it returns is summed or broadcast to the operand's shape, and converted to its dtype. For a
@@ -44,10 +46,19 @@ def passed_on(grad: Any) -> Any:
     return grad
 
 
+class Need(NamedTuple):
+    """A parameter of a formula."""
+
+    name: str  # Of a result or an argument.
+    fact: str = ""  # "shape" or "place", if it asks for that alone.
+    kind: Kind = Kind.OBJECT  # The argument's.
+    shared: "OperandRule | None" = None  # The formula that gives it, if one does.
+
+
 class OperandRule(NamedTuple):
     name: str
     formula: Formula | None  # None where the op has not declared its gradient.
-    needs: tuple[str, ...]  # Without `grad`, which is passed first.
+    needs: tuple[Need, ...]  # Without `grad`, which is passed first.
 
 
 class GradientRules(NamedTuple):
@@ -82,19 +93,25 @@ def _operand_rules(
     operands = [name for name, kind in kinds.items() if kind <= Kind.TENSOR_LIST]
     if gradient is None:
         return tuple(OperandRule(name, None, ()) for name in operands)
-    known = {*kinds, *(f"{name}_{fact}" for name in kinds for fact in ("shape", "place"))}
-    known.update(signature.results or ["out"])
-    rules = []
+    known = {
+        f"{name}_{fact}": Need(name, fact) for name in kinds for fact in ("shape", "place")
+    } | {name: Need(name, kind=kind) for name, kind in kinds.items()}
+    known |= {name: Need(name) for name in signature.results or ["out"]}
     if not isinstance(gradient, Mapping):
         gradient = {next(iter(operands), "no operand"): gradient}
-    for name, formula in gradient.items():
+
+    def read(name: str, formula: Formula, allowed: list[str]) -> OperandRule:
         if not isinstance(formula, FunctionType):
             raise TypeError(f"{signature.name}: a gradient must be a function, got {formula!r}")
         first, *needs = formula.__code__.co_varnames[: formula.__code__.co_argcount] or [""]
-        if name not in operands or first != "grad" or not known.issuperset(needs):
+        if name not in allowed or first != "grad" or not known.keys() >= set(needs):
             raise TypeError(
                 f"{signature.name}: a gradient must be for one of {operands}, and take grad and "
                 f"then any of {sorted(known)}; got one for {name} that takes {[first, *needs]}"
             )
-        rules.append(OperandRule(name, formula, tuple(needs)))
-    return tuple(rules)
+        return OperandRule(name, formula, tuple(known[need] for need in needs))
+
+    formulas = dict(gradient)
+    if "shared" in formulas and "shared" not in kinds:
+        known["shared"] = Need("shared", shared=read("shared", formulas.pop("shared"), ["shared"]))
+    return tuple(read(name, formula, operands) for name, formula in formulas.items())

@@ -5,6 +5,7 @@ from enum import Enum
 from textwrap import indent
 from typing import Any, Self
 
+from oarlock._autograd.graph import Leaf
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._initializers import Assign
 from oarlock._mode import eagerly
@@ -277,8 +278,12 @@ def _converted(x: Any, place: Place | None, dtype: DType | None) -> Any:
 
 
 def _convert_in_place(x: Tensor, place: Place | None, dtype: DType | None) -> None:
-    value, grad = x.detach(), x.grad
-    if (converted := _converted(value, place, dtype)) is not value:
-        x._rebind(converted)
+    value = x.detach()
+    if (converted := _converted(value, place, dtype)) is value:
+        return
+    x._rebind(converted)
+    if isinstance(x._node, Leaf):
+        grad = x._node.gradient()
+        x.clear_grad()
         if grad is not None:
-            x._node.grad = _converted(grad, place, dtype)
+            x.grad = _converted(grad, place, dtype)

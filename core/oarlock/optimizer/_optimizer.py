@@ -84,7 +84,8 @@ class Optimizer:
         work = [
             (parameter.detach(), gradient, state)
             for parameter, state in zip(self._parameters, self._states, strict=True)
-            if type(parameter._node) is Leaf and (gradient := parameter._node.grad) is not None
+            if type(parameter._node) is Leaf
+            and (gradient := parameter._node.gradient()) is not None
         ]
         self._apply(work)
 
