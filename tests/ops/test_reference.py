@@ -145,7 +145,33 @@ U, V = (word >> 8 for word in PHILOX[:2])
 RADIUS, ANGLE = math.sqrt(-2 * math.log(1 - U / 2**24)), 2 * math.pi * V / 2**24
 
 # op, arguments, keywords, expected result
+IMAGE, FILTER = t([[[[1.0, 5, 2], [4, 3, 6]]]]), t([[[[1.0, -1], [0, 2]]]])
+PAIR = t([[[[1.0, 10]]]])
+SLIDING = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
+POOLING = {"kernel_size": (2, 2), "stride": (1, 1), "padding": (0, 0, 0, 0), "ceil_mode": False}
+AVERAGING = POOLING | {"exclusive": True, "divisor": None}
+BATCH, STATISTICS = t([[1.0], [7]]), [t([4.0]), t([9.0])]
 EXAMPLES = [
+    ("conv2d", [IMAGE, FILTER, t([0.5])], SLIDING, [[[[2.5, 15.5]]]]),
+    ("conv2d_input_grad", [PAIR, FILTER, (2, 3)], SLIDING, [[[[1.0, 9, -10], [0, 2, 20]]]]),
+    ("conv2d_weight_grad", [PAIR, IMAGE, (2, 2)], SLIDING, [[[[51.0, 25], [34, 63]]]]),
+    (
+        "fused_conv2d",
+        [IMAGE, FILTER, t([-1.0]), t([3.0]), PAIR],
+        SLIDING | {"relu": True},
+        [[[[2.0, 0]]]],
+    ),
+    ("max_pool2d", [IMAGE], POOLING, [[[[5.0, 6]]]]),
+    ("max_pool2d_positions", [IMAGE], POOLING, [[[[1, 5]]]]),
+    ("max_pool2d_grad", [PAIR, IMAGE], POOLING, [[[[0.0, 1, 0], [0, 0, 10]]]]),
+    ("avg_pool2d", [IMAGE], AVERAGING, [[[[3.25, 4]]]]),
+    ("avg_pool2d_grad", [PAIR, (2, 3)], AVERAGING, [[[[0.25, 2.75, 2.5]] * 2]]),
+    ("adaptive_avg_pool2d", [IMAGE, (2, 2)], {}, [[[[3, 3.5], [3.5, 4.5]]]]),
+    ("adaptive_avg_pool2d_grad", [PAIR, (1, 3)], {}, [[[[0.5, 5.5, 5]]]]),
+    ("batch_norm", [BATCH, *STATISTICS, t([2.0]), t([1.0]), 16], {}, [[-0.2], [2.2]]),
+    ("batch_norm_training", [BATCH, t([2.0]), t([1.0]), 16], {}, [[-0.2], [2.2]]),
+    ("batch_norm_input_grad", [BATCH, BATCH, *STATISTICS, t([5.0]), 16], {}, [[-1.92], [1.92]]),
+    ("batch_norm_weight_grad", [BATCH, BATCH, *STATISTICS, 16], {}, [3.6]),
     ("isnan", [t(SPECIAL)], {}, [True, False, False, False]),
     ("isinf", [t(SPECIAL)], {}, [False, True, True, False]),
     ("isfinite", [t(SPECIAL)], {}, [False, False, False, True]),
@@ -243,7 +269,8 @@ EXAMPLES = [
     ("name", "args", "kwargs", "expected"), EXAMPLES, ids=[row[0] for row in EXAMPLES]
 )
 def test_worked_examples(name, args, kwargs, expected):
-    assert_close(op(name)(*args, **kwargs), t(expected))
+    result = op(name)(*args, **kwargs)
+    assert_close(result[0] if isinstance(result, tuple) else result, t(expected))
 
 
 def test_composed_functions():

@@ -5,6 +5,7 @@ from oarlock_numpy import (
     _creation,
     _elementwise,
     _fft,
+    _images,
     _indexing,
     _linalg,
     _nn,
@@ -19,6 +20,16 @@ __all__ = ["oarlock_register"]
 @hookimpl
 def oarlock_register(registry: Registry) -> None:
     backend = registry.backend("numpy_ref", place="cpu", role="reference")
-    for family in (_creation, _elementwise, _fft, _indexing, _linalg, _nn, _random, _reductions):
+    for family in (
+        _creation,
+        _elementwise,
+        _fft,
+        _images,
+        _indexing,
+        _linalg,
+        _nn,
+        _random,
+        _reductions,
+    ):
         for op, function in family.KERNELS.items():
             backend.kernel(op, strided=True)(quiet(function))

@@ -10,6 +10,11 @@ import numpy as np
 OURS = "oarlock"
 PEERS = ("numpy", "torch", "paddle")
 _LINALG = "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svdvals"
+_IMAGE_PARTS = """
+    adaptive_avg_pool2d_grad avg_pool2d_grad batch_norm_input_grad batch_norm_training
+    batch_norm_weight_grad conv2d_input_grad conv2d_weight_grad fused_conv2d max_pool2d_grad
+    max_pool2d_positions
+"""
 
 # An op's typical call, where a peer does not spell it `xp.NAME(*operands)`. The positional
 # arguments of the op's first sample are a, b, c and d. None means that there is no counterpart.
@@ -118,6 +123,21 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
     **{
         name: dict.fromkeys(PEERS, f"xp.{name}(a, dtype=dtype)")
         for name in ("empty", "ones", "zeros")
+    },
+    **{name: dict.fromkeys(PEERS) for name in _IMAGE_PARTS.split()},
+    **{
+        name: {"numpy": None, "torch": spelling, "paddle": spelling}
+        for name, spelling in [
+            ("adaptive_avg_pool2d", "F.adaptive_avg_pool2d(a, b)"),
+            ("batch_norm", "F.batch_norm(a, b, c, d, e)"),
+            ("conv2d", "F.conv2d(a, b, c, padding=1)"),
+            ("max_pool2d", "F.max_pool2d(a, 3, 2, 1)"),
+        ]
+    },
+    "avg_pool2d": {
+        "numpy": None,
+        "torch": "F.avg_pool2d(a, 3, 2, 1, count_include_pad=False)",
+        "paddle": "F.avg_pool2d(a, 3, 2, 1)",
     },
     **{name: dict.fromkeys(PEERS, f"xp.linalg.{name}(a)") for name in _LINALG.split()},
     **{name: dict.fromkeys(PEERS, f"xp.fft.{name}(a)") for name in ("fft", "rfft")},

@@ -99,7 +99,7 @@ def op(
     *,
     gradient: Gradient | tuple[Gradient, ...] | None = None,
     complex_gradient: ComplexGradient = "holomorphic",
-    decomposition: Callable[..., Tensor] | None = None,
+    decomposition: Callable[..., Any] | None = None,
     accuracy: Accuracy | None = None,
     raises: Raises | None = None,
     costly: bool = False,

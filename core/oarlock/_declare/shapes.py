@@ -13,6 +13,15 @@ def may_equal(first: Sequence[int], second: Sequence[int]) -> bool:
     )
 
 
+def require_shape(
+    caller: str, name: str, shape: Sequence[int] | None, wanted: Sequence[int]
+) -> None:
+    """An operand that was left out has the shape None."""
+    if shape is not None and not may_equal(shape, wanted):
+        shape, wanted = (tuple(max(length, -1) for length in item) for item in (shape, wanted))
+        raise ValueError(f"{caller}: {name} must have shape {wanted}, got {shape}")
+
+
 def checked_axis(caller: str, axis: int, rank: int) -> int:
     """Return an axis counted from the start."""
     if not -rank <= axis < rank:

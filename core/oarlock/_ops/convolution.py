@@ -1,0 +1,373 @@
+"""Convolution in two dimensions, its two gradients, and its fused form."""
+
+# The gradients of these ops are each other, which mypy cannot follow through a decorator.
+# mypy: disable-error-code="has-type"
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from oarlock._declare import accuracy
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import composite, op
+from oarlock._declare.parameters import Ints
+from oarlock._declare.samples import Inputs, Sample, Shape, call
+from oarlock._declare.shapes import may_equal, require_shape
+from oarlock._native import UNKNOWN, Tensor
+from oarlock._ops.conversion import in_float32
+from oarlock._ops.windows import (
+    as_padding,
+    as_pair,
+    checked_images,
+    folded,
+    in_format,
+    require_ints,
+    sample_images,
+    slides,
+    unfolded,
+)
+
+
+def _result_shape(
+    caller: str,
+    x: Shape,
+    weight: Shape,
+    *,
+    stride: Shape,
+    padding: Shape | None,
+    dilation: Shape,
+    groups: int,
+) -> Shape:
+    batch, channels = checked_images(caller, "x", x)[:2]
+    filters, depth = checked_images(caller, "weight", weight)[:2]
+    if groups < 1 or (filters >= 0 and filters % groups):
+        raise ValueError(
+            f"{caller}: groups must be positive and divide the {filters} filters, got {groups}"
+        )
+    if not may_equal([channels], [depth * groups]):
+        raise ValueError(
+            f"{caller}: x must have weight.shape[1] * groups = {depth * groups} channels, "
+            f"got shape {x}"
+        )
+    down, across = slides(caller, x[2:], weight[2:], stride, padding, dilation)
+    return batch, filters, down.windows, across.windows
+
+
+def _conv_shape(x: Shape, weight: Shape, bias: Shape | None, **geometry: Any) -> Shape:
+    result = _result_shape("conv2d", x, weight, **geometry)
+    require_shape("conv2d", "bias", bias, weight[:1])
+    return result
+
+
+def _input_grad_shape(y_grad: Shape, weight: Shape, *, size: Shape, **geometry: Any) -> Shape:
+    caller = "conv2d_input_grad"
+    require_ints(caller, "size", size, 2, 1)
+    depth = checked_images(caller, "weight", weight)[1]
+    channels = UNKNOWN if depth < 0 else depth * geometry["groups"]
+    x = checked_images(caller, "y_grad", y_grad)[0], channels, *size
+    require_shape(caller, "y_grad", y_grad, _result_shape(caller, x, weight, **geometry))
+    return x
+
+
+def _weight_grad_shape(y_grad: Shape, x: Shape, *, size: Shape, **geometry: Any) -> Shape:
+    caller = "conv2d_weight_grad"
+    require_ints(caller, "size", size, 2, 1)
+    channels = checked_images(caller, "x", x)[1]
+    depth = UNKNOWN if channels < 0 else channels // max(geometry["groups"], 1)
+    weight = checked_images(caller, "y_grad", y_grad)[1], depth, *size
+    require_shape(caller, "y_grad", y_grad, _result_shape(caller, x, weight, **geometry))
+    return weight
+
+
+def _fused_shape(
+    x: Shape,
+    weight: Shape,
+    scale: Shape | None,
+    bias: Shape | None,
+    residual: Shape | None,
+    *,
+    relu: bool,
+    **geometry: Any,
+) -> Shape:
+    result = _result_shape("fused_conv2d", x, weight, **geometry)
+    require_shape("fused_conv2d", "scale", scale, weight[:1])
+    require_shape("fused_conv2d", "bias", bias, weight[:1])
+    require_shape("fused_conv2d", "residual", residual, result)
+    return result
+
+
+class _Layer(NamedTuple):
+    x: Shape
+    weight: Shape
+    y: Shape
+    geometry: dict[str, Any]
+
+
+def _sample_layers(shape: Shape) -> Iterator[_Layer]:
+    x = sample_images(shape)
+    channels = x[1]
+    for weight, stride, padding, dilation, groups in [
+        ((channels + 1, channels, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
+        ((2 * channels, 1, 2, 3), (2, 3), None, (2, 1), max(channels, 1)),
+    ]:
+        geometry: dict[str, Any] = {
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "groups": groups,
+        }
+        if shape and 0 not in x[1:]:
+            yield _Layer(x, weight, _result_shape("conv2d", x, weight, **geometry), geometry)
+
+
+def _conv_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for number, (x, weight, _, geometry) in enumerate(_sample_layers(shape)):
+        bias = None if number else make.within(weight[:1], -2, 2)
+        yield call(make(x), make.within(weight, -1, 1), bias, **geometry)
+
+
+def _input_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for x, weight, y, geometry in _sample_layers(shape):
+        yield call(make(y), make.within(weight, -1, 1), x[2:], **geometry)
+
+
+def _weight_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for x, weight, y, geometry in _sample_layers(shape):
+        yield call(make.within(y, -1, 1), make(x), weight[2:], **geometry)
+
+
+def _fused_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for number, (x, weight, y, geometry) in enumerate(_sample_layers(shape)):
+        scale, bias = (make.within(weight[:1], -2, 2) for _ in range(2))
+        extras = (scale, None, None) if number else (scale, bias, make(y))
+        yield call(make(x), make.within(weight, -1, 1), *extras, **geometry, relu=not number)
+
+
+def _patches(x: Tensor, size: Shape, groups: int, **geometry: Any) -> Tensor:
+    """Return the axes (image, group, element of a filter, window)."""
+    down, across = slides("conv2d", x.shape[2:], size, **geometry)
+    windows = unfolded(unfolded(x, 3, across.table()), 2, down.table())
+    depth = x.shape[1] // groups * size[0] * size[1]
+    shape = x.shape[0], groups, depth, down.windows * across.windows
+    return windows.permute_dims((0, 1, 3, 5, 2, 4)).reshape(shape)
+
+
+def _filters(weight: Tensor, groups: int) -> Tensor:
+    rows = weight.flatten(1)
+    return rows.reshape(groups, rows.shape[0] // groups, rows.shape[1])
+
+
+def _planes(y: Tensor, groups: int) -> Tensor:
+    return y.reshape(y.shape[0], groups, y.shape[1] // groups, y.shape[2] * y.shape[3])
+
+
+def _conv(x: Tensor, weight: Tensor, bias: Tensor | None, **geometry: Any) -> Tensor:
+    y = _filters(weight, geometry["groups"]) @ _patches(x, weight.shape[2:], **geometry)
+    y = y.reshape(_result_shape("conv2d", x.shape, weight.shape, **geometry))
+    return y if bias is None else y + bias[:, None, None]
+
+
+def _input_grad(
+    y_grad: Tensor, weight: Tensor, *, size: Shape, groups: int, **geometry: Any
+) -> Tensor:
+    down, across = slides("conv2d", size, weight.shape[2:], **geometry)
+    patches = _filters(weight, groups).mT @ _planes(y_grad, groups)
+    shape = y_grad.shape[0], weight.shape[1] * groups, *weight.shape[2:], *y_grad.shape[2:]
+    windows = patches.reshape(shape).permute_dims((0, 1, 4, 2, 5, 3))
+    return folded(folded(windows, 2, down.table(), size[0]), 3, across.table(), size[1]).clone()
+
+
+def _weight_grad(y_grad: Tensor, x: Tensor, *, size: Shape, groups: int, **geometry: Any) -> Tensor:
+    products = _planes(y_grad, groups) @ _patches(x, size, groups, **geometry).mT
+    return products.sum(0).reshape(y_grad.shape[1], x.shape[1] // groups, *size)
+
+
+def _fused(
+    x: Tensor,
+    weight: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    *,
+    relu: bool,
+    **geometry: Any,
+) -> Tensor:
+    y = _conv2d(x, weight, None, **geometry)
+    if scale is not None:
+        y = y * scale[:, None, None]
+    if bias is not None:
+        y = y + bias[:, None, None]
+    if residual is not None:
+        y = y + residual
+    return y.maximum(0) if relu else y
+
+
+def _summed_by_channel(grad: Tensor) -> Tensor:
+    return grad.sum((0, 2, 3))
+
+
+@op(
+    rules.AS_FLOAT,
+    _conv_shape,
+    _conv_samples,
+    decomposition=in_float32(_conv),
+    gradient={
+        "x": lambda grad, weight, x_shape, stride, padding, dilation, groups: conv2d_input_grad(
+            grad, weight, x_shape[2:], stride, padding, dilation, groups
+        ),
+        "weight": lambda grad, x, weight_shape, stride, padding, dilation, groups: (
+            conv2d_weight_grad(grad, x, weight_shape[2:], stride, padding, dilation, groups)
+        ),
+        "bias": _summed_by_channel,
+    },
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+)
+def _conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | None,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    """Return each filter's correlation with images of shape (N, C, H, W), plus its bias.
+
+    `stride` and `dilation` are pairs. `padding` is (top, bottom, left, right), or None for "SAME".
+    """
+
+
+@op(
+    rules.AS_FLOAT,
+    _input_grad_shape,
+    _input_grad_samples,
+    decomposition=in_float32(_input_grad),
+    method=False,
+    gradient={
+        "y_grad": lambda grad, weight, stride, padding, dilation, groups: _conv2d(
+            grad, weight, None, stride, padding, dilation, groups
+        ),
+        "weight": lambda grad, y_grad, weight_shape, stride, padding, dilation, groups: (
+            conv2d_weight_grad(y_grad, grad, weight_shape[2:], stride, padding, dilation, groups)
+        ),
+    },
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+)
+def conv2d_input_grad(
+    y_grad: Tensor,
+    weight: Tensor,
+    size: Ints,
+    stride: Ints,
+    padding: Ints | None,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    """Return the gradient of `conv2d` for its images, whose height and width are `size`."""
+
+
+@op(
+    rules.AS_FLOAT,
+    _weight_grad_shape,
+    _weight_grad_samples,
+    decomposition=in_float32(_weight_grad),
+    method=False,
+    gradient={
+        "y_grad": lambda grad, x, stride, padding, dilation, groups: _conv2d(
+            x, grad, None, stride, padding, dilation, groups
+        ),
+        "x": lambda grad, y_grad, x_shape, stride, padding, dilation, groups: conv2d_input_grad(
+            y_grad, grad, x_shape[2:], stride, padding, dilation, groups
+        ),
+    },
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+)
+def conv2d_weight_grad(
+    y_grad: Tensor,
+    x: Tensor,
+    size: Ints,
+    stride: Ints,
+    padding: Ints | None,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    """Return the gradient of `conv2d` for its filters, whose height and width are `size`."""
+
+
+def _before_relu(grad: Tensor, out: Tensor, relu: bool) -> Tensor:
+    return (out > 0).where(grad, 0) if relu else grad
+
+
+def _before_scale(grad: Tensor, out: Tensor, scale: Tensor | None, relu: bool) -> Tensor:
+    grad = _before_relu(grad, out, relu)
+    return grad if scale is None else grad * scale[:, None, None]
+
+
+@op(
+    rules.AS_FLOAT,
+    _fused_shape,
+    _fused_samples,
+    decomposition=in_float32(_fused),
+    method=False,
+    gradient={
+        "x": lambda grad, out, scale, relu, weight, x_shape, stride, padding, dilation, groups: (
+            conv2d_input_grad(
+                _before_scale(grad, out, scale, relu),
+                *(weight, x_shape[2:], stride, padding, dilation, groups),
+            )
+        ),
+        "weight": lambda grad, out, scale, relu, x, weight, stride, padding, dilation, groups: (
+            conv2d_weight_grad(
+                _before_scale(grad, out, scale, relu),
+                *(x, weight.shape[2:], stride, padding, dilation, groups),
+            )
+        ),
+        "scale": lambda grad, out, relu, x, weight, stride, padding, dilation, groups: (
+            _summed_by_channel(
+                _before_relu(grad, out, relu)
+                * _conv2d(x, weight, None, stride, padding, dilation, groups)
+            )
+        ),
+        "bias": lambda grad, out, relu: _summed_by_channel(_before_relu(grad, out, relu)),
+        "residual": _before_relu,
+    },
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+)
+def fused_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    stride: Ints,
+    padding: Ints | None,
+    dilation: Ints,
+    groups: int,
+    relu: bool,
+) -> Tensor:
+    """Return `conv2d(x, weight) * scale + bias + residual`, through `relu` if that is set.
+
+    `scale` and `bias` have an element for each filter, and `residual` has the result's shape.
+    """
+
+
+@composite(method=False)
+def conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: object = 1,
+    padding: object = 0,
+    dilation: object = 1,
+    groups: int = 1,
+    data_format: object = "NCHW",
+) -> Tensor:
+    """Return each filter's correlation with the images `x`, plus its bias.
+
+    `weight` has shape `(filters, channels // groups, height, width)`. `stride` and `dilation` are
+    an int or a pair. `padding` is also `[top, bottom, left, right]`, a pair for each axis of `x`,
+    "VALID" for none, or "SAME" for `ceil(length / stride)` results.
+    """
+    stride, dilation = as_pair("conv2d", "stride", stride), as_pair("conv2d", "dilation", dilation)
+    padding = as_padding("conv2d", padding, data_format)
+    return in_format(
+        "conv2d", data_format, _conv2d, x, weight, bias, stride, padding, dilation, groups
+    )
