@@ -158,6 +158,11 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
       fail(ErrorKind::Buffer, "the tensor must be on the host, got ", array.storage.device().name);
     if (array.dtype == DType::BFloat16)
       fail(ErrorKind::Buffer, "the protocol has no format for bfloat16; use DLPack");
+    // Such a reader, as `torch.asarray` is, takes the bytes for whatever dtype it likes.
+    if ((flags & (PyBUF_FORMAT | PyBUF_ND)) == 0) {
+      fail(ErrorKind::Buffer, "this reader ignores shape and dtype; use DLPack, or give it ",
+           "memoryview(x) if the raw bytes are what you want");
+    }
     return to_numpy(array, true);
   }));
   return view ? PyObject_GetBuffer(view.ptr(), buffer, flags) : -1;
