@@ -119,8 +119,7 @@ def compare_to_second_order(info, dtype):
 @pytest.mark.parametrize("info", DIFFERENTIABLE, ids=lambda info: info.name)
 def test_gradients_have_the_operands_shape_and_dtype(info):
     for dtype in {ol.float16, ol.bfloat16, ol.float32} & set(info.dtypes):
-        is_native = dtype is ol.float32 and info.name not in {*FOURIER_OPS, "eig", "eigvals"}
-        policy = "error" if is_native else "allow"  # The others need complex arithmetic.
+        policy = "allow" if info.name in FOURIER_OPS else "error"
         for call, leaves in differentiable_samples(info, dtype):
             with ol.use_backend("cpu_cpp", fallback=policy):
                 found = ol.grad(call(), leaves)

@@ -46,7 +46,7 @@ def test_the_baseline_can_be_forced():
 
 def test_explain():
     assert "add in float32 on cpu runs on cpu_cpp" in run("explain")
-    assert run("explain exp --dtype Complex64 --json")["backend"] == "numpy_ref"
+    assert run("explain fft --dtype Complex64 --json")["backend"] == "numpy_ref"
     assert run("explain mod --backend numpy_ref --shape 3 --json")["op"] == "remainder"
     for info in introspect.ops():
         backends = ["numpy_ref"] if info.name in FOURIER_OPS else ["cpu_cpp", "core"]
@@ -68,7 +68,7 @@ def test_bench_with_no_options():
 
 
 def test_bench_shows_a_fallback():
-    assert "numpy_ref (fallback)" in run("bench exp --shape 8 --dtype complex64 --rounds 1")
+    assert "numpy_ref (fallback)" in run("bench fft --shape 8 --dtype complex64 --rounds 1")
 
 
 def test_every_case_runs_and_numpy_does_the_same_work():

@@ -56,10 +56,9 @@ def test_scopes_belong_to_their_thread_and_task(mine):
 
 
 def test_fallbacks_go_to_cpu_cpp_and_then_numpy_ref(mine):
-    z = X.astype("complex64")
     with ol.use_backend(mine.name):
         assert ran(lambda: X * X) == {("multiply", "cpu_cpp", True)}
-        assert ran(lambda: z + z) == {("add", "numpy_ref", True)}
+        assert ran(lambda: ol.fft.rfft(X)) == {("rfft", "numpy_ref", True)}
 
 
 def test_the_error_policy_lists_the_kernels_that_exist(mine):
@@ -68,8 +67,8 @@ def test_the_error_policy_lists_the_kernels_that_exist(mine):
         assert ol.explain(ol.multiply, X, X).backend is None
         with pytest.raises(ol.NoKernelError, match=r"(?s)multiply.*cpu_cpp: bool, int8.*numpy_ref"):
             X * X
-    with ol.use_backend(None, fallback="error"), pytest.raises(ol.NoKernelError, match="complex64"):
-        ol.exp(X.astype("complex64"))
+    with ol.use_backend(None, fallback="error"), pytest.raises(ol.NoKernelError, match="float32"):
+        ol.fft.rfft(X)
 
 
 def test_the_warn_policy_warns_once_for_each_op(mine):
@@ -153,8 +152,8 @@ def test_mistyped_names_get_the_nearest():
 
 def test_environment_variables():
     code = """
-        z = ol.ones(1, "complex64")
-        print(ol.get_backend(), ol.get_num_threads(), ol.explain("exp", z).backend)
+        x = ol.ones(2)
+        print(ol.get_backend(), ol.get_num_threads(), ol.explain("rfft", x).backend)
     """
     assert (
         run_python(code, OARLOCK_BACKEND="numpy_ref", OARLOCK_NUM_THREADS="5")

@@ -26,6 +26,12 @@ NATIVE_OPS = [info for info in KERNEL_OPS if info.name not in NOT_NATIVE]
 HALVES = ol.float16, ol.bfloat16
 # Half precision runs the float32 kernels. These ops take every path through the code that widens.
 WIDENING_PATHS = {"add", "argmax", "clip", "layer_norm", "less", "pow", "sum"}
+# In complex numbers these share their loop with `abs`, `exp` or `multiply`.
+COMPLEX_FORMULAS = """
+    acos acosh add asin asinh atan atanh conj cos cosh expm1 isfinite isinf isnan log log10 log1p
+    log2 negative not_equal positive reciprocal round rsqrt sign sin sinh sqrt square subtract tan
+    tanh
+""".split()
 
 
 def mark_lapack(info):
@@ -36,6 +42,9 @@ def mark_lapack(info):
 def test_kernels_match_the_reference(info):
     dtypes = CPU.kernels[info.name]
     brief = [dtype for dtype in dtypes if dtype in HALVES and info.name not in WIDENING_PATHS]
+    brief += [
+        dtype for dtype in dtypes if dtype.kind == "complex" and info.name in COMPLEX_FORMULAS
+    ]
     if os.environ.get("OARLOCK_SAMPLE_DTYPES"):
         brief = [dtype for dtype in dtypes if dtype not in (ol.float32, ol.int32)]
     for chosen, quick in [([item for item in dtypes if item not in brief], False), (brief, True)]:
@@ -86,10 +95,7 @@ def test_long_sums_are_closer_than_the_kit_requires(name):
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
 def test_dtype_coverage(info):
     assert introspect.find_backend("numpy_ref").kernels[info.name] == list(info.dtypes)
-    promised = [dtype for dtype in info.dtypes if dtype.kind != "complex"]
-    if info.name in ("arange", "linspace", "rand", "randn"):
-        promised = [dtype for dtype in promised if dtype not in HALVES]
-    assert (set(promised) <= set(CPU.kernels.get(info.name, ()))) == (info in NATIVE_OPS)
+    assert (CPU.kernels.get(info.name) == list(info.dtypes)) == (info in NATIVE_OPS)
 
 
 def delegate(info, backend):

@@ -104,6 +104,10 @@ def test_complex_expm1_at_its_edges(z, expected):
     assert repr(t(z).expm1().item()) == expected
 
 
+def test_a_nan_outweighs_an_infinity_in_a_complex_sign():
+    assert repr(t([complex(INF, NAN), complex(2, -INF)]).sign().tolist()) == "[(nan+nanj), -1j]"
+
+
 def test_complex_tanh_at_infinity():
     assert repr(t([complex(INF, 2), complex(-INF, -2)]).tanh().tolist()) == "[(1+0j), (-1-0j)]"
 

@@ -9,7 +9,7 @@ _SAME_IN_NUMPY = """
     bitwise_or bitwise_right_shift bitwise_xor ceil conj copysign cos cosh divide equal exp
     floor greater greater_equal hypot isfinite isinf isnan less less_equal log log10 log1p log2
     logaddexp logical_and logical_not logical_or logical_xor maximum minimum multiply negative
-    not_equal positive reciprocal round sign signbit sin sinh sqrt square subtract tan trunc
+    not_equal positive reciprocal round signbit sin sinh sqrt square subtract tan trunc
 """
 
 
@@ -73,6 +73,13 @@ def _tanh(x: Array) -> Array:
     return result
 
 
+def _sign(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return np.sign(x)
+    # NumPy lets an infinite part outweigh a NaN, and the standard does not.
+    return np.where(np.isnan(x), complex(math.nan, math.nan), np.sign(x))
+
+
 def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
@@ -89,6 +96,7 @@ _FORMULAS: Kernels = {
     "pow": _pow,
     "expm1": _expm1,
     "tanh": _tanh,
+    "sign": _sign,
     "clip": _clip,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": lambda x: convert(each(math.erf, x), x.dtype),

@@ -150,7 +150,7 @@ def test_a_fallback_goes_through_the_host_and_warns_once():
         x * x
     with ol.use_backend(None, fallback="allow"), ol.profile() as recording:
         x[::-1] *= 2
-    assert [(row.backend, row.fallbacks) for row in recording.rows] == [("numpy_ref", 1)]
+    assert [(row.backend, row.fallbacks) for row in recording.rows] == [("cpu_cpp", 1)]
     assert (str(x.place), x.tolist()) == (GPU, [2j, 4])
     script = """
         import warnings
@@ -160,7 +160,7 @@ def test_a_fallback_goes_through_the_host_and_warns_once():
             print((x * x * x).item().imag, *(item.message for item in caught))
     """
     assert run_python(script) == (
-        "-1.0 multiply falls back to numpy_ref, through the host: cuda has no complex64 kernel"
+        "-1.0 multiply falls back to cpu_cpp, through the host: cuda has no complex64 kernel"
     )
 
 

@@ -8,7 +8,7 @@ namespace {
 template <class T>
 constexpr uint8_t kTypeCode = std::is_same_v<T, Bool>       ? OARLOCK_TYPE_BOOL
                               : std::is_same_v<T, BFloat16> ? OARLOCK_TYPE_BFLOAT
-                              : Traits<T>::kIsComplex       ? OARLOCK_TYPE_COMPLEX
+                              : kIsComplex<T>               ? OARLOCK_TYPE_COMPLEX
                               : !std::is_integral_v<T>      ? OARLOCK_TYPE_FLOAT
                               : std::is_signed_v<T>         ? OARLOCK_TYPE_INT
                                                             : OARLOCK_TYPE_UINT;
@@ -25,8 +25,7 @@ int32_t astype(const OarlockCall* call) {
   AllTypes::for_each([&](auto type) {
     using To = typename decltype(type)::Tag;
     // The core refuses to drop an imaginary part.
-    constexpr bool kAllowed =
-        !Traits<From>::kIsComplex || Traits<To>::kIsComplex || std::is_same_v<To, Bool>;
+    constexpr bool kAllowed = !kIsComplex<From> || kIsComplex<To> || std::is_same_v<To, Bool>;
     if constexpr (kAllowed && !std::is_same_v<To, From>) {
       if (wanted.code != kTypeCode<To> || wanted.bits != 8 * sizeof(Stored<To>)) return;
       map = {convert_loop<To, From>,

@@ -53,7 +53,7 @@ void fill_progression(const OarlockCall* call, Number start, Number step) {
                  for (int64_t block = begin; block < end; block += kWorkPerTask) {
                    const auto count = int32_t(std::min(kWorkPerTask, end - block));
                    for (int32_t i = 0; i < count; ++i)
-                     output[block + i] = T(start + (Number(block) + i) * step);
+                     output[block + i] = convert<T, Number>(start + (Number(block) + i) * step);
                  }
                });
 }
@@ -62,7 +62,7 @@ template <class T>
 int32_t arange(const OarlockCall* call) {
   const OarlockAttribute& start = attribute(call, "start");
   const OarlockAttribute& step = attribute(call, "step");
-  if constexpr (kIsFloat<T>) {
+  if constexpr (!std::is_integral_v<T>) {
     fill_progression<T>(call, start.real, step.real);
   } else {
     fill_progression<T>(call, start.integer, step.integer);
@@ -77,7 +77,7 @@ int32_t linspace(const OarlockCall* call) {
   const int64_t count = call->outputs[0]->shape[0];
   const bool ends_at_stop = attribute(call, "endpoint").integer != 0 && count > 1;
   fill_progression<T>(call, start, (stop - start) / double(ends_at_stop ? count - 1 : count));
-  if (ends_at_stop) data_of<T>(call->outputs[0])[count - 1] = T(stop);
+  if (ends_at_stop) data_of<T>(call->outputs[0])[count - 1] = convert<T, double>(stop);
   return OARLOCK_OK;
 }
 
@@ -88,9 +88,10 @@ void add_creation(KernelTable& table) {
   table.add_for_all("zeros", 0, zeros);
   table.add_each<AllTypes>("ones", 0, [](auto type) { return ones<typename decltype(type)::Tag>; });
   table.add_each<AllTypes>("eye", 0, [](auto type) { return eye<typename decltype(type)::Tag>; });
-  table.add_each<Reals>("arange", 0, [](auto type) { return arange<ElementOf<decltype(type)>>; });
-  table.add_each<Floats>("linspace", 0,
-                         [](auto type) { return linspace<ElementOf<decltype(type)>>; });
+  table.add_each<WithHalves<Reals>>("arange", 0,
+                                    [](auto type) { return arange<ElementOf<decltype(type)>>; });
+  table.add_each<WithHalves<Floats>>("linspace", 0,
+                                     [](auto type) { return linspace<ElementOf<decltype(type)>>; });
 }
 
 }  // namespace oarlock_cpu

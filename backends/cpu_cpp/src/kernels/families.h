@@ -5,6 +5,7 @@
 namespace oarlock_cpu {
 
 void add_arithmetic(KernelTable& table);
+void add_complex_maths(KernelTable& table);
 void add_conversion(KernelTable& table);
 void add_creation(KernelTable& table);
 void add_indexing(KernelTable& table);
@@ -18,6 +19,8 @@ void add_scans(KernelTable& table);
 void add_searching(KernelTable& table);
 void add_sorting(KernelTable& table);
 
+// Builds on the real kernels of `matmul`.
+void add_complex_matmul(KernelTable& table);
 // Must come last: it builds on the others' float32 kernels, and keeps pointers to them.
 void add_half_precision(KernelTable& table);
 

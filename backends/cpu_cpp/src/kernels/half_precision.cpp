@@ -3,6 +3,7 @@
 
 #include "kernels/families.h"
 #include "loops/conversion.h"
+#include "support/inner_call.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -22,35 +23,13 @@ constexpr std::string_view kWidenedWhole[] = {"argmax",
                                               "mean",
                                               "min",
                                               "prod",
+                                              "randn",
                                               "searchsorted",
                                               "softmax",
                                               "sort",
                                               "std",
                                               "sum",
                                               "var"};
-
-// The host knows only the call that it made, so its functions are given that one.
-struct WidenedCall : OarlockCall {
-  const OarlockCall* original;
-};
-
-const OarlockCall* original_of(const OarlockCall* call) {
-  return static_cast<const WidenedCall*>(call)->original;
-}
-
-constexpr OarlockHost kForwardingHost = {
-    sizeof(OarlockHost),
-    [](const OarlockCall* call, int64_t count, int64_t grain, OarlockLoopBody body, void* context) {
-      original_of(call)->host->parallel_for(original_of(call), count, grain, body, context);
-    },
-    [](const OarlockCall* call, size_t bytes) {
-      return original_of(call)->host->scratch(original_of(call), bytes);
-    },
-    [](const OarlockCall* call, int32_t kind, const char* message) {
-      return original_of(call)->host->fail(original_of(call), kind, message);
-    },
-    // The copies last for one call, so nothing of them is kept.
-    [](auto... /*arguments*/) -> const void* { return nullptr; }};
 
 // Room for the distinct elements of a half-precision tensor, in float32. What repeats still does.
 class WideTensor {
@@ -103,20 +82,9 @@ int32_t widened_kernel(const OarlockCall* call) {
   if (narrows && !wide_output.allocate(call, *call->outputs[0])) return OARLOCK_MEMORY_ERROR;
   const OarlockTensor* const output = narrows ? wide_output.tensor() : call->outputs[0];
 
-  WidenedCall widened{*call, call};
-  widened.host = &kForwardingHost;
-  widened.user_data = kernel.user_data;
-  widened.inputs = inputs.data();
-  widened.outputs = &output;
-  const int32_t status = kernel.run(&widened);
+  const int32_t status = run_inner(call, kernel, inputs.data(), call->num_inputs, &output);
   if (status == OARLOCK_OK && narrows) wide_output.narrow(call);
   return status;
-}
-
-bool has_kernel(const KernelTable& table, std::string_view op, std::string_view dtype) {
-  return std::any_of(table.kernels.begin(), table.kernels.end(), [&](const OarlockKernel& kernel) {
-    return kernel.op == op && kernel.dtype == dtype;
-  });
 }
 
 }  // namespace
@@ -127,7 +95,7 @@ void add_half_precision(KernelTable& table) {
   for (size_t i = 0; i < count; ++i) {
     const OarlockKernel& kernel = table.kernels[i];
     if (std::string_view(kernel.dtype) != kDTypeName<float>) continue;
-    if (has_kernel(table, kernel.op, kDTypeName<Float16>)) continue;
+    if (table.find(kernel.op, kDTypeName<Float16>) != nullptr) continue;
     for (const char* dtype : {kDTypeName<Float16>, kDTypeName<BFloat16>}) {
       if (kernel.flags == kMapFlags) {  // `run_map` widens for it.
         table.add(kernel.op, dtype, kernel.flags, kernel.run, kernel.user_data);

@@ -158,8 +158,8 @@ int32_t concat(const OarlockCall* call) {
 }  // namespace
 
 void add_indexing(KernelTable& table) {
-  table.add_each<Reals>("index_add", 0,
-                        [](auto type) { return index_add<ElementOf<decltype(type)>>; });
+  table.add_each<WithComplex<Reals>>(
+      "index_add", 0, [](auto type) { return index_add<ElementOf<decltype(type)>>; });
   table.add_for_all("index_copy", OARLOCK_KERNEL_IN_PLACE, index_copy);
   table.add_for_all("take", 0, take);
   table.add_for_all("embedding", 0, embedding);

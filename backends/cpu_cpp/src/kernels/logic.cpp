@@ -74,7 +74,7 @@ void add_logic(KernelTable& table) {
   add_scalar_map<kNot, Bools>(table, "bitwise_invert");
   add_scalar_map<kShiftLeft, Integers>(table, "bitwise_left_shift");
   add_scalar_map<kShiftRight, Integers>(table, "bitwise_right_shift");
-  Ordered::With<Float16, BFloat16>::for_each([&](auto type) {
+  AllTypes::for_each([&](auto type) {
     using T = ElementOf<decltype(type)>;
     table.add("where", kDTypeName<typename decltype(type)::Tag>, kMapFlags, map_kernel,
               &kSelect<std::conditional_t<sizeof(T) == 2, uint16_t, T>>);

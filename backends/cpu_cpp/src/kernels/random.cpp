@@ -1,6 +1,7 @@
 // The random stream, as the declarations of its ops define it.
 #include "kernels/families.h"
 #include "support/call.h"
+#include "support/convert.h"
 #include "support/simd.h"
 
 namespace oarlock_cpu {
@@ -65,6 +66,17 @@ int32_t rand(const OarlockCall* call) {
   });
 }
 
+// Takes no more bits than the dtype holds, so that nothing rounds up to 1.
+template <int FractionBits>
+int32_t rand_half(const OarlockCall* call) {
+  using T = Half<FractionBits>;
+  return draw<T, uint32_t>(call, [](T* output, const uint32_t* bits, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      output[i] = convert<T, float>(fraction<float>(bits[i] & ~(UINT32_MAX >> (FractionBits + 1))));
+    }
+  });
+}
+
 template <class T>
 int32_t randn(const OarlockCall* call) {
   return draw<T, WordFor<T>>(call, [](T* output, const WordFor<T>* bits, int64_t count) {
@@ -103,6 +115,8 @@ int32_t randint(const OarlockCall* call) {
 
 void add_random(KernelTable& table) {
   table.add_each<Floats>("rand", 0, [](auto type) { return rand<ElementOf<decltype(type)>>; });
+  table.add("rand", kDTypeName<Float16>, 0, rand_half<10>);
+  table.add("rand", kDTypeName<BFloat16>, 0, rand_half<7>);
   table.add_each<Floats>("randn", 0, [](auto type) { return randn<ElementOf<decltype(type)>>; });
   table.add_each<Integers>("randint", 0,
                            [](auto type) { return randint<ElementOf<decltype(type)>>; });

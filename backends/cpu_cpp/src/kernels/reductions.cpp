@@ -7,6 +7,7 @@
 
 #include "kernels/families.h"
 #include "loops/reduction.h"
+#include "support/complex.h"
 #include "support/simd.h"
 
 namespace oarlock_cpu {
@@ -26,7 +27,7 @@ struct Times {
   static constexpr T kIdentity = 1;
   template <class T>
   T operator()(T a, T b) const {
-    return a * b;
+    return times(a, b);
   }
 };
 
@@ -79,6 +80,16 @@ struct Fold {
                           begin, std::min(begin + kStretch, length), Combine::template kIdentity<T>,
                           [&](auto at) { return at.read(row); }, Combine{}));
       }
+    } else if constexpr (kIsComplex<T>) {
+      // Short stretches keep a double total accurate too, and the processor overlaps them.
+      constexpr int64_t kStretch = 32;
+      for (int64_t begin = 0; begin < length; begin += kStretch) {
+        State partial(row[begin]);
+        for (int64_t i = begin + 1; i < std::min(begin + kStretch, length); ++i) {
+          partial = merge(partial, State(row[i]));
+        }
+        state = merge(state, partial);
+      }
     } else {
       for (int64_t i = 0; i < length; ++i) state = merge(state, State(row[i]));
     }
@@ -119,6 +130,16 @@ template <class T>
 struct Mean : Fold<Plus, T, double> {
   static FloatFor<T> finish(const OarlockCall* /*call*/, double total, int64_t folded) {
     return FloatFor<T>(total / double(folded));
+  }
+};
+
+template <class Combine, class Z>
+using ComplexAccumulation = Fold<Combine, Z, std::complex<double>, Z>;
+
+template <class Z>
+struct ComplexMean : ComplexAccumulation<Plus, Z> {
+  static Z finish(const OarlockCall* /*call*/, std::complex<double> total, int64_t folded) {
+    return Z(total / double(folded));
   }
 };
 
@@ -273,7 +294,7 @@ struct Position {
 template <class Out>
 void store_result(const OarlockTensor& output, int64_t offset, Out value) {
   if (std::is_same_v<Out, uint64_t> && itemsize_of(output) < 8) {
-    if (output.dtype.code == OARLOCK_TYPE_BOOL) value = value != 0;
+    if (output.dtype.code == OARLOCK_TYPE_BOOL) value = value != Out(0);
     std::memcpy(data_of<char>(&output) + offset * itemsize_of(output), &value, itemsize_of(output));
   } else {
     data_of<Out>(&output)[offset] = value;
@@ -345,6 +366,12 @@ void add_reductions(KernelTable& table) {
     add_reducer<Extreme<Smaller, T>>(table, "min", dtype);
     add_reducer<Position<Larger, T>>(table, "argmax", dtype);
     add_reducer<Position<Smaller, T>>(table, "argmin", dtype);
+  });
+  Complexes::for_each([&](auto type) {
+    using Z = ElementOf<decltype(type)>;
+    add_reducer<ComplexAccumulation<Plus, Z>>(table, "sum", kDTypeName<Z>);
+    add_reducer<ComplexAccumulation<Times, Z>>(table, "prod", kDTypeName<Z>);
+    add_reducer<ComplexMean<Z>>(table, "mean", kDTypeName<Z>);
   });
   add_reducer<Truth<Smaller, 1>>(table, "all", "bool");
   add_reducer<Truth<Larger, 0>>(table, "any", "bool");

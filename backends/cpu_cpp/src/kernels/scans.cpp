@@ -1,6 +1,7 @@
 // Running sums and products, accumulated in 64 bits.
 #include "kernels/families.h"
 #include "support/call.h"
+#include "support/complex.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -10,12 +11,13 @@ constexpr int64_t kColumns = 256;  // Scanned side by side.
 template <bool IsProduct, class Tag, class Out>
 int32_t scan_into(const OarlockCall* call) {
   using T = Stored<Tag>;
-  using Total = std::conditional_t<kIsFloat<T>, double, uint64_t>;
+  using Total = std::conditional_t<kIsComplex<T>, std::complex<double>,
+                                   std::conditional_t<kIsFloat<T>, double, uint64_t>>;
   const AroundAxis shape(*call->inputs[0], attribute(call, "axis").integer);
   const auto step = [](Total& total, T x) {
-    const Total term = std::is_same_v<Tag, Bool> ? Total(x != 0) : Total(x);
-    total = IsProduct ? total * term : total + term;
-    return std::is_same_v<Tag, Bool> && sizeof(Out) == 1 ? Out(total != 0) : Out(total);
+    const Total term = std::is_same_v<Tag, Bool> ? Total(x != T(0)) : Total(x);
+    total = IsProduct ? times(total, term) : total + term;
+    return std::is_same_v<Tag, Bool> && sizeof(Out) == 1 ? Out(total != Total(0)) : Out(total);
   };
   const Total identity = IsProduct ? Total(1) : -Total(0);
   const int64_t strips = ceil_div(shape.inner, kColumns);
@@ -43,7 +45,7 @@ int32_t scan_into(const OarlockCall* call) {
 // Integers widen to 64 bits unless their own dtype was asked for.
 template <bool IsProduct, class Tag>
 int32_t scan(const OarlockCall* call) {
-  if constexpr (!kIsFloat<Tag>) {
+  if constexpr (std::is_integral_v<Stored<Tag>>) {
     if (itemsize_of(*call->outputs[0]) == 8) return scan_into<IsProduct, Tag, uint64_t>(call);
   }
   return scan_into<IsProduct, Tag, Stored<Tag>>(call);
@@ -52,10 +54,10 @@ int32_t scan(const OarlockCall* call) {
 }  // namespace
 
 void add_scans(KernelTable& table) {
-  table.add_each<Ordered>("cumulative_sum", 0,
-                          [](auto type) { return scan<false, typename decltype(type)::Tag>; });
-  table.add_each<Ordered>("cumulative_prod", 0,
-                          [](auto type) { return scan<true, typename decltype(type)::Tag>; });
+  table.add_each<WithComplex<Ordered>>(
+      "cumulative_sum", 0, [](auto type) { return scan<false, typename decltype(type)::Tag>; });
+  table.add_each<WithComplex<Ordered>>(
+      "cumulative_prod", 0, [](auto type) { return scan<true, typename decltype(type)::Tag>; });
 }
 
 }  // namespace oarlock_cpu

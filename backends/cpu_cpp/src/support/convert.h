@@ -59,17 +59,12 @@ struct HalfFormat {
 template <class T>
 struct Traits {
   static constexpr bool kIsHalf = false;
-  static constexpr bool kIsComplex = false;
 };
 template <int FractionBits>
-struct Traits<Half<FractionBits>> : Traits<void> {
+struct Traits<Half<FractionBits>> {
   static constexpr bool kIsHalf = true;
   template <class Wide>
   using Format = HalfFormat<FractionBits, Wide>;
-};
-template <class T>
-struct Traits<std::complex<T>> : Traits<void> {
-  static constexpr bool kIsComplex = true;
 };
 
 template <class To, class From>

@@ -2,6 +2,7 @@
 
 #include <oarlock.h>
 
+#include <string_view>
 #include <vector>
 
 #include "support/types.h"
@@ -26,6 +27,14 @@ struct KernelTable {
   // For a kernel that only moves elements, and so serves every dtype.
   void add_for_all(const char* op, uint32_t flags, KernelFunction run) {
     add_each<AllTypes>(op, flags, [&](auto /*type*/) { return run; });
+  }
+
+  // Null if there is none. Adding a kernel may move it.
+  const OarlockKernel* find(std::string_view op, std::string_view dtype) const {
+    for (const OarlockKernel& kernel : kernels) {
+      if (kernel.op == op && kernel.dtype == dtype) return &kernel;
+    }
+    return nullptr;
   }
 
   std::vector<OarlockKernel> kernels;

@@ -61,13 +61,23 @@ struct Types {
 using Bools = Types<Bool>;
 using Floats = Types<float, double>;
 using Integers = Types<int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t>;
+using Complexes = Types<std::complex<float>, std::complex<double>>;
 using Bits = Integers::With<Bool>;
 using Reals = Integers::With<float, double>;
 using Ordered = Reals::With<Bool>;
-using AllTypes = Ordered::With<Float16, BFloat16, std::complex<float>, std::complex<double>>;
+template <class List>
+using WithComplex = typename List::template With<std::complex<float>, std::complex<double>>;
+template <class List>
+using WithHalves = typename List::template With<Float16, BFloat16>;
+using AllTypes = WithComplex<WithHalves<Ordered>>;
 
 template <class T>
 inline constexpr bool kIsFloat = std::is_floating_point_v<T>;
+
+template <class T>
+inline constexpr bool kIsComplex = false;
+template <class T>
+inline constexpr bool kIsComplex<std::complex<T>> = true;
 
 // The signed integer that is as wide as a float or double.
 template <class T>

@@ -1,0 +1,49 @@
+// Running one kernel from inside another, on other tensors.
+#pragma once
+
+#include "support/call.h"
+
+namespace oarlock_cpu {
+namespace detail {
+
+// The host knows only the call that it made, so its functions are given that one.
+struct InnerCall : OarlockCall {
+  const OarlockCall* outer;
+};
+
+inline const OarlockCall* outer_of(const OarlockCall* call) {
+  return static_cast<const InnerCall*>(call)->outer;
+}
+
+inline constexpr OarlockHost kForwardingHost = {
+    sizeof(OarlockHost),
+    [](const OarlockCall* call, int64_t count, int64_t grain, OarlockLoopBody body, void* context) {
+      outer_of(call)->host->parallel_for(outer_of(call), count, grain, body, context);
+    },
+    [](const OarlockCall* call, size_t bytes) {
+      return outer_of(call)->host->scratch(outer_of(call), bytes);
+    },
+    [](const OarlockCall* call, int32_t kind, const char* message) {
+      return outer_of(call)->host->fail(outer_of(call), kind, message);
+    },
+    // These inputs are not the ones that a plan holds, so nothing is kept for them.
+    [](const OarlockCall*, int32_t, const char*, size_t, OarlockFill, void*) -> const void* {
+      return nullptr;
+    }};
+
+}  // namespace detail
+
+// The kernel sees the attributes of `call`.
+inline int32_t run_inner(const OarlockCall* call, const OarlockKernel& kernel,
+                         const OarlockTensor* const* inputs, int32_t num_inputs,
+                         const OarlockTensor* const* outputs) {
+  detail::InnerCall inner{*call, call};
+  inner.host = &detail::kForwardingHost;
+  inner.user_data = kernel.user_data;
+  inner.inputs = inputs;
+  inner.num_inputs = num_inputs;
+  inner.outputs = outputs;
+  return kernel.run(&inner);
+}
+
+}  // namespace oarlock_cpu
