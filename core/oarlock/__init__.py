@@ -6,6 +6,7 @@ from oarlock import _array_api, _ops, _tensor, fft, linalg, nn, optimizer, stati
 from oarlock._array_api import __array_namespace_info__
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
+from oarlock._checkpoints import load, save
 from oarlock._containers import DenseTensor, SelectedRows
 from oarlock._dispatch.choice import get_backend, set_backend, use_backend
 from oarlock._dispatch.explain import Explanation, explain
@@ -125,6 +126,7 @@ __all__ = [
     "is_compiled_with_cuda",
     "isdtype",
     "linalg",
+    "load",
     "nan",
     "newaxis",
     "nn",
@@ -133,6 +135,7 @@ __all__ = [
     "pi",
     "profile",
     "result_type",
+    "save",
     "set_backend",
     "set_device",
     "set_num_threads",

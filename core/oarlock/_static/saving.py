@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock._dtypes import DType, as_dtype, numpy_dtype
+from oarlock._files import replacing
 from oarlock._interchange import copy_of
 from oarlock._native import Tensor
 from oarlock._static.encoding import Decoder, Encoder
@@ -78,7 +79,6 @@ def save_inference_model(
 
     # The tensors' name holds their digest, so replacing the JSON switches both files at once.
     path, current = Path(f"{os.fspath(path_prefix)}.json"), _tensors_path(path_prefix, digest)
-    path.parent.mkdir(parents=True, exist_ok=True)
     _replace(current, content)
     _replace(path, text.encode() + b"\n")
     for other in path.parent.iterdir():
@@ -121,15 +121,8 @@ def _from_storage(array: Any, dtype: DType) -> Tensor:
 
 
 def _replace(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with open(partial, "xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def load_inference_model(
