@@ -19,6 +19,8 @@ from oarlock._places import HOST, placed_on, scoped_place
 
 # Threads may differentiate different losses of the same leaves.
 _accumulating = threading.Lock()
+# Each is called at the end of `backward`, with the leaves whose gradients it has added to.
+AFTER_BACKWARD: list[Callable[[set[Leaf]], None]] = []
 
 
 def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
@@ -35,6 +37,8 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
             totals = [(leaf, _accumulated(leaf.gradient(), value)) for leaf, value in aliases]
             for leaf, total in totals:
                 leaf.grad, leaf.cleared = total, None
+        for finish in AFTER_BACKWARD:
+            finish({leaf for leaf, _ in totals})
 
 
 def _accumulated(before: Tensor | None, alias: Tensor) -> Tensor:
