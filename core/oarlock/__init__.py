@@ -2,7 +2,19 @@
 
 from math import e, inf, nan, pi
 
-from oarlock import _array_api, _ops, _tensor, fft, linalg, nn, optimizer, static, tensor, testing
+from oarlock import (
+    _array_api,
+    _ops,
+    _tensor,
+    distributed,
+    fft,
+    linalg,
+    nn,
+    optimizer,
+    static,
+    tensor,
+    testing,
+)
 from oarlock._array_api import __array_namespace_info__
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
@@ -67,6 +79,7 @@ from oarlock._static import variable as _variable
 from oarlock._static.operator import Operator
 from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
 from oarlock._threads import get_num_threads, set_num_threads
+from oarlock.distributed._data_parallel import DataParallel
 from oarlock.nn._parameters import ParamAttr, create_parameter
 
 __version__ = "0.1.0"
@@ -80,6 +93,7 @@ __all__ = [
     "CUDAPlace",
     "CustomPlace",
     "DType",
+    "DataParallel",
     "DenseTensor",
     "Explanation",
     "FallbackWarning",
@@ -102,6 +116,7 @@ __all__ = [
     "complex128",
     "create_parameter",
     "disable_static",
+    "distributed",
     "e",
     "enable_static",
     "explain",

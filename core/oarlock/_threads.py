@@ -9,11 +9,12 @@ from pathlib import Path
 from oarlock import _native
 
 _is_configured = False
+_is_default = True  # Until the user chooses a count.
 
 
 def set_num_threads(count: int) -> None:
     """Set how many threads an op may use, the calling one included. Results do not depend on it."""
-    global _is_configured
+    global _is_configured, _is_default
     if not hasattr(count, "__index__"):
         raise TypeError(f"set_num_threads: count must be an int, got {count!r}")
     if not 1 <= operator.index(count) <= _native.MAX_THREADS:
@@ -21,7 +22,7 @@ def set_num_threads(count: int) -> None:
             f"set_num_threads: count must be from 1 to {_native.MAX_THREADS}, got {count}"
         )
     _native.set_thread_count(count)
-    _is_configured = True
+    _is_configured, _is_default = True, False
 
 
 def get_num_threads() -> int:
@@ -36,7 +37,7 @@ def configure_threads() -> None:
         return
     setting = os.environ.get("OARLOCK_NUM_THREADS", "").strip()
     if not setting:
-        set_num_threads(min(_usable_cores(), _native.MAX_THREADS, *cgroup_limits()))
+        _set_default(len(usable_cores()), processes=1)
     elif setting.isdecimal() and 1 <= int(setting) <= _native.MAX_THREADS:
         set_num_threads(int(setting))
     else:
@@ -45,10 +46,28 @@ def configure_threads() -> None:
         )
 
 
-def _usable_cores() -> int:
+def share_cores(cores_of_each: list[set[int]]) -> None:
+    """Leave the other processes of a job their part of the host, unless a count was chosen.
+
+    It is given the usable cores of each, this one's included.
+    """
+    configure_threads()
+    if _is_default:
+        shares = (1 / sum(core in cores for cores in cores_of_each) for core in usable_cores())
+        _set_default(math.floor(round(sum(shares), 6)), len(cores_of_each))
+
+
+def _set_default(cores: int, processes: int) -> None:
+    global _is_configured
+    quotas = (limit // processes for limit in cgroup_limits())
+    _native.set_thread_count(max(1, min(cores, _native.MAX_THREADS, *quotas)))
+    _is_configured = True
+
+
+def usable_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
