@@ -6,9 +6,10 @@ const OarlockLibrary* oarlock_library() {
   static const OarlockLibrary library = [] {
     auto* table = new KernelTable;
     for (const auto add_family :
-         {add_arithmetic, add_complex_maths, add_conversion, add_creation, add_indexing, add_logic,
-          add_maths, add_matmul, add_normalisation, add_random, add_reductions, add_scans,
-          add_searching, add_sorting, add_complex_matmul, add_half_precision}) {
+         {add_arithmetic, add_attention, add_complex_maths, add_conversion, add_creation,
+          add_indexing, add_logic, add_maths, add_matmul, add_normalisation, add_random,
+          add_reductions, add_scans, add_searching, add_sorting, add_complex_matmul,
+          add_half_precision}) {
       add_family(*table);
     }
     return OarlockLibrary{sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,

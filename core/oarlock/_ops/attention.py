@@ -76,7 +76,7 @@ def scaled_dot_product_attention(
     drops = training and dropout_p > 0
     if not drops and all(x is None or x.stop_gradient for x in (query, key, value, mask)):
         return _heads_first(fused_attention(query, key, value, mask, scale))
-    # The plain ops keep the weights, which the fused op's gradients would each work out anew.
+    # The plain ops keep the weights, which the fused op's gradient would work out anew.
     weights = attention_weights(query * scale, key, mask, 1)
     if drops:
         is_kept = rand(weights._lengths()) >= dropout_p

@@ -1,8 +1,9 @@
 """Ops that stand for several others. Plans use each one where the chosen backend has a kernel."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from enum import IntEnum
+from typing import NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
@@ -24,6 +25,10 @@ class Activation(IntEnum):
     RELU = 1
     GELU = 2
     GELU_TANH = 3
+
+
+def _shared(grad: Tensor, shared: Tensor) -> Tensor:
+    return shared
 
 
 def _linear_shape(
@@ -89,13 +94,10 @@ def _before_activation(
     decomposition=in_float32(_linear),
     method=False,
     gradient={
-        "x": lambda grad, x, weight, bias, activation: (
-            _before_activation(grad, x, weight, bias, activation) @ weight.T
-        ),
-        "weight": lambda grad, x, weight, bias, activation: summed_over_rows(
-            x, _before_activation(grad, x, weight, bias, activation)
-        ),
-        "bias": _before_activation,
+        "shared": _before_activation,
+        "x": lambda grad, shared, weight: shared @ weight.T,
+        "weight": lambda grad, shared, x: summed_over_rows(x, shared),
+        "bias": _shared,
         "residual": passed_on,
     },
     accuracy=accuracy.SUMMED_IN_ANY_ORDER,
@@ -168,8 +170,9 @@ def _sum_gradient(
     decomposition=in_float32(_add_layer_norm),
     method=False,
     gradient={
-        "x": _sum_gradient,
-        "residual": _sum_gradient,
+        "shared": _sum_gradient,
+        "x": _shared,
+        "residual": _shared,
         "weight": lambda grad, x, residual, weight_shape, normalized_shape, epsilon: (
             nn.scale_gradient(grad, x + residual, weight_shape, normalized_shape, epsilon)
         ),
@@ -239,18 +242,18 @@ def _attention(
     return attention_weights(query, key, mask, scale) @ value
 
 
-def _through_scores(
-    finish: Callable[[Tensor, Tensor, Tensor, float], Tensor],
-) -> Callable[..., Tensor]:
-    """Return a formula that hands `finish` the gradient of the masked scores, query, key, scale."""
+class _Scores(NamedTuple):
+    """What the gradients of attention have in common."""
 
-    def formula(
-        grad: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
-    ) -> Tensor:
-        weights = attention_weights(query, key, mask, scale)
-        return finish(nn.softmax_gradient(grad @ value.mT, weights, -1), query, key, scale)
+    weights: Tensor
+    grad: Tensor  # Of the scores, once they are scaled and masked.
 
-    return formula
+
+def _scores(
+    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> _Scores:
+    weights = attention_weights(query, key, mask, scale)
+    return _Scores(weights, nn.softmax_gradient(grad @ value.mT, weights, -1))
 
 
 def _attention_size(
@@ -268,12 +271,11 @@ def _attention_size(
     decomposition=in_float32(_attention),
     method=False,
     gradient={
-        "query": _through_scores(lambda grad, query, key, scale: grad @ key * scale),
-        "key": _through_scores(lambda grad, query, key, scale: grad.mT @ query * scale),
-        "value": lambda grad, query, key, mask, scale: (
-            attention_weights(query, key, mask, scale).mT @ grad
-        ),
-        "mask": _through_scores(lambda grad, query, key, scale: grad),
+        "shared": _scores,
+        "query": lambda grad, shared, key, scale: shared.grad @ key * scale,
+        "key": lambda grad, shared, query, scale: shared.grad.mT @ query * scale,
+        "value": lambda grad, shared: shared.weights.mT @ grad,
+        "mask": lambda grad, shared: shared.grad,
     },
     accuracy=accuracy.summed_beside(_attention_size),
 )

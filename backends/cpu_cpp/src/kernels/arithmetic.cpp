@@ -1,6 +1,7 @@
 // Signed overflow wraps here: the library is compiled with -fwrapv.
 #include <cmath>
 
+#include "kernels/activations.h"
 #include "kernels/families.h"
 #include "loops/conversion.h"
 #include "loops/search.h"
@@ -206,6 +207,13 @@ void add_rounding(KernelTable& table, const char* op) {
 }
 
 }  // namespace
+
+template <class T>
+Loop relu_loop() {
+  return kScalarMap<kRelu, T>.loop;
+}
+template Loop relu_loop<float>();
+template Loop relu_loop<double>();
 
 void add_arithmetic(KernelTable& table) {
   add_scalar_map<kAdd, Reals>(table, "add");

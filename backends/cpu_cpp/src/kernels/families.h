@@ -5,6 +5,7 @@
 namespace oarlock_cpu {
 
 void add_arithmetic(KernelTable& table);
+void add_attention(KernelTable& table);
 void add_complex_maths(KernelTable& table);
 void add_conversion(KernelTable& table);
 void add_creation(KernelTable& table);

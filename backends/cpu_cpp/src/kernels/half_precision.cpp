@@ -8,12 +8,17 @@
 namespace oarlock_cpu {
 namespace {
 
-// Their kernels get float32 copies of whole operands. Each has at most kMaxInputs.
+constexpr int kMostOperands = 8;
+
+// Their kernels get float32 copies of whole operands. Each has at most kMostOperands.
 constexpr std::string_view kWidenedWhole[] = {"argmax",
                                               "argmin",
                                               "argsort",
                                               "cumulative_prod",
                                               "cumulative_sum",
+                                              "fused_add_layer_norm",
+                                              "fused_attention",
+                                              "fused_linear",
                                               "index_add",
                                               "layer_norm",
                                               "linear",
@@ -68,8 +73,8 @@ class WideTensor {
 // Runs the float32 kernel in `user_data`.
 int32_t widened_kernel(const OarlockCall* call) {
   const auto& kernel = *static_cast<const OarlockKernel*>(call->user_data);
-  WideTensor wide_inputs[kMaxInputs];
-  Inputs inputs{};
+  WideTensor wide_inputs[kMostOperands];
+  std::array<const OarlockTensor*, kMostOperands> inputs{};
   for (int32_t i = 0; i < call->num_inputs; ++i) {
     inputs[i] = call->inputs[i];
     if (inputs[i] == nullptr || !is_half(*inputs[i])) continue;

@@ -1,3 +1,4 @@
+#include "kernels/activations.h"
 #include "kernels/families.h"
 #include "loops/elementwise.h"
 #include "support/vector_math.h"
@@ -82,6 +83,13 @@ int32_t gelu(const OarlockCall* call) {
 }
 
 }  // namespace
+
+template <class T>
+Loop gelu_loop(bool approximate) {
+  return approximate ? kVectorMap<kGeluTanh, T, 6>.loop : kVectorMap<kGelu, T, 6>.loop;
+}
+template Loop gelu_loop<float>(bool);
+template Loop gelu_loop<double>(bool);
 
 void add_maths(KernelTable& table) {
   add_vector_map<kSqrt, 2>(table, "sqrt");

@@ -1,13 +1,12 @@
-// matmul and linear.
+// matmul, linear and fused_linear.
+#include "kernels/activations.h"
 #include "kernels/families.h"
 #include "loops/axes.h"
 #include "loops/gemm.h"
-#include "loops/tile_copy.h"
 
 namespace oarlock_cpu {
 namespace {
 
-constexpr int64_t kMultiplicationsPerWork = 6;
 constexpr int64_t kSmallWorkspace = 4096;  // Elements. Up to this it goes on the stack.
 
 // Products of one shape: `first`, and others at the offsets in `a`, `b` and the output of `axes`.
@@ -25,21 +24,6 @@ struct Batch {
   Product<T> first;
   Axes<3> axes;  // Strides in the output, `a` and `b`.
 };
-
-// The stride along an axis of length 1 is arbitrary, so it is made the most useful one.
-template <class T>
-Matrix<T> matrix_of(const OarlockTensor& x) {
-  const auto stride = [&](int axis) { return x.shape[axis] == 1 ? 1 : x.strides[axis]; };
-  return {data_of<T>(&x), stride(x.ndim - 2), stride(x.ndim - 1)};
-}
-
-template <class T>
-int64_t work_of(const Product<T>& product) {
-  // With few rows or columns, reading the other operand takes longer than multiplying it.
-  const double multiplications =
-      double(product.rows + 3) * double(product.columns + 3) * double(product.depth);
-  return 256 + int64_t(std::min(multiplications / kMultiplicationsPerWork, 1e15));
-}
 
 // Runs `body(task, workspace)` for each task, with `size` elements of working memory.
 template <class T, class Body>
@@ -59,7 +43,8 @@ int32_t multiply_floats(const OarlockCall* call, const Batch<T>& batch) {
   const int64_t count = batch.axes.size();
   const int64_t work = work_of(batch.first);
   const int64_t wanted = count >= 4 * int64_t{call->num_threads} ? 1 : call->num_threads;
-  const Gemm<T> gemm(batch.first, std::clamp<int64_t>(work / kWorkPerTask, 1, wanted));
+  const Gemm<T> gemm(batch.first, std::clamp<int64_t>(work / kWorkPerTask, 1, wanted),
+                     batch.first.packed_b != nullptr);
   const int64_t parts = gemm.part_count();
   return with_workspace<T>(call, gemm.workspace_size(), count * parts, work / parts,
                            [&](int64_t task, T* workspace) {
@@ -80,27 +65,27 @@ int32_t multiply_in_slices(const OarlockCall* call, const Product<T>& whole) {
     product.a = whole.a.from(0, begin);
     product.b = whole.b.from(begin, 0);
     product.bias = index == 0 ? whole.bias : nullptr;
+    product.activation = nullptr;
+    product.residual = nullptr;
     product.output = partial + index * size;
     product.depth = whole.depth * (index + 1) / kSlices - begin;
     return product;
   };
   const Gemm<T> gemm(slice(kSlices - 1), 1);  // The last is the deepest.
-  const int32_t status =
-      with_workspace<T>(call, gemm.workspace_size(), kSlices, work_of(whole) / kSlices,
-                        [&](int64_t index, T* workspace) {
-                          for (int64_t part = 0; part < gemm.part_count(); ++part) {
-                            gemm.multiply_part(slice(index), part, workspace);
-                          }
-                        });
-  for (int64_t i = 0; i < size && status == OARLOCK_OK; ++i) {
+  const int32_t status = with_workspace<T>(
+      call, gemm.workspace_size(), kSlices, work_of(whole) / kSlices,
+      [&](int64_t index, T* workspace) { gemm.multiply(slice(index), workspace); });
+  if (status != OARLOCK_OK) return status;
+  for (int64_t i = 0; i < size; ++i) {
     double total = 0;
     for (int64_t index = 0; index < kSlices; ++index) total += partial[index * size + i];
     whole.output[i] = T(total);
   }
-  return status;
+  whole.finish();
+  return OARLOCK_OK;
 }
 
-// For bool, integers and a depth of 0. The compiler vectorises it where rows of `b` are contiguous.
+// For bool and integers. The compiler vectorises it where rows of `b` are contiguous.
 template <class T, bool IsBool>
 int32_t multiply_plainly(const OarlockCall* call, const Batch<T>& batch) {
   const int64_t rows = batch.first.rows;
@@ -120,6 +105,59 @@ int32_t multiply_plainly(const OarlockCall* call, const Batch<T>& batch) {
   return OARLOCK_OK;
 }
 
+// Returns a tensor's elements in row-major order, which are a copy if they lie otherwise. Null if
+// there is no memory for that.
+template <class T>
+const T* in_order(const OarlockCall* call, const OarlockTensor& x) {
+  if (is_contiguous(x) || size_of(x) == 0) return data_of<T>(&x);
+  int64_t strides[OARLOCK_MAX_RANK];
+  for (int axis = 0; axis < x.ndim; ++axis)
+    strides[axis] = product(x.shape + axis + 1, x.shape + x.ndim);
+  OarlockTensor copy = x;
+  copy.strides = strides;
+  copy.data = scratch<T>(call, size_of(x));
+  if (copy.data != nullptr) copy_tensor(call, copy, x);
+  return data_of<T>(&copy);
+}
+
+// Null unless the host keeps it from call to call, and that pays.
+template <class T>
+const T* kept_weight(const OarlockCall* call, const Product<T>& product) {
+  if (!Gemm<T>::gains_from_packed_b(product)) return nullptr;
+  // One weight may be used both as it is and transposed.
+  const char* const tag =
+      product.b.column_stride < product.b.row_stride ? "panels of rows" : "panels of columns";
+  return kept<T>(call, 1, tag, packed_size(product), [&](T* packed) {
+    const int64_t panels = ceil_div(product.columns, kPanel<T>);
+    const int64_t grain = std::max<int64_t>(grain_for(product.depth * kPanel<T>), 8);
+    parallel_for(call, panels, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
+      const int64_t column = begin * kPanel<T>;
+      pack_b(packed + column * product.depth, product.b.from(0, column), product.depth,
+             std::min(end * kPanel<T>, product.columns) - column);
+    });
+  });
+}
+
+// Multiplies by the call's second input, and adds the third if it is given.
+template <class T, bool IsBool>
+int32_t multiply_batch(const OarlockCall* call, Batch<T>& batch) {
+  Product<T>& product = batch.first;
+  if (const OarlockTensor* bias = call->num_inputs > 2 ? call->inputs[2] : nullptr) {
+    product.bias = in_order<T>(call, *bias);
+    if (product.bias == nullptr) return OARLOCK_MEMORY_ERROR;
+  }
+  if constexpr (kIsFloat<T>) {
+    if (batch.axes.count() == 0) {
+      const int64_t longest = std::max({product.rows, product.columns, int64_t{128}});
+      if (product.depth >= 32 * longest) return multiply_in_slices(call, product);
+      product.packed_b = kept_weight(call, product);
+    }
+    return multiply_floats(call, batch);
+  } else {
+    return multiply_plainly<T, IsBool>(call, batch);
+  }
+}
+
 template <class T, bool IsBool>
 int32_t multiply(const OarlockCall* call) {
   const OarlockTensor& a = *call->inputs[0];
@@ -131,19 +169,10 @@ int32_t multiply(const OarlockCall* call) {
   product = {matrix_of<T>(a),     matrix_of<T>(b),    nullptr,
              data_of<T>(&output), output.shape[last], output.shape[last - 1],
              output.shape[last],  a.shape[last]};
-  if (const OarlockTensor* bias = call->num_inputs > 2 ? call->inputs[2] : nullptr) {
-    product.bias = data_of<T>(bias);
-    if (bias->strides[0] != 1) {
-      product.bias = scratch<T>(call, product.columns);
-      if (product.bias == nullptr) return OARLOCK_MEMORY_ERROR;
-      copy_tile({product.bias, 0, 1}, {bias->data, 0, bias->strides[0]}, 1, product.columns,
-                sizeof(T));
-    }
-  }
 
   // The memory of one column also holds the transposed product, which is one long row.
-  const bool transposes =
-      product.columns == 1 && product.a.row_stride == 1 && product.bias == nullptr;
+  const bool has_bias = call->num_inputs > 2 && call->inputs[2] != nullptr;
+  const bool transposes = product.columns == 1 && product.a.row_stride == 1 && !has_bias;
   if (transposes) {
     product = {product.b.transposed(), product.a.transposed(), nullptr,
                product.output,         product.rows,           1,
@@ -153,14 +182,44 @@ int32_t multiply(const OarlockCall* call) {
     batch.axes.add(output.shape[axis], {output.strides[axis], (transposes ? b : a).strides[axis],
                                         (transposes ? a : b).strides[axis]});
   }
+  return multiply_batch<T, IsBool>(call, batch);
+}
 
-  if constexpr (kIsFloat<T>) {
-    const bool is_deep =
-        product.depth >= 32 * std::max({product.rows, product.columns, int64_t{128}});
-    if (is_deep && batch.axes.count() == 0) return multiply_in_slices(call, product);
-    if (product.depth > 0) return multiply_floats(call, batch);
+// The values of fused_linear's attribute.
+enum Activation : uint8_t { kNoActivation, kRelu, kGelu, kGeluTanh };
+
+template <class T>
+int32_t fused_linear(const OarlockCall* call) {
+  const OarlockTensor& x = *call->inputs[0];
+  const OarlockTensor& weight = *call->inputs[1];
+  const int last = x.ndim - 1;
+  Axes<1> leading;
+  for (int axis = 0; axis < last; ++axis) leading.add(x.shape[axis], {x.strides[axis]});
+  Batch<T> batch;
+  Product<T>& product = batch.first;
+  product = {{data_of<T>(&x), 1, x.shape[last] == 1 ? 1 : x.strides[last]},
+             matrix_of<T>(weight),
+             nullptr,
+             data_of<T>(call->outputs[0]),
+             weight.shape[1],
+             leading.size(),
+             weight.shape[1],
+             weight.shape[0]};
+  if (leading.count() == 1) product.a.row_stride = leading[0].strides[0];
+  if (leading.count() > 1 && product.depth > 0) {
+    product.a = {in_order<T>(call, x), product.depth, 1};
+    if (product.a.data == nullptr) return OARLOCK_MEMORY_ERROR;
   }
-  return multiply_plainly<T, IsBool>(call, batch);
+  if (const OarlockTensor* residual = call->inputs[3]) {
+    product.residual = in_order<T>(call, *residual);
+    if (product.residual == nullptr) return OARLOCK_MEMORY_ERROR;
+  }
+  const int64_t activation = attribute(call, "activation").integer;
+  if (activation != kNoActivation) {
+    product.activation =
+        activation == kRelu ? relu_loop<T>() : gelu_loop<T>(activation == kGeluTanh);
+  }
+  return multiply_batch<T, false>(call, batch);
 }
 
 template <class Tag>
@@ -176,6 +235,8 @@ void add_matmul(KernelTable& table) {
   for (const char* op : {"matmul", "linear"}) {
     table.add_each<Ordered>(op, OARLOCK_KERNEL_STRIDED, [](auto type) { return kernel_for(type); });
   }
+  table.add_each<Floats>("fused_linear", OARLOCK_KERNEL_STRIDED,
+                         [](auto type) { return fused_linear<ElementOf<decltype(type)>>; });
 }
 
 }  // namespace oarlock_cpu

@@ -1,4 +1,4 @@
-// softmax, log_softmax and layer_norm, which make all their passes over a row while it is in cache.
+// Softmaxes and layer norms, which make all their passes over a row while it is in cache.
 #include <cmath>
 
 #include "kernels/families.h"
@@ -97,15 +97,21 @@ template <class T>
   });
 }
 
-template <class T>
+template <class T, bool AddsResidual>
 int32_t layer_norm(const OarlockCall* call) {
   const OarlockAttribute& shape = attribute(call, "normalized_shape");
   const int64_t length = product(shape.integers, shape.integers + shape.count);
   const double epsilon = attribute(call, "epsilon").real;
   parallel_each(call, size_of(*call->inputs[0]) / length, 128 + 3 * length, [&](int64_t row, int) {
-    layer_norm_row(data_of<T>(call->outputs[0]) + row * length,
-                   data_of<T>(call->inputs[0]) + row * length, data_of<T>(call->inputs[1]),
-                   data_of<T>(call->inputs[2]), length, epsilon);
+    T* const output = data_of<T>(call->outputs[0]) + row * length;
+    const T* const x = data_of<T>(call->inputs[0]) + row * length;
+    if constexpr (AddsResidual) {
+      const T* const residual = data_of<T>(call->inputs[1]) + row * length;
+      for_each_vector<T>(length,
+                         [=](auto at) { at.write(output, at.read(x) + at.read(residual)); });
+    }
+    layer_norm_row(output, AddsResidual ? output : x, data_of<T>(call->inputs[1 + AddsResidual]),
+                   data_of<T>(call->inputs[2 + AddsResidual]), length, epsilon);
   });
   return OARLOCK_OK;
 }
@@ -117,7 +123,8 @@ void add_normalisation(KernelTable& table) {
     using T = ElementOf<decltype(type)>;
     table.add("softmax", kDTypeName<T>, 0, softmax<T, false>);
     table.add("log_softmax", kDTypeName<T>, 0, softmax<T, true>);
-    table.add("layer_norm", kDTypeName<T>, 0, layer_norm<T>);
+    table.add("layer_norm", kDTypeName<T>, 0, layer_norm<T, false>);
+    table.add("fused_add_layer_norm", kDTypeName<T>, 0, layer_norm<T, true>);
   });
 }
 

@@ -195,15 +195,6 @@ class TiledLoop {
   int64_t tile_columns_;
 };
 
-bool is_contiguous(const OarlockTensor& x) {
-  int64_t expected = 1;
-  for (int axis = x.ndim - 1; axis >= 0; --axis) {
-    if (x.shape[axis] != 1 && x.strides[axis] != expected) return false;
-    expected *= x.shape[axis];
-  }
-  return true;
-}
-
 bool is_one_value(const OarlockTensor& x) {
   return std::all_of(x.strides, x.strides + x.ndim, [](int64_t stride) { return stride == 0; });
 }

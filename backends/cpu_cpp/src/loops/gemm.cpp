@@ -1,8 +1,9 @@
-// A few rows of `a`, held in the L1 cache, sweep across panels of `b`, held in the L2 cache, while
-// a tile of the output stays in registers.
+// A group of rows of `a` stays in cache while panels of `b` pass by it, and a tile of the output
+// stays in registers. While it multiplies, a tile fetches the part of `b` that comes next.
 #include "loops/gemm.h"
 
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -12,112 +13,152 @@
 namespace oarlock_cpu {
 namespace {
 
-// A tile is two vectors wide, and as tall as the registers allow.
-constexpr int64_t kTileRows = kVectorRegisters == 32 ? 12 : 6;
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kLineBytes = 64;
 template <class T>
-constexpr int64_t kPanel = 2 * kLanes<T>;
+constexpr int64_t kLine = kLineBytes / sizeof(T);
+
+// A tile is one panel wide, and as tall as the registers allow.
+constexpr int64_t kTileRows = kVectorRegisters == 32 ? 12 : 6;
+constexpr int64_t kGroupRows = 60;
 
 template <class T>
 constexpr int64_t kMaxDepth = 1536 / sizeof(T);
-// The distance between packed rows of `a`. A constant, so that one register addresses them all.
-template <class T>
-constexpr int64_t kPackedPitch = kMaxDepth<T> + 64 / sizeof(T);
-constexpr int64_t kMostPackedRows = 24;
-constexpr int64_t kPackedBytes = 256 << 10;
+// A block of `b` and the one that is being fetched share the L2 cache with the rows of `a`.
+constexpr int64_t kBlockBytes = 128 << 10;
+// From this many rows on, reading `a` again for each block costs more than a block in the L3 cache.
+constexpr int64_t kManyRows = 256;
+constexpr int64_t kWidestPart = 384;
+constexpr int64_t kPartsPerThread = 12;
 constexpr int64_t kInPlaceBytes = 16 << 10;
-constexpr int64_t kFewVectors = 4;
+constexpr int64_t kMostDotColumns = 12;
+constexpr int64_t kMostDotRows = 24;
 constexpr int64_t kTinyDepth = 8;
 constexpr int64_t kStreamedDepth = 16;  // How many rows of `b` are read side by side.
 
-template <class T>
-struct Sweep {
-  const T* a;  // Packed.
-  const T* b;
-  int64_t b_pitch;       // From one row of a panel to the next.
-  int64_t panel_stride;  // From one panel to the next. The last is padded to full width.
-  int64_t depth;
-  int64_t columns;
-  const T* addend = nullptr;  // The bias with a pitch of 0, the output so far, or null.
-  int64_t addend_pitch = 0;
-  T* output = nullptr;
-  int64_t pitch = 0;
+// Memory to fetch: each tile takes one run of it, a step further for each row of its panel.
+struct Ahead {
+  const char* run = nullptr;
+  int64_t runs = 0;
+  int64_t run_stride = 0;
+  int64_t step = 0;
 };
 
-template <class T, int Rows>
-void sweep_panels(const Sweep<T>& job) {
+// Tiles one below another. It moves down as they are done.
+template <class T>
+struct Sweep {
+  const T* a;  // Its rows are contiguous.
+  int64_t a_pitch;
+  const T* b;  // Padded to whole vectors.
+  int64_t b_pitch;
+  int64_t depth;
+  int64_t columns;
+  const T* addend;  // The bias with a pitch of 0, the output so far, or null.
+  int64_t addend_pitch;
+  T* output;
+  int64_t pitch;
+  Ahead* ahead;
+};
+
+// The rare tiles that end inside a vector.
+template <class T>
+[[gnu::noinline]] void store_narrow_tile(const Sweep<T>& job, const T* tile, int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector<T>(job.columns, [&](auto at) {
+      Vec<T> sum = load(tile + row * kPanel<T> + at.offset);
+      if (job.addend != nullptr) sum += at.read(job.addend + row * job.addend_pitch);
+      at.write(job.output + row * job.pitch, sum);
+    });
+  }
+}
+
+template <class T, int Rows, int Vectors>
+void multiply_tiles(Sweep<T>& job, int64_t count) {
   constexpr int64_t kWidth = kLanes<T>;
-  const T* panel = job.b;
-  for (int64_t column = 0; column < job.columns; column += kPanel<T>, panel += job.panel_stride) {
-    Vec<T> left[Rows];
-    Vec<T> right[Rows];
+  for (; count > 0; --count) {
+    const T* const a = job.a;
+    const T* b = job.b;
+    const int64_t a_pitch = job.a_pitch;
+    const int64_t b_pitch = job.b_pitch;
+    Ahead& ahead = *job.ahead;
+    const bool fetches = ahead.runs-- > 0;
+    const char* next = fetches ? ahead.run : reinterpret_cast<const char*>(b);
+    const int64_t step = fetches ? ahead.step : 0;
+    ahead.run += ahead.run_stride;
+
+    Vec<T> sums[Rows][Vectors];
 #pragma GCC unroll 12
     for (int row = 0; row < Rows; ++row) {
-      left[row] = right[row] = Vec<T>(T(0));
-      __builtin_prefetch(job.output + row * job.pitch + column + kPanel<T> - 1, 1);
+      sums[row][0] = T(0);
+      sums[row][Vectors - 1] = T(0);
+      __builtin_prefetch(job.output + row * job.pitch + Vectors * kWidth - 1, 1);
     }
-    const T* b = panel;
-    const int64_t b_pitch = job.b_pitch;
 #pragma GCC unroll 4
-    for (const T *a = job.a, *end = a + job.depth; a != end; ++a, b += b_pitch) {
-      const Vec<T> b_left = load(b);
-      const Vec<T> b_right = load(b + kWidth);
+    for (int64_t k = 0, depth = job.depth; k != depth; ++k, b += b_pitch, next += step) {
+      __builtin_prefetch(next, 0, 2);
+      const Vec<T> across[2] = {load(b), load(b + (Vectors - 1) * kWidth)};
 #pragma GCC unroll 12
       for (int row = 0; row < Rows; ++row) {
-        const Vec<T> factor(a[row * kPackedPitch<T>]);
-        left[row] = xsimd::fma(factor, b_left, left[row]);
-        right[row] = xsimd::fma(factor, b_right, right[row]);
+        const Vec<T> factor(a[row * a_pitch + k]);
+#pragma GCC unroll 2
+        for (int i = 0; i < Vectors; ++i)
+          sums[row][i] = xsimd::fma(factor, across[i], sums[row][i]);
       }
     }
 
-    const int64_t pitch = job.pitch;
-    const int64_t addend_pitch = job.addend_pitch;
-    T* const output = job.output + column;
-    const T* const addend = job.addend != nullptr ? job.addend + column : nullptr;
-    const auto finish = [&](auto at, int64_t row, Vec<T> sum) {
-      at.write(output + row * pitch,
-               addend != nullptr ? sum + at.read(addend + row * addend_pitch) : sum);
-    };
-    if (job.columns - column >= kPanel<T>) {
-#pragma GCC unroll 12
-      for (int row = 0; row < Rows; ++row) {
-        finish(WholeVector<T>{0}, row, left[row]);
-        finish(WholeVector<T>{kWidth}, row, right[row]);
+    const auto for_each_sum = [&](auto body) {
+#pragma GCC unroll 24
+      for (int i = 0; i < Rows * Vectors; ++i) {
+        body(sums[i / Vectors][i % Vectors], i / Vectors, i % Vectors * kWidth);
       }
+    };
+    if (job.columns == Vectors * kWidth) {
+      if (job.addend != nullptr) {
+        for_each_sum([addend = job.addend, pitch = job.addend_pitch](Vec<T>& sum, int row, int at) {
+          sum += load(addend + row * pitch + at);
+        });
+      }
+      for_each_sum([output = job.output, pitch = job.pitch](Vec<T> sum, int row, int at) {
+        store(output + row * pitch + at, sum);
+      });
     } else {
       T tile[Rows][kPanel<T>];
-#pragma GCC unroll 12
-      for (int row = 0; row < Rows; ++row) {
-        store(tile[row], left[row]);
-        store(tile[row] + kWidth, right[row]);
-      }
-#pragma GCC unroll 1
-      for (int row = 0; row < Rows; ++row) {
-        for_each_vector<T>(job.columns - column,
-                           [&](auto at) { finish(at, row, load(tile[row] + at.offset)); });
-      }
+      for_each_sum([&](Vec<T> sum, int row, int at) { store(tile[row] + at, sum); });
+      store_narrow_tile(job, tile[0], Rows);
     }
+    job.a += Rows * a_pitch;
+    job.output += Rows * job.pitch;
+    if (job.addend != nullptr) job.addend += Rows * job.addend_pitch;
   }
 }
 
 template <class T, size_t... Index>
-constexpr auto make_sweeps(std::index_sequence<Index...> /*rows*/) {
-  return std::array{sweep_panels<T, Index + 1>...};
+constexpr auto make_tile_loops(std::index_sequence<Index...> /*heights*/) {
+  return std::array{
+      std::array{multiply_tiles<T, Index + 1, 1>, multiply_tiles<T, Index + 1, 2>}...};
 }
 
-// As sweep_panels, for any number of packed rows.
-template <class T>
-void sweep_rows(Sweep<T> job, int64_t rows) {
-  static constexpr auto kSweeps = make_sweeps<T>(std::make_index_sequence<kTileRows>());
-  // Tiles of even height, since a very low one cannot keep the multipliers busy.
-  for (int64_t tiles = ceil_div(rows, kTileRows); tiles > 0; --tiles) {
-    const int64_t height = tiles == 1 ? rows : ceil_div(rows, tiles);
-    kSweeps[height - 1](job);
-    rows -= height;
-    job.a += height * kPackedPitch<T>;
-    job.output += height * job.pitch;
-    if (job.addend != nullptr) job.addend += height * job.addend_pitch;
+// Rows as tiles of nearly even height, since a very low one cannot keep the multipliers busy.
+class TileColumn {
+ public:
+  explicit TileColumn(int64_t rows)
+      : count_(ceil_div(rows, kTileRows)), height_(rows / count_), taller_(rows % count_) {}
+
+  int64_t count() const { return count_; }
+
+  template <class T>
+  void multiply(Sweep<T> job) const {
+    static constexpr auto kLoops = make_tile_loops<T>(std::make_index_sequence<kTileRows>());
+    const bool is_wide = job.columns > kLanes<T>;
+    if (taller_ > 0) kLoops[height_][is_wide](job, taller_);
+    kLoops[height_ - 1][is_wide](job, count_ - taller_);
   }
-}
+
+ private:
+  int64_t count_;
+  int64_t height_;
+  int64_t taller_;
+};
 
 template <class T>
 Tile tile_of(Matrix<T> matrix) {
@@ -125,23 +166,29 @@ Tile tile_of(Matrix<T> matrix) {
 }
 
 template <class T>
-void pack_panels(T* packed, Matrix<T> b, int64_t depth, int64_t columns) {
+void pack_panels(T* packed, int64_t panel_stride, Matrix<T> b, int64_t depth, int64_t columns) {
   constexpr int64_t kWidth = kLanes<T>;
-  const int64_t whole = b.column_stride == 1 ? columns - columns % kPanel<T> : 0;
-  // Reading a few rows at a time, from end to end, suits the prefetcher.
-  for (int64_t first = 0; first < depth && whole > 0; first += 8) {
-    for (int64_t column = 0; column < whole; column += kPanel<T>) {
-      for (int64_t row = first; row < std::min(first + 8, depth); ++row) {
-        const T* source = b.data + row * b.row_stride + column;
-        T* target = packed + column * depth + row * kPanel<T>;
+  constexpr int64_t kRowsAtOnce = 4;  // Reading a few rows from end to end suits the prefetcher.
+  const int64_t whole = b.column_stride == 1 ? columns / kPanel<T> : 0;
+  const auto copy_rows = [&](int64_t first, auto count) {
+    for (int64_t panel = 0; panel < whole; ++panel) {
+      for (int64_t row = first; row < first + count; ++row) {
+        const T* source = b.data + row * b.row_stride + panel * kPanel<T>;
+        T* target = packed + panel * panel_stride + row * kPanel<T>;
         store(target, load(source));
         store(target + kWidth, load(source + kWidth));
       }
     }
+  };
+  int64_t done = whole > 0 ? 0 : depth;
+  for (; done + kRowsAtOnce <= depth; done += kRowsAtOnce) {
+    copy_rows(done, std::integral_constant<int64_t, kRowsAtOnce>());
   }
-  for (int64_t column = whole; column < columns; column += kPanel<T>) {
+  for (; done < depth; ++done) copy_rows(done, std::integral_constant<int64_t, 1>());
+
+  for (int64_t column = whole * kPanel<T>; column < columns; column += kPanel<T>) {
     const int64_t width = std::min(kPanel<T>, columns - column);
-    T* const panel = packed + column * depth;
+    T* const panel = packed + column / kPanel<T> * panel_stride;
     if (b.column_stride != 1) {
       if (width < kPanel<T>) std::fill_n(panel, depth * kPanel<T>, 0);
       copy_tile({panel, kPanel<T>, 1}, tile_of(b.from(0, column)), depth, width, sizeof(T));
@@ -153,6 +200,26 @@ void pack_panels(T* packed, Matrix<T> b, int64_t depth, int64_t columns) {
       store(panel + row * kPanel<T> + kWidth, load_first(b.at(row, column + left), width - left));
     }
   }
+}
+
+// To fetch a block of `b` as it lies, by tiles that are `steps` deep.
+template <class T>
+Ahead block_ahead(Matrix<T> b, int64_t depth, int64_t columns, int64_t steps) {
+  if (b.column_stride != 1) {
+    b = b.transposed();
+    std::swap(depth, columns);
+  }
+  if (b.column_stride != 1) return {};
+  constexpr auto kItem = int64_t{sizeof(T)};
+  return {reinterpret_cast<const char*>(b.data), depth, b.row_stride * kItem,
+          ceil_div(columns * kItem, steps)};
+}
+
+// To fetch a panel, evenly over the tiles that multiply the one before it.
+template <class T>
+Ahead panel_ahead(const T* panel, int64_t steps, int64_t tiles) {
+  const int64_t step = ceil_div(kPanel<T> * sizeof(T), tiles);
+  return {reinterpret_cast<const char*>(panel), tiles, step * steps, step};
 }
 
 // Adds `Count` rows of `b` from row `k` on, each times its element of `a`, to the one output row.
@@ -169,9 +236,22 @@ void add_scaled_rows(const Product<T>& part, int64_t k) {
 }
 
 template <class T>
+void start_with_bias(const Product<T>& part) {
+  for (int64_t row = 0; row < part.rows; ++row) {
+    T* const output = part.output + row * part.pitch;
+    for (int64_t i = 0; i < part.columns; ++i) output[i] = part.bias != nullptr ? part.bias[i] : 0;
+  }
+}
+
+template <class T>
+void multiply_vectors(const Product<T>& part) {
+  const auto term = [x = part.a.data, y = part.b.data](auto at) { return at.read(x) * at.read(y); };
+  *part.output = T(sum_vectors<T>(part.depth, term) + (part.bias != nullptr ? *part.bias : 0));
+}
+
+template <class T>
 void multiply_one_row(const Product<T>& part) {
-  for (int64_t i = 0; i < part.columns; ++i)
-    part.output[i] = part.bias != nullptr ? part.bias[i] : 0;
+  start_with_bias(part);
   int64_t k = 0;
   for (; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, k);
   for (; k < part.depth; ++k) add_scaled_rows<1>(part, k);
@@ -196,138 +276,348 @@ void multiply_by_tiny(const Product<T> part) {
   }
 }
 
-// The dot products of `x` with four rows that are `pitch` apart.
+// How many long vectors go through `dot_products` at once, and the most short ones with them.
 template <class T>
-std::array<T, 4> four_dots(const T* x, const T* rows, int64_t pitch, int64_t depth) {
-  constexpr int64_t kStretch = 512 * kLanes<T>;
-  std::array<T, 4> totals{};
-  for (int64_t begin = 0; begin < depth; begin += kStretch) {
-    Vec<T> sums[4] = {T(0), T(0), T(0), T(0)};
-    for_each_vector<T>(std::min(kStretch, depth - begin), [&](auto at) {
-      const Vec<T> factor = at.read(x + begin);
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i)
-        sums[i] = xsimd::fma(factor, at.read(rows + i * pitch + begin), sums[i]);
-    });
-    for (int i = 0; i < 4; ++i) totals[i] += xsimd::reduce_add(sums[i]);
+constexpr int kDotsAtOnce = std::min<int>(4, kLanes<T>);
+constexpr int kFewAtOnce = 3;
+
+template <int Bit>
+struct LanesWithBit {
+  static constexpr bool get(size_t lane, size_t /*lanes*/) { return (lane & Bit) != 0; }
+};
+
+// Lane `i` of the result is the sum of the lanes of `vectors[i]`.
+template <class T, int Count, int Distance = 1>
+[[gnu::always_inline]] inline Vec<T> lane_sums(const std::array<Vec<T>, Count>& vectors) {
+  if constexpr (Distance == kLanes<T>) {
+    return vectors[0];
+  } else if constexpr (Count == 1) {
+    return lane_sums<T, 1, 2 * Distance>({vectors[0] + swap_lanes<Distance>(vectors[0])});
+  } else {
+    constexpr auto kIsOdd = xsimd::make_batch_bool_constant<T, LanesWithBit<Distance>>();
+    std::array<Vec<T>, Count / 2> pairs;
+    for (int i = 0; i < Count / 2; ++i) {
+      const Vec<T> even = vectors[2 * i];
+      const Vec<T> odd = vectors[2 * i + 1];
+      pairs[i] =
+          xsimd::select(kIsOdd, odd, even) + swap_lanes<Distance>(xsimd::select(kIsOdd, even, odd));
+    }
+    return lane_sums<T, Count / 2, 2 * Distance>(pairs);
   }
-  return totals;
+}
+
+template <class T>
+struct Dots {
+  std::array<const T*, kDotsAtOnce<T>> many;
+  int64_t few_pitch;
+  int64_t depth;
+  const char* next;  // Memory to fetch, a step further for each vector of the depth.
+  int64_t step;
+};
+
+// Lane `i` of `totals[j]` gets the dot product of `job.many[i]` with row `j` of `few`.
+template <class T, int Few>
+[[gnu::flatten]] void dot_products(Dots<T>& job, const T* few, Vec<T>* totals) {
+  constexpr int64_t kStretch = 384 * kLanes<T>;
+  const Dots<T> given = job;
+  const char* next = job.next;
+  for (int64_t begin = 0; begin < given.depth; begin += kStretch) {
+    std::array<Vec<T>, kDotsAtOnce<T>> sums[Few];
+#pragma GCC unroll 12
+    for (int i = 0; i < Few * kDotsAtOnce<T>; ++i) sums[i % Few][i / Few] = T(0);
+    for_each_vector<T>(std::min(kStretch, given.depth - begin), [&](auto at) {
+      __builtin_prefetch(next += given.step, 0, 2);
+      Vec<T> factors[Few];
+#pragma GCC unroll 4
+      for (int j = 0; j < Few; ++j) factors[j] = at.read(few + j * given.few_pitch + begin);
+#pragma GCC unroll 4
+      for (int i = 0; i < kDotsAtOnce<T>; ++i) {
+        const Vec<T> values = in_register(at.read(given.many[i] + begin));
+#pragma GCC unroll 4
+        for (int j = 0; j < Few; ++j) sums[j][i] = xsimd::fma(factors[j], values, sums[j][i]);
+      }
+    });
+#pragma GCC unroll 4
+    for (int j = 0; j < Few; ++j) {
+      const Vec<T> stretch = lane_sums<T, kDotsAtOnce<T>>(sums[j]);
+      totals[j] = begin == 0 ? stretch : totals[j] + stretch;
+    }
+  }
+  job.next = next;
 }
 
 // `along_rows` says that the rows are the many vectors, and the columns the few.
 template <class T>
-void multiply_by_dots(const Product<T>& part, bool along_rows) {
+void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
+  static constexpr std::array kLoops{dot_products<T, 1>, dot_products<T, 2>, dot_products<T, 3>};
+  constexpr int64_t kAtOnce = kDotsAtOnce<T>;
   const Matrix<T> many = along_rows ? part.a : part.b.transposed();
-  const Matrix<T> few = along_rows ? part.b.transposed() : part.a;
+  Matrix<T> few = along_rows ? part.b.transposed() : part.a;
   const int64_t many_count = along_rows ? part.rows : part.columns;
-  const auto emit = [&](int64_t i, int64_t j, T dot) {
-    const auto [row, column] = along_rows ? std::pair(i, j) : std::pair(j, i);
-    part.output[row * part.pitch + column] = part.bias != nullptr ? dot + part.bias[column] : dot;
-  };
-  for (int64_t i = 0; i < many_count;) {
-    const bool has_four = i + 4 <= many_count;
-    for (int64_t j = 0; j < (along_rows ? part.columns : part.rows); ++j) {
-      const T* x = few.at(j, 0);
-      const T* y = many.at(i, 0);
-      if (has_four) {
-        const std::array<T, 4> dots = four_dots(x, y, many.row_stride, part.depth);
-        for (int next = 0; next < 4; ++next) emit(i + next, j, dots[next]);
-      } else {
-        emit(i, j, T(sum_vectors<T>(part.depth, [&](auto at) { return at.read(x) * at.read(y); })));
+  const int64_t few_count = along_rows ? part.columns : part.rows;
+  if (few.column_stride != 1) {
+    copy_tile({workspace, part.depth, 1}, tile_of(few), few_count, part.depth, sizeof(T));
+    few = {workspace, part.depth, 1};
+  }
+  const int64_t passes = ceil_div(few_count, kFewAtOnce);
+  const int64_t at_once = ceil_div(few_count, passes);
+  // With one pass the processor fetches ahead by itself.
+  const bool fetches = passes > 1 && many.row_stride == part.depth;
+  Dots<T> job{{},
+              few.row_stride,
+              part.depth,
+              nullptr,
+              fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
+  const auto [many_pitch, few_pitch] =
+      along_rows ? std::pair(part.pitch, int64_t{1}) : std::pair(int64_t{1}, part.pitch);
+  for (int64_t i = 0; i < many_count; i += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, many_count - i);
+    for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(i + std::min(n, count - 1), 0);
+    job.next = reinterpret_cast<const char*>(fetches ? many.at(i + kAtOnce, 0) : few.data);
+    for (int64_t j = 0; j < few_count; j += at_once) {
+      const int64_t height = std::min(at_once, few_count - j);
+      Vec<T> totals[kFewAtOnce];
+      kLoops[height - 1](job, few.at(j, 0), totals);
+      for (int64_t m = 0; m < height; ++m) {
+        T dots[kLanes<T>];
+        store(dots, totals[m]);
+        T* const output = part.output + i * many_pitch + (j + m) * few_pitch;
+#pragma GCC unroll 4
+        for (int64_t n = 0; n < kAtOnce; ++n) {
+          if (n < count) output[n * many_pitch] = dots[n];
+        }
       }
     }
-    i += has_four ? 4 : 1;
   }
+  for (int64_t row = 0; row < part.rows && part.bias != nullptr; ++row) {
+    T* const output = part.output + row * part.pitch;
+    for (int64_t column = 0; column < part.columns; ++column) output[column] += part.bias[column];
+  }
+}
+
+// Each dot product ends with a sum across lanes, which only a long depth makes up for.
+template <class T>
+bool suits_dots(int64_t few, int64_t depth, int64_t most) {
+  return few == 1 ? depth > kTinyDepth
+                  : few <= most && depth >= std::max<int64_t>(few, 4) * kLanes<T>;
 }
 
 }  // namespace
 
 template <class T>
-Gemm<T>::Gemm(const Product<T>& example, int64_t parts) {
-  const auto& [a, b, bias, output, pitch, rows, columns, depth] = example;
-  constexpr auto kItem = int64_t{sizeof(T)};
-  if (b.column_stride == 1 && columns <= kLanes<T> && depth <= kTinyDepth) {
-    method_ = Method::Tiny;
-  } else if (std::min(rows, columns) <= kFewVectors && a.column_stride == 1 && b.row_stride == 1 &&
-             (depth >= 4 * kLanes<T> || columns == 1)) {
-    method_ = columns <= rows ? Method::DotsOfRows : Method::DotsOfColumns;
-  } else if (b.column_stride == 1 && depth * std::abs(b.row_stride) * kItem <= kInPlaceBytes) {
-    method_ = Method::InPlace;
-  } else if (b.column_stride == 1 && rows == 1) {
-    method_ = Method::OneRow;
-  } else {
-    method_ = b.column_stride == 1 && rows <= kMostPackedRows ? Method::Streamed : Method::Packed;
+void Product<T>::finish() const {
+  if (activation == nullptr && residual == nullptr) return;
+  for (int64_t row = 0; row < rows; ++row) {
+    T* const line = output + row * pitch;
+    if (activation != nullptr) activation(line, {line}, columns);
+    if (residual == nullptr) continue;
+    for (int64_t i = 0; i < columns; ++i) line[i] += residual[row * pitch + i];
   }
-  depth_step_ =
-      depth <= kMaxDepth<T> ? depth : round_up(ceil_div(depth, ceil_div(depth, kMaxDepth<T>)), 16);
+}
 
-  // Parts side by side share no packing of `b`, so cut across columns while parts stay wide.
-  const int64_t widest = method_ == Method::Packed ? kPackedBytes / kItem / depth_step_ : columns;
-  column_parts_ = ceil_div(columns, widest);
-  if (column_parts_ >= parts) {
-    column_parts_ = round_up(column_parts_, parts);
-  } else if (columns * 2 >= rows) {
-    column_parts_ = parts;
+template <class T>
+void pack_b(T* packed, Matrix<T> b, int64_t depth, int64_t columns) {
+  pack_panels(packed, depth * kPanel<T>, b, depth, columns);
+}
+
+template <class T>
+typename Gemm<T>::Method Gemm<T>::choose_method(const Product<T>& example) {
+  const Matrix<T> b = example.b;
+  const int64_t rows = example.rows;
+  const int64_t columns = example.columns;
+  const int64_t depth = example.depth;
+  if (depth == 0) return Method::Empty;
+  if (rows == 1 && columns == 1 && example.a.column_stride == 1 && b.row_stride == 1)
+    return Method::Dot;
+  if (b.column_stride == 1 && columns <= kLanes<T> && depth <= kTinyDepth) return Method::Tiny;
+  // Copying the few vectors must be little work beside the products.
+  if (example.a.column_stride == 1 && columns <= rows && (b.row_stride == 1 || rows >= 32) &&
+      columns % kLanes<T> != 0 && suits_dots<T>(columns, depth, kMostDotColumns)) {
+    return Method::DotsOfRows;
   }
-  part_columns_ = round_up(ceil_div(columns, column_parts_), std::max<int64_t>(kPanel<T>, 4));
-  column_parts_ = ceil_div(columns, part_columns_);
-  const int64_t cuts =
-      method_ == Method::DotsOfColumns ? 1 : parts / std::gcd(parts, column_parts_);
-  part_rows_ = round_up(ceil_div(rows, column_parts_ >= 4 * parts ? 1 : cuts), 12);
-  row_parts_ = ceil_div(rows, part_rows_);
-  workspace_size_ =
-      round_up(depth_step_ * (method_ == Method::Packed ? part_columns_ : kPanel<T>), 64);
+  if (b.row_stride == 1 && suits_dots<T>(rows, depth, kMostDotRows)) return Method::DotsOfColumns;
+  if (b.column_stride != 1) return Method::Packed;
+  if (rows == 1 && columns > 4 * kPanel<T>) return Method::OneRow;
+  if (depth * std::abs(b.row_stride) * int64_t{sizeof(T)} <= kInPlaceBytes) return Method::InPlace;
+  if (rows == 1) return Method::OneRow;
+  return rows <= kTileRows ? Method::Streamed : Method::Packed;
+}
+
+template <class T>
+bool Gemm<T>::gains_from_packed_b(const Product<T>& product) {
+  // With fewer rows, memory sets the pace however `b` lies.
+  if (product.rows <= 4) return false;
+  const Method method = choose_method(product);
+  return method == Method::Packed || method == Method::Streamed || method == Method::DotsOfColumns;
+}
+
+template <class T>
+Gemm<T>::Gemm(const Product<T>& example, int64_t parts, bool is_prepacked)
+    : method_(is_prepacked ? Method::Prepacked : choose_method(example)) {
+  const int64_t depth = example.depth;
+  int64_t deepest = kMaxDepth<T>;
+  if (method_ == Method::Packed && example.b.column_stride == 1 && example.rows < kManyRows) {
+    // So that a block has as many tiles as the next has rows to fetch.
+    const int64_t tiles = ceil_div(example.rows, kTileRows);
+    const auto fetched = int64_t(std::sqrt(double(tiles * kBlockBytes / (kPanel<T> * sizeof(T)))));
+    if (example.columns > 4 * kPanel<T>) deepest = std::min(deepest, round_up(fetched, 16));
+  }
+  depth_step_ = even_step(depth, deepest, 16);
+  cut(example, parts);
+
+  const Matrix<T> a = example.a;
+  if (method_ == Method::DotsOfRows) {
+    workspace_size_ = example.b.row_stride != 1 ? example.columns * depth : 0;
+  } else if (method_ == Method::DotsOfColumns) {
+    workspace_size_ = a.column_stride != 1 ? example.rows * depth : 0;
+  } else if (method_ >= Method::InPlace) {
+    // Rows that are a multiple of a page apart would all compete for a few sets of the caches.
+    const bool rows_collide = a.row_stride * sizeof(T) % kPageBytes == 0 && part_rows_ > kTileRows;
+    packs_a_ = a.column_stride != 1 || (rows_collide && part_columns_ >= 8 * kPanel<T>);
+    const int64_t panels = method_ == Method::Packed ? part_columns_ / kPanel<T> : 1;
+    room_for_b_ = round_up(panels * (depth_step_ * kPanel<T> + kLine<T>), kLine<T>);
+    const int64_t group = packs_a_ ? std::min(example.rows, kGroupRows) : 0;
+    workspace_size_ = room_for_b_ + group * (depth_step_ + kLine<T>);
+  }
+  workspace_size_ = round_up(workspace_size_, 64);
+}
+
+template <class T>
+void Gemm<T>::cut(const Product<T>& example, int64_t parts) {
+  const int64_t rows = example.rows;
+  const int64_t columns = example.columns;
+  int64_t down = 1;
+  int64_t across = 1;
+  if (method_ == Method::Prepacked) {
+    // Parts share no work, so small ones cost nothing, and a thread that is ahead can take more.
+    down = ceil_div(rows, kGroupRows);
+    across = std::max(ceil_div(columns, kWidestPart),
+                      parts > 1 ? ceil_div(kPartsPerThread * parts, down) : 1);
+  } else if (method_ == Method::DotsOfRows) {
+    down = parts;
+  } else if (method_ == Method::DotsOfColumns) {
+    across = parts;
+  } else {
+    if (method_ == Method::Packed) {
+      const int64_t fitting = kBlockBytes / int64_t{sizeof(T)} / depth_step_;
+      const bool is_wide = rows >= kManyRows || (example.a.column_stride != 1 && rows > kGroupRows);
+      across = ceil_div(columns, is_wide ? std::max(fitting, kWidestPart) : fitting);
+    }
+    // Parts side by side share no packing of `b`, so cut across columns while parts stay wide.
+    if (across >= parts) {
+      across = round_up(across, parts);
+    } else if (columns * 2 >= rows) {
+      across = parts;
+    }
+  }
+  part_columns_ =
+      across == 1 ? round_up(columns, kPanel<T>) : round_up(ceil_div(columns, across), kPanel<T>);
+  column_parts_ = across == 1 ? 1 : ceil_div(columns, part_columns_);
+  if (parts > 1 && down == 1 && column_parts_ < 4 * parts && method_ != Method::DotsOfColumns &&
+      method_ != Method::Prepacked) {
+    down = parts / std::gcd(parts, column_parts_);
+  }
+  part_rows_ = down == 1
+                   ? rows
+                   : round_up(ceil_div(rows, down), method_ == Method::DotsOfRows ? 4 : kTileRows);
+  row_parts_ = down == 1 ? 1 : ceil_div(rows, part_rows_);
 }
 
 template <class T>
 void Gemm<T>::multiply_part(const Product<T>& product, int64_t index, T* workspace) const {
-  const Product<T> part = product.part(index % row_parts_ * part_rows_, part_rows_,
-                                       index / row_parts_ * part_columns_, part_columns_);
+  const Product<T> part = part_count() == 1
+                              ? product
+                              : product.part(index / column_parts_ * part_rows_, part_rows_,
+                                             index % column_parts_ * part_columns_, part_columns_);
   switch (method_) {
-    case Method::Tiny: return multiply_by_tiny(part);
-    case Method::DotsOfRows: return multiply_by_dots(part, true);
-    case Method::DotsOfColumns: return multiply_by_dots(part, false);
-    case Method::OneRow: return multiply_one_row(part);
+    case Method::Empty: start_with_bias(part); break;
+    case Method::Dot: multiply_vectors(part); break;
+    case Method::Tiny: multiply_by_tiny(part); break;
+    case Method::DotsOfRows: multiply_by_dots(part, true, workspace); break;
+    case Method::DotsOfColumns: multiply_by_dots(part, false, workspace); break;
+    case Method::OneRow: multiply_one_row(part); break;
     default: return multiply_in_panels(part, workspace);
   }
+  part.finish();
 }
 
 template <class T>
 void Gemm<T>::multiply_in_panels(const Product<T>& part, T* workspace) const {
-  alignas(64) T packed_a[kMostPackedRows * kPackedPitch<T>];
-  // The columns of `b` that are read where they lie. The others are packed.
-  const int64_t direct = method_ == Method::Packed ? 0 : part.columns - part.columns % kPanel<T>;
-  const bool copies_rows = method_ != Method::Streamed && part.a.column_stride == 1;
-  const int64_t rows_at_once = copies_rows ? 2 * kTileRows : kMostPackedRows;
+  const bool is_prepacked = method_ == Method::Prepacked;
+  // The columns of `b` that are read where they lie.
+  const int64_t direct =
+      is_prepacked || method_ == Method::Packed ? 0 : part.columns - part.columns % kPanel<T>;
+  // The line between panels keeps them from competing for the same sets of the L1 cache.
+  const int64_t panel_stride =
+      is_prepacked ? part.depth * kPanel<T> : depth_step_ * kPanel<T> + kLine<T>;
+  const bool fetches_panels =
+      is_prepacked || (method_ == Method::Packed &&
+                       part.columns * depth_step_ * int64_t{sizeof(T)} > 2 * kBlockBytes);
+  const int64_t group_rows = even_step(part.rows, kGroupRows, kTileRows);
 
   for (int64_t k = 0; k < part.depth; k += depth_step_) {
     const int64_t depth = std::min(depth_step_, part.depth - k);
-    pack_panels(workspace, part.b.from(k, direct), depth, part.columns - direct);
-    for (int64_t row = 0; row < part.rows; row += rows_at_once) {
-      const int64_t rows = std::min(rows_at_once, part.rows - row);
-      copy_tile({packed_a, kPackedPitch<T>, 1}, tile_of(part.a.from(row, k)), rows, depth,
-                sizeof(T));
-      const auto sweep = [&](Sweep<T> job, int64_t column, bool is_first) {
-        job.output = part.output + row * part.pitch + column;
-        job.pitch = part.pitch;
-        job.addend = !is_first ? job.output : part.bias != nullptr ? part.bias + column : nullptr;
-        job.addend_pitch = is_first ? 0 : part.pitch;
-        sweep_rows(job, rows);
+    const int64_t beyond = part.depth - k - depth;
+    const T* const panels = is_prepacked ? part.packed_b + k * kPanel<T> : workspace;
+    Ahead ahead;
+    if (!is_prepacked && direct < part.columns) {
+      pack_panels(workspace, panel_stride, part.b.from(k, direct), depth, part.columns - direct);
+    }
+    if (method_ == Method::Packed && beyond > 0) {
+      ahead = block_ahead(part.b.from(k + depth, 0), std::min(beyond, depth), part.columns, depth);
+    }
+    for (int64_t row = 0; row < part.rows; row += group_rows) {
+      Product<T> group = part.part(row, group_rows, 0, part.columns);
+      Matrix<T> a = group.a.from(0, k);
+      if (packs_a_) {
+        const Matrix<T> packed{workspace + room_for_b_, depth_step_ + kLine<T>, 1};
+        copy_tile(tile_of(packed), tile_of(a), group.rows, depth, sizeof(T));
+        a = packed;
+      }
+      const TileColumn tiles(group.rows);
+      const auto multiply = [&](int64_t column, int64_t done, int64_t steps, const T* b,
+                                int64_t b_pitch) {
+        const bool is_first = k + done == 0;
+        T* const output = group.output + column;
+        tiles.multiply<T>({a.data + done, a.row_stride, b, b_pitch, steps,
+                           std::min(kPanel<T>, part.columns - column),
+                           !is_first              ? output
+                           : part.bias != nullptr ? part.bias + column
+                                                  : nullptr,
+                           is_first ? 0 : part.pitch, output, part.pitch, &ahead});
       };
+
       const int64_t step = method_ == Method::Streamed ? kStreamedDepth : depth;
       for (int64_t done = 0; done < depth && direct > 0; done += step) {
-        sweep({packed_a + done, part.b.at(k + done, 0), part.b.row_stride, kPanel<T>,
-               std::min(step, depth - done), direct},
-              0, k + done == 0);
+        for (int64_t column = 0; column < direct; column += kPanel<T>) {
+          multiply(column, done, std::min(step, depth - done), part.b.at(k + done, column),
+                   part.b.row_stride);
+        }
       }
-      if (direct < part.columns) {
-        sweep({packed_a, workspace, kPanel<T>, depth * kPanel<T>, depth, part.columns - direct},
-              direct, k == 0);
+      const T* panel = panels;
+      for (int64_t column = direct; column < part.columns;
+           column += kPanel<T>, panel += panel_stride) {
+        if (fetches_panels) {
+          const T* next = panel + panel_stride;
+          if (column + kPanel<T> >= part.columns) {
+            // After the last step comes the part to the right.
+            next = !is_prepacked ? panels
+                   : beyond > 0  ? panels + depth * kPanel<T>
+                                 : next - k * kPanel<T>;
+          }
+          ahead = panel_ahead(next, depth, tiles.count());
+        }
+        multiply(column, 0, depth, panel, kPanel<T>);
       }
+      if (beyond == 0) group.finish();
     }
   }
 }
 
+template struct Product<float>;
+template struct Product<double>;
+template void pack_b(float*, Matrix<float>, int64_t, int64_t);
+template void pack_b(double*, Matrix<double>, int64_t, int64_t);
 template class Gemm<float>;
 template class Gemm<double>;
 

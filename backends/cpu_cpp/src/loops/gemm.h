@@ -1,6 +1,7 @@
 // Matrix products of floats and doubles.
 #pragma once
 
+#include "loops/elementwise.h"
 #include "support/call.h"
 
 namespace oarlock_cpu {
@@ -20,7 +21,15 @@ struct Matrix {
   int64_t column_stride;
 };
 
-// `output = a @ b + bias`.
+// The last two axes. The stride along an axis of length 1 is arbitrary, so it is made the most
+// useful one.
+template <class T>
+Matrix<T> matrix_of(const OarlockTensor& x) {
+  const auto stride = [&](int axis) { return x.shape[axis] == 1 ? 1 : x.strides[axis]; };
+  return {data_of<T>(&x), stride(x.ndim - 2), stride(x.ndim - 1)};
+}
+
+// `output = activation(a @ b + bias) + residual`.
 template <class T>
 struct Product {
   // The part that gives these rows and columns of the output.
@@ -32,8 +41,14 @@ struct Product {
             pitch,
             std::min(row_count, rows - row),
             std::min(column_count, columns - column),
-            depth};
+            depth,
+            activation,
+            residual != nullptr ? residual + row * pitch + column : nullptr,
+            packed_b != nullptr ? packed_b + column * depth : nullptr};
   }
+
+  // Applies the activation and the residual to an output that holds `a @ b + bias`.
+  void finish() const;
 
   Matrix<T> a;
   Matrix<T> b;
@@ -43,41 +58,84 @@ struct Product {
   int64_t rows;
   int64_t columns;
   int64_t depth;
+  Loop activation = nullptr;
+  const T* residual = nullptr;  // Laid out as the output.
+  const T* packed_b = nullptr;  // From `pack_b`. If given, it is read in place of `b`.
 };
+
+// A panel is this many columns of `b`, whose rows lie one after another.
+template <class T>
+inline constexpr int64_t kPanel = 2 * kLanes<T>;
+
+// Writes the panels of `b`, one after another, and pads the last with zeros.
+template <class T>
+void pack_b(T* packed, Matrix<T> b, int64_t depth, int64_t columns);
+
+template <class T>
+int64_t packed_size(const Product<T>& product) {
+  return product.depth * round_up(product.columns, kPanel<T>);
+}
+
+// In the units of kWorkPerTask.
+template <class T>
+int64_t work_of(const Product<T>& product) {
+  constexpr int64_t kMultiplicationsPerWork = 6;
+  // With few rows or columns, reading the other operand takes longer than multiplying it.
+  const double multiplications =
+      double(product.rows + 3) * double(product.columns + 3) * double(product.depth);
+  return 256 + int64_t(std::min(multiplications / kMultiplicationsPerWork, 1e15));
+}
 
 // Computes products of one shape and layout, each in parts that may run on any thread. An element
 // comes out the same however the parts are cut.
 template <class T>
 class Gemm {
  public:
-  // Cuts each product into at least `parts`, if it is large enough.
-  Gemm(const Product<T>& example, int64_t parts);
+  // Cuts each product into at least `parts`, if it is large enough. `is_prepacked` says that
+  // each will have its `packed_b`.
+  Gemm(const Product<T>& example, int64_t parts, bool is_prepacked = false);
+
+  // Whether it is worth the memory to keep `packed_b` for a product that is made again and again.
+  static bool gains_from_packed_b(const Product<T>& product);
 
   int64_t part_count() const { return row_parts_ * column_parts_; }
   // Elements of working memory, for each thread.
   int64_t workspace_size() const { return workspace_size_; }
   void multiply_part(const Product<T>& product, int64_t part, T* workspace) const;
 
+  // All the parts, on this thread.
+  void multiply(const Product<T>& product, T* workspace) const {
+    for (int64_t part = 0; part < part_count(); ++part) multiply_part(product, part, workspace);
+  }
+
  private:
   enum class Method : uint8_t {
+    Empty,          // The depth is 0.
+    Dot,            // Of two contiguous vectors.
     Tiny,           // All of `b` fits in a few vectors.
-    DotsOfRows,     // Few columns, and operands that both run along the depth.
-    DotsOfColumns,  // The same, with few rows.
-    InPlace,        // `b` is small enough to stay in cache as it lies.
+    DotsOfRows,     // Few columns, and the rows of `a` run along the depth.
+    DotsOfColumns,  // Few rows, and the columns of `b` do.
     OneRow,         // A sum of the scaled rows of `b`.
-    Streamed,       // Few rows, so `b` is read just once and packing it would not pay.
-    Packed
+    // The rest multiply in panels.
+    InPlace,   // `b` is small enough to stay in cache as it lies.
+    Streamed,  // Few rows, so `b` is read just once and packing it would not pay.
+    Packed,    // A block of `b` at a time.
+    Prepacked
   };
 
+  static Method choose_method(const Product<T>& example);
+  void cut(const Product<T>& example, int64_t parts);
   void multiply_in_panels(const Product<T>& part, T* workspace) const;
 
   Method method_;
+  bool packs_a_ = false;
   int64_t depth_step_;
   int64_t part_rows_;
   int64_t part_columns_;
   int64_t row_parts_;
   int64_t column_parts_;
-  int64_t workspace_size_;
+  int64_t room_for_b_ = 0;  // The workspace holds panels of `b`, and then rows of `a`.
+  int64_t workspace_size_ = 0;
 };
 
 }  // namespace oarlock_cpu

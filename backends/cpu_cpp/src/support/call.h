@@ -13,6 +13,12 @@ namespace oarlock_cpu {
 inline int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 inline int64_t round_up(int64_t count, int64_t step) { return ceil_div(count, step) * step; }
 
+// The size of even steps that cover `length`: at most `most`, a multiple of `unit`, or else just
+// one.
+inline int64_t even_step(int64_t length, int64_t most, int64_t unit) {
+  return length <= most ? length : round_up(ceil_div(length, ceil_div(length, most)), unit);
+}
+
 inline int64_t product(const int64_t* first, const int64_t* last) {
   int64_t total = 1;
   for (; first != last; ++first) total *= *first;
@@ -21,6 +27,15 @@ inline int64_t product(const int64_t* first, const int64_t* last) {
 
 inline int64_t size_of(const OarlockTensor& x) { return product(x.shape, x.shape + x.ndim); }
 inline int itemsize_of(const OarlockTensor& x) { return x.dtype.bits / 8; }
+
+inline bool is_contiguous(const OarlockTensor& x) {
+  int64_t expected = 1;
+  for (int axis = x.ndim - 1; axis >= 0; --axis) {
+    if (x.shape[axis] != 1 && x.strides[axis] != expected) return false;
+    expected *= x.shape[axis];
+  }
+  return true;
+}
 
 // Null for an omitted operand.
 template <class T>

@@ -41,6 +41,15 @@ inline void store(T* target, Vec<T> values) {
   values.store_unaligned(target);
 }
 
+// Keeps the compiler from loading a vector again for each of its uses.
+template <class T>
+inline Vec<T> in_register(Vec<T> values) {
+#if defined(__x86_64__)
+  asm("" : "+v"(values.data));
+#endif
+  return values;
+}
+
 // True in the first `count` lanes, where `count` is from 0 to kLanes.
 template <class T>
 inline xsimd::batch_bool<T> first_lanes(int64_t count) {

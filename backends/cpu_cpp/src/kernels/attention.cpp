@@ -1,0 +1,185 @@
+// fused_attention. A block of queries at a time, so that its scores never leave the cache.
+#include "kernels/families.h"
+#include "loops/axes.h"
+#include "loops/gemm.h"
+#include "loops/tile_copy.h"
+#include "support/vector_math.h"
+
+namespace oarlock_cpu {
+namespace {
+
+constexpr int64_t kFewestQueries = 24;
+constexpr int64_t kMostQueries = 48;
+constexpr int64_t kScoreBytes = 24 << 10;
+// With fewer queries, keys and values are read where they lie.
+constexpr int64_t kPacksKeysFrom = 5;
+constexpr int64_t kPacksValuesFrom = 13;
+
+// Scales and masks a row, pads it to whole vectors with minus infinity, and returns its maximum.
+template <class T>
+[[gnu::flatten]] T prepare_scores(T* scores, const T* mask, int64_t length, T scale) {
+  const auto term = [=](auto at) {
+    Vec<T> values = load(scores + at.offset) * scale;
+    if (mask != nullptr) values += at.read(mask);
+    store(scores + at.offset, at.padded(values, -kInfinity<T>));
+    return values;
+  };
+  // A NaN may be missed here, but it then spreads through the sum.
+  return fold_vectors<T>(0, length, -kInfinity<T>, term,
+                         [](auto a, auto b) { return xsimd::max(a, b); });
+}
+
+// Turns a padded row into weights, and returns their sum.
+template <class T>
+[[gnu::flatten]] T exponentiate(T* scores, int64_t length, T peak) {
+  return T(sum_vectors<T>(round_up(length, kLanes<T>), [=](auto at) {
+    const Vec<T> weights = exp_of_negative(at.read(scores) - peak);
+    at.write(scores, weights);
+    return weights;
+  }));
+}
+
+template <class T>
+class Attention {
+ public:
+  explicit Attention(const OarlockCall* call) : scale_(T(attribute(call, "scale").real)) {
+    const OarlockTensor& query = *call->inputs[0];
+    const OarlockTensor& key = *call->inputs[1];
+    const OarlockTensor& value = *call->inputs[2];
+    const OarlockTensor* mask = call->inputs[3];
+    const int last = query.ndim - 1;
+    const auto mask_stride = [&](int axis) -> int64_t {
+      const int own = mask != nullptr ? axis - query.ndim + mask->ndim : -1;
+      return own >= 0 && mask->shape[own] > 1 ? mask->strides[own] : 0;
+    };
+    for (int axis = 0; axis < last - 1; ++axis) {
+      heads_.add(query.shape[axis],
+                 {query.strides[axis], key.strides[axis], value.strides[axis], mask_stride(axis)});
+    }
+    mask_ = {data_of<T>(mask), mask_stride(last - 1), mask_stride(last)};
+    queries_ = query.shape[last - 1];
+    keys_ = key.shape[last - 1];
+
+    const int64_t most = kScoreBytes / int64_t{sizeof(T)} / keys_;
+    const int64_t rows =
+        even_step(queries_, std::clamp(most, kFewestQueries, kMostQueries) / 12 * 12, 12);
+    const int64_t features = value.shape[last];
+    // The spare vector keeps rows from competing for the same sets of the L1 cache.
+    const int64_t pitch = round_up(keys_, kPanel<T>) + kPanel<T>;
+    scoring_ = {
+        matrix_of<T>(query), matrix_of<T>(key).transposed(), nullptr, nullptr, pitch, rows, keys_,
+        query.shape[last]};
+    mixing_ = {{nullptr, pitch, 1},
+               matrix_of<T>(value),
+               nullptr,
+               data_of<T>(call->outputs[0]),
+               features,
+               rows,
+               features,
+               keys_};
+  }
+
+  int32_t run(const OarlockCall* call) {
+    const auto room = [](int64_t size) { return round_up(size, 64); };
+    const bool packs_keys = queries_ >= kPacksKeysFrom && scoring_.depth > 0;
+    const bool packs_values = queries_ >= kPacksValuesFrom;
+    const int64_t key_room = packs_keys ? room(packed_size(scoring_)) : 0;
+    const int64_t value_room = packs_values ? room(packed_size(mixing_)) : 0;
+    const int64_t score_room = room(scoring_.rows * scoring_.pitch);
+    // Packed keys are padded, so their scores can be stored as whole vectors.
+    if (packs_keys) scoring_.columns = round_up(keys_, kLanes<T>);
+    const Gemm<T> scorer(scoring_, 1, packs_keys);
+    const Gemm<T> mixer(mixing_, 1, packs_values);
+    const int64_t size = key_room + value_room + score_room +
+                         room(std::max({scorer.workspace_size(), mixer.workspace_size(), keys_}));
+    T* const memory = scratch<T>(call, size * call->num_threads);
+    if (memory == nullptr) return OARLOCK_MEMORY_ERROR;
+
+    const int64_t blocks = ceil_div(queries_, scoring_.rows);
+    const int64_t work = work_of(scoring_) + work_of(mixing_) + scoring_.rows * (128 + 5 * keys_);
+    // A head is packed again by each task that has some of its blocks.
+    const int64_t together =
+        heads_.size() >= 4 * int64_t{call->num_threads} ? blocks : std::min<int64_t>(blocks, 4);
+    const auto run_blocks = [&](int64_t begin, int64_t end, int worker) {
+      T* const packed_keys = memory + worker * size;
+      T* const packed_values = packed_keys + key_room;
+      T* const scores = packed_values + value_room;
+      T* const workspace = scores + score_room;
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t head = task / blocks;
+        const int64_t row = task % blocks * scoring_.rows;
+        const auto [query, key, value, mask] = heads_.offsets(head);
+        Product<T> scoring = scoring_;
+        Product<T> mixing = mixing_;
+        scoring.rows = mixing.rows = std::min(scoring_.rows, queries_ - row);
+        scoring.a.data += query + row * scoring.a.row_stride;
+        scoring.b.data += key;
+        mixing.a.data = scoring.output = scores;
+        mixing.b.data += value;
+        mixing.output += (head * queries_ + row) * mixing.pitch;
+        if (packs_keys) scoring.packed_b = packed_keys;
+        if (packs_values) mixing.packed_b = packed_values;
+        if (task == begin || row == 0) {
+          if (packs_keys) pack_b(packed_keys, scoring.b, scoring.depth, keys_);
+          if (packs_values) pack_b(packed_values, mixing.b, keys_, mixing.columns);
+        }
+
+        T totals[kMostQueries];
+        scorer.multiply(scoring, workspace);
+        weigh(scoring, mask + row * mask_.row_stride, workspace, totals);
+        mixer.multiply(mixing, workspace);
+        for (int64_t i = 0; i < mixing.rows; ++i) {
+          T* const output = mixing.output + i * mixing.pitch;
+          const T factor = 1 / totals[i];
+          for_each_vector<T>(mixing.columns,
+                             [=](auto at) { at.write(output, at.read(output) * factor); });
+        }
+      }
+    };
+    parallel_for(call, heads_.size() * blocks, round_up(grain_for(work), together), run_blocks);
+    return OARLOCK_OK;
+  }
+
+ private:
+  // Turns a block of scores into weights that add up to `totals`. Each pass covers all the rows, so
+  // that the processor can overlap short ones.
+  void weigh(const Product<T>& block, int64_t mask_offset, T* spare_row, T* totals) const {
+    for (int64_t i = 0; i < block.rows; ++i) {
+      const T* mask = mask_.data != nullptr ? mask_.at(i, 0) + mask_offset : nullptr;
+      if (mask != nullptr && mask_.column_stride != 1) {
+        copy_tile({spare_row, 0, 1}, {mask, 0, mask_.column_stride}, 1, keys_, sizeof(T));
+        mask = spare_row;
+      }
+      totals[i] = prepare_scores(block.output + i * block.pitch, mask, keys_, scale_);
+    }
+    for (int64_t i = 0; i < block.rows; ++i) {
+      totals[i] = exponentiate(block.output + i * block.pitch, keys_, totals[i]);
+    }
+  }
+
+  T scale_;
+  Axes<4> heads_;  // Strides in the query, key, value and mask.
+  Matrix<T> mask_;
+  int64_t queries_;
+  int64_t keys_;
+  // The two products of the first block.
+  Product<T> scoring_;
+  Product<T> mixing_;
+};
+
+template <class T>
+int32_t fused_attention(const OarlockCall* call) {
+  const OarlockTensor& key = *call->inputs[1];
+  if (key.shape[key.ndim - 2] > 0) return Attention<T>(call).run(call);
+  std::fill_n(data_of<T>(call->outputs[0]), size_of(*call->outputs[0]), 0);
+  return OARLOCK_OK;
+}
+
+}  // namespace
+
+void add_attention(KernelTable& table) {
+  table.add_each<Floats>("fused_attention", OARLOCK_KERNEL_STRIDED,
+                         [](auto type) { return fused_attention<ElementOf<decltype(type)>>; });
+}
+
+}  // namespace oarlock_cpu

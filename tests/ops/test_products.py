@@ -1,0 +1,77 @@
+"""cpu_cpp picks its loops by shape and layout. These cross each boundary between them."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock import introspect
+
+fused_linear = introspect.find_op("fused_linear").function
+fused_attention = introspect.find_op("fused_attention").function
+DTYPES = ["float32", "float64"]
+
+
+@pytest.fixture(autouse=True)
+def native():
+    with ol.use_backend("cpu_cpp", fallback="error"):
+        yield
+
+
+def whole_numbers(random, shape, dtype, transposed=False):
+    """Their products and sums are exact in any order."""
+    values = random.integers(-3, 4, shape[::-1] if transposed else shape).astype(dtype)
+    return values.T if transposed else values
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("depth", [0, 1, 7, 33, 401, 1024, 4200])
+def test_every_way_to_multiply(depth, dtype):
+    random = np.random.default_rng(depth)
+    sizes = [1, 2, 7, 8, 13, 25, 67, 300] if depth < 1000 else [1, 5, 130]
+    for rows, columns, *flips in itertools.product(sizes, sizes, *[[False, True]] * 2):
+        x, weight = (
+            whole_numbers(random, shape, dtype, flip)
+            for shape, flip in zip([(rows, depth), (depth, columns)], flips, strict=True)
+        )
+        bias, residual = (whole_numbers(random, s, dtype) for s in [(columns,), (rows, columns)])
+        product, context = x @ weight, f"{rows} x {columns}, transposed {flips}"
+        operands = [ol.asarray(item) for item in (x, weight, bias, residual)]
+        assert np.array_equal(operands[0] @ operands[1], product), context
+        wanted = np.maximum(product + bias, 0) + residual
+        assert np.array_equal(fused_linear(*operands, activation=1), wanted), context
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [0, 5, 32, 64])
+def test_attention_on_views_of_one_projection(width, dtype):
+    random = np.random.default_rng(width)
+    for queries, keys in itertools.product([1, 4, 9, 13, 50, 130], [0, 1, 9, 64, 450]):
+        projected = random.normal(size=(2, max(queries, keys), 3, 3, width)).astype(dtype)
+        query, key, value = ol.asarray(projected).transpose([2, 0, 3, 1, 4])
+        mask = ol.asarray(random.normal(size=(keys, queries, 1, 2)).astype(dtype).T)
+        value = value if width else ol.ones([2, 3, keys, 2], dtype)
+        operands = query[:, :, :queries], key[:, :, :keys], value[:, :, :keys]
+        for masks in [(), (mask,), (mask[:, :, :1].clone(),), (mask[..., :1],)]:
+            actual = fused_attention(*operands, *masks, scale=0.2)
+            with ol.use_backend("numpy_ref"):
+                wanted = fused_attention(*operands, *masks, scale=0.2)
+            np.testing.assert_allclose(actual, wanted, rtol=0, atol=50 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("queries", [3, 20])
+def test_special_values_in_attention_are_those_of_the_plain_ops(queries):
+    query, key, value = ol.ones([queries, 8]), ol.ones([11, 8]), ol.ones([11, 2])
+    mask = ol.zeros([queries, 11])
+    mask[0], mask[1, 10], mask[2, 4] = -np.inf, np.nan, -np.inf
+    value[4, 1] = np.inf
+    wanted = ol.nn.functional.softmax(query @ key.mT + mask) @ value
+    assert ol.isnan(wanted[:3]).tolist() == [[True, True], [True, True], [False, True]]
+    np.testing.assert_allclose(fused_attention(query, key, value, mask), wanted, rtol=1e-6)
+
+
+def test_add_layer_norm_far_from_zero():
+    add_layer_norm = introspect.find_op("fused_add_layer_norm").function
+    result = add_layer_norm(ol.full([2], 30000.0), ol.asarray([1.0, 3.0]), 2, epsilon=0)
+    assert result.tolist() == [-1, 1]
