@@ -8,7 +8,7 @@ const OarlockLibrary* oarlock_library() {
     for (const auto add_family :
          {add_arithmetic, add_attention, add_complex_maths, add_conversion, add_creation,
           add_indexing, add_logic, add_maths, add_matmul, add_normalisation, add_random,
-          add_reductions, add_scans, add_searching, add_sorting, add_complex_matmul,
+          add_reductions, add_scans, add_searching, add_sorting, add_training, add_complex_matmul,
           add_half_precision}) {
       add_family(*table);
     }

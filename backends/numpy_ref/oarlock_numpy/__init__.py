@@ -11,6 +11,7 @@ from oarlock_numpy import (
     _nn,
     _random,
     _reductions,
+    _training,
 )
 from oarlock_numpy._support import quiet
 
@@ -30,6 +31,7 @@ def oarlock_register(registry: Registry) -> None:
         _nn,
         _random,
         _reductions,
+        _training,
     ):
         for op, function in family.KERNELS.items():
             backend.kernel(op, strided=True)(quiet(function))

@@ -21,9 +21,17 @@ def _gelu(x: Array, *, approximate: bool) -> Array:
     return convert(wide * weight, x.dtype)
 
 
-def _log_softmax(x: Array, axis: int) -> Array:
+def log_softmax(x: Array, axis: int) -> Array:
     shifted = in_double(x) - in_double(x).max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def normalised_rows(x: Array, epsilon: float) -> tuple[Array, Array]:
+    """Return `x` centred and divided by its deviation along the last axis, and that deviation."""
+    x = x - x.mean(-1, keepdims=True)
+    deviation = np.sqrt(x.var(-1, keepdims=True) + epsilon)
+    # Centring again removes what rounding left of the first mean.
+    return (x - x.mean(-1, keepdims=True)) / deviation, deviation
 
 
 def _layer_norm(
@@ -34,10 +42,7 @@ def _layer_norm(
     normalized_shape: tuple[int, ...],
     epsilon: float,
 ) -> Array:
-    rows = in_double(x).reshape(-1, math.prod(normalized_shape))
-    rows -= rows.mean(1, keepdims=True)
-    # Centring again removes what rounding left of the first mean.
-    rows = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + epsilon)
+    rows, _ = normalised_rows(in_double(x).reshape(-1, math.prod(normalized_shape)), epsilon)
     if weight is not None:
         rows *= in_double(weight).ravel()
     if bias is not None:
@@ -76,15 +81,15 @@ def _fused_attention(
     scores = in_double(query) @ in_double(key).mT * scale
     if mask is not None:
         scores += in_double(mask)
-    weights = np.exp(_log_softmax(scores, -1)) if scores.size else scores
+    weights = np.exp(log_softmax(scores, -1)) if scores.size else scores
     return convert(weights @ in_double(value), query.dtype)
 
 
 KERNELS: Kernels = {
     "linear": _linear,
     "gelu": _gelu,
-    "softmax": lambda x, *, axis: convert(np.exp(_log_softmax(x, axis)), x.dtype),
-    "log_softmax": lambda x, *, axis: convert(_log_softmax(x, axis), x.dtype),
+    "softmax": lambda x, *, axis: convert(np.exp(log_softmax(x, axis)), x.dtype),
+    "log_softmax": lambda x, *, axis: convert(log_softmax(x, axis), x.dtype),
     "layer_norm": _layer_norm,
     "fused_linear": _fused_linear,
     "fused_add_layer_norm": _fused_add_layer_norm,

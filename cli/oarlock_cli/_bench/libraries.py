@@ -119,6 +119,38 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
     "std": {"torch": "xp.std(a, correction=0)", "paddle": "xp.std(a, unbiased=False)"},
     "take": {"numpy": "xp.take(a, b, 0)", "torch": "a[b]", "paddle": "a[b]"},
     "transpose": {"torch": "a.permute(b)"},
+    "adam_step": dict.fromkeys(PEERS, "f * a - d * b / (xp.sqrt(c) + e)"),
+    "scaled_add": dict.fromkeys(PEERS, "c * a + d * b"),
+    "relu_grad": {
+        "numpy": "xp.where(b > 0, a, 0)",
+        "torch": "xp.ops.aten.threshold_backward(a, b, 0)",
+        "paddle": None,
+    },
+    "gelu_grad": {"numpy": None, "torch": "xp.ops.aten.gelu_backward(a, b)", "paddle": None},
+    "softmax_grad": {
+        "numpy": "b * (a - (a * b).sum(-1, keepdims=True))",
+        "torch": "xp._softmax_backward_data(a, b, -1, a.dtype)",
+        "paddle": None,
+    },
+    "layer_norm_grad": {
+        "numpy": "((g := a * c) - g.mean(-1)[..., None] - (t := b - b.mean(-1)[..., None])"
+        " * (g * t).mean(-1)[..., None] / (v := b.var(-1)[..., None] + d)) / xp.sqrt(v)",
+        "torch": None,
+        "paddle": None,
+    },
+    "softmax_cross_entropy": {
+        "numpy": "xp.log(xp.exp(t := a - a.max(-1, keepdims=True)).sum(-1))"
+        " - xp.take_along_axis(t, b[..., None], -1)[..., 0]",
+        "torch": "F.cross_entropy(a.view(-1, a.shape[-1]), b.view(-1), reduction='none')"
+        ".view(b.shape)",
+        "paddle": "F.cross_entropy(a, b, reduction='none')",
+    },
+    "softmax_cross_entropy_grad": {
+        "numpy": "a[..., None] * ((t := xp.exp(b - b.max(-1, keepdims=True)))"
+        " / t.sum(-1, keepdims=True) - (c[..., None] == xp.arange(b.shape[-1])))",
+        "torch": None,
+        "paddle": None,
+    },
     "var": {"torch": "xp.var(a, correction=0)", "paddle": "xp.var(a, unbiased=False)"},
     **{
         name: dict.fromkeys(PEERS, f"xp.{name}(a, dtype=dtype)")

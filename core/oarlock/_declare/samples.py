@@ -146,6 +146,9 @@ class Inputs:
         """Return valid positions, negative ones included, along an axis of that length."""
         return self._arrange(self._random.integers(-length, length, shape))
 
+    def labels(self, shape: Shape, classes: int) -> Tensor:
+        return self._arrange(self._random.integers(0, classes, shape))
+
     def mask(self, shape: Shape) -> Tensor:
         return self._arrange(self._random.random(shape) < 0.5)
 

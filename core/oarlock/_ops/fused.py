@@ -16,6 +16,7 @@ from oarlock._native import Tensor
 from oarlock._ops import nn
 from oarlock._ops.conversion import in_float32
 from oarlock._ops.linalg import summed_over_rows
+from oarlock._ops.nn_gradients import gelu_gradient
 
 
 class Activation(IntEnum):
@@ -84,7 +85,7 @@ def _before_activation(
     product = nn.linear(x, weight, bias)
     if activation == Activation.RELU:
         return (product > 0).where(grad, 0)
-    return nn.gelu_gradient(grad, product, approximate=activation == Activation.GELU_TANH)
+    return gelu_gradient(grad, product, approximate=activation == Activation.GELU_TANH)
 
 
 @op(

@@ -16,7 +16,14 @@ from oarlock._ops.arithmetic import maximum
 from oarlock._ops.conversion import in_float32
 from oarlock._ops.indexing import take, take_gradient
 from oarlock._ops.linalg import summed_over_rows
-from oarlock._ops.maths import erf, exp, log, rsqrt, tanh
+from oarlock._ops.maths import erf, exp, log, tanh
+from oarlock._ops.nn_gradients import (
+    gelu_gradient,
+    layer_norm_grad,
+    normalised,
+    relu_grad,
+    softmax_grad,
+)
 
 
 def _linear_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -101,7 +108,7 @@ def embedding(ids: Indices, weight: Tensor, *, sparse: bool = False) -> Tensor:
     unary(),
     decomposition=lambda x: maximum(x, 0),
     method=False,
-    gradient=lambda grad, out: (out > 0).where(grad, 0),
+    gradient=lambda grad, out: relu_grad(grad, out),
     accuracy=accuracy.SELECTED,
 )
 def relu(x: Tensor) -> Tensor:
@@ -118,16 +125,6 @@ def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     if approximate:
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
-
-
-def gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
-    x = x.clip(-15, 15)  # The slope is 0 or 1 beyond, and infinity would give NaN.
-    if approximate:
-        slope = math.sqrt(2 / math.pi)
-        t = tanh(slope * x * (1 + 0.044715 * x * x))
-        return grad * 0.5 * (1 + t + x * (1 - t * t) * slope * (1 + 3 * 0.044715 * x * x))
-    density = exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
-    return grad * (0.5 * (1 + erf(x * math.sqrt(0.5))) + x * density)
 
 
 @op(
@@ -149,6 +146,8 @@ def _softmax(x: Tensor, *, axis: int) -> Tensor:
 
 
 def softmax_gradient(grad: Tensor, out: Tensor, axis: int) -> Tensor:
+    if out.ndim > 0 and axis in (-1, out.ndim - 1):
+        return softmax_grad(grad, out)
     return out * (grad - (grad * out).sum(axis, keepdims=True))
 
 
@@ -222,14 +221,6 @@ def _layer_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     yield call(make.far_from_zero(shape), shape[-1:])
 
 
-def _normalised(x: Tensor, normalized_shape: Shape, epsilon: float) -> tuple[Tensor, Tensor]:
-    """Return `x` centred and scaled, and the scale."""
-    axes = tuple(range(-len(normalized_shape), 0))
-    centred = x - x.mean(axes, keepdims=True)
-    scale = rsqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
-    return centred * scale, scale
-
-
 def _layer_norm(
     x: Tensor,
     weight: Tensor | None,
@@ -238,7 +229,7 @@ def _layer_norm(
     normalized_shape: Shape,
     epsilon: float,
 ) -> Tensor:
-    result, _ = _normalised(x, normalized_shape, epsilon)
+    result, _ = normalised(x, len(normalized_shape), epsilon)
     if weight is not None:
         result = result * weight.reshape(normalized_shape)
     return result if bias is None else result + bias.reshape(normalized_shape)
@@ -246,17 +237,17 @@ def _layer_norm(
 
 def uncentred_size(x: Tensor, normalized_shape: Shape, epsilon: float) -> Tensor:
     """An error in the mean is relative to `x`, and is scaled along with it."""
-    return 1 + x.abs() * _normalised(x, normalized_shape, epsilon)[1]
+    return 1 + x.abs() * normalised(x, len(normalized_shape), epsilon)[1]
 
 
 def layer_norm_gradient(
     grad: Tensor, x: Tensor, weight: Tensor | None, normalized_shape: Shape, epsilon: float
 ) -> Tensor:
-    axes = tuple(range(-len(normalized_shape), 0))
-    normal, scale = _normalised(x, normalized_shape, epsilon)
-    grad = grad if weight is None else grad * weight.reshape(normalized_shape)
-    along_normal = normal * (grad * normal).mean(axes, keepdims=True)
-    return scale * (grad - grad.mean(axes, keepdims=True) - along_normal)
+    if len(normalized_shape) == 1:
+        return layer_norm_grad(grad, x, weight, epsilon)
+    rows = (*x.shape[: -len(normalized_shape)], math.prod(normalized_shape))
+    weight = None if weight is None else weight.flatten()
+    return layer_norm_grad(grad.reshape(rows), x.reshape(rows), weight, epsilon).reshape(x.shape)
 
 
 def shift_gradient(grad: Tensor, bias_shape: Shape, normalized_shape: Shape) -> Tensor:
@@ -266,7 +257,7 @@ def shift_gradient(grad: Tensor, bias_shape: Shape, normalized_shape: Shape) -> 
 def scale_gradient(
     grad: Tensor, x: Tensor, weight_shape: Shape, normalized_shape: Shape, epsilon: float
 ) -> Tensor:
-    normal, _ = _normalised(x, normalized_shape, epsilon)
+    normal = layer_norm(x, normalized_shape, epsilon=epsilon)
     return shift_gradient(grad * normal, weight_shape, normalized_shape)
 
 

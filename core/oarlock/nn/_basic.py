@@ -1,8 +1,12 @@
 """The layers that most networks use."""
 
-from oarlock._arguments import checked_count
+from collections.abc import Sequence
+from typing import Any
+
+from oarlock._arguments import checked_count, checked_number, require_choice
 from oarlock._native import Tensor
-from oarlock._ops.nn import linear
+from oarlock._ops.activations import DROPOUT_MODES
+from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
 from oarlock.nn._parameters import AttrLike
 
@@ -16,6 +20,7 @@ class Linear(Layer):
         out_features: int,
         weight_attr: AttrLike = None,
         bias_attr: AttrLike = None,
+        name: str | None = None,
     ) -> None:
         super().__init__()
         rows = checked_count("Linear", "in_features", in_features, 0)
@@ -23,8 +28,84 @@ class Linear(Layer):
         self.weight = self.create_parameter([rows, columns], weight_attr)
         self.bias = self.create_parameter([columns], bias_attr, is_bias=True)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        return "in_features={}, out_features={}".format(*self.weight.shape)
+        rows, columns = self.weight.shape
+        return f"in_features={rows}, out_features={columns}"
+
+
+class Embedding(Layer):
+    """Looks up rows of `weight`. The id `padding_idx` gives zeros, and its row is not trained.
+
+    With `sparse`, the gradient is SelectedRows, and an optimizer updates only those rows.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        sparse: bool = False,
+        weight_attr: AttrLike = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        rows = checked_count("Embedding", "num_embeddings", num_embeddings)
+        columns = checked_count("Embedding", "embedding_dim", embedding_dim)
+        if padding_idx is not None:
+            if checked_count("Embedding", "padding_idx", padding_idx, -rows) >= rows:
+                raise ValueError(f"Embedding: padding_idx must be below {rows}, got {padding_idx}")
+            padding_idx %= rows
+        self._padding_idx = padding_idx
+        self._sparse = bool(sparse)
+        self.weight = self.create_parameter([rows, columns], weight_attr)
+        if padding_idx is not None and isinstance(self.weight, Tensor):
+            self.weight.detach()[padding_idx] = 0
+
+    def forward(self, x: Tensor) -> Tensor:
+        found = F.embedding(x, self.weight, sparse=self._sparse)
+        if self._padding_idx is None:
+            return found
+        is_padding = (x == self._padding_idx) | (x == self._padding_idx - len(self.weight))
+        return is_padding[..., None].where(0, found)
+
+    def extra_repr(self) -> str:
+        rows, columns = self.weight.shape
+        return f"{rows}, {columns}, padding_idx={self._padding_idx}, sparse={self._sparse}"
+
+
+class Dropout(Layer):
+    """`functional.dropout`, which follows `train` and `eval`."""
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        *,
+        axis: int | Sequence[int] | None = None,
+        mode: str = "upscale_in_train",
+        name: str | None = None,
+    ) -> None:
+        super().__init__()
+        require_choice("Dropout", "mode", mode, *DROPOUT_MODES)
+        self.p = checked_number("Dropout", "p", p, 0, 1)
+        self.axis = axis
+        self.mode = mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout(input, self.p, self.axis, self.training, mode=self.mode)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, axis={self.axis}, mode={self.mode!r}"
+
+
+class Identity(Layer):
+    """Returns its input. It takes and ignores any settings, so that it can stand for any layer."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input

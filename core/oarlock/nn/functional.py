@@ -1,8 +1,11 @@
 """The ops of neural networks."""
 
+from oarlock._ops.activations import dropout, elu, leaky_relu, silu, softplus
 from oarlock._ops.attention import scaled_dot_product_attention
 from oarlock._ops.batch_norm import batch_norm
 from oarlock._ops.convolution import conv2d
+from oarlock._ops.labels import one_hot
+from oarlock._ops.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from oarlock._ops.maths import sigmoid, tanh
 from oarlock._ops.nn import embedding, gelu, layer_norm, linear, log_softmax, relu, softmax
 from oarlock._ops.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
@@ -12,17 +15,26 @@ __all__ = [
     "adaptive_avg_pool2d",
     "avg_pool2d",
     "batch_norm",
+    "binary_cross_entropy_with_logits",
     "conv2d",
+    "cross_entropy",
+    "dropout",
+    "elu",
     "embedding",
     "gelu",
     "layer_norm",
+    "leaky_relu",
     "linear",
     "log_softmax",
     "max_pool2d",
+    "mse_loss",
+    "one_hot",
     "relu",
     "scaled_dot_product_attention",
     "sequence_pool",
     "sigmoid",
+    "silu",
     "softmax",
+    "softplus",
     "tanh",
 ]

@@ -5,17 +5,26 @@ from collections.abc import Iterable
 from typing import Any
 
 from oarlock._arguments import checked_number
-from oarlock._native import Tensor
+from oarlock._native import Tensor, run_in_place
+from oarlock._ops.updates import adam_step, scaled_add
 from oarlock.nn._clipping import GradientClip
 from oarlock.optimizer._optimizer import Optimizer, State
 from oarlock.optimizer.lr import LRScheduler
+
+
+def _add_in_place(x: Tensor, y: Tensor, alpha: float, beta: float, squares: bool = False) -> None:
+    run_in_place(scaled_add, (x, y, alpha, beta, squares))
+
+
+def _decayed(gradient: Tensor, parameter: Tensor, weight_decay: float) -> Tensor:
+    return scaled_add(gradient, parameter, 1, weight_decay) if weight_decay else gradient
 
 
 class SGD(Optimizer):
     """`parameter -= rate * gradient`. The arguments are those of Optimizer."""
 
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
-        parameter -= rate * (gradient + self._weight_decay * parameter)
+        _add_in_place(parameter, gradient, 1 - rate * self._weight_decay, -rate)
 
 
 class Momentum(Optimizer):
@@ -40,11 +49,11 @@ class Momentum(Optimizer):
         self._use_nesterov = use_nesterov
 
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
-        gradient = gradient + self._weight_decay * parameter
-        state["velocity"][...] = velocity = self._momentum * state["velocity"] + gradient
-        parameter -= rate * (
-            gradient + self._momentum * velocity if self._use_nesterov else velocity
-        )
+        gradient, velocity = _decayed(gradient, parameter, self._weight_decay), state["velocity"]
+        _add_in_place(velocity, gradient, self._momentum, 1)
+        if self._use_nesterov:
+            velocity = scaled_add(gradient, velocity, 1, self._momentum)
+        _add_in_place(parameter, velocity, 1, -rate)
 
 
 class Adam(Optimizer):
@@ -77,15 +86,15 @@ class Adam(Optimizer):
 
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
         first, second, step = state["moment1"], state["moment2"], state["step"]
-        if self._decays_apart:
-            parameter *= 1 - rate * self._weight_decay
-        else:
-            gradient = gradient + self._weight_decay * parameter
-        first[...] = self._beta1 * first + (1 - self._beta1) * gradient
-        second[...] = self._beta2 * second + (1 - self._beta2) * gradient * gradient
+        kept = 1 - rate * self._weight_decay if self._decays_apart else 1
+        if not self._decays_apart:
+            gradient = _decayed(gradient, parameter, self._weight_decay)
+        _add_in_place(first, gradient, self._beta1, 1 - self._beta1)
+        _add_in_place(second, gradient, self._beta2, 1 - self._beta2, squares=True)
+        # The averages began at zero, which these make up for.
         root = math.sqrt(1 - self._beta2**step)
-        size = rate * root / (1 - self._beta1**step)
-        parameter -= size * first / (second.sqrt() + self._epsilon * root)
+        rate *= root / (1 - self._beta1**step)
+        run_in_place(adam_step, (parameter, first, second, rate, self._epsilon * root, kept))
 
 
 class AdamW(Adam):

@@ -19,6 +19,7 @@ void add_reductions(KernelTable& table);
 void add_scans(KernelTable& table);
 void add_searching(KernelTable& table);
 void add_sorting(KernelTable& table);
+void add_training(KernelTable& table);
 
 // Builds on the real kernels of `matmul`.
 void add_complex_matmul(KernelTable& table);

@@ -1,0 +1,71 @@
+"""Cross entropy, the gradients that are ops, and optimizers' steps, in double precision."""
+
+import math
+
+from oarlock_numpy._elementwise import each
+from oarlock_numpy._nn import log_softmax, normalised_rows
+from oarlock_numpy._support import Array, Kernels, convert, in_double, np
+
+
+def _gelu_grad(dy: Array, x: Array, *, approximate: bool) -> Array:
+    wide = np.clip(in_double(x), -100, 100)  # The slope is 0 or 1 there; infinity would give NaN.
+    if approximate:
+        factor = 2 * math.sqrt(2 / math.pi)
+        weight = 1 / (1 + np.exp(-factor * (wide + 0.044715 * wide**3)))
+        rise = weight * (1 - weight) * factor * (1 + 3 * 0.044715 * wide**2)
+    else:
+        weight = each(math.erfc, -wide / math.sqrt(2)) / 2
+        rise = np.exp(-(wide**2) / 2) / math.sqrt(2 * math.pi)
+    return convert(in_double(dy) * (weight + wide * rise), x.dtype)
+
+
+def _softmax_grad(dy: Array, y: Array) -> Array:
+    terms = in_double(dy) * in_double(y)
+    return convert(in_double(y) * (in_double(dy) - terms.sum(-1, keepdims=True)), y.dtype)
+
+
+def _layer_norm_grad(dy: Array, x: Array, weight: Array | None, *, epsilon: float) -> Array:
+    normal, deviation = normalised_rows(in_double(x), epsilon)
+    slope = in_double(dy) if weight is None else in_double(dy) * in_double(weight)
+    along_normal = normal * (slope * normal).mean(-1, keepdims=True)
+    return convert((slope - slope.mean(-1, keepdims=True) - along_normal) / deviation, x.dtype)
+
+
+def _softmax_cross_entropy(logits: Array, label: Array, *, ignore_index: int) -> Array:
+    classes, counts = logits.shape[-1], label != ignore_index
+    outside = label[counts & ((label < 0) | (label >= classes))]
+    if outside.size > 0:
+        raise IndexError(f"label {outside[0]} is out of range for {classes} classes")
+    chosen = np.take_along_axis(log_softmax(logits, -1), np.where(counts, label, 0)[..., None], -1)
+    return convert(np.where(counts, -chosen[..., 0], 0), logits.dtype)
+
+
+def _softmax_cross_entropy_grad(
+    dy: Array, logits: Array, label: Array, *, ignore_index: int
+) -> Array:
+    errors = np.exp(log_softmax(logits, -1)) - (label[..., None] == np.arange(logits.shape[-1]))
+    counts = label[..., None] != ignore_index
+    return convert(np.where(counts, in_double(dy)[..., None] * errors, 0), logits.dtype)
+
+
+def _scaled_add(x: Array, y: Array, *, alpha: float, beta: float, squares: bool) -> Array:
+    return convert(alpha * in_double(x) + beta * in_double(y) ** (1 + squares), x.dtype)
+
+
+def _adam_step(
+    x: Array, first: Array, second: Array, *, rate: float, epsilon: float, kept: float
+) -> Array:
+    direction = in_double(first) / (np.sqrt(in_double(second)) + epsilon)
+    return convert(kept * in_double(x) - rate * direction, x.dtype)
+
+
+KERNELS: Kernels = {
+    "relu_grad": lambda dy, y: np.where(y > 0, dy, np.zeros((), dy.dtype)),
+    "gelu_grad": _gelu_grad,
+    "softmax_grad": _softmax_grad,
+    "layer_norm_grad": _layer_norm_grad,
+    "softmax_cross_entropy": _softmax_cross_entropy,
+    "softmax_cross_entropy_grad": _softmax_cross_entropy_grad,
+    "scaled_add": _scaled_add,
+    "adam_step": _adam_step,
+}

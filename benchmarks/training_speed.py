@@ -1,0 +1,93 @@
+"""Time a whole training step beside PyTorch eager, each in its own process.
+
+Arguments choose the cases whose names contain them. Needs torch.
+"""
+
+import gc
+import multiprocessing
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+
+import numpy as np
+
+import oarlock as ol
+from training_twins import conv_net, mlp, our_model, our_step, their_model, their_step, transformer
+
+ROUNDS = 3
+SECONDS = 0.25  # For each library in each round.
+RATE = 1e-4
+CASES = {
+    "MLP 64-128, batch 32, Adam": mlp(32, 64, 128),
+    "MLP 64-128-128, batch 64, SGD": mlp(64, 64, 128, 128),
+    "MLP 784-256-128, batch 128, Adam": mlp(128, 784, 256, 128),
+    "conv 8x8 1-16-32, batch 64, Adam": conv_net(64, 8, 1, 16, 32),
+    "conv 28x28 1-16-32, no batch norm, batch 64, SGD": conv_net(
+        64, 28, 1, 16, 32, normalises=False
+    ),
+    "conv 32x32 3-32-64-128, batch 32, Adam": conv_net(32, 32, 3, 32, 64, 128),
+    "transformer width 64, 8x32 tokens, Adam": transformer(8, 32, 64, 4),
+    "transformer width 128, 16x64 tokens, Adam": transformer(16, 64, 128, 4),
+    "transformer width 384, 4x256 tokens, Adam": transformer(4, 256, 384, 6),
+}
+LIBRARIES = ("oarlock", "PyTorch", "PyTorch with fused=True")
+
+
+@cache
+def stepper(library: str, case: str) -> Callable[[], float]:
+    twins, optimizer = CASES[case], case.rpartition(" ")[2]
+    batch = twins.batch(np.random.default_rng(0))
+    if library == "oarlock":
+        ol.set_backend("cpu_cpp", fallback="error")
+        model = our_model(twins)
+        rule = getattr(ol.optimizer, optimizer)(RATE, parameters=model.parameters())
+        return partial(our_step, model, rule, *map(ol.to_tensor, batch))
+    import torch
+
+    model = their_model(twins)
+    rule = getattr(torch.optim, optimizer)(
+        model.parameters(), RATE, fused="fused" in library or None
+    )
+    return partial(their_step, model, rule, *map(torch.tensor, batch))
+
+
+def first_losses(library: str, case: str) -> list[float]:
+    return [stepper(library, case)() for _ in range(3)]
+
+
+def best_time(library: str, case: str) -> float:
+    step, times = stepper(library, case), []
+    while len(times) < 3 or sum(times) < SECONDS:
+        times.append(timeit.timeit(step, gc.enable, number=1))
+    time.sleep(0.05)  # Lets this library's threads stop spinning.
+    return min(times)
+
+
+def main() -> None:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as ours, ProcessPoolExecutor(1, context) as theirs:
+        pools = dict(zip(LIBRARIES, (ours, theirs, theirs), strict=True))
+
+        def each(function: Callable[[str, str], object], case: str) -> list[object]:
+            return [
+                pool.submit(function, library, case).result() for library, pool in pools.items()
+            ]
+
+        for case in CASES:
+            if sys.argv[1:] and not any(word in case for word in sys.argv[1:]):
+                continue
+            losses, *others = each(first_losses, case)
+            np.testing.assert_allclose(others, [losses] * 2, 1e-3, err_msg=case)
+            own, *peers = np.min([each(best_time, case) for _ in range(ROUNDS)], axis=0)
+            ratios = (
+                f"{library} {seconds * 1e3:.3f} ms ({seconds / own:.2f}x)"
+                for library, seconds in zip(LIBRARIES[1:], peers, strict=True)
+            )
+            print(f"{case}: oarlock {own * 1e3:.3f} ms, {', '.join(ratios)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
