@@ -79,6 +79,20 @@ def test_integer_zero_divisors_are_refused_before_any_write():
         x**-1
 
 
+@pytest.mark.parametrize("dtype", "int8 uint8 int16 uint16 int32 uint32 int64 uint64".split())
+def test_integer_division_matches_python(dtype):
+    """Around the multiples of each divisor, where a rounded quotient would be off by one."""
+    low, high = ol.iinfo(dtype).min, ol.iinfo(dtype).max
+    sizes = [1, 2, 3, 7, 49, 64, 127, high // 3, high // 2 + 1, high - 1, high]
+    for y in sizes + ([low, *(-size for size in sizes)] if low else []):
+        multiples = [0, y, 5 * y, -y, low // y * y, high // y * y, low, high]
+        xs = [x + step for x in multiples for step in (-1, 0, 1) if low <= x + step <= high]
+        quotients = [(x // y - low) % (high - low + 1) + low for x in xs]
+        for divisor in (y, t([y] * len(xs), dtype)):
+            assert (t(xs, dtype) // divisor).tolist() == quotients, y
+            assert (t(xs, dtype) % divisor).tolist() == [x % y for x in xs], y
+
+
 def test_float_division_matches_python():
     values = [-1e30, -7.5, -1.0, -0.1, -1e-300, -0.0, 0.0, 0.1, 0.3, 1.0, 6.0, 1e17, 1e300]
     x, y = zip(*((a, b) for a in values for b in [*values, INF, -INF] if b), strict=True)

@@ -1,6 +1,7 @@
 """Attention as Paddle lays it out, composed of ops."""
 
 import math
+from typing import NoReturn
 
 from oarlock._declare.catalog import composite
 from oarlock._native import Tensor
@@ -12,7 +13,7 @@ _NAME = "scaled_dot_product_attention"
 
 
 def _heads_first(x: Tensor) -> Tensor:
-    return x.transpose([*range(x.ndim - 3), x.ndim - 2, x.ndim - 3, x.ndim - 1])
+    return x.permute_dims((0, 2, 1, 3) if x.ndim == 4 else (1, 0, 2))
 
 
 def _shared_among(x: Tensor, heads: int) -> Tensor:
@@ -22,16 +23,16 @@ def _shared_among(x: Tensor, heads: int) -> Tensor:
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
-    shapes = f"got shapes {tuple(query.shape)}, {tuple(key.shape)} and {tuple(value.shape)}"
+    def refuse(rule: str) -> NoReturn:
+        shapes = ", ".join(str(tuple(x.shape)) for x in (query, key, value))
+        raise ValueError(f"{_NAME}: {rule}, got shapes {shapes}")
+
     if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
-        raise ValueError(
-            f"{_NAME}: query, key and value must all be (batch, length, heads, width), "
-            f"or all lack the batch, {shapes}"
-        )
+        refuse("query, key and value must all be (batch, length, heads, width), or lack the batch")
     heads, shared = query.shape[-2], key.shape[-2]
     if min(heads, shared) > 0 and (heads % shared if enable_gqa else heads != shared):
         rule = "a multiple of key's" if enable_gqa else "as many as key's"
-        raise ValueError(f"{_NAME}: the heads of query must be {rule}, {shapes}")
+        refuse(f"the heads of query must be {rule}")
     if query.dtype.kind != "float":
         raise TypeError(f"{_NAME}: query must be real floating point, got {query.dtype.name}")
 

@@ -32,10 +32,22 @@ Division<T> divide_down(T x, T y) {
     // The quotient is whole but for rounding.
     return {quotient == 0 ? std::copysign(T(0), x / y) : std::nearbyint(quotient),
             remainder == 0 ? std::copysign(T(0), y) : remainder};
+  } else if constexpr (sizeof(T) < 8) {
+    // Floats go in vectors. Adding a half keeps the quotient further from a whole number than
+    // rounding can take it, and the reciprocal of a constant is worked out just once.
+    using Float = std::conditional_t<sizeof(T) == 4, double, float>;
+    using Whole = std::conditional_t<sizeof(T) == 4, T, int32_t>;
+    const bool multiplies = y == 0 || (std::is_signed_v<T> && y == T(-1));
+    const auto divisor = Float(multiplies ? T(1) : y);
+    const auto whole =
+        Whole(std::floor((Float(x) + std::copysign(Float(0.5), divisor)) * (1 / divisor)));
+    const T quotient = T(whole * (multiplies ? y : T(1)));
+    return {quotient, T(x - quotient * y)};
   } else if constexpr (std::is_signed_v<T>) {
     if (y == 0 || y == -1) return {T(x * y), 0};
-    const bool rounded_up = x % y != 0 && (x < 0) != (y < 0);
-    return {T(x / y - rounded_up), T(x % y + (rounded_up ? y : 0))};
+    const T rest = x % y;
+    const T rounded_up = -T(rest != 0) & ((rest ^ y) >> 63);  // All ones or none.
+    return {x / y + rounded_up, rest + (y & rounded_up)};
   } else {
     return y == 0 ? Division<T>{0, 0} : Division<T>{T(x / y), T(x % y)};
   }
@@ -126,12 +138,38 @@ constexpr auto kHalfPower = [](auto x) {
   return x == -kInfinity<decltype(x)> ? -x : std::sqrt(x) + 0;
 };
 
-template <auto& Formula, class T>
+// Divides 64-bit integers by one, as Granlund and Montgomery do: with a product and two shifts.
+template <bool WantsQuotient, class T>
+void divide_by_constant(void* output, const Rows& inputs, int64_t count) {
+  __extension__ using Wide = unsigned __int128;
+  const T y = *static_cast<const T*>(inputs[1]);
+  const uint64_t is_negative = -uint64_t(y < T(1) && y != 0);
+  const uint64_t size = std::max<uint64_t>((uint64_t(y) ^ is_negative) - is_negative, 1);
+  const int bits = size == 1 ? 0 : 64 - __builtin_clzll(size - 1);
+  const auto factor = uint64_t((((Wide{1} << bits) - size) << 64) / size + 1);
+  const int first_shift = std::min(bits, 1);
+  for (int64_t i = 0; i < count; ++i) {
+    const T x = static_cast<const T*>(inputs[0])[i];
+    // A negative quotient is the complement of that of the dividend's complement.
+    const uint64_t below =
+        std::is_signed_v<T> ? -uint64_t(is_negative != 0 ? x > 0 : int64_t(x) < 0) : 0;
+    const uint64_t dividend = ((uint64_t(x) ^ is_negative) - is_negative) ^ below;
+    const auto high = uint64_t(Wide{factor} * dividend >> 64);
+    const T quotient =
+        T(((high + ((dividend - high) >> first_shift)) >> (bits - first_shift)) ^ below);
+    static_cast<T*>(output)[i] = WantsQuotient ? quotient : x - quotient * y;
+  }
+}
+
+template <auto& Formula, bool WantsQuotient, class T>
 int32_t integer_division(const OarlockCall* call) {
-  if (any_element<T>(*call->inputs[1], [](T y) { return y == 0; })) {
+  if (any_element<T>(call, *call->inputs[1], [](T y) { return y == 0; })) {
     return call->host->fail(call, OARLOCK_ZERO_DIVISION_ERROR, "y must hold no integer zero");
   }
-  run_map(call, kScalarMap<Formula, T, 16>, *call->outputs[0], {call->inputs[0], call->inputs[1]});
+  Map map = kScalarMap<Formula, T, 8>;
+  if constexpr (sizeof(T) == 8) map.others_constant = divide_by_constant<WantsQuotient, T>;
+  if constexpr (sizeof(T) < 8) map.others_constant = detail::scalar_loop<Formula, T, 2, 0, 1>;
+  run_map(call, map, *call->outputs[0], {call->inputs[0], call->inputs[1]});
   return OARLOCK_OK;
 }
 
@@ -166,7 +204,7 @@ int32_t power(const OarlockCall* call) {
     run_map(call, kScalarMap<kFloatPower, T, 48>, output, inputs);
   } else {
     if constexpr (std::is_signed_v<T>) {
-      if (any_element<T>(*inputs[1], [](T y) { return y < 0; })) {
+      if (any_element<T>(call, *inputs[1], [](T y) { return y < 0; })) {
         return call->host->fail(call, OARLOCK_VALUE_ERROR,
                                 "y must not be negative for integers; convert x to a float dtype");
       }
@@ -192,11 +230,11 @@ int32_t clip(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
-template <auto& Formula, auto& VectorFormula>
+template <auto& Formula, auto& VectorFormula, bool WantsQuotient>
 void add_division(KernelTable& table, const char* op) {
   add_vector_map<VectorFormula, 4>(table, op);
   table.add_each<Integers>(op, kMapFlags, [](auto type) {
-    return integer_division<Formula, ElementOf<decltype(type)>>;
+    return integer_division<Formula, WantsQuotient, ElementOf<decltype(type)>>;
   });
 }
 
@@ -222,8 +260,8 @@ void add_arithmetic(KernelTable& table) {
   add_scalar_map<kMultiply, Reals>(table, "multiply");
   add_scalar_map<kMinimum, Bools>(table, "multiply");
   add_scalar_map<kDivide, Floats>(table, "divide");
-  add_division<kFloorDivide, kVectorQuotient>(table, "floor_divide");
-  add_division<kRemainder, kVectorRemainder>(table, "remainder");
+  add_division<kFloorDivide, kVectorQuotient, true>(table, "floor_divide");
+  add_division<kRemainder, kVectorRemainder, false>(table, "remainder");
   table.add_each<Reals>("pow", kMapFlags,
                         [](auto type) { return power<ElementOf<decltype(type)>>; });
   add_scalar_map<kMaximum, Ordered>(table, "maximum");

@@ -3,10 +3,13 @@
 #include "kernels/families.h"
 #include "loops/axes.h"
 #include "loops/gemm.h"
+#include "loops/tile_copy.h"
 
 namespace oarlock_cpu {
 namespace {
 
+constexpr int64_t kFewColumns = 12;
+constexpr int64_t kLargestCopy = 8 << 20;  // Elements.
 constexpr int64_t kSmallWorkspace = 4096;  // Elements. Up to this it goes on the stack.
 
 // Products of one shape: `first`, and others at the offsets in `a`, `b` and the output of `axes`.
@@ -24,6 +27,13 @@ struct Batch {
   Product<T> first;
   Axes<3> axes;  // Strides in the output, `a` and `b`.
 };
+
+// `b.T @ a.T`, into contiguous rows.
+template <class T>
+Product<T> transposed(const Product<T>& product, T* output) {
+  return {product.b.transposed(), product.a.transposed(), nullptr,      output,
+          product.rows,           product.columns,        product.rows, product.depth};
+}
 
 // Runs `body(task, workspace)` for each task, with `size` elements of working memory.
 template <class T, class Body>
@@ -120,22 +130,45 @@ const T* in_order(const OarlockCall* call, const OarlockTensor& x) {
   return data_of<T>(&copy);
 }
 
-// Null unless the host keeps it from call to call, and that pays.
+// Sets `packed_b` where that pays: to what the host keeps of the second input, or else to a copy.
 template <class T>
-const T* kept_weight(const OarlockCall* call, const Product<T>& product) {
-  if (!Gemm<T>::gains_from_packed_b(product)) return nullptr;
-  // One weight may be used both as it is and transposed.
-  const char* const tag =
-      product.b.column_stride < product.b.row_stride ? "panels of rows" : "panels of columns";
-  return kept<T>(call, 1, tag, packed_size(product), [&](T* packed) {
-    const int64_t panels = ceil_div(product.columns, kPanel<T>);
-    const int64_t grain = std::max<int64_t>(grain_for(product.depth * kPanel<T>), 8);
-    parallel_for(call, panels, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
-      const int64_t column = begin * kPanel<T>;
-      pack_b(packed + column * product.depth, product.b.from(0, column), product.depth,
-             std::min(end * kPanel<T>, product.columns) - column);
+int32_t prepack(const OarlockCall* call, Product<T>& product) {
+  const auto pack = [&](T* packed) {
+    // A task reads a good stretch of each row.
+    const int64_t grain = round_up(grain_for(product.depth), 8 * kPanel<T>);
+    parallel_for(call, product.columns, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
+      for (int64_t column = begin; column < end; column += grain) {
+        pack_b(packed + column * product.depth, product.b.from(0, column), product.depth,
+               std::min(grain, end - column));
+      }
     });
-  });
+  };
+  const int64_t size = packed_size(product);
+  if (Gemm<T>::is_worth_keeping_b(product)) {
+    // One weight may be used both as it is and transposed.
+    const bool by_rows = product.b.column_stride < product.b.row_stride;
+    product.packed_b =
+        kept<T>(call, 1, by_rows ? "panels of rows" : "panels of columns", size, pack);
+  }
+  if (product.packed_b == nullptr && size <= kLargestCopy && Gemm<T>::is_worth_packing_b(product)) {
+    T* const copy = scratch<T>(call, size);
+    if (copy == nullptr) return OARLOCK_MEMORY_ERROR;
+    pack(copy);
+    product.packed_b = copy;
+  }
+  return OARLOCK_OK;
+}
+
+// For a transposed `a` and few columns, which would spend their time copying `a`.
+template <class T>
+int32_t multiply_transposed(const OarlockCall* call, const Product<T>& product) {
+  T* const flipped = scratch<T>(call, product.rows * product.columns);
+  if (flipped == nullptr) return OARLOCK_MEMORY_ERROR;
+  const int32_t status = multiply_floats<T>(call, {transposed(product, flipped), {}});
+  copy_tile({product.output, product.pitch, 1}, {flipped, 1, product.rows}, product.rows,
+            product.columns, sizeof(T));
+  product.finish();
+  return status;
 }
 
 // Multiplies by the call's second input, and adds the third if it is given.
@@ -150,7 +183,10 @@ int32_t multiply_batch(const OarlockCall* call, Batch<T>& batch) {
     if (batch.axes.count() == 0) {
       const int64_t longest = std::max({product.rows, product.columns, int64_t{128}});
       if (product.depth >= 32 * longest) return multiply_in_slices(call, product);
-      product.packed_b = kept_weight(call, product);
+      const bool is_thin = product.columns <= kFewColumns && product.rows >= 16 * kFewColumns;
+      if (is_thin && product.a.row_stride == 1 && product.bias == nullptr)
+        return multiply_transposed(call, product);
+      if (const int32_t status = prepack(call, product); status != OARLOCK_OK) return status;
     }
     return multiply_floats(call, batch);
   } else {
@@ -173,11 +209,7 @@ int32_t multiply(const OarlockCall* call) {
   // The memory of one column also holds the transposed product, which is one long row.
   const bool has_bias = call->num_inputs > 2 && call->inputs[2] != nullptr;
   const bool transposes = product.columns == 1 && product.a.row_stride == 1 && !has_bias;
-  if (transposes) {
-    product = {product.b.transposed(), product.a.transposed(), nullptr,
-               product.output,         product.rows,           1,
-               product.rows,           product.depth};
-  }
+  if (transposes) product = transposed(product, product.output);
   for (int axis = 0; axis < last - 1; ++axis) {
     batch.axes.add(output.shape[axis], {output.strides[axis], (transposes ? b : a).strides[axis],
                                         (transposes ? a : b).strides[axis]});

@@ -15,6 +15,9 @@ struct Keys {
   static constexpr Key kLargest = std::numeric_limits<Key>::max();
   static constexpr Key kOffset = std::is_unsigned_v<T> && sizeof(T) >= 4 ? ~kLargest : 0;
 
+  // Most floats are within a few binades of the largest.
+  static constexpr int64_t kWindow = kIsFloat<T> ? int64_t{12} << (sizeof(T) == 4 ? 23 : 52) : 0;
+
   Key encode(T x) const {
     if constexpr (kIsFloat<T>) return (x != x ? kLargest : mirror(bit_cast<Key>(x + 0))) ^ reverse;
     if constexpr (!kIsFloat<T>) return Key(x) ^ kOffset ^ reverse;
@@ -72,7 +75,7 @@ template <class T, class Key>
 void sort_line(const Line<T, T, Key>& line) {
   line.for_each(
       [line](int64_t i, int64_t at) { line.items[i] = line.keys.encode(line.input[at]); });
-  sort_keys(line.call, line.items, line.items + line.length, line.length);
+  sort_keys(line.call, line.items, line.items + line.length, line.length, Keys<T>::kWindow);
   line.for_each(
       [line](int64_t i, int64_t at) { line.output[at] = line.keys.decode(line.items[i]); });
   if constexpr (kIsFloat<T>) {
@@ -90,7 +93,8 @@ void argsort_line(const Line<T, int64_t, Item>& line) {
     if constexpr (kPacked) line.items[i] = key * (int64_t{1} << 32) + i;
     if constexpr (!kPacked) line.items[i] = {key, i};
   });
-  sort_keys(line.call, line.items, line.items + line.length, line.length);
+  sort_keys(line.call, line.items, line.items + line.length, line.length,
+            Keys<T>::kWindow << (kPacked ? 32 : 0));
   line.for_each([line](int64_t i, int64_t at) {
     if constexpr (kPacked) line.output[at] = line.items[i] & UINT32_MAX;
     if constexpr (!kPacked) line.output[at] = line.items[i].position;

@@ -21,12 +21,13 @@ constexpr int64_t kLine = kLineBytes / sizeof(T);
 // A tile is one panel wide, and as tall as the registers allow.
 constexpr int64_t kTileRows = kVectorRegisters == 32 ? 12 : 6;
 constexpr int64_t kGroupRows = 60;
+constexpr int64_t kTilesToFetchPanel = 24 / kTileRows;
 
 template <class T>
 constexpr int64_t kMaxDepth = 1536 / sizeof(T);
 // A block of `b` and the one that is being fetched share the L2 cache with the rows of `a`.
 constexpr int64_t kBlockBytes = 128 << 10;
-// From this many rows on, reading `a` again for each block costs more than a block in the L3 cache.
+// From this many rows on, reading `a` again for each block costs more than packing `b` as a whole.
 constexpr int64_t kManyRows = 256;
 constexpr int64_t kWidestPart = 384;
 constexpr int64_t kPartsPerThread = 12;
@@ -57,7 +58,7 @@ struct Sweep {
   int64_t addend_pitch;
   T* output;
   int64_t pitch;
-  Ahead* ahead;
+  Ahead* ahead;  // Two, of which the second gets the tiles that the first leaves.
 };
 
 // The rare tiles that end inside a vector.
@@ -80,7 +81,7 @@ void multiply_tiles(Sweep<T>& job, int64_t count) {
     const T* b = job.b;
     const int64_t a_pitch = job.a_pitch;
     const int64_t b_pitch = job.b_pitch;
-    Ahead& ahead = *job.ahead;
+    Ahead& ahead = job.ahead[job.ahead[0].runs > 0 ? 0 : 1];
     const bool fetches = ahead.runs-- > 0;
     const char* next = fetches ? ahead.run : reinterpret_cast<const char*>(b);
     const int64_t step = fetches ? ahead.step : 0;
@@ -202,7 +203,7 @@ void pack_panels(T* packed, int64_t panel_stride, Matrix<T> b, int64_t depth, in
   }
 }
 
-// To fetch a block of `b` as it lies, by tiles that are `steps` deep.
+// To fetch a block of a matrix as it lies, by tiles that are `steps` deep.
 template <class T>
 Ahead block_ahead(Matrix<T> b, int64_t depth, int64_t columns, int64_t steps) {
   if (b.column_stride != 1) {
@@ -215,12 +216,67 @@ Ahead block_ahead(Matrix<T> b, int64_t depth, int64_t columns, int64_t steps) {
           ceil_div(columns * kItem, steps)};
 }
 
-// To fetch a panel, evenly over the tiles that multiply the one before it.
+// To fetch a panel, evenly over that many tiles.
 template <class T>
 Ahead panel_ahead(const T* panel, int64_t steps, int64_t tiles) {
   const int64_t step = ceil_div(kPanel<T> * sizeof(T), tiles);
   return {reinterpret_cast<const char*>(panel), tiles, step * steps, step};
 }
+
+// A group of rows, over one step of the depth.
+template <class T>
+struct Slab {
+  // Adds the product with `count` rows of a panel, which begin at row `first` of this step.
+  void multiply(int64_t column, const T* panel, int64_t pitch, int64_t first, int64_t count) const {
+    T* const output = group.output + column;
+    const T* const bias = group.bias != nullptr ? group.bias + column : nullptr;
+    const bool starts = begin + first == 0;
+    tiles.multiply<T>({a.data + first, a.row_stride, panel, pitch, count,
+                       std::min(kPanel<T>, group.columns - column), starts ? bias : output,
+                       starts ? 0 : group.pitch, output, group.pitch, ahead});
+  }
+
+  // Reads `b` where it lies, `step` rows side by side.
+  void multiply_in_place(int64_t columns, int64_t step) const {
+    for (int64_t first = 0; first < depth && columns > 0; first += step) {
+      for (int64_t column = 0; column < columns; column += kPanel<T>) {
+        multiply(column, group.b.at(begin + first, column), group.b.row_stride, first,
+                 std::min(step, depth - first));
+      }
+    }
+  }
+
+  void multiply_prepacked() const {
+    const int64_t beyond = group.depth - begin - depth;
+    // A tall group has tiles to spare for fetching the next slab of `a`.
+    const bool fetches_a = tiles.count() >= 2 * kTilesToFetchPanel;
+    ahead[1] = {};
+    if (fetches_a) {
+      const Matrix<T> next =
+          beyond > 0 ? group.a.from(0, begin + depth) : group.a.from(group.rows, 0);
+      ahead[1] = block_ahead(next, group.rows, depth, depth);
+    }
+    for (int64_t column = 0; column < group.columns; column += kPanel<T>) {
+      const auto panel = [&](int64_t at, int64_t row) {
+        return group.packed_b + at * group.depth + row * kPanel<T>;
+      };
+      // After the last panel comes the next step, and after the last step the part to the right.
+      const int64_t right = column + kPanel<T>;
+      const T* next = panel(right, begin);
+      if (right >= group.columns) next = beyond > 0 ? panel(0, begin + depth) : panel(right, 0);
+      ahead[0] = panel_ahead(next, depth,
+                             fetches_a && ahead[1].runs > 0 ? kTilesToFetchPanel : tiles.count());
+      multiply(column, panel(column, begin), kPanel<T>, 0, depth);
+    }
+  }
+
+  Product<T> group;
+  int64_t begin;
+  int64_t depth;
+  Matrix<T> a;  // From `begin` on, with contiguous rows.
+  Ahead* ahead;
+  TileColumn tiles{group.rows};
+};
 
 // Adds `Count` rows of `b` from row `k` on, each times its element of `a`, to the one output row.
 template <int Count, class T>
@@ -363,6 +419,9 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
   const int64_t at_once = ceil_div(few_count, passes);
   // With one pass the processor fetches ahead by itself.
   const bool fetches = passes > 1 && many.row_stride == part.depth;
+  // It does that best along vectors that are far apart, each of which runs on into the next.
+  const int64_t groups = ceil_div(many_count, kAtOnce);
+  const int64_t spacing = passes > 1 ? 1 : groups;
   Dots<T> job{{},
               few.row_stride,
               part.depth,
@@ -370,9 +429,10 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
               fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
   const auto [many_pitch, few_pitch] =
       along_rows ? std::pair(part.pitch, int64_t{1}) : std::pair(int64_t{1}, part.pitch);
-  for (int64_t i = 0; i < many_count; i += kAtOnce) {
-    const int64_t count = std::min(kAtOnce, many_count - i);
-    for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(i + std::min(n, count - 1), 0);
+  for (int64_t group = 0; group < groups; ++group) {
+    const int64_t i = passes > 1 ? group * kAtOnce : group;
+    const auto exists = [&](int64_t n) { return i + n * spacing < many_count; };
+    for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(exists(n) ? i + n * spacing : i, 0);
     job.next = reinterpret_cast<const char*>(fetches ? many.at(i + kAtOnce, 0) : few.data);
     for (int64_t j = 0; j < few_count; j += at_once) {
       const int64_t height = std::min(at_once, few_count - j);
@@ -384,7 +444,7 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
         T* const output = part.output + i * many_pitch + (j + m) * few_pitch;
 #pragma GCC unroll 4
         for (int64_t n = 0; n < kAtOnce; ++n) {
-          if (n < count) output[n * many_pitch] = dots[n];
+          if (exists(n)) output[n * spacing * many_pitch] = dots[n];
         }
       }
     }
@@ -444,7 +504,7 @@ typename Gemm<T>::Method Gemm<T>::choose_method(const Product<T>& example) {
 }
 
 template <class T>
-bool Gemm<T>::gains_from_packed_b(const Product<T>& product) {
+bool Gemm<T>::is_worth_keeping_b(const Product<T>& product) {
   // With fewer rows, memory sets the pace however `b` lies.
   if (product.rows <= 4) return false;
   const Method method = choose_method(product);
@@ -452,11 +512,17 @@ bool Gemm<T>::gains_from_packed_b(const Product<T>& product) {
 }
 
 template <class T>
+bool Gemm<T>::is_worth_packing_b(const Product<T>& product) {
+  const int64_t many = product.a.column_stride == 1 ? kManyRows : kManyRows / 2;
+  return product.rows >= many && choose_method(product) == Method::Packed;
+}
+
+template <class T>
 Gemm<T>::Gemm(const Product<T>& example, int64_t parts, bool is_prepacked)
     : method_(is_prepacked ? Method::Prepacked : choose_method(example)) {
   const int64_t depth = example.depth;
   int64_t deepest = kMaxDepth<T>;
-  if (method_ == Method::Packed && example.b.column_stride == 1 && example.rows < kManyRows) {
+  if (method_ == Method::Packed && example.b.column_stride == 1) {
     // So that a block has as many tiles as the next has rows to fetch.
     const int64_t tiles = ceil_div(example.rows, kTileRows);
     const auto fetched = int64_t(std::sqrt(double(tiles * kBlockBytes / (kPanel<T> * sizeof(T)))));
@@ -498,11 +564,8 @@ void Gemm<T>::cut(const Product<T>& example, int64_t parts) {
   } else if (method_ == Method::DotsOfColumns) {
     across = parts;
   } else {
-    if (method_ == Method::Packed) {
-      const int64_t fitting = kBlockBytes / int64_t{sizeof(T)} / depth_step_;
-      const bool is_wide = rows >= kManyRows || (example.a.column_stride != 1 && rows > kGroupRows);
-      across = ceil_div(columns, is_wide ? std::max(fitting, kWidestPart) : fitting);
-    }
+    if (method_ == Method::Packed)
+      across = ceil_div(columns, kBlockBytes / sizeof(T) / depth_step_);
     // Parts side by side share no packing of `b`, so cut across columns while parts stay wide.
     if (across >= parts) {
       across = round_up(across, parts);
@@ -536,80 +599,44 @@ void Gemm<T>::multiply_part(const Product<T>& product, int64_t index, T* workspa
     case Method::DotsOfRows: multiply_by_dots(part, true, workspace); break;
     case Method::DotsOfColumns: multiply_by_dots(part, false, workspace); break;
     case Method::OneRow: multiply_one_row(part); break;
-    default: return multiply_in_panels(part, workspace);
+    default: return multiply_in_panels(part, workspace);  // Finishes each group of rows.
   }
   part.finish();
 }
 
 template <class T>
 void Gemm<T>::multiply_in_panels(const Product<T>& part, T* workspace) const {
-  const bool is_prepacked = method_ == Method::Prepacked;
-  // The columns of `b` that are read where they lie.
-  const int64_t direct =
-      is_prepacked || method_ == Method::Packed ? 0 : part.columns - part.columns % kPanel<T>;
+  // The columns of `b` that are read where they lie, and those that are packed here.
+  const bool is_in_place = method_ == Method::InPlace || method_ == Method::Streamed;
+  const int64_t direct = is_in_place ? part.columns - part.columns % kPanel<T> : 0;
+  const int64_t packed = method_ == Method::Prepacked ? 0 : part.columns - direct;
   // The line between panels keeps them from competing for the same sets of the L1 cache.
-  const int64_t panel_stride =
-      is_prepacked ? part.depth * kPanel<T> : depth_step_ * kPanel<T> + kLine<T>;
-  const bool fetches_panels =
-      is_prepacked || (method_ == Method::Packed &&
-                       part.columns * depth_step_ * int64_t{sizeof(T)} > 2 * kBlockBytes);
+  const int64_t panel_stride = depth_step_ * kPanel<T> + kLine<T>;
   const int64_t group_rows = even_step(part.rows, kGroupRows, kTileRows);
 
   for (int64_t k = 0; k < part.depth; k += depth_step_) {
     const int64_t depth = std::min(depth_step_, part.depth - k);
     const int64_t beyond = part.depth - k - depth;
-    const T* const panels = is_prepacked ? part.packed_b + k * kPanel<T> : workspace;
-    Ahead ahead;
-    if (!is_prepacked && direct < part.columns) {
-      pack_panels(workspace, panel_stride, part.b.from(k, direct), depth, part.columns - direct);
-    }
+    Ahead ahead[2];
+    if (packed > 0) pack_panels(workspace, panel_stride, part.b.from(k, direct), depth, packed);
     if (method_ == Method::Packed && beyond > 0) {
-      ahead = block_ahead(part.b.from(k + depth, 0), std::min(beyond, depth), part.columns, depth);
+      ahead[0] = block_ahead(part.b.from(k + depth, 0), std::min(beyond, depth), packed, depth);
     }
     for (int64_t row = 0; row < part.rows; row += group_rows) {
-      Product<T> group = part.part(row, group_rows, 0, part.columns);
-      Matrix<T> a = group.a.from(0, k);
+      Slab<T> slab{part.part(row, group_rows, 0, part.columns), k, depth, part.a.from(row, k),
+                   ahead};
       if (packs_a_) {
-        const Matrix<T> packed{workspace + room_for_b_, depth_step_ + kLine<T>, 1};
-        copy_tile(tile_of(packed), tile_of(a), group.rows, depth, sizeof(T));
-        a = packed;
+        const Matrix<T> copy{workspace + room_for_b_, depth_step_ + kLine<T>, 1};
+        copy_tile(tile_of(copy), tile_of(slab.a), slab.group.rows, depth, sizeof(T));
+        slab.a = copy;
       }
-      const TileColumn tiles(group.rows);
-      const auto multiply = [&](int64_t column, int64_t done, int64_t steps, const T* b,
-                                int64_t b_pitch) {
-        const bool is_first = k + done == 0;
-        T* const output = group.output + column;
-        tiles.multiply<T>({a.data + done, a.row_stride, b, b_pitch, steps,
-                           std::min(kPanel<T>, part.columns - column),
-                           !is_first              ? output
-                           : part.bias != nullptr ? part.bias + column
-                                                  : nullptr,
-                           is_first ? 0 : part.pitch, output, part.pitch, &ahead});
-      };
-
-      const int64_t step = method_ == Method::Streamed ? kStreamedDepth : depth;
-      for (int64_t done = 0; done < depth && direct > 0; done += step) {
-        for (int64_t column = 0; column < direct; column += kPanel<T>) {
-          multiply(column, done, std::min(step, depth - done), part.b.at(k + done, column),
-                   part.b.row_stride);
-        }
+      if (method_ == Method::Prepacked) slab.multiply_prepacked();
+      slab.multiply_in_place(direct, method_ == Method::Streamed ? kStreamedDepth : depth);
+      for (int64_t column = 0; column < packed; column += kPanel<T>) {
+        slab.multiply(direct + column, workspace + column / kPanel<T> * panel_stride, kPanel<T>, 0,
+                      depth);
       }
-      const T* panel = panels;
-      for (int64_t column = direct; column < part.columns;
-           column += kPanel<T>, panel += panel_stride) {
-        if (fetches_panels) {
-          const T* next = panel + panel_stride;
-          if (column + kPanel<T> >= part.columns) {
-            // After the last step comes the part to the right.
-            next = !is_prepacked ? panels
-                   : beyond > 0  ? panels + depth * kPanel<T>
-                                 : next - k * kPanel<T>;
-          }
-          ahead = panel_ahead(next, depth, tiles.count());
-        }
-        multiply(column, 0, depth, panel, kPanel<T>);
-      }
-      if (beyond == 0) group.finish();
+      if (beyond == 0) slab.group.finish();
     }
   }
 }

@@ -95,8 +95,9 @@ class Gemm {
   // each will have its `packed_b`.
   Gemm(const Product<T>& example, int64_t parts, bool is_prepacked = false);
 
-  // Whether it is worth the memory to keep `packed_b` for a product that is made again and again.
-  static bool gains_from_packed_b(const Product<T>& product);
+  // Whether `packed_b` pays for a product that is made again and again, and for one made once.
+  static bool is_worth_keeping_b(const Product<T>& product);
+  static bool is_worth_packing_b(const Product<T>& product);
 
   int64_t part_count() const { return row_parts_ * column_parts_; }
   // Elements of working memory, for each thread.

@@ -9,7 +9,7 @@ namespace oarlock_cpu {
 namespace {
 
 constexpr int kMostBucketBits = 11;
-constexpr int64_t kParallelFrom = 65536;
+constexpr int64_t kParallelFrom = 8192;
 constexpr int64_t kChunks = 4;
 
 template <class Item>
@@ -103,17 +103,18 @@ int bit_width(uint64_t value) { return 64 - __builtin_clzll(value); }
 // The sorted items end up in `target`, which is either `items` or `spare`.
 template <class Item, int64_t Chunks>
 [[gnu::noinline]] void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
-                                  int64_t count);
+                                  int64_t count, int64_t window);
 
 template <class Item>
-void sort_serially(Item* items, Item* spare, Item* target, int64_t count) {
+void sort_serially(Item* items, Item* spare, Item* target, int64_t count, int64_t window = 0) {
   if (count == 0) return;
   if (count <= kLargestLeaf<Item>) return sort_leaf(items, target, count);
-  distribute<Item, 1>(nullptr, items, spare, target, count);
+  distribute<Item, 1>(nullptr, items, spare, target, count, window);
 }
 
 template <class Item, int64_t Chunks>
-void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target, int64_t count) {
+void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target, int64_t count,
+                int64_t window) {
   using Key = decltype(key_of(*items));
   const auto run = [&](int64_t tasks, auto body) {
     if constexpr (Chunks == 1) body(0, tasks, 0);
@@ -140,8 +141,15 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
     lows[chunk] = low;
     highs[chunk] = high;
   });
-  const auto lowest = uint64_t(*std::min_element(lows, lows + Chunks));
-  const uint64_t span = uint64_t(*std::max_element(highs, highs + Chunks)) - lowest;
+  const int64_t low = *std::min_element(lows, lows + Chunks);
+  const int64_t high = *std::max_element(highs, highs + Chunks);
+  // Keys within `gap` of zero count as zero here, and are told apart in their bucket.
+  const int64_t gap = window > 0 ? std::max<int64_t>(std::max(high, ~low) - window, 0) : 0;
+  const auto closed_up = [gap](int64_t key) {
+    return uint64_t(key - std::max(std::min(key, gap), -gap));
+  };
+  const uint64_t lowest = closed_up(low);
+  const uint64_t span = closed_up(high) - lowest;
   if (span == 0) {
     if (target != items) std::copy_n(items, count, target);
     return;
@@ -149,7 +157,7 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
   const int bits = std::clamp(bit_width(count * 8 / kUsualLeaf<Item>), 4, kMostBucketBits);
   const int shift = std::max(bit_width(span) - bits, 0);
   const auto buckets = int64_t(span >> shift) + 1;
-  const auto bucket_of = [=](Item item) { return (uint64_t(key_of(item)) - lowest) >> shift; };
+  const auto bucket_of = [=](Item item) { return (closed_up(key_of(item)) - lowest) >> shift; };
 
   // First how many of a chunk's items each bucket gets, then where the next one goes.
   int64_t table[Chunks][1 << kMostBucketBits];
@@ -168,7 +176,7 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
     for (; item != end; ++item) spare[cursors[chunk][bucket_of(*item)]++] = *item;
   });
 
-  if (shift == 0) {  // Each bucket holds one key.
+  if (shift == 0 && gap == 0) {  // Each bucket holds one key.
     if (target != spare) std::copy_n(spare, count, target);
     return;
   }
@@ -185,13 +193,13 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
 }  // namespace
 
 template <class Item>
-void sort_keys(const OarlockCall* call, Item* items, Item* spare, int64_t count) {
-  if (count < kParallelFrom) return sort_serially(items, spare, items, count);
-  distribute<Item, kChunks>(call, items, spare, items, count);
+void sort_keys(const OarlockCall* call, Item* items, Item* spare, int64_t count, int64_t window) {
+  if (count < kParallelFrom) return sort_serially(items, spare, items, count, window);
+  distribute<Item, kChunks>(call, items, spare, items, count, window);
 }
 
-template void sort_keys(const OarlockCall*, int32_t*, int32_t*, int64_t);
-template void sort_keys(const OarlockCall*, int64_t*, int64_t*, int64_t);
-template void sort_keys(const OarlockCall*, KeyAndPosition*, KeyAndPosition*, int64_t);
+template void sort_keys(const OarlockCall*, int32_t*, int32_t*, int64_t, int64_t);
+template void sort_keys(const OarlockCall*, int64_t*, int64_t*, int64_t, int64_t);
+template void sort_keys(const OarlockCall*, KeyAndPosition*, KeyAndPosition*, int64_t, int64_t);
 
 }  // namespace oarlock_cpu

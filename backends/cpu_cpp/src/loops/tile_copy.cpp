@@ -18,6 +18,33 @@ struct [[gnu::packed]] Item {
 template <class T>
 using Square = xsimd::make_sized_batch_t<T, std::min<size_t>(kLanes<T>, 32 / sizeof(T))>;
 
+template <class T>
+[[gnu::always_inline]] inline void load_transposed(Square<T>* square, const T* source,
+                                                   int64_t pitch) {
+  constexpr int64_t kSide = Square<T>::size;
+#if defined(__AVX2__)
+  if constexpr (sizeof(T) == 4) {
+    // Loading the halves apart saves the slow shuffles that cross between them.
+    for (int half = 0; half < 8; half += 4) {
+      __m256 rows[4];
+      for (int i = 0; i < 4; ++i) {
+        rows[i] = _mm256_loadu2_m128(source + (i + 4) * pitch + half, source + i * pitch + half);
+      }
+      const __m256 pairs[4] = {
+          _mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
+          _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+      for (int i = 0; i < 4; i += 2) {
+        square[half + i] = _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0x44);
+        square[half + i + 1] = _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0xee);
+      }
+    }
+    return;
+  }
+#endif
+  for (int64_t i = 0; i < kSide; ++i) square[i] = Square<T>::load_unaligned(source + i * pitch);
+  xsimd::transpose(square, square + kSide);
+}
+
 // Copies whole squares, for a source whose columns are contiguous and a target whose rows are.
 template <class T>
 void transpose_squares(T* target, int64_t target_pitch, const T* source, int64_t source_pitch,
@@ -29,10 +56,7 @@ void transpose_squares(T* target, int64_t target_pitch, const T* source, int64_t
     for (int64_t column = 0; column < columns; column += kSide) {
       for (int64_t row = band; row < std::min(band + kLine, rows); row += kSide) {
         Square<T> square[kSide];
-        for (int64_t i = 0; i < kSide; ++i) {
-          square[i] = Square<T>::load_unaligned(source + (column + i) * source_pitch + row);
-        }
-        xsimd::transpose(square, square + kSide);
+        load_transposed(square, source + column * source_pitch + row, source_pitch);
         for (int64_t i = 0; i < kSide; ++i) {
           square[i].store_unaligned(target + (row + i) * target_pitch + column);
         }

@@ -18,7 +18,7 @@ template <class T, size_t Count>
   Vec<T> chains[2];
   chains[(Count - 1) % 2] = coefficients[Count - 1];
   chains[Count % 2] = coefficients[Count - 2];
-#pragma GCC unroll 16
+#pragma GCC unroll 24
   for (int i = int(Count) - 3; i >= 0; --i) {
     chains[i % 2] = xsimd::fma(chains[i % 2], square, Vec<T>(coefficients[i]));
   }
@@ -191,11 +191,19 @@ template <class T>
   return exp_of_negative(polynomial(a, kLogTail));
 }
 
-inline Vec<double> normal_tail(Vec<double> a) {
-  const Vec<double> scaled = a * 0.70710678118654752;
-  return 0.5 * repaired(
-                   exp_of_negative(log_erfc(scaled)), scaled > 2.0,
-                   [](double item) { return std::erfc(item); }, scaled);
+[[gnu::always_inline]] inline Vec<double> normal_tail(Vec<double> a) {
+  // The tail times (a + 5) * exp(a * a / 2), in terms of (a - 5) / (a + 5), for a from 0 to 40.
+  static constexpr std::array<double, 22> kScaledTail = {
+      0.769193049750063,      -0.6653825028900567,     0.49530561596997386,
+      -0.31353315667129955,   0.16502036617051113,     -0.06911863870640436,
+      0.020795066797416595,   -0.0029933767701593532,  -0.0007978693739469138,
+      0.0005448990707733159,  -5.937586780212169e-05,  -4.976288868029808e-05,
+      1.6681694446690882e-05, 3.981274923141603e-06,   -2.770264894685992e-06,
+      -3.376318795644607e-07, 4.343124300104718e-07,   4.385236079192329e-08,
+      -6.65400740125251e-08,  -1.0623937439932971e-08, 7.573702456952603e-09,
+      2.2061860857956886e-09};
+  const Vec<double> share = 1.0 / (a + 5.0);
+  return polynomial((a - 5.0) * share, kScaledTail) * share * exp_of_negative(-0.5 * a * a);
 }
 
 // gelu(x) is x or 0, less |x| times a tail that is zero well before this.
