@@ -13,6 +13,15 @@ from oarlock.nn import functional as F
 from support import assert_values, run
 
 
+@pytest.fixture(autouse=True, scope="module")
+def torch_on_one_thread():
+    """Its threads spin, which makes small calls crawl on a busy machine."""
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
+
+
 def draw(*shapes, seed=0):
     random = np.random.default_rng(seed)
     return [random.normal(size=shape).astype("float32") for shape in shapes]

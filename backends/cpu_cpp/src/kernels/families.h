@@ -6,14 +6,17 @@ namespace oarlock_cpu {
 
 void add_arithmetic(KernelTable& table);
 void add_attention(KernelTable& table);
+void add_batch_norm(KernelTable& table);
 void add_complex_maths(KernelTable& table);
 void add_conversion(KernelTable& table);
+void add_convolution(KernelTable& table);
 void add_creation(KernelTable& table);
 void add_indexing(KernelTable& table);
 void add_logic(KernelTable& table);
 void add_maths(KernelTable& table);
 void add_matmul(KernelTable& table);
 void add_normalisation(KernelTable& table);
+void add_pooling(KernelTable& table);
 void add_random(KernelTable& table);
 void add_reductions(KernelTable& table);
 void add_scans(KernelTable& table);

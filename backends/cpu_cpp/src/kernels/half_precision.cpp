@@ -41,6 +41,14 @@ constexpr std::string_view kWidenedWhole[] = {"adam_step",
                                               "std",
                                               "sum",
                                               "var"};
+// So do those of every op whose name has one of these in it.
+constexpr std::string_view kWidenedFamilies[] = {"batch_norm", "conv2d", "pool2d"};
+
+bool is_widened_whole(std::string_view op) {
+  const auto is_in_name = [op](std::string_view part) { return op.find(part) != op.npos; };
+  return std::count(std::begin(kWidenedWhole), std::end(kWidenedWhole), op) > 0 ||
+         std::any_of(std::begin(kWidenedFamilies), std::end(kWidenedFamilies), is_in_name);
+}
 
 // Room for the distinct elements of a half-precision tensor, in float32. What repeats still does.
 class WideTensor {
@@ -88,13 +96,19 @@ int32_t widened_kernel(const OarlockCall* call) {
     wide_inputs[i].widen(call);
     inputs[i] = wide_inputs[i].tensor();
   }
-  WideTensor wide_output;
-  const bool narrows = is_half(*call->outputs[0]);
-  if (narrows && !wide_output.allocate(call, *call->outputs[0])) return OARLOCK_MEMORY_ERROR;
-  const OarlockTensor* const output = narrows ? wide_output.tensor() : call->outputs[0];
+  WideTensor wide_outputs[kMostOperands];
+  std::array<const OarlockTensor*, kMostOperands> outputs{};
+  for (int32_t i = 0; i < call->num_outputs; ++i) {
+    outputs[i] = call->outputs[i];
+    if (!is_half(*outputs[i])) continue;
+    if (!wide_outputs[i].allocate(call, *outputs[i])) return OARLOCK_MEMORY_ERROR;
+    outputs[i] = wide_outputs[i].tensor();
+  }
 
-  const int32_t status = run_inner(call, kernel, inputs.data(), call->num_inputs, &output);
-  if (status == OARLOCK_OK && narrows) wide_output.narrow(call);
+  const int32_t status = run_inner(call, kernel, inputs.data(), call->num_inputs, outputs.data());
+  for (int32_t i = 0; i < call->num_outputs && status == OARLOCK_OK; ++i) {
+    if (is_half(*call->outputs[i])) wide_outputs[i].narrow(call);
+  }
   return status;
 }
 
@@ -110,7 +124,7 @@ void add_half_precision(KernelTable& table) {
     for (const char* dtype : {kDTypeName<Float16>, kDTypeName<BFloat16>}) {
       if (kernel.flags == kMapFlags) {  // `run_map` widens for it.
         table.add(kernel.op, dtype, kernel.flags, kernel.run, kernel.user_data);
-      } else if (std::count(std::begin(kWidenedWhole), std::end(kWidenedWhole), kernel.op) > 0) {
+      } else if (is_widened_whole(kernel.op)) {
         table.add(kernel.op, dtype, kernel.flags, widened_kernel, &kernel);
       }
     }
