@@ -210,6 +210,8 @@ class Layer:
         self._roles.pop(name, None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["_stored"]:
+            raise TypeError("a static layer cannot be copied, since its values are in the Scope")
         vars(self).update(state)
         for _, parameter in self._members(_Role.PARAMETER):
             mark_as_parameter(parameter)

@@ -54,6 +54,8 @@ class Optimizer:
         parameters: Iterable[Any] | None = None,
         weight_decay: float | None = None,
         grad_clip: GradientClip | None = None,
+        *,
+        name: str | None = None,
     ) -> None:
         self._name = name = type(self).__name__
         if not isinstance(learning_rate, LRScheduler):
@@ -84,10 +86,10 @@ class Optimizer:
         work = [
             (parameter.detach(), gradient, state)
             for parameter, state in zip(self._parameters, self._states, strict=True)
-            if type(parameter._node) is Leaf
-            and (gradient := parameter._node.gradient()) is not None
+            if (gradient := _gradient_of(parameter)) is not None
         ]
-        self._apply(work)
+        with eagerly():
+            self._apply(work)
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Call `clear_grad` on each parameter."""
@@ -105,12 +107,20 @@ class Optimizer:
 
         The startup program resets the state, which lives in the Scope. The result is an empty
         list, where Paddle has its ops, and the `(parameter, gradient)` pairs.
+        Given an eager loss, whose `backward` has been called, it is `step`.
         """
+        if isinstance(loss, Tensor):
+            self.step()
+            pairs = [
+                (item, item.grad) for item in self._parameters if _gradient_of(item) is not None
+            ]
+            if not pairs:
+                raise RuntimeError(
+                    "minimize: no parameter has a gradient; call loss.backward() first"
+                )
+            return [], pairs
         if not isinstance(loss, Variable):
-            raise TypeError(
-                f"minimize: loss must be a Variable, got {type(loss).__name__}; "
-                "in eager mode, call loss.backward() and then step()"
-            )
+            raise TypeError(f"minimize: loss must be a tensor, got {type(loss).__name__}")
         startup_program = startup_program or default_startup_program()
         with program_guard(loss._program, startup_program):
             chosen = self._static_parameters(parameters, loss._program)
@@ -268,6 +278,10 @@ class Optimizer:
         for name, value in (state | {"step": asarray(state["step"], device=HOST)}).items():
             full_name = self._scope_name(position, name)
             (scope.find_var(full_name) or scope.var(full_name)).get_tensor()._value = value
+
+
+def _gradient_of(parameter: Tensor) -> Tensor | None:
+    return parameter._node.gradient() if type(parameter._node) is Leaf else None
 
 
 def _accumulated_dtype(parameter: Tensor) -> DType:

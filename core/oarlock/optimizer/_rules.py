@@ -43,6 +43,8 @@ class Momentum(Optimizer):
         use_nesterov: bool = False,
         weight_decay: float | None = None,
         grad_clip: GradientClip | None = None,
+        *,
+        name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip)
         self._momentum = checked_number("Momentum", "momentum", momentum, 0, 1)
@@ -75,6 +77,8 @@ class Adam(Optimizer):
         weight_decay: float | None = None,
         grad_clip: GradientClip | None = None,
         lazy_mode: bool = True,
+        *,
+        name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameters, weight_decay, grad_clip)
         self._beta1 = checked_number(self._name, "beta1", beta1, 0, 1)
@@ -113,6 +117,7 @@ class AdamW(Adam):
         *,
         grad_clip: GradientClip | None = None,
         lazy_mode: bool = True,
+        name: str | None = None,
     ) -> None:
         super().__init__(
             learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, lazy_mode
