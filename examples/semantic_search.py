@@ -3,40 +3,18 @@
 python examples/semantic_search.py examples/sentences.txt "how do I keep bread fresh?"
 """
 
-import codecs
-import re
 from pathlib import Path
 
 import click
 
 import oarlock as ol
 from minilm import DEFAULT_MODEL, SentenceEncoder, find_model
-
-# UTF-32's marks begin with UTF-16's, so they come first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from text_files import read_text
 
 
 def read_lines(path: Path) -> list[str]:
-    """Return the lines that are not blank. The file is UTF-8 unless a byte-order mark says not."""
-    data = path.read_bytes()
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    try:
-        text = data.decode(next(marked, "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not {error.encoding} at byte {error.start}: save it as UTF-8"
-        ) from None
-    if "\0" in text:
-        raise ValueError(f"{path} is binary, or UTF-16 with no byte-order mark: save it as UTF-8")
-    lines = [line.strip() for line in re.split(r"[\r\n]", text) if line.strip()]
-    if not lines:
-        raise ValueError(f"{path} has no text to search")
-    return lines
+    """Return the lines that are not blank."""
+    return [line.strip() for line in read_text(path).split("\n") if line.strip()]
 
 
 @click.command(help="Print the lines of FILE that are closest in meaning to QUERY.")
