@@ -6,6 +6,7 @@ from typing import Any
 
 from oarlock import _dtypes, _native
 from oarlock._dtypes import DType, DTypeLike, as_dtype, numpy_dtype
+from oarlock._mode import active_trace
 from oarlock._native import Tensor
 from oarlock._places import (
     HOST,
@@ -80,6 +81,8 @@ def _convert(
 ) -> Tensor:
     wanted = None if dtype is None else as_dtype(dtype, caller)
     target = None if place is None else as_place(place)
+    if (trace := active_trace()) is not None:
+        return trace.asarray(obj, wanted, target, copy)  # type: ignore[no-any-return]
     tensor, is_copy = _read(caller, obj, wanted)
     if target is None:
         target = tensor.place if tensor is obj or tensor.place is not HOST else current_place()

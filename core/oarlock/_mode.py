@@ -1,12 +1,20 @@
-"""Running ops at once even while a static program is being built."""
+"""Whether this thread runs ops at once, even while a program is built, or traces them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from oarlock import _native
 
 runs_eagerly = ContextVar("oarlock.runs_eagerly", default=False)
+# What `to_static` is recording in this thread: a Trace of _static/tracing.py, or None.
+trace: ContextVar[Any] = ContextVar("oarlock.trace", default=None)
+
+
+def active_trace() -> Any:
+    current = trace.get()
+    return None if current is None or runs_eagerly.get() else current
 
 
 @contextmanager
@@ -19,3 +27,4 @@ def eagerly() -> Iterator[None]:
 
 
 _native.set_hook("runs_eagerly", runs_eagerly)
+_native.set_hook("trace", trace)

@@ -8,6 +8,7 @@ from oarlock import _dtypes, _lod, _native
 from oarlock._array_api import namespace_of
 from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
 from oarlock._interchange import asarray
+from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.views import matrix_transpose
 from oarlock._places import HOST, PlaceLike, as_place
@@ -113,9 +114,9 @@ def _repr(self: Tensor) -> str:
 
     indent = " " * len("Tensor(")
     formatter: Any = {"all": str} if self.dtype is _dtypes.bfloat16 else None
-    values = np.array2string(
-        _readable(self), separator=", ", prefix=indent, suffix=")", formatter=formatter
-    )
+    with eagerly():
+        array = _readable(self)
+    values = np.array2string(array, separator=", ", prefix=indent, suffix=")", formatter=formatter)
     header = f"shape={list(self.shape)}, dtype={self.dtype.name}, place={self.place}"
     if not self.stop_gradient:
         header += ", stop_gradient=False"

@@ -2,6 +2,7 @@
 
 from oarlock.plugin import Registry, hookimpl
 from oarlock_numpy import (
+    _chain,
     _creation,
     _elementwise,
     _fft,
@@ -22,6 +23,7 @@ __all__ = ["oarlock_register"]
 def oarlock_register(registry: Registry) -> None:
     backend = registry.backend("numpy_ref", place="cpu", role="reference")
     for family in (
+        _chain,
         _creation,
         _elementwise,
         _fft,

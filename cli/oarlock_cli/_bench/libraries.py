@@ -52,6 +52,7 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "torch": "F.scaled_dot_product_attention(a, b, c, d[None], scale=e)",
         "paddle": "F.softmax(a @ b.mT * e + d, -1) @ c",
     },
+    "fused_elementwise": dict.fromkeys(PEERS, "xp.sqrt(a[0] * a[1] + a[2])"),
     "fused_linear": {
         "numpy": "xp.maximum(a @ b + c, 0) + d",
         "torch": "F.relu(F.linear(a, b.T, c)) + d",

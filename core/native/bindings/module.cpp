@@ -4,7 +4,6 @@
 #include "bindings/types.h"
 #include "dispatch/dispatcher.h"
 #include "dispatch/guard.h"
-#include "dispatch/plan.h"
 #include "dispatch/routes.h"
 #include "dispatch/transfer.h"
 #include "python/dlpack.h"
@@ -181,53 +180,17 @@ void bind_dispatch(py::module_& module) {
   module.attr("MAX_THREADS") = kMaxThreads;
 }
 
-// A tensor with a shape, in which lengths may be unknown, but no elements. Only for `infer`.
-py::object placeholder(const std::vector<int64_t>& shape, py::handle dtype) {
-  Array array = Array::allocate({}, parse_dtype(dtype, "data"));
-  array.shape = Dims(shape.data(), shape.data() + shape.size());
-  array.strides = Dims(shape.size(), 0);
-  check_inferred_shape(array.shape, itemsize(array.dtype));
-  return make_tensor(std::move(array));
-}
-
-py::object infer_results(py::handle op, const py::tuple& values) {
-  Call call(checked_op_of(op));
-  return own(guarded(call.op.name.c_str(), [&]() -> py::object {
-    infer(call, Arguments(call.op, values));
-    if (call.results.empty()) call.results.push_back({call.result_dtype, call.shape});
-    py::list results;
-    for (const Result& result : call.results) {
-      check_inferred_shape(result.shape, itemsize(result.dtype));
-      results.append(py::make_tuple(to_tuple(result.shape), dtype_object(result.dtype)));
-    }
-    return results;
-  }));
-}
-
-void bind_programs(py::module_& module) {
-  module.attr("UNKNOWN") = kUnknown;
-  module.def("set_static", [](bool is_static) { hooks.is_static = is_static; });
-  module.def("placeholder", placeholder);
-  module.def("infer", infer_results);
-  py::class_<Plan>(module, "Plan")
-      .def(py::init<>())
-      .def("add_op",
-           [](Plan& plan, py::handle op, py::tuple values, std::vector<int> sources, int result) {
-             plan.add_op(checked_op_of(op), std::move(values), std::move(sources), result);
-           })
-      .def("add_function", &Plan::add_function)
-      .def("release_after_last", &Plan::release_after_last)
-      .def("run", &Plan::run);
-}
-
 void bind_interchange(py::module_& module) {
-  module.def("to_numpy",
-             [](py::handle tensor) { return to_numpy(checked_array_of(tensor), true); });
+  module.def("to_numpy", [](py::handle tensor) {
+    refuse_reading_in_trace(tensor);
+    return to_numpy(checked_array_of(tensor), true);
+  });
   module.def("from_numpy", [](py::handle ndarray, py::handle dtype) -> py::object {
     std::optional<Array> array = from_numpy(ndarray, parse_dtype(dtype, "asarray"));
     return array ? make_tensor(std::move(*array)) : py::none();
   });
   module.def("to_dlpack", [](py::handle tensor, bool versioned, bool copied) {
+    refuse_reading_in_trace(tensor);
     return own(guarded("__dlpack__",
                        [&] { return to_dlpack(checked_array_of(tensor), versioned, copied); }));
   });

@@ -43,9 +43,15 @@ constexpr size_t kOperatorCount = std::size(kOperators);
 
 std::array<const Op*, kOperatorCount> bound_ops{};
 
-PyObject* apply_binary(const Op* op, PyObject* left, PyObject* right, bool in_place) {
+PyObject* apply_binary(size_t index, PyObject* left, PyObject* right, bool in_place) {
+  const Op* op = bound_ops[index];
   if (op == nullptr) Py_RETURN_NOTIMPLEMENTED;
   return guarded(op->name.c_str(), [&] {
+    if (in_place && is_tracing()) {
+      traced(left).attr(("__i" + std::string(kOperators[index].name) + "__").c_str())(
+          py::handle(right));
+      return borrow(left);
+    }
     const Device& device = array_of(is_tensor(left) ? left : right).storage.device();
     const py::object operands[] = {as_operand(left, false, device),
                                    as_operand(right, false, device)};
@@ -59,7 +65,7 @@ PyObject* apply_binary(const Op* op, PyObject* left, PyObject* right, bool in_pl
 }
 
 PyObject* compare_tensors(PyObject* self, PyObject* other, int operation) {
-  return apply_binary(bound_ops[operation], self, other, false);
+  return apply_binary(operation, self, other, false);
 }
 
 template <size_t Index>
@@ -70,7 +76,7 @@ PyObject* unary_slot(PyObject* self) {
 
 template <size_t Index, bool InPlace>
 PyObject* binary_slot(PyObject* left, PyObject* right) {
-  return apply_binary(bound_ops[Index], left, right, InPlace);
+  return apply_binary(Index, left, right, InPlace);
 }
 
 template <size_t Index, bool InPlace>

@@ -53,7 +53,7 @@ py::object transposed(PyObject* self) {
     fail(ErrorKind::Value, ".T needs two axes, got shape ", array.shape,
          "; use .mT for the last two, or transpose(perm)");
   }
-  if (is_tracked(self)) return borrow(self).attr("mT");
+  if (is_tracked(self) || is_tracing()) return borrow(self).attr("mT");
   array.swap_axes(0, 1);
   return make_tensor(std::move(array));
 }
@@ -83,6 +83,7 @@ PyObject* data_ptr(PyObject* self, PyObject* /*unused*/) {
 
 PyObject* detach(PyObject* self, PyObject* /*unused*/) {
   return guarded("detach", [&] {
+    if (is_tracing()) return traced(self).attr("detach")();
     py::object alias = make_view(array_of(self));
     fields_of(alias).history = kDetached;
     fields_of(alias).lod = Py_XNewRef(fields_of(self).lod);
@@ -110,6 +111,7 @@ PyObject* rebind(PyObject* self, PyObject* other) {
 
 PyObject* get_item(PyObject* self, PyObject* key) {
   return guarded("indexing", [&] {
+    if (is_tracing()) return traced(self).attr("__getitem__")(py::handle(key));
     if (!is_basic_key(key))
       return call_python(hooks.read_advanced, py::handle(self), py::handle(key));
     py::object view = make_tensor(index_view(array_of(self), key));
@@ -122,6 +124,7 @@ PyObject* get_item(PyObject* self, PyObject* key) {
 int set_item(PyObject* self, PyObject* key, PyObject* value) {
   const py::object done = py::reinterpret_steal<py::object>(guarded("item assignment", [&] {
     if (value == nullptr) fail(ErrorKind::Type, "a tensor's elements cannot be deleted");
+    if (is_tracing()) return traced(self).attr("__setitem__")(py::handle(key), py::handle(value));
     if (!is_basic_key(key)) {
       return call_python(hooks.write_advanced, py::handle(self), py::handle(key),
                          py::handle(value));
@@ -153,6 +156,7 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
 int get_buffer(PyObject* self, Py_buffer* buffer, int flags) {
   buffer->obj = nullptr;
   const auto view = py::reinterpret_steal<py::object>(guarded("buffer", [&] {
+    refuse_reading_in_trace(self);
     const Array array = array_of(self);
     if (!array.storage.device().is_host())
       fail(ErrorKind::Buffer, "the tensor must be on the host, got ", array.storage.device().name);
@@ -175,6 +179,7 @@ Py_ssize_t length(PyObject* self) {
 }
 
 py::object only_element(PyObject* self) {
+  refuse_reading_in_trace(self);
   const Array& array = array_of(self);
   if (array.size() != 1) {
     fail(ErrorKind::Value, "the tensor must have one element, got shape ", array.shape);
@@ -194,6 +199,7 @@ int to_bool(PyObject* self) {
 
 PyObject* convert_scalar(PyObject* self, const char* name, PyObject* (*convert)(PyObject*)) {
   return guarded(name, [&] {
+    refuse_reading_in_trace(self);
     const Array& array = array_of(self);
     if (array.rank() != 0) fail(ErrorKind::Type, "the tensor must be 0-D, got shape ", array.shape);
     return own(convert(item_of(array).ptr()));

@@ -39,4 +39,6 @@ const Op& checked_op_of(py::handle object);
 Slots operator_slots();
 void bind_operator(const std::string& name, const Op& op);
 
+void bind_programs(py::module_& module);
+
 }  // namespace oarlock

@@ -9,28 +9,6 @@
 namespace oarlock {
 namespace {
 
-void prepare_operands(Call& call) {
-  for (Operand& operand : call.operands) {
-    if (!operand.is_given()) continue;
-    const DType dtype = kernel_dtype(call, operand);
-    if (operand.is_scalar()) {
-      operand.array = array_from_scalar(operand.source, dtype, operand.name());
-      continue;
-    }
-    if (&operand.array.storage.device() != call.device) {  // The `device` argument asks for it.
-      operand.array = moved(operand.array, *call.device);
-    }
-    if (operand.array.dtype != dtype) {
-      // Conversion from float64 saturates, so a huge index cannot wrap to a valid negative one.
-      if (operand.array.dtype == DType::UInt64 && !operand.parameter->is_promoted()) {
-        operand.array = converted(operand.array, DType::Float64);
-      }
-      operand.array = converted(operand.array, dtype);
-    }
-  }
-  if (call.op.shape->arrange != nullptr) call.op.shape->arrange(call);
-}
-
 [[gnu::noinline]] py::object several_results_of(Call& call) {
   for (const Result& result : call.results) check_shape(result.shape, itemsize(result.dtype));
   prepare_operands(call);
@@ -76,6 +54,28 @@ void infer(Call& call, const Arguments& arguments) {
   call.op.shape->infer(call);
 }
 
+void prepare_operands(Call& call) {
+  for (Operand& operand : call.operands) {
+    if (!operand.is_given()) continue;
+    const DType dtype = kernel_dtype(call, operand);
+    if (operand.is_scalar()) {
+      operand.array = array_from_scalar(operand.source, dtype, operand.name());
+      continue;
+    }
+    if (&operand.array.storage.device() != call.device) {  // The `device` argument asks for it.
+      operand.array = moved(operand.array, *call.device);
+    }
+    if (operand.array.dtype != dtype) {
+      // Conversion from float64 saturates, so a huge index cannot wrap to a valid negative one.
+      if (operand.array.dtype == DType::UInt64 && !operand.parameter->is_promoted()) {
+        operand.array = converted(operand.array, DType::Float64);
+      }
+      operand.array = converted(operand.array, dtype);
+    }
+  }
+  if (call.op.shape->arrange != nullptr) call.op.shape->arrange(call);
+}
+
 Array compute(Call& call) {
   Array result = execute(call);
   if (call.kernel_shape) result.try_reshape(call.shape);
@@ -95,7 +95,7 @@ py::object dispatch(const Op& op, const Arguments& arguments) {
       std::count(arguments.values.begin(), arguments.values.end(), Py_None) == 0) {
     return dispatch(*op.shortcut, arguments);
   }
-  if (hooks.is_static && value_of(hooks.runs_eagerly).ptr() == Py_False) {
+  if (is_recording()) {
     py::list values;
     for (PyObject* value : arguments.values) values.append(py::handle(value));
     return call_python(hooks.record_call, op.object, values);
@@ -108,6 +108,7 @@ py::object dispatch(const Op& op, const Arguments& arguments) {
 }
 
 void dispatch_in_place(const Op& op, const Arguments& arguments) {
+  if (is_tracing()) fail(ErrorKind::Runtime, "this write cannot be traced");
   Call call(op);
   infer(call, arguments);
   const Array target = call.array(0);
@@ -127,7 +128,7 @@ void dispatch_in_place(const Op& op, const Arguments& arguments) {
   prepare_operands(call);
   if (call.result_dtype == target.dtype && !call.kernel_shape) {
     execute(call, &target);
-    ++target.storage.version();
+    target.storage.note_write();
   } else {
     write(target, compute(call));
   }

@@ -9,7 +9,8 @@ py::object dispatch(const Op& op, const Arguments& arguments);
 // The steps of `dispatch`, for those who need only some of them. `infer` reads no data.
 void infer(Call& call, const Arguments& arguments);
 py::object result_of(Call& call);
-// Runs a call with one result, whose operands `result_of` has already prepared.
+// The two steps of `result_of`, for an op with one result that needs a kernel.
+void prepare_operands(Call& call);
 Array compute(Call& call);
 
 // As `x += y`: the result is written to the first operand, which must be a Tensor.

@@ -15,7 +15,8 @@ constexpr uint64_t kReleaseGilAbove = 32768;
 // An OarlockCall with what it points to, and what the host functions keep for it.
 class Frame : public OarlockCall {
  public:
-  Frame(const Kernel& kernel, const Call& call, const Array* results) : operands_(call.operands) {
+  Frame(const Kernel& kernel, const Call& call, const Array* results)
+      : backend_(kernel.backend), operands_(call.operands) {
     const size_t result_count = std::max<size_t>(call.results.size(), 1);
     tensors_.reserve(call.operands.size() + result_count);
     for (size_t i = 0; i < result_count; ++i) {
@@ -116,12 +117,13 @@ class Frame : public OarlockCall {
                                size_t bytes, OarlockFill fill, void* context) {
     const auto& operands = of(call).operands_;
     if (input < 0 || size_t(input) >= operands.size() || !operands[input].kept) return nullptr;
-    return operands[input].kept->find(tag, bytes, fill, context);
+    return operands[input].kept->find(of(call).backend_, tag, bytes, fill, context);
   }
 
   static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
                                               host_fail, host_kept};
 
+  const std::string& backend_;
   const decltype(Call::operands)& operands_;
   SmallVector<OarlockTensor, 5> tensors_;
   SmallVector<const OarlockTensor*, 4> inputs_;

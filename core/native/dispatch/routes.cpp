@@ -36,6 +36,7 @@ Scope Scope::current() {
 }
 
 void invalidate_routes() { ++generation; }
+uint64_t routes_generation() { return generation; }
 
 py::object reason_to_decline(const Kernel& kernel, const Call& call) {
   if (!kernel.has_predicate()) return py::none();

@@ -23,6 +23,8 @@ class Scope {
 
 // Called whenever the kernels or the process-wide choice change.
 void invalidate_routes();
+// Changes with each such call.
+uint64_t routes_generation();
 // The reason why the kernel declines the call, or None.
 py::object reason_to_decline(const Kernel& kernel, const Call& call);
 // Null where the cached route does not settle the call, and Python must.

@@ -65,7 +65,7 @@ void write(const Array& target, Array value) {
   Call call = clone_call(value);
   call.device = &target.storage.device();
   execute(call, &padded);
-  ++target.storage.version();
+  target.storage.note_write();
 }
 
 }  // namespace oarlock

@@ -69,6 +69,8 @@ struct ShapeRule {
   void (*arrange)(Call&);
   // Set where the op needs no kernel of its own, as for views.
   py::object (*answer)(Call&);
+  // Whether each result depends only on the same position of each operand.
+  bool is_elementwise = false;
 };
 
 // The kernels to try, in order, for one dtype under one choice of backend and policy.

@@ -29,8 +29,11 @@ struct Versioned {
 
 template <class Managed>
 struct Export {
+  Export(Managed header, const Array& source)
+      : managed(header), array(source), loan(source.storage) {}
   Managed managed;
   Array array;
+  Loan loan;
 };
 
 // A consumer may let go on any thread, or after the interpreter is gone.
@@ -50,10 +53,9 @@ void release(void* pointer) {
 
 template <class Managed>
 py::object export_as(Managed header, const Array& array) {
-  auto owner = std::make_unique<Export<Managed>>(Export<Managed>{header, array});
+  auto owner = std::make_unique<Export<Managed>>(header, array);
   Managed& managed = owner->managed;
   managed.tensor = owner->array.descriptor();
-  array.storage.mark_shared();
   managed.deleter = delete_export<Managed>;
   py::object capsule = own(PyCapsule_New(&managed, Managed::kName, [](PyObject* self) {
     if (PyCapsule_IsValid(self, Managed::kName)) {

@@ -25,6 +25,7 @@ void set_hook(std::string_view name, py::object value) {
       {"write_advanced", &hooks.write_advanced},
       {"asarray", &hooks.asarray},
       {"runs_eagerly", &hooks.runs_eagerly},
+      {"trace", &hooks.trace},
       {"record_call", &hooks.record_call},
       {"gradients_enabled", &hooks.gradients_enabled},
       {"track_op", &hooks.track_op},

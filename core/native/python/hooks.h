@@ -35,9 +35,12 @@ struct Hooks {
   py::handle track_index;        // (tensor, key, view) -> None
   py::handle track_write;        // (tensor, key, value) -> None
   py::handle track_in_place;     // (op, tensor, other) -> None
-                                 // While a static program is being built.
+                              // While a static program is being built, or some thread is tracing a
+                              // function.
   bool is_static = false;
-  py::handle runs_eagerly;  // A context variable that overrides `is_static`.
+  int open_traces = 0;
+  py::handle trace;         // A context variable: None, or (Tensor) -> the Variable for it.
+  py::handle runs_eagerly;  // A context variable that overrides both.
   py::handle record_call;   // (op, one argument for each parameter) -> its result
 };
 
@@ -73,6 +76,24 @@ class ScopedValue {
 };
 
 inline bool gradients_enabled() { return value_of(hooks.gradients_enabled).ptr() == Py_True; }
+
+// Whether this thread is tracing, in which case even what it does to a Tensor is recorded.
+inline bool is_tracing() {
+  return hooks.open_traces > 0 && !value_of(hooks.trace).is_none() &&
+         value_of(hooks.runs_eagerly).ptr() == Py_False;
+}
+
+inline bool is_recording() {
+  return hooks.is_static ? value_of(hooks.runs_eagerly).ptr() == Py_False : is_tracing();
+}
+
+// Requires is_tracing().
+inline py::object traced(py::handle tensor) { return call_python(value_of(hooks.trace), tensor); }
+
+// A trace would keep the value that it read, and so miss every later one.
+inline void refuse_reading_in_trace(py::handle tensor) {
+  if (is_tracing()) traced(tensor).attr("item")();
+}
 
 DType parse_dtype(py::handle spelling, const char* op);
 

@@ -7,6 +7,21 @@
 
 namespace oarlock {
 
+namespace {
+
+void release_ndarray(void* owner) { Py_DECREF(static_cast<PyObject*>(owner)); }
+
+py::object loan_of(const Storage& storage) {
+  auto loan = std::make_unique<Loan>(storage);
+  py::object capsule = own(PyCapsule_New(loan.get(), nullptr, [](PyObject* self) {
+    delete static_cast<Loan*>(PyCapsule_GetPointer(self, nullptr));
+  }));
+  std::ignore = loan.release();
+  return capsule;
+}
+
+}  // namespace
+
 py::handle numpy_dtype(DType dtype) {
   static std::array<py::handle, kDTypeCount> known;
   py::handle& entry = known[code(dtype)];
@@ -19,7 +34,8 @@ py::object to_numpy(const Array& array, bool writable) {
   std::vector<py::ssize_t> strides(array.strides.begin(), array.strides.end());
   for (py::ssize_t& stride : strides) stride *= itemsize(array.dtype);
   py::array view(py::reinterpret_borrow<py::dtype>(numpy_dtype(array.dtype)), array.shape,
-                 std::move(strides), array.data, make_view(array));
+                 std::move(strides), array.data,
+                 writable ? loan_of(array.storage) : make_view(array));
   if (!writable || array.read_only) {
     py::detail::array_proxy(view.ptr())->flags &= ~py::detail::npy_api::NPY_ARRAY_WRITEABLE_;
   }
@@ -40,14 +56,19 @@ std::optional<Array> from_numpy(py::handle object, DType dtype) {
     array.strides.push_back(source.strides(axis) / itemsize(dtype));
   }
   array.read_only = !source.writeable();
-  array.storage = Storage::adopt(object.inc_ref().ptr(),
-                                 [](void* owner) { Py_DECREF(static_cast<PyObject*>(owner)); });
+  array.storage = Storage::adopt(object.inc_ref().ptr(), release_ndarray);
   return array;
 }
 
 bool is_unshared_ndarray(py::handle object) {
   return object.ref_count() == 1 && py::isinstance<py::array>(object) &&
          py::reinterpret_borrow<py::array>(object).owndata();
+}
+
+bool counts_every_write(const Storage& storage) {
+  if (storage.is_lent()) return false;
+  auto* const ndarray = static_cast<PyObject*>(storage.owner(release_ndarray));
+  return !storage.is_adopted() || (ndarray != nullptr && is_unshared_ndarray(ndarray));
 }
 
 }  // namespace oarlock

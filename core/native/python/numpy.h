@@ -14,5 +14,7 @@ py::object to_numpy(const Array& array, bool writable);
 std::optional<Array> from_numpy(py::handle object, DType dtype);
 // Whether nothing but the caller's one reference leads to this ndarray's memory.
 bool is_unshared_ndarray(py::handle object);
+// False while another library can write to the memory.
+bool counts_every_write(const Storage& storage);
 
 }  // namespace oarlock

@@ -79,7 +79,7 @@ py::object allocate_only(Call& call) {
 }  // namespace
 
 RuleTable elementwise_rules() {
-  return {{"elementwise", {infer_broadcast, broadcast_operands, nullptr}},
+  return {{"elementwise", {infer_broadcast, broadcast_operands, nullptr, true}},
           {"comparison", {infer_comparison, broadcast_operands, nullptr}},
           {"conversion", {infer_conversion, nullptr, convert_if_needed}},
           {"given_shape", {infer_given_shape, nullptr, nullptr}},

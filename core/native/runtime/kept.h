@@ -2,9 +2,8 @@
 
 #include <oarlock.h>
 
-#include <mutex>
+#include <atomic>
 #include <string>
-#include <vector>
 
 namespace oarlock {
 
@@ -16,18 +15,14 @@ class Kept {
   Kept& operator=(const Kept&) = delete;
   ~Kept();
 
-  // Needs no GIL. Null if there is no memory.
-  const void* find(const char* tag, size_t bytes, OarlockFill fill, void* context) noexcept;
+  // Needs no GIL. Threads that come at once may each fill a copy. Null if there is no memory.
+  const void* find(const std::string& backend, const char* tag, size_t bytes, OarlockFill fill,
+                   void* context) noexcept;
 
  private:
-  struct Form {
-    std::string tag;
-    size_t bytes;
-    void* memory;
-  };
+  struct Form;
 
-  std::mutex mutex_;
-  std::vector<Form> forms_;
+  std::atomic<Form*> newest_{nullptr};
 };
 
 }  // namespace oarlock

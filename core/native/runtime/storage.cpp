@@ -39,13 +39,14 @@ Storage Storage::adopt(void* owner, Release release, const Device& device) {
     release(owner);
     throw std::bad_alloc();
   }
-  return Storage(new (memory) Block{1, &device, 0, owner, release, true});
+  return Storage(new (memory) Block{1, &device, 0, owner, release});
 }
 
 void Storage::destroy(Block* block) {
   const Device& device = *block->device;
   if (!device.is_host()) {
-    if (block->is_shared) device.drain();
+    // Another library may have queued work on it.
+    if (block->times_lent > 0 || block->release != nullptr) device.drain();
     device.free(block->owner, std::exchange(block->bytes, 0));
   }
   if (block->release != nullptr) block->release(block->owner);

@@ -34,22 +34,37 @@ class Storage {
   explicit operator bool() const { return block_ != nullptr; }
   bool is_unique() const { return block_->references == 1; }
   const Device& device() const { return *block_->device; }
-  // Another library has it too, so on a device its release waits for all work, theirs and ours.
-  void mark_shared() const { block_->is_shared = true; }
-  // Counts writes, so that a value saved for a gradient is known to be unchanged.
-  int64_t& version() const { return block_->version; }
+  bool is_adopted() const { return block_->release != nullptr; }
+  // What `adopt` was given along with this function, or else null.
+  void* owner(Release release) const {
+    return block_->release == release ? block_->owner : nullptr;
+  }
+  // Whether another library can write to it now, through a Loan.
+  bool is_lent() const { return block_->open_loans > 0; }
+  uint32_t times_lent() const { return block_->times_lent; }
+  // Changes with each write of ours, and is never the same for two storages.
+  int64_t version() const { return block_->version; }
+  void note_write() const { block_->version = ++clock_; }
+  // Opens a loan that never ends.
+  void disown() const {
+    ++block_->open_loans;
+    block_->times_lent = block_->times_lent + 1 != 0 ? block_->times_lent + 1 : 1;
+  }
   // Counts the writes that changed which gradients the contents depend on.
   int64_t& history() const { return block_->history; }
 
  private:
+  friend class Loan;
+
   struct Block {
     int64_t references;
     const Device* device;
     size_t bytes;  // Taken from the device, or from the allocator with this header; or else 0.
     void* owner;   // What `release` takes, or the address of our own memory on a device.
     Release release;
-    bool is_shared = false;
-    int64_t version = 0;
+    uint32_t open_loans = 0;
+    uint32_t times_lent = 0;
+    int64_t version = ++clock_;
     int64_t history = 0;
   };
 
@@ -57,7 +72,21 @@ class Storage {
   static Storage allocate_on_device(size_t bytes, char*& data, const Device& device);
   static void destroy(Block* block);
 
+  static inline int64_t clock_ = 0;
+
   Block* block_ = nullptr;
+};
+
+// Keeps memory alive for another library, whose writes no version counts.
+class Loan {
+ public:
+  explicit Loan(Storage storage) : storage_(std::move(storage)) { storage_.disown(); }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() { --storage_.block_->open_loans; }
+
+ private:
+  Storage storage_;
 };
 
 }  // namespace oarlock

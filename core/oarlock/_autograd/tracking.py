@@ -23,6 +23,10 @@ _new = tuple.__new__
 
 def _track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
     info = OPS[op.__name__]
+    if info._gradient.by_decomposition and info.decomposition:
+        operands = [arguments.pop(name) for name in info.operands]
+        returned._node = info.decomposition(*operands, **arguments)._node
+        return
     if not info.results:
         if edges := _edges(info, "out", arguments, {"out": returned}):
             returned._node = Node(info.name, edges)

@@ -39,6 +39,8 @@ Gradient: TypeAlias = Formula | Mapping[str, Formula]
 ComplexGradient: TypeAlias = Literal["holomorphic", "direct"] | None
 
 NO_GRADIENT: Gradient = {}
+# For an op that is seldom differentiated: it also runs its decomposition, and takes that graph.
+BY_DECOMPOSITION: Gradient = {}
 
 
 def passed_on(grad: Any) -> Any:
@@ -65,6 +67,7 @@ class GradientRules(NamedTuple):
     by_result: dict[str, tuple[OperandRule, ...]]  # A lone result is "out".
     kinds: dict[str, Kind]
     for_complex: ComplexGradient  # None if the formulas hold for real numbers alone.
+    by_decomposition: bool = False
 
     @property
     def operands(self) -> list[OperandRule]:
@@ -78,6 +81,8 @@ def read_gradient(
 ) -> GradientRules:
     kinds = {item.name: item.kind for item in signature.parameters}
     results = signature.results or ("out",)
+    if gradient is BY_DECOMPOSITION:
+        return read_gradient(signature, None, for_complex)._replace(by_decomposition=True)
     given = gradient if isinstance(gradient, tuple) else (gradient,)
     if gradient is not None and len(given) != len(results):
         raise TypeError(f"{signature.name}: it needs a gradient for each of {list(results)}")

@@ -83,6 +83,11 @@ def get_backend() -> str:
     return chosen_backend(scope.get().choice, current_place().kind).name
 
 
+def choices_in_force() -> tuple[Choice, Choice]:
+    """Return what settles the backend and the policy here, as a key for what depends on them."""
+    return scope.get().choice, _process_choice
+
+
 def chosen_backend(choice: Choice, place: str) -> Backend:
     backend = (
         choice.backend or _process_choice.backend or _from_environment("OARLOCK_BACKEND", _usable)

@@ -52,6 +52,9 @@ def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
     first = dict.fromkeys([chosen, *(item for item in owners if item.place == place)])
     later = [item for item in (*owners, *choices.fallback_backends(place)) if item not in first]
 
+    if _is_fused(info):
+        later = []
+
     def kernels(backends: Iterable[Backend], is_fallback: bool) -> list[Step]:
         unique = dict.fromkeys(backends)
         return [Step(item, _kernel_of(item, info, dtype), is_fallback) for item in unique]
@@ -67,6 +70,16 @@ def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
         *decompositions(on_device, is_fallback=True),
         *kernels((item for item in later if item.place == HOST_KIND), is_fallback=True),
     ]
+
+
+def _is_fused(info: OpInfo) -> bool:
+    """Such an op never falls back whole, which would pass over the chosen kernels for its parts."""
+    return info.name.startswith("fused_") and info.name not in NEW_OPS
+
+
+def chosen_backend_has(op: str, dtype: DType, place: Place) -> bool:
+    backend = choices.chosen_backend(choices.scope.get().choice, place.kind)
+    return (op, dtype) in backend._kernels
 
 
 def _owners(info: OpInfo) -> list[Backend]:
@@ -94,8 +107,9 @@ def verdicts(call: PendingCall) -> Iterator[Verdict]:
     """Yield each candidate with the objection to it, if any. The first with none wins."""
     choice = choices.scope.get().choice
     policy = choices.chosen_policy(choice, call.place.kind)
-    order = steps(find_op(call.op.__name__), call.place.kind, call.dtype, choice)
-    has_kernel = any(isinstance(step.runner, Kernel) for step in order)
+    info = find_op(call.op.__name__)
+    order = steps(info, call.place.kind, call.dtype, choice)
+    has_kernel = not _is_fused(info) and any(isinstance(step.runner, Kernel) for step in order)
     for step in order:
         yield Verdict(step, _objection(step, call, policy, has_kernel))
 

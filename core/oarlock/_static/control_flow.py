@@ -11,6 +11,7 @@ from oarlock._static.program import (
     Value,
     append,
     building,
+    captured,
     default_main_program,
     in_dynamic_mode,
 )
@@ -36,6 +37,7 @@ def _as_list(returned: Any) -> list[Any]:
 
 
 def _as_values(caller: str, returned: Any) -> list[Any]:
+    returned = captured(returned)
     values = [
         item if isinstance(item, Value) else constant(caller, item) for item in _as_list(returned)
     ]
@@ -68,6 +70,7 @@ def _either(caller: str, first: Any, second: Any) -> Any:
             first.dtype, merged_shape(caller, shapes[0], shapes[-1]) if shapes else None
         )
     result._needs_gradient = first._needs_gradient or second._needs_gradient
+    result._place = first._place
     result._may_share_with(first)
     result._may_share_with(second)
     return result
@@ -84,7 +87,7 @@ def cond(
     A program records both and runs one. They return None, a tensor or a tuple, of equal count,
     dtypes and ranks; lengths that differ become unknown.
     """
-    _checked_predicate("cond", pred)
+    pred = _checked_predicate("cond", captured(pred))
     true_fn, false_fn = (function or (lambda: None) for function in (true_fn, false_fn))
     if isinstance(pred, Tensor):
         return true_fn() if pred else false_fn()

@@ -1,18 +1,20 @@
 """Running a program."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock import _native
 from oarlock._autograd import mode
 from oarlock._containers import DenseTensor
 from oarlock._declare.shapes import may_equal
+from oarlock._dispatch.choice import choices_in_force
 from oarlock._interchange import asarray
 from oarlock._mode import runs_eagerly
 from oarlock._native import Tensor
 from oarlock._ops.assignment import assign, moved
 from oarlock._places import Place, PlaceLike, place_or_current, scoped_place
-from oarlock._static.planning import Plan
+from oarlock._plans.compiling import Plan
+from oarlock._static.planning import make_plan, needed_nodes
 from oarlock._static.program import Program, Value, default_main_program
 from oarlock._static.scope import global_scope
 from oarlock._static.variable import Variable
@@ -50,22 +52,15 @@ class Executor:
             fetch_list = [] if fetch_list is None else [fetch_list]
         fetches = [_fetched(program, item) for item in fetch_list]
         place = self.place
-        plan = _plan_for(program, fetches, place)
+        key = (place._device, choices_in_force(), *[value._slot for value in fetches])
+        plan = program._plans.get(key) or _new_plan(program, fetches, place, key)
         # Set by hand, since context managers would cost as much as ten small ops.
         tokens = runs_eagerly.set(True), mode.enabled.set(True), scoped_place.set(place)
         try:
-            slots: list[Any] = [None] * plan.slot_count
-            for node in plan.inputs:
-                (variable,) = node.outputs
-                is_fed = node.name == "data"
-                slots[variable._slot] = (
-                    _fed(variable, feed or {}, plan, place)
-                    if is_fed
-                    else stored_value(variable, place)
-                )
-            plan.steps.run(slots)
-            convert = _as_numpy if return_numpy else _as_copy
-            return [convert(slots[value._slot]) for value in fetches]
+            inputs = [_fed(variable, feed or {}, copies, place) for variable, copies in plan.feeds]
+            for parameter in plan.parameters:
+                inputs.append(stored_value(parameter, place))
+            return list(map(_as_numpy if return_numpy else _as_copy, plan.steps.run(inputs)))
         finally:
             runs_eagerly.reset(tokens[0])
             mode.enabled.reset(tokens[1])
@@ -86,13 +81,32 @@ def _fetched(program: Program, item: object) -> Value:
     return item
 
 
-def _plan_for(program: Program, fetches: list[Value], place: Place) -> Plan:
-    key = (place._device, *[value._slot for value in fetches])
-    plan: Plan | None = program._plans.get(key)
-    if plan is None:
-        if len(program._plans) >= _MOST_PLANS:
-            program._plans.clear()
-        plan = program._plans[key] = Plan(program, fetches)
+class _ProgramPlan(NamedTuple):
+    feeds: list[tuple[Variable, bool]]  # Each with whether a run writes to it.
+    parameters: list[Variable]
+    steps: Plan
+
+
+def _new_plan(program: Program, fetches: list[Value], place: Place, key: object) -> _ProgramPlan:
+    nodes = needed_nodes(program, fetches, program._parameters)
+    feeds, parameters = (
+        [node.outputs[0] for node in nodes if node.name == name] for name in ("data", "parameter")
+    )
+    written = {
+        value._storage()._slot
+        for node in nodes
+        for inner in node.with_inner()
+        for value in inner.writes
+    }
+    weights = {parameter._slot: parameter.name for parameter in parameters}
+    plan = _ProgramPlan(
+        [(feed, feed._storage()._slot in written) for feed in feeds],
+        parameters,
+        make_plan(nodes, feeds + parameters, fetches, place, weights),
+    )
+    if len(program._plans) >= _MOST_PLANS:
+        program._plans.clear()
+    program._plans[key] = plan
     return plan
 
 
@@ -107,7 +121,7 @@ def checked_value(what: str, variable: Variable, value: Tensor) -> Tensor:
     return value
 
 
-def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan, place: Place) -> Tensor:
+def _fed(variable: Variable, feed: Mapping[str, Any], copies: bool, place: Place) -> Tensor:
     if variable.name not in feed:
         raise ValueError(f"run: feed {variable.name!r} is needed, but the feeds are {list(feed)}")
     given = feed[variable.name]
@@ -121,7 +135,7 @@ def _fed(variable: Variable, feed: Mapping[str, Any], plan: Plan, place: Place) 
     checked_value("feed", variable, value)
     if value.place._device is not place._device:
         return moved(value, place)
-    return assign(value) if plan.writes_to(variable) else value
+    return assign(value) if copies else value
 
 
 def stored_value(parameter: Variable, place: Place | None = None) -> Tensor:

@@ -1,25 +1,27 @@
-"""Turning a program into the steps that some fetches need."""
+"""Turning a program into the plan that some results need."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from oarlock import _native
-from oarlock._declare.catalog import OPS
+from oarlock._native import Tensor
 from oarlock._ops.assignment import assign, assign_to_fresh_memory
+from oarlock._places import Place, placed_on
+from oarlock._plans.compiling import Plan
+from oarlock._plans.graph import Body, Graph, Slot, Step
+from oarlock._plans.passes import improve
 from oarlock._static.gradients import differentiate
 from oarlock._static.inputs import set_outside_the_plan, store
-from oarlock._static.program import Block, Node, Program, Value, substituted, values_in
+from oarlock._static.program import Node, Program, Value, substituted
 from oarlock._static.variable import Variable
 
-Slots = list[Any]
 
-
-def needed_nodes(program: Program, fetches: Sequence[Value], keeps_parameters: bool) -> list[Node]:
+def needed_nodes(
+    program: Program, fetches: Sequence[Value], kept_values: Sequence[Value] = ()
+) -> list[Node]:
     """A node is needed for its outputs, or for writing to memory that is read later or is kept."""
     needed = {value._slot for value in fetches}
-    kept_values = program._parameters if keeps_parameters else []
     read = {value._storage()._slot for value in (*fetches, *kept_values)}
     kept = []
     for node in reversed(program._body.nodes):
@@ -28,6 +30,7 @@ def needed_nodes(program: Program, fetches: Sequence[Value], keeps_parameters: b
             node.function is store
             or any(output._slot in needed for output in node.outputs)
             or any(value._storage()._slot in read for item in inner for value in item.writes)
+            or any(item.name in program._effects for item in inner)
         ):
             kept.append(node)
             for value in (value for item in inner for value in item.reads()):
@@ -36,118 +39,117 @@ def needed_nodes(program: Program, fetches: Sequence[Value], keeps_parameters: b
     return kept[::-1]
 
 
-class Steps:
-    """A native plan for a list of nodes, and the node behind each of its steps."""
-
-    def __init__(self) -> None:
-        self.native = _native.Plan()
-        self.nodes: list[Node] = []
-
-    def run(self, slots: Slots) -> None:
-        try:
-            self.native.run(slots)
-        except Exception as error:
-            node = self.nodes[slots[0]]
-            origin = f"{node.name} was recorded at {node.location}"
-            if len(error.args) == 1 and isinstance(error.args[0], str):
-                error.args = (f"{error.args[0]}\n  {origin}",)
-            else:
-                error.add_note(origin)
-            raise
+def make_plan(
+    nodes: list[Node],
+    inputs: Sequence[Value],
+    results: Sequence[Value],
+    place: Place,
+    lasting: Mapping[int, Hashable],
+    tracks_gradients: bool = False,
+) -> Plan:
+    """`lasting` has the slot of each input that outlives a run. A weight's value names it."""
+    lowering = _Lowering(nodes, place, lasting, tracks_gradients)
+    graph = Graph(lowering.body(nodes, inputs, results))
+    if not lowering.tracks_gradients:
+        _share_constants(graph)
+        improve(graph)
+    return Plan(graph)
 
 
-class Plan:
-    def __init__(self, program: Program, fetches: Sequence[Value]) -> None:
-        nodes = needed_nodes(program, fetches, keeps_parameters=True)
+class _Lowering:
+    def __init__(
+        self, nodes: list[Node], place: Place, lasting: Mapping[int, Hashable], is_tracked: bool
+    ) -> None:
         every = [inner for node in nodes for inner in node.with_inner()]
         gradients = [node for node in every if node.function is differentiate]
+        self.tracks_gradients = is_tracked or bool(gradients)
+        self._place = place
+        self._lasting = lasting
+        self._slots: dict[int, Slot] = {}
         self._last_gradient = gradients[-1] if gradients else None
         self._leaves = {x._slot for node in gradients for x in node.arguments["inputs"]}
-        self._written = {value._storage()._slot for node in every for value in node.writes}
-        values = [value for node in every for value in (*node.outputs, *node.block_inputs)]
-        sharers = Counter(value._storage()._slot for value in (*values, *program._parameters))
-        self._unshared = {value._slot for value in values if sharers[value._storage()._slot] == 1}
-        self.inputs = [node for node in nodes if node.function is set_outside_the_plan]
-        self.slot_count = next(program._slots)
-
-        last_use = {
-            value._slot: node
-            for node in nodes
-            for inner in node.with_inner()
-            for value in (*inner.reads(), *inner.outputs, *inner.block_inputs)
+        self._reassigned = {
+            value._slot for node in every if node.name.startswith("assign") for value in node.writes
         }
-        for value in fetches:
-            last_use.pop(value._slot, None)
-        released: dict[Node, list[int]] = {}
-        for slot, node in last_use.items():
-            released.setdefault(node, []).append(slot)
-        self.steps = self._compile(nodes, released)
+        values = (value for node in every for value in (*node.outputs, *node.block_inputs))
+        self._sharers = Counter(value._storage()._slot for value in values)
 
-    def writes_to(self, value: Value) -> bool:
-        return value._storage()._slot in self._written
-
-    def _compile(self, nodes: list[Node], released: dict[Node, list[int]]) -> Steps:
-        steps = Steps()
+    def body(self, nodes: list[Node], inputs: Sequence[Value], results: Sequence[Value]) -> Body:
+        steps = []
         for node in nodes:
             if node.function is not set_outside_the_plan:
-                self._add_call(steps, node)
-                steps.nodes.append(node)
-            for output in node.outputs if self._last_gradient else ():
+                steps.append(self._step(node))
+            for output in node.outputs if self.tracks_gradients else ():
                 if output._slot in self._leaves or getattr(output, "_chosen_stop", None):
-                    steps.native.add_function(
-                        partial(_set_tracking, output._slot, not output._chosen_stop)
-                    )
-                    steps.nodes.append(node)
-            for slot in released.get(node, ()) if steps.nodes else ():
-                steps.native.release_after_last(slot)
-        return steps
+                    slot = self._slot(output)
+                    arguments = {"x": slot, "is_wanted": not output._chosen_stop}
+                    steps.append(Step(node.name, _tracked, arguments, [slot], node.location))
+        return Body(steps, list(map(self._slot, inputs)), list(map(self._slot, results)))
 
-    def _add_call(self, steps: Steps, node: Node) -> None:
-        values = list(node.arguments.values())
-        is_flat = all(
-            isinstance(item, Value) or next(values_in(item), None) is None for item in values
+    def _slot(self, value: Any) -> Slot:
+        slot = self._slots.get(value._slot)
+        if slot is None:
+            is_fixed = isinstance(value, Variable) and value._slot not in self._reassigned
+            slot = self._slots[value._slot] = Slot(
+                tuple(value.shape) if is_fixed else None,
+                value.dtype,
+                value._place or self._place,
+                value._storage()._slot,
+                self._lasting.get(value._slot),
+            )
+        return slot
+
+    def _step(self, node: Node) -> Step:
+        outputs = list(map(self._slot, node.outputs))
+        function = self._function(node)
+        if outputs and outputs[0].place != self._place:
+            function = partial(_call_on, outputs[0].place, function)
+        return Step(
+            node.name,
+            function,
+            {name: substituted(value, self._slot) for name, value in node.arguments.items()},
+            outputs,
+            node.location,
+            list(map(self._slot, node.writes)),
+            {
+                name: self.body(block.nodes, node.block_inputs, block.results)
+                for name, block in node.blocks.items()
+            },
         )
-        if node.name in OPS and is_flat and len(node.outputs) == 1:
-            sources = [item._slot if isinstance(item, Value) else -1 for item in values]
-            constants = tuple(None if isinstance(item, Value) else item for item in values)
-            steps.native.add_op(node.function, constants, sources, node.outputs[0]._slot)
-            return
-        function = node.function
-        if function is differentiate and node is not self._last_gradient:
-            function = partial(differentiate, create_graph=True)  # A later one may go through it.
+
+    def _function(self, node: Node) -> Callable[..., Any]:
+        if node.function is differentiate and node is not self._last_gradient:
+            return partial(differentiate, create_graph=True)  # A later one may go through it.
         output = node.arguments.get("output")
-        if function is assign and isinstance(output, Variable) and output._slot in self._unshared:
-            function = assign_to_fresh_memory
-        blocks = {
-            name: partial(_run_block, self._compile(block.nodes, {}), block, node.block_inputs)
-            for name, block in node.blocks.items()
-        }
-        steps.native.add_function(partial(_run_node, node, function, blocks))
+        if (
+            node.function is assign
+            and isinstance(output, Variable)
+            and output._slot not in self._lasting
+            and self._sharers[output._storage()._slot] == 1
+        ):
+            return assign_to_fresh_memory
+        return node.function
 
 
-def _set_tracking(slot: int, is_wanted: bool, slots: Slots) -> None:
-    if not is_wanted or slots[slot].stop_gradient:
-        slots[slot] = slots[slot].detach()
-        slots[slot].stop_gradient = not is_wanted
+def _share_constants(graph: Graph) -> None:
+    """A constant that no run writes to or returns needs no copy."""
+    exposed = graph.written_memory() | {slot.memory for slot in graph.body.results}
+    for body in graph.body.with_inner():
+        for step in body.steps:
+            if step.name == "constant" and (slot := step.outputs[0]).memory not in exposed:
+                value = step.arguments["x"]
+                if value.place == slot.place:
+                    graph.constants[slot], slot.source = value, id(value)
+        body.steps = [s for s in body.steps if not s.outputs or s.outputs[0] not in graph.constants]
 
 
-def _run_block(steps: Steps, block: Block, inputs: list[Value], slots: Slots, *values: Any) -> Any:
-    for variable, value in zip(inputs, values, strict=True):
-        slots[variable._slot] = value
-    steps.run(slots)
-    return [slots[result._slot] for result in block.results]
+def _tracked(x: Tensor, is_wanted: bool) -> Tensor:
+    if not is_wanted or x.stop_gradient:
+        x = x.detach()
+        x.stop_gradient = not is_wanted
+    return x
 
 
-def _run_node(
-    node: Node, function: Callable[..., Any], blocks: dict[str, Any], slots: Slots
-) -> None:
-    def read(value: Value) -> Any:
-        return slots[value._slot]
-
-    result = function(
-        **{name: substituted(argument, read) for name, argument in node.arguments.items()},
-        **{name: partial(block, slots) for name, block in blocks.items()},
-    )
-    results = result if blocks or len(node.outputs) > 1 else [result]
-    for output, value in zip(node.outputs, results, strict=False):
-        slots[output._slot] = value
+def _call_on(place: Place, function: Callable[..., Any], /, **arguments: Any) -> Any:
+    with placed_on(place):
+        return function(**arguments)

@@ -6,11 +6,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from oarlock import _native
 from oarlock._autograd import mode
-from oarlock._mode import runs_eagerly
+from oarlock._mode import active_trace, runs_eagerly, trace
+from oarlock._native import Tensor
+from oarlock._plans.graph import leaves, with_leaves
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -24,6 +27,7 @@ class Value:
         self._slot = next(self._program._slots)
         self._shares_with = self
         self._is_written = False
+        self._place: Any = None  # Only a trace knows it.
         self.name = name or f"%{self._slot}"
 
     def _storage(self) -> "Value":
@@ -39,25 +43,22 @@ class Value:
 
 
 def values_in(argument: object) -> Iterator[Value]:
-    if isinstance(argument, Value):
-        yield argument
-    elif isinstance(argument, list | tuple):
-        for item in argument:
-            yield from values_in(item)
-    elif isinstance(argument, slice):
-        yield from values_in((argument.start, argument.stop, argument.step))
+    return leaves(argument, Value)
 
 
 def substituted(argument: Any, replace: Callable[[Any], Any]) -> Any:
     """Return a copy of an argument with `replace(value)` for each Value in it."""
-    if isinstance(argument, Value):
-        return replace(argument)
-    if isinstance(argument, list | tuple):
-        items = [substituted(item, replace) for item in argument]
-        return items if isinstance(argument, list) else tuple(items)
-    if isinstance(argument, slice):
-        return slice(*substituted((argument.start, argument.stop, argument.step), replace))
-    return argument
+    return with_leaves(argument, Value, replace)
+
+
+def captured(argument: Any) -> Any:
+    """In a trace, return a copy of an argument with a Variable for each Tensor in it."""
+    current = active_trace()
+    return argument if current is None else with_leaves(argument, Tensor, current)
+
+
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
 @dataclass(eq=False)
@@ -101,13 +102,20 @@ class Node:
 class Program:
     """A recorded computation. Print it to read it."""
 
+    # A trace has its own.
+    _variable_type: Any = None
+    _effects: tuple[str, ...] = ()  # The nodes that a run makes even if nothing reads them.
+    _reading_advice = (
+        "its program is built: fetch it with Executor.run, or branch on it with static.nn.cond"
+    )
+
     def __init__(self) -> None:
         self._body = Block()
         self._open_blocks = [self._body]
         self._slots = itertools.count(1)  # A plan keeps slot 0 for itself.
         self._inputs: dict[str, Any] = {}
         self._parameters: list[Any] = []
-        self._plans: dict[object, Any] = {}  # By place and fetches. Emptied by any change.
+        self._plans: dict[object, Any] = {}  # By place, backend and fetches. Emptied by any change.
 
     def all_parameters(self) -> list[Any]:
         """Return the parameters, in the order in which they were made."""
@@ -115,6 +123,9 @@ class Program:
 
     def __repr__(self) -> str:
         return "\n".join(["program {", *_lines(self._body, "  "), "}"])
+
+    def _note(self, node: Node) -> None:
+        """Is shown each node that is added."""
 
     def _checked_values(self, caller: str, name: str, given: Any, kind: type = Value) -> list[Any]:
         """Return an argument that is one value of this program, or several, as a list."""
@@ -127,7 +138,7 @@ class Program:
 
     def _check_usable(self, value: Value, caller: str) -> None:
         if value._program is not self:
-            raise ValueError(f"{caller}: {value.name} belongs to another program")
+            raise ValueError(f"{caller}: {value.name} belongs to another program or trace")
         if value._block not in self._open_blocks:
             raise ValueError(
                 f"{caller}: {value.name} was made inside a branch or loop; return it from there"
@@ -161,14 +172,15 @@ def append(node: Node) -> None:
     for value in values_in(tuple(node.arguments.values())):
         program._check_usable(value, node.name)
     frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and is_ours(frame):
         frame = frame.f_back
     node.location = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     if not mode.enabled.get() and node.name not in ("data", "parameter"):
         for output in node.outputs:
-            output.stop_gradient = True
+            output._needs_gradient, output._chosen_stop = False, True
     for value in node.writes:
         value._is_written = True
+    program._note(node)
     program._open_blocks[-1].nodes.append(node)
     program._plans.clear()
 
@@ -209,12 +221,12 @@ def disable_static() -> None:
 
 def in_dynamic_mode() -> bool:
     """Return whether calls run at once."""
-    return not (_is_enabled or len(_programs) > 1) or runs_eagerly.get()
+    return not (_is_enabled or len(_programs) > 1 or trace.get()) or runs_eagerly.get()
 
 
 def default_main_program() -> Program:
     """Return the program in which calls are recorded."""
-    return _programs[-1][0]
+    return trace.get() or _programs[-1][0]
 
 
 def default_startup_program() -> Program:

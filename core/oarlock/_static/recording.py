@@ -6,16 +6,27 @@ from oarlock import _native
 from oarlock._autograd.graph import carries_gradient
 from oarlock._declare.catalog import OPS
 from oarlock._declare.parameters import Kind, Parameter
-from oarlock._mode import eagerly
+from oarlock._mode import active_trace, eagerly
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops import assignment
+from oarlock._places import current_place, placed_on
 from oarlock._static.gradients import differentiated_operands
 from oarlock._static.intrinsics import RECORDERS, constant
-from oarlock._static.program import Node, Value, append, substituted, values_in
+from oarlock._static.program import Node, Value, append, captured, substituted, values_in
 from oarlock._static.variable import Variable
 
 
 def _record_call(op: Any, values: list[Any]) -> Any:
+    if active_trace() is None:
+        return _record(op, values)
+    values = captured(values)
+    # As eagerly, what a composed function creates goes to the place of its operands.
+    first = next(values_in(values), None)
+    with placed_on(first._place if first is not None else current_place()):
+        return _record(op, values)
+
+
+def _record(op: Any, values: list[Any]) -> Any:
     parameters = op._signature.parameters
     arguments = {item.name: value for item, value in zip(parameters, values, strict=True)}
     if (
@@ -50,7 +61,8 @@ def _recordable(parameter: Parameter, value: Any) -> Any:
 
 def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Any:
     name = op.__name__
-    inferred = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
+    with eagerly():
+        inferred = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
     results = [Variable([max(size, -1) for size in lengths], dtype) for lengths, dtype in inferred]
     named = {parameter.name: value for parameter, value in arguments}
     is_tracked = any(item._needs_gradient for item in differentiated_operands(name, named))

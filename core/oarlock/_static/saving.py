@@ -90,7 +90,7 @@ def save_inference_model(
 
 def _nodes(program: Program, feeds: list[Value], fetches: list[Value]) -> list[Any]:
     """Return the nodes that the fetches need, and those of the feeds even if they are unused."""
-    needed = set(needed_nodes(program, fetches, keeps_parameters=False))
+    needed = set(needed_nodes(program, fetches))
     names = {value.name for value in feeds}
     nodes = [
         node

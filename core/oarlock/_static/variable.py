@@ -15,7 +15,7 @@ from oarlock._ops.queries import numel, shape
 from oarlock._ops.views import matrix_transpose
 from oarlock._places import current_place
 from oarlock._static.indexing import indexed_shape, is_advanced
-from oarlock._static.program import Node, Value, append, substituted
+from oarlock._static.program import Node, Value, append, captured, default_main_program, substituted
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _UNARY = ("neg", "pos", "abs", "invert")
@@ -25,6 +25,9 @@ class Variable(Value):
     """A tensor of a static program. It has Tensor's members, and -1 for an unknown length."""
 
     __array_priority__ = 101  # Above Tensor's and NumPy's.
+
+    def __new__(cls, *args: object) -> "Variable":
+        return super().__new__(default_main_program()._variable_type or cls)
 
     def __init__(self, lengths: Sequence[int], dtype: DType, name: str | None = None) -> None:
         super().__init__(name)
@@ -55,6 +58,9 @@ class Variable(Value):
     def stop_gradient(self, stops: bool) -> None:
         if not isinstance(stops, bool):
             raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
+        self._set_stop_gradient(stops)
+
+    def _set_stop_gradient(self, stops: bool) -> None:
         if stops and self._is_written:  # The plan stops it where it is made, which is too early.
             append(Node("stop_gradient", _stop_gradient, {"x": self}, [], writes=[self]))
         self._needs_gradient, self._chosen_stop = not stops, stops
@@ -71,10 +77,11 @@ class Variable(Value):
     def detach(self) -> "Variable":
         """Return a Variable with the same memory that blocks gradients."""
         alias = self._view("detach", lambda x: x.detach(), {"x": self}, self.shape)
-        alias.stop_gradient = True
+        alias._needs_gradient, alias._chosen_stop = False, True
         return alias
 
     def __getitem__(self, key: Any) -> "Variable":
+        key = captured(key)
         if is_advanced(key):
             return read_advanced(self, key)  # type: ignore[arg-type, return-value]
         key = substituted(key, lambda item: item)
@@ -88,6 +95,7 @@ class Variable(Value):
         def setitem(x: Tensor, key: Any, value: Any) -> None:
             x[key] = value
 
+        key, value = captured((key, value))
         if is_advanced(key):
             write_advanced(self, key, value)  # type: ignore[arg-type]
             return
@@ -179,10 +187,7 @@ def merged_shape(caller: str, first: Sequence[int], second: Sequence[int]) -> Sh
 
 
 def _refuse_reading(self: Variable, *args: object, **kwargs: object) -> NoReturn:
-    raise TypeError(
-        f"{self.name} has no value while its program is built: fetch it with Executor.run, "
-        "or branch on it with static.nn.cond"
-    )
+    raise TypeError(f"{self.name} has no value while {self._program._reading_advice}")
 
 
 def _add_operator(name: str, op: Op) -> None:
@@ -196,6 +201,7 @@ def _add_operator(name: str, op: Op) -> None:
         return op(other, self) if is_operand(other) else NotImplemented
 
     def in_place(self: Variable, other: object) -> Variable:
+        other = captured(other)
         result = op(self, other)
         if result.dtype.kind != self.dtype.kind:
             raise TypeError(
@@ -252,5 +258,5 @@ def add_members() -> None:
     ):
         setattr(Variable, name, _refuse_reading)
     for name in ("place", "device"):
-        setattr(Variable, name, property(lambda self: current_place()))
+        setattr(Variable, name, property(lambda self: self._place or current_place()))
     Variable.__getattr__ = _method  # type: ignore[attr-defined]

@@ -8,7 +8,7 @@ from typing import Any, Self
 from oarlock._autograd.graph import Leaf
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._initializers import Assign
-from oarlock._mode import eagerly
+from oarlock._mode import eagerly, trace
 from oarlock._native import Tensor
 from oarlock._places import Place, PlaceLike, as_place
 from oarlock._state import checked_state
@@ -49,6 +49,8 @@ class Layer:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (current := trace.get()) is not None:
+            current.layers[id(self)] = self  # Its trace holds only while `training` is the same.
         return self.forward(*args, **kwargs)
 
     def create_parameter(

@@ -75,10 +75,12 @@ constexpr auto kLogAddExp = [](auto x, auto y) {
 };
 
 template <class T>
+constexpr Map kGeluForms[] = {kVectorMap<kGelu, T, 6>, kVectorMap<kGeluTanh, T, 6>};
+
 int32_t gelu(const OarlockCall* call) {
-  const bool approximate = attribute(call, "approximate").integer != 0;
-  run_map(call, approximate ? kVectorMap<kGeluTanh, T, 6> : kVectorMap<kGelu, T, 6>,
-          *call->outputs[0], {call->inputs[0]});
+  const auto* forms = static_cast<const Map*>(call->user_data);
+  run_map(call, forms[attribute(call, "approximate").integer], *call->outputs[0],
+          {call->inputs[0]});
   return OARLOCK_OK;
 }
 
@@ -117,8 +119,10 @@ void add_maths(KernelTable& table) {
   add_scalar_map<kAtanh, Floats, 48>(table, "atanh");
   add_scalar_map<kHypot, Floats, 48>(table, "hypot");
   add_scalar_map<kLogAddExp, Floats, 48>(table, "logaddexp");
-  table.add_each<Floats>("gelu", kMapFlags,
-                         [](auto type) { return gelu<ElementOf<decltype(type)>>; });
+  Floats::for_each([&](auto type) {
+    using T = ElementOf<decltype(type)>;
+    table.add("gelu", kDTypeName<T>, kMapFlags, gelu, kGeluForms<T>);
+  });
 }
 
 }  // namespace oarlock_cpu

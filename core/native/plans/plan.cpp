@@ -1,0 +1,115 @@
+#include "plans/plan.h"
+
+#include "dispatch/dispatcher.h"
+#include "python/hooks.h"
+
+namespace oarlock {
+namespace {
+
+py::tuple values_for(const Step& step, const py::list& slots) {
+  py::tuple values(step.values.size());
+  for (size_t i = 0; i < values.size(); ++i) values[i] = step.values[i];
+  for (const Step::Source& source : step.sources) {
+    const py::handle value = source.slot < 0 ? py::handle(slots) : slot_at(slots, source.slot);
+    if (source.item < 0) {
+      values[source.position] = value;
+      continue;
+    }
+    const py::object constants = step.values[source.position];
+    if (constants.is(py::object(values[source.position]))) {
+      values[source.position] = own(PySequence_List(constants.ptr()));
+    }
+    values[source.position][py::int_(source.item)] = value;
+  }
+  return values;
+}
+
+bool has_plain_operands(const Step& step, const Run& run) {
+  return std::all_of(step.sources.begin(), step.sources.end(), [&](const Step::Source& source) {
+    const Parameter& parameter = step.op->parameters[source.position];
+    return parameter.is_operand() && run.is_plain(slot_at(run.slots, source.slot)) &&
+           (source.item >= 0) == (parameter.kind == ParameterKind::TensorList);
+  });
+}
+
+py::object run_afresh(const Step& step, const Run& run, Prepared& prepared) {
+  const py::tuple values = values_for(step, run.slots);
+  py::object result;
+  if (step.op == nullptr) {
+    result = own(parked_at_exit([&] {
+      return PyObject_Vectorcall(step.function.ptr(), PySequence_Fast_ITEMS(values.ptr()), 0,
+                                 step.names.ptr());
+    }));
+  } else if (step.op->shape->answer == nullptr && has_plain_operands(step, run)) {
+    return prepared.prepare_call(step, run, Arguments(*step.op, values));
+  } else {
+    result = dispatch(*step.op, Arguments(*step.op, values));
+  }
+  if (step.is_view) prepared.prepare_view(step, run, result);
+  return result;
+}
+
+}  // namespace
+
+void Plan::add(Step step) {
+  const size_t count = step.op != nullptr ? step.op->parameters.size() : py::len(step.names);
+  const auto fits = [&](const Step::Source& source) { return source.position < count; };
+  if (step.values.size() != count || !std::all_of(step.sources.begin(), step.sources.end(), fits) ||
+      (step.is_view && step.sources.size() != 1)) {
+    fail(ErrorKind::Value, "a step needs one value or source for each parameter");
+  }
+  steps_.push_back(std::move(step));
+  prepared_.emplace_back();
+}
+
+py::object Plan::result_of_step(size_t position, const Run& run) {
+  // An error drops it, so that nothing half done is repeated.
+  std::unique_ptr<Prepared> prepared = std::move(prepared_[position]);
+  if (!prepared) prepared = std::make_unique<Prepared>();
+  py::object result = prepared->repeat(run);
+  if (!result) result = run_afresh(steps_[position], run, *prepared);
+  prepared_[position] = std::move(prepared);
+  return result;
+}
+
+void Plan::run_step(size_t position, const Run& run) {
+  const Step& step = steps_[position];
+  py::object result;
+  if (step.memo) {
+    Memo::Operands operands;
+    for (const Step::Source& source : step.sources)
+      operands.push_back(slot_at(run.slots, source.slot));
+    result = step.memo->recall(operands);
+    if (!result) result = step.memo->renew(operands, [&] { return result_of_step(position, run); });
+  } else {
+    result = result_of_step(position, run);
+  }
+  for (size_t i = 0; i < step.results.size(); ++i) {
+    run.slots[step.results[i]] = step.unpacks ? py::object(result[py::int_(i)]) : result;
+  }
+}
+
+void Plan::run(const py::list& slots) {
+  const Run run(slots);
+  for (size_t position = 0; position < steps_.size(); ++position) {
+    const Step& step = steps_[position];
+    PyObject* done = guarded(step.op != nullptr ? step.op->name.c_str() : "run", [&] {
+      if (PyErr_CheckSignals() < 0) throw py::error_already_set();
+      run_step(position, run);
+      return py::none();
+    });
+    if (done == nullptr && !step.otherwise.is_none() && PyErr_ExceptionMatches(PyExc_ValueError)) {
+      PyErr_Clear();
+      done = guarded("run", [&] { return call_python(step.otherwise, slots); });
+    }
+    if (done == nullptr) {
+      py::error_already_set error;
+      slots[0] = position;
+      throw error;
+    }
+    Py_DECREF(done);
+    for (const int slot : step.released) slots[slot] = py::none();
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,67 @@
+// A step's checks, arrangement and choice of kernel, kept for operands of the same layout.
+#pragma once
+
+#include <optional>
+
+#include "dispatch/routes.h"
+#include "ops/arguments.h"
+#include "plans/step.h"
+
+namespace oarlock {
+
+// What holds throughout one run of a plan.
+struct Run {
+  explicit Run(const py::list& slots);
+
+  // Whether the value is a tensor that the graph of gradients has no business with.
+  bool is_plain(py::handle value) const {
+    return is_tensor(value) && !(tracks_gradients && is_tracked(value));
+  }
+
+  const py::list& slots;
+  Scope scope;
+  bool tracks_gradients;
+  bool is_observed;  // Whether something must see each call, as a profile does.
+};
+
+// For one thread at a time.
+class Prepared {
+ public:
+  // Null if this run's operands do not fit.
+  py::object repeat(const Run& run);
+  // Requires that every source is a plain operand of an op that needs a kernel.
+  py::object prepare_call(const Step& step, const Run& run, const Arguments& arguments);
+  // Takes what a step with one source gave.
+  void prepare_view(const Step& step, const Run& run, py::handle result);
+
+ private:
+  struct Input {
+    size_t operand;
+    int slot;
+    Layout layout;
+    bool is_weight;
+    bool may_be_overwritten = false;
+    std::shared_ptr<Weight> weight = nullptr;
+    std::shared_ptr<Kept> kept = nullptr;  // Only while the kernel runs.
+  };
+
+  void choose_kernel(const Step& step, const Run& run);
+  py::handle dying_input(const Run& run) const;
+  void attach_weight(Input& input);
+  py::object launch(const Run& run, py::handle target);
+  void let_go(const Run& run);
+
+  bool is_repeatable_ = false;
+  std::vector<Input> inputs_;
+
+  std::optional<Call> call_;
+  const Kernel* kernel_ = nullptr;  // Set if it takes the call as it stands.
+  py::object choice_;
+  uint64_t generation_ = 0;
+
+  Array view_;  // With no storage.
+  ptrdiff_t view_offset_ = 0;
+  bool viewed_read_only_ = false;
+};
+
+}  // namespace oarlock

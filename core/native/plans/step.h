@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ops/op.h"
+#include "plans/weights.h"
+
+namespace oarlock {
+
+// Steps read and write slots: the items of a Python list that each run brings.
+inline py::handle slot_at(const py::list& slots, int slot) {
+  PyObject* value = PyList_GetItem(slots.ptr(), slot);
+  if (value == nullptr) throw py::error_already_set();
+  return value;
+}
+
+// `results = function(**dict(zip(names, values)))`, with some values taken from slots.
+struct Step {
+  struct Source {
+    size_t position;
+    int item;  // Within the list that stands at that position, or -1 for the whole value.
+    int slot;  // -1 for the list of slots itself.
+    bool is_weight;
+  };
+
+  py::object function;
+  const Op* op = nullptr;  // Set for an op with one result, which takes every value by position.
+  py::tuple values;
+  py::object names;
+  std::vector<Source> sources;
+  std::vector<int> results;
+  bool unpacks = false;  // Whether the function returns a sequence of its results.
+  // Whether a result that shares the one source's memory depends on nothing but its layout.
+  bool is_view = false;
+  std::vector<int> released;   // The slots that no later step reads.
+  std::shared_ptr<Memo> memo;  // Set if the step is folded.
+  py::object otherwise;        // None, or what to call with the slots after a ValueError.
+};
+
+}  // namespace oarlock

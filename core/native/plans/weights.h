@@ -1,0 +1,97 @@
+// What a plan remembers of operands that seldom change, and how it learns that they have.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "python/interpreter.h"
+#include "runtime/array.h"
+#include "runtime/kept.h"
+
+namespace oarlock {
+
+// An array but for its address and elements.
+class Layout {
+ public:
+  explicit Layout(const Array& array)
+      : device_(&array.storage.device()),
+        dtype_(array.dtype),
+        shape_(array.shape),
+        strides_(array.strides) {}
+
+  bool describes(const Array& array) const {
+    return array.dtype == dtype_ && array.shape == shape_ && array.strides == strides_ &&
+           &array.storage.device() == device_;
+  }
+
+ private:
+  const Device* device_;
+  DType dtype_;
+  Dims shape_;
+  Dims strides_;
+};
+
+// Recognises an array's elements without reading them or keeping them alive.
+class Stamp {
+ public:
+  explicit Stamp(const Array& array);
+
+  bool has_place_of(const Array& array) const {
+    return array.data == data_ && layout_.describes(array);
+  }
+  // Never true of memory that another library can write to, or could when this was made.
+  bool has_elements_of(const Array& array) const;
+
+ private:
+  Layout layout_;
+  const char* data_;
+  int64_t version_;
+  uint32_t times_lent_;
+};
+
+// What kernels keep for one array. Every plan that reads the array shares it.
+class Weight {
+ public:
+  static std::shared_ptr<Weight> of(const Array& array);
+
+  explicit Weight(const Array& array) : stamp_(array), address_(array.data) {}
+  Weight(const Weight&) = delete;
+  Weight& operator=(const Weight&) = delete;
+  ~Weight();
+
+  bool is_for(const Array& array) const { return stamp_.has_place_of(array); }
+  // Starts afresh if the elements have changed. Null if their changes cannot be seen.
+  std::shared_ptr<Kept> kept(const Array& array);
+
+ private:
+  Stamp stamp_;
+  const char* address_;
+  std::shared_ptr<Kept> kept_;
+};
+
+// The result of a folded step, which holds for as long as its operands are unchanged.
+class Memo {
+ public:
+  using Operands = SmallVector<py::handle, 4>;
+
+  // Null unless they are what the result came from.
+  py::object recall(const Operands& operands) const;
+
+  template <class Compute>
+  py::object renew(const Operands& operands, Compute compute) {
+    result_ = py::object();
+    std::vector<Stamp> stamps = stamps_of(operands);  // First, as another thread may write.
+    py::object result = compute();
+    remember(operands, std::move(stamps), result);
+    return result;
+  }
+
+ private:
+  static std::vector<Stamp> stamps_of(const Operands& operands);
+  void remember(const Operands& operands, std::vector<Stamp> stamps, const py::object& result);
+
+  std::vector<Stamp> stamps_;
+  py::object result_;
+};
+
+}  // namespace oarlock

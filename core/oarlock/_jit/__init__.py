@@ -1,0 +1,1 @@
+"""Running eager functions as plans."""

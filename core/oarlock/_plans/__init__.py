@@ -1,0 +1,1 @@
+"""Plans: a graph of calls, improved by passes and then run natively."""
