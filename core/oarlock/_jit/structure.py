@@ -34,7 +34,7 @@ def _is_array(value: object) -> bool:
 
 def describe(value: Any, tensors: list[Any]) -> Hashable:
     """Add the tensors in a value to a list, and return a key for all else about it."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Tensor or isinstance(value, Value):
         tensors.append(value)
         return Tensor

@@ -72,11 +72,12 @@ def _chain_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     )
     for stage in Stage:
         limit = 1 if stage is Stage.COS else 4
+        others = [make(shape)] if stage <= Stage.MINIMUM else []
         yield call(
-            [make.within(shape, 0.1, limit), make(shape), half],
+            [make.within(shape, 0.1, limit), half, *others],
             [Stage.MULTIPLY.value, stage.value],
-            [0, 3],
-            [2, 1],
+            [0, 2 + len(others)],
+            [1, 2],
         )
 
 

@@ -13,6 +13,7 @@ from oarlock import _mode, _native
 from oarlock._autograd import mode
 from oarlock._native import Shape, Tensor
 from oarlock._ops.assignment import to_tensor
+from oarlock._ops.queries import is_tensor
 from oarlock._places import Place, current_place, place_or_current
 from oarlock._plans.compiling import Plan
 from oarlock._static.inputs import set_outside_the_plan
@@ -28,7 +29,7 @@ class _Traced(Variable):
     """A Variable that looks to the user's code like the Tensor that it stands for."""
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return _Traced if is_ours(sys._getframe(1)) else Tensor
 
     @property
@@ -87,7 +88,7 @@ class Trace(Program):
         return self.arguments[-1]
 
     def asarray(self, obj: Any, dtype: Any, place: Any, copy: bool | None) -> Any:
-        if not isinstance(obj, Tensor | Variable):
+        if not is_tensor(obj):
             return to_tensor(obj, dtype, place)
         if not copy and dtype in (None, obj.dtype) and place in (None, obj.place):
             return obj
@@ -103,7 +104,7 @@ class Trace(Program):
         finally:
             _native.count_open_traces(-1)
             for token in tokens:
-                token.var.reset(token)  # type: ignore[arg-type]
+                token.var.reset(token)
 
     def plan(self, results: Sequence[Value]) -> tuple[Plan, Place]:
         """Return a plan that takes the arguments and then the captured tensors, and its place."""
