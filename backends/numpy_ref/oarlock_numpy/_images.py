@@ -192,18 +192,13 @@ def _batch_norm_training(
     return _batch_norm(x, mean, variance, weight, bias, epsilon=epsilon), mean, variance
 
 
-def _batch_norm_input_grad(
+def _batch_norm_grad(
     y_grad: Array, x: Array, mean: Array, variance: Array, weight: Array | None, *, epsilon: float
-) -> Array:
+) -> tuple[Array, ...]:
     normal = _batch_norm(x, mean, variance, None, None, epsilon=epsilon)
     kept = y_grad - _along(_averaged(y_grad), x) - normal * _along(_averaged(y_grad * normal), x)
-    return kept * _along(weight, x, 1) / np.sqrt(_along(variance, x) + epsilon)
-
-
-def _batch_norm_weight_grad(
-    y_grad: Array, x: Array, mean: Array, variance: Array, *, epsilon: float
-) -> Array:
-    return _summed(y_grad * _batch_norm(x, mean, variance, None, None, epsilon=epsilon))
+    x_grad = kept * _along(weight, x, 1) / np.sqrt(_along(variance, x) + epsilon)
+    return x_grad, _summed(y_grad * normal), _summed(y_grad)
 
 
 KERNELS: Kernels = {
@@ -220,6 +215,5 @@ KERNELS: Kernels = {
     "adaptive_avg_pool2d_grad": _in_double(_adaptive_avg_pool2d_grad),
     "batch_norm": _in_double(_batch_norm),
     "batch_norm_training": _in_double(_batch_norm_training),
-    "batch_norm_input_grad": _in_double(_batch_norm_input_grad),
-    "batch_norm_weight_grad": _in_double(_batch_norm_weight_grad),
+    "batch_norm_grad": _in_double(_batch_norm_grad),
 }

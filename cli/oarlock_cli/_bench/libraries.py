@@ -11,9 +11,8 @@ OURS = "oarlock"
 PEERS = ("numpy", "torch", "paddle")
 _LINALG = "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svdvals"
 _IMAGE_PARTS = """
-    adaptive_avg_pool2d_grad avg_pool2d_grad batch_norm_input_grad batch_norm_training
-    batch_norm_weight_grad conv2d_input_grad conv2d_weight_grad fused_conv2d max_pool2d_grad
-    max_pool2d_positions
+    adaptive_avg_pool2d_grad avg_pool2d_grad batch_norm_grad batch_norm_training conv2d_input_grad
+    conv2d_weight_grad fused_conv2d max_pool2d_grad max_pool2d_positions
 """
 
 # An op's typical call, where a peer does not spell it `xp.NAME(*operands)`. The positional

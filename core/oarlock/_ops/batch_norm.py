@@ -30,6 +30,12 @@ class Normalised(NamedTuple):
     variance: Tensor
 
 
+class Gradients(NamedTuple):
+    x_grad: Tensor
+    weight_grad: Tensor
+    bias_grad: Tensor
+
+
 def _checked(caller: str, x: Shape, epsilon: float, **vectors: Shape | None) -> Shape:
     if len(x) < 2:
         raise ValueError(f"{caller}: x must have a batch and channels, got shape {x}")
@@ -60,20 +66,12 @@ def _training_shapes(
     return [_checked("batch_norm_training", x, epsilon, weight=weight, bias=bias), x[1:2], x[1:2]]
 
 
-def _input_grad_shape(
+def _grad_shapes(
     y_grad: Shape, x: Shape, mean: Shape, variance: Shape, weight: Shape | None, *, epsilon: float
-) -> Shape:
-    caller = "batch_norm_input_grad"
-    require_shape(caller, "y_grad", y_grad, x)
-    return _checked(caller, x, epsilon, mean=mean, variance=variance, weight=weight)
-
-
-def _weight_grad_shape(
-    y_grad: Shape, x: Shape, mean: Shape, variance: Shape, *, epsilon: float
-) -> Shape:
-    caller = "batch_norm_weight_grad"
-    require_shape(caller, "y_grad", y_grad, x)
-    return _checked(caller, x, epsilon, mean=mean, variance=variance)[1:2]
+) -> list[Shape]:
+    require_shape("batch_norm_grad", "y_grad", y_grad, x)
+    _checked("batch_norm_grad", x, epsilon, mean=mean, variance=variance, weight=weight)
+    return [x, x[1:2], x[1:2]]
 
 
 def _samples(operands: str, make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -91,6 +89,10 @@ def _samples(operands: str, make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(*(made[name] for name in operands.split()), epsilon=1e-5 if is_full else 0.1)
 
 
+def _widened(x: Tensor) -> Tensor:
+    return x.astype(float32) if x.dtype.itemsize < 4 else x
+
+
 def _along(vector: Tensor, like: Tensor) -> Tensor:
     return vector.reshape(vector.size, *[1] * (like.ndim - 2))
 
@@ -103,7 +105,11 @@ def _averaged(x: Tensor) -> Tensor:
     return x.mean((0, *range(2, x.ndim)))
 
 
-def channel_scale(variance: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
+def _per_element(total: Tensor, x: Tensor) -> Tensor:
+    return _along(total, x) * (x.shape[1] / max(x.size, 1))
+
+
+def _scale(variance: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
     scale = rsqrt(variance + epsilon)
     return scale if weight is None else scale * weight
 
@@ -117,14 +123,14 @@ def _inference(
     *,
     epsilon: float,
 ) -> Tensor:
-    y = (x - _along(mean, x)) * _along(channel_scale(variance, weight, epsilon), x)
+    y = (x - _along(mean, x)) * _along(_scale(variance, weight, epsilon), x)
     return y if bias is None else y + _along(bias, x)
 
 
 def _training(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, epsilon: float
 ) -> Normalised:
-    wide = x.astype(float32) if x.dtype.itemsize < 4 else x
+    wide = _widened(x)
     mean = _averaged(wide)
     centred = wide - _along(mean, x)
     variance = _averaged(centred * centred)
@@ -136,7 +142,7 @@ def _normal(x: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Tensor
     return _batch_norm(x, mean, variance, None, None, epsilon)
 
 
-def _input_grad(
+def _grads(
     y_grad: Tensor,
     x: Tensor,
     mean: Tensor,
@@ -144,23 +150,19 @@ def _input_grad(
     weight: Tensor | None,
     *,
     epsilon: float,
-) -> Tensor:
+) -> Gradients:
+    y_grad, variance = _widened(y_grad), _widened(variance)
     normal = _normal(x, mean, variance, epsilon)
-    centred = y_grad - _along(_averaged(y_grad), x)
-    along_normal = normal * _along(_averaged(y_grad * normal), x)
-    return (centred - along_normal) * _along(channel_scale(variance, weight, epsilon), x)
-
-
-def _weight_grad(
-    y_grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float
-) -> Tensor:
-    return _summed(y_grad * _normal(x, mean, variance, epsilon))
+    weight_grad, bias_grad = _summed(y_grad * normal), _summed(y_grad)
+    kept = y_grad - _per_element(bias_grad, x) - normal * _per_element(weight_grad, x)
+    results = kept * _along(_scale(variance, weight, epsilon), x), weight_grad, bias_grad
+    return Gradients(*(item.astype(x.dtype, copy=False) for item in results))
 
 
 def _weight_gradient(
     grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, epsilon: float
 ) -> Tensor:
-    return batch_norm_weight_grad(grad, x, mean, variance, epsilon)
+    return batch_norm_grad(grad, x, mean, variance, None, epsilon).weight_grad
 
 
 def _variance_gradient(
@@ -177,10 +179,10 @@ def _variance_gradient(
     decomposition=in_float32(_inference),
     gradient={
         "x": lambda grad, variance, weight, epsilon: (
-            grad * _along(channel_scale(variance, weight, epsilon), grad)
+            grad * _along(_scale(variance, weight, epsilon), grad)
         ),
         "mean": lambda grad, variance, weight, epsilon: (
-            -_summed(grad) * channel_scale(variance, weight, epsilon)
+            -_summed(grad) * _scale(variance, weight, epsilon)
         ),
         "variance": _variance_gradient,
         "weight": _weight_gradient,
@@ -197,10 +199,6 @@ def _batch_norm(
     epsilon: float,
 ) -> Tensor:
     """Return `(x - mean) / sqrt(variance + epsilon) * weight + bias`, with channels on axis 1."""
-
-
-def _per_element(grad: Tensor, x: Tensor) -> Tensor:
-    return _along(grad, x) * (x.shape[1] / max(x.size, 1))
 
 
 def _training_size(out: Tensor, x: Tensor, epsilon: float) -> Tensor:
@@ -220,11 +218,12 @@ def _training_size(out: Tensor, x: Tensor, epsilon: float) -> Tensor:
     method=False,
     gradient=(
         {
-            "x": lambda grad, x, mean, variance, weight, epsilon: batch_norm_input_grad(
+            "shared": lambda grad, x, mean, variance, weight, epsilon: batch_norm_grad(
                 grad, x, mean, variance, weight, epsilon
             ),
-            "weight": _weight_gradient,
-            "bias": lambda grad: _summed(grad),
+            "x": lambda grad, shared: shared.x_grad,
+            "weight": lambda grad, shared: shared.weight_grad,
+            "bias": lambda grad, shared: shared.bias_grad,
         },
         lambda grad, x: _per_element(grad, x),
         lambda grad, x, mean: _per_element(2 * grad, x) * (x - _along(mean, x)),
@@ -248,79 +247,70 @@ def _through_x(
 ) -> Tensor:
     normal = _normal(x, mean, variance, epsilon)
     first, second = (_along(_averaged(item * normal), x) for item in (y_grad, grad))
-    scale = channel_scale(variance, weight, epsilon) * rsqrt(variance + epsilon)
+    scale = _scale(variance, weight, epsilon) * rsqrt(variance + epsilon)
     return (grad * first + y_grad * second) * _along(-scale, x)
 
 
-def _input_grad_size(
-    y_grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, epsilon: float
+def _grad_size(
+    out: Tensor,
+    y_grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    epsilon: float,
 ) -> Tensor:
     normal, size = _normal(x, mean, variance, epsilon).abs(), y_grad.abs()
+    if out.ndim == 1:
+        return _summed((size * normal.isfinite().where(1 + normal, 1)) ** 2) ** 0.5
     terms = size + _along(_averaged(size), x) + normal * _along(_averaged(size * normal), x)
-    return terms * _along(channel_scale(variance, weight, epsilon), x)
+    return terms * _along(_scale(variance, weight, epsilon), x)
 
 
 @op(
-    rules.AS_FLOAT,
-    _input_grad_shape,
+    rules.AS_FLOAT.giving(Result.SAME, Result.SAME, Result.SAME),
+    _grad_shapes,
     partial(_samples, "y_grad x mean variance weight"),
-    decomposition=in_float32(_input_grad),
+    decomposition=_grads,
     method=False,
-    gradient={
-        "y_grad": lambda grad, x, mean, variance, weight, epsilon: batch_norm_input_grad(
-            grad, x, mean, variance, weight, epsilon
-        ),
-        "x": _through_x,
-        "mean": lambda grad, y_grad, x, mean, variance, weight, epsilon: (
-            -_summed(_through_x(grad, y_grad, x, mean, variance, weight, epsilon))
-        ),
-        "variance": lambda grad, out, y_grad, x, mean, variance, weight, epsilon: (
-            _summed(
-                _through_x(grad, y_grad, x, mean, variance, weight, epsilon) * (x - _along(mean, x))
-                + grad * out
-            )
-            * (-0.5 / (variance + epsilon))
-        ),
-        "weight": lambda grad, y_grad, x, mean, variance, epsilon: _summed(
-            grad * batch_norm_input_grad(y_grad, x, mean, variance, None, epsilon)
-        ),
-    },
-    accuracy=accuracy.summed_beside(_input_grad_size),
-)
-def batch_norm_input_grad(
-    y_grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, epsilon: float
-) -> Tensor:
-    """Return the gradient of `batch_norm_training` for `x`, given the statistics that it gave."""
-
-
-@op(
-    rules.AS_FLOAT,
-    _weight_grad_shape,
-    partial(_samples, "y_grad x mean variance"),
-    decomposition=in_float32(_weight_grad),
-    method=False,
-    gradient={
-        "y_grad": lambda grad, x, mean, variance, epsilon: _batch_norm(
-            x, mean, variance, grad, None, epsilon
-        ),
-        "x": lambda grad, y_grad, variance, epsilon: (
-            y_grad * _along(channel_scale(variance, grad, epsilon), y_grad)
-        ),
-        "mean": lambda grad, y_grad, variance, epsilon: (
-            -_summed(y_grad) * channel_scale(variance, grad, epsilon)
-        ),
-        "variance": lambda grad, out, variance, epsilon: -0.5 * grad * out / (variance + epsilon),
-    },
-    accuracy=accuracy.summed_beside(
-        lambda y_grad, x, mean, variance, epsilon: (
-            _summed((y_grad * _normal(x, mean, variance, epsilon)) ** 2) ** 0.5
-        )
+    gradient=(
+        {
+            "shared": _through_x,
+            "y_grad": lambda grad, x, mean, variance, weight, epsilon: (
+                batch_norm_grad(grad, x, mean, variance, weight, epsilon).x_grad
+            ),
+            "x": lambda grad, shared: shared,
+            "mean": lambda grad, shared: -_summed(shared),
+            "variance": lambda grad, shared, x_grad, x, mean, variance, epsilon: (
+                _summed(shared * (x - _along(mean, x)) + grad * x_grad)
+                * (-0.5 / (variance + epsilon))
+            ),
+            "weight": lambda grad, y_grad, x, mean, variance, epsilon: _summed(
+                grad * batch_norm_grad(y_grad, x, mean, variance, None, epsilon).x_grad
+            ),
+        },
+        {
+            "y_grad": lambda grad, x, mean, variance, epsilon: _batch_norm(
+                x, mean, variance, grad, None, epsilon
+            ),
+            "x": lambda grad, y_grad, variance, epsilon: (
+                y_grad * _along(_scale(variance, grad, epsilon), y_grad)
+            ),
+            "mean": lambda grad, bias_grad, variance, epsilon: (
+                -bias_grad * _scale(variance, grad, epsilon)
+            ),
+            "variance": lambda grad, weight_grad, variance, epsilon: (
+                -0.5 * grad * weight_grad / (variance + epsilon)
+            ),
+        },
+        lambda grad, x: _along(grad, x),
     ),
+    accuracy=accuracy.summed_beside(_grad_size),
 )
-def batch_norm_weight_grad(
-    y_grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, epsilon: float
-) -> Tensor:
-    """Return the gradient of `batch_norm` or `batch_norm_training` for `weight`."""
+def batch_norm_grad(
+    y_grad: Tensor, x: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, epsilon: float
+) -> Gradients:
+    """Return the gradients of `batch_norm_training`, given the statistics that it gave."""
 
 
 def _train(
@@ -338,8 +328,7 @@ def _train(
             raise TypeError(f"batch_norm: {name} must be floating point, got {item.dtype.name}")
     _checked("batch_norm", x.shape, epsilon, **{name: item.shape for name, item in running.items()})
     # The statistics serve the gradient, and a variance soon overflows half precision.
-    wide = x.astype(float32) if x.dtype.itemsize == 2 else x
-    y, *statistics = batch_norm_training(wide, weight, bias, epsilon)
+    y, *statistics = batch_norm_training(_widened(x), weight, bias, epsilon)
     if 0 not in x.shape:
         with no_grad():
             for item, statistic in zip(running.values(), statistics, strict=True):

@@ -3,6 +3,7 @@
 # The gradients of these ops are each other, which mypy cannot follow through a decorator.
 # mypy: disable-error-code="has-type"
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import may_equal, require_shape
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops.conversion import in_float32
+from oarlock._ops.pooling import max_pool2d
 from oarlock._ops.windows import (
     as_padding,
     as_pair,
@@ -292,13 +294,47 @@ def conv2d_weight_grad(
     """Return the gradient of `conv2d` for its filters, whose height and width are `size`."""
 
 
-def _before_relu(grad: Tensor, out: Tensor, relu: bool) -> Tensor:
-    return (out > 0).where(grad, 0) if relu else grad
+class _Backward(NamedTuple):
+    """The gradients of what `fused_conv2d` has before its `relu`, and before its scale."""
+
+    total: Tensor
+    sums: Tensor
+    geometry: tuple[Any, ...]
 
 
-def _before_scale(grad: Tensor, out: Tensor, scale: Tensor | None, relu: bool) -> Tensor:
-    grad = _before_relu(grad, out, relu)
-    return grad if scale is None else grad * scale[:, None, None]
+def _backward(
+    grad: Tensor,
+    out: Tensor,
+    scale: Tensor | None,
+    relu: bool,
+    stride: Shape,
+    padding: Shape | None,
+    dilation: Shape,
+    groups: int,
+) -> _Backward:
+    total = (out > 0).where(grad, 0) if relu else grad
+    sums = total if scale is None else total * scale[:, None, None]
+    return _Backward(total, sums, (stride, padding, dilation, groups))
+
+
+def _fused_size(
+    x: Tensor,
+    weight: Tensor,
+    scale: Tensor | None,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    stride: Shape,
+    padding: Shape | None,
+    dilation: Shape,
+    groups: int,
+) -> Tensor:
+    """Winograd's method mixes the terms of neighbouring windows, and rounds four times as much."""
+    terms = [
+        item if item is None else item.isfinite().where(item * item, 0)
+        for item in (x, weight, scale, bias, residual)
+    ]
+    squares = fused_conv2d(*terms, stride, padding, dilation, groups, False)
+    return 4 * max_pool2d(squares, 7, 1, 3) ** 0.5  # type: ignore[no-any-return]
 
 
 @op(
@@ -308,28 +344,20 @@ def _before_scale(grad: Tensor, out: Tensor, scale: Tensor | None, relu: bool) -
     decomposition=in_float32(_fused),
     method=False,
     gradient={
-        "x": lambda grad, out, scale, relu, weight, x_shape, stride, padding, dilation, groups: (
-            conv2d_input_grad(
-                _before_scale(grad, out, scale, relu),
-                *(weight, x_shape[2:], stride, padding, dilation, groups),
-            )
+        "shared": _backward,
+        "x": lambda grad, shared, weight, x_shape: conv2d_input_grad(
+            shared.sums, weight, x_shape[2:], *shared.geometry
         ),
-        "weight": lambda grad, out, scale, relu, x, weight, stride, padding, dilation, groups: (
-            conv2d_weight_grad(
-                _before_scale(grad, out, scale, relu),
-                *(x, weight.shape[2:], stride, padding, dilation, groups),
-            )
+        "weight": lambda grad, shared, x, weight_shape: conv2d_weight_grad(
+            shared.sums, x, weight_shape[2:], *shared.geometry
         ),
-        "scale": lambda grad, out, relu, x, weight, stride, padding, dilation, groups: (
-            _summed_by_channel(
-                _before_relu(grad, out, relu)
-                * _conv2d(x, weight, None, stride, padding, dilation, groups)
-            )
+        "scale": lambda grad, shared, x, weight: _summed_by_channel(
+            shared.total * _conv2d(x, weight, None, *shared.geometry)
         ),
-        "bias": lambda grad, out, relu: _summed_by_channel(_before_relu(grad, out, relu)),
-        "residual": _before_relu,
+        "bias": lambda grad, shared: _summed_by_channel(shared.total),
+        "residual": lambda grad, shared: shared.total,
     },
-    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+    accuracy=accuracy.Accuracy(chain=math.inf, size=_fused_size),
 )
 def fused_conv2d(
     x: Tensor,
@@ -346,6 +374,7 @@ def fused_conv2d(
     """Return `conv2d(x, weight) * scale + bias + residual`, through `relu` if that is set.
 
     `scale` and `bias` have an element for each filter, and `residual` has the result's shape.
+    Its rounding errors may be relative to the terms of results up to three pixels away.
     """
 
 

@@ -154,7 +154,7 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void input_grad(const OarlockCall* call, const Strip<T> strip) {
+[[gnu::flatten]] void gradients(const OarlockCall* call, const Strip<T> strip) {
   const T* y_grad = data_of<T>(call->inputs[0]);
   const T* x = data_of<T>(call->inputs[1]);
   const auto mean = strip.spread([&](int64_t i) { return strip.at(call->inputs[2], i); });
@@ -163,6 +163,10 @@ template <class T>
     return std::array{at.read(y_grad + start), at.read(y_grad + start) * centred(at, start)};
   });
   const auto variance = [&](int64_t i) { return strip.at(call->inputs[3], i); };
+  for (int64_t i = 0; i < strip.count; ++i) {
+    data_of<T>(call->outputs[1])[strip.first + i] = T(sums[1][i] * strip.inverse_deviation(variance(i)));
+    data_of<T>(call->outputs[2])[strip.first + i] = T(sums[0][i]);
+  }
   const auto level = strip.spread([&](int64_t i) { return sums[0][i] / strip.size(); });
   const auto slope = strip.spread([&](int64_t i) { return sums[1][i] / strip.size() / (variance(i) + strip.epsilon); });
   const auto scale = strip.spread([&](int64_t i) {
@@ -174,20 +178,6 @@ template <class T>
   });
 }
 
-template <class T>
-[[gnu::flatten]] void weight_grad(const OarlockCall* call, const Strip<T> strip) {
-  const T* y_grad = data_of<T>(call->inputs[0]);
-  const T* x = data_of<T>(call->inputs[1]);
-  const auto mean = strip.spread([&](int64_t i) { return strip.at(call->inputs[2], i); });
-  const auto sums = strip.template sum<1>([&, x, y_grad](auto at, int64_t start) {
-    return std::array{at.read(y_grad + start) * (at.read(x + start) - at.read(mean.data()))};
-  });
-  for (int64_t i = 0; i < strip.count; ++i) {
-    data_of<T>(call->outputs[0])[strip.first + i] =
-        T(sums[0][i] * strip.inverse_deviation(strip.at(call->inputs[3], i)));
-  }
-}
-
 }  // namespace
 
 void add_batch_norm(KernelTable& table) {
@@ -195,8 +185,7 @@ void add_batch_norm(KernelTable& table) {
     using T = ElementOf<decltype(type)>;
     table.add("batch_norm", kDTypeName<T>, 0, for_each_strip<T, inference<T>>);
     table.add("batch_norm_training", kDTypeName<T>, 0, for_each_strip<T, training<T>>);
-    table.add("batch_norm_input_grad", kDTypeName<T>, 0, for_each_strip<T, input_grad<T>>);
-    table.add("batch_norm_weight_grad", kDTypeName<T>, 0, for_each_strip<T, weight_grad<T>>);
+    table.add("batch_norm_grad", kDTypeName<T>, 0, for_each_strip<T, gradients<T>>);
   });
 }
 

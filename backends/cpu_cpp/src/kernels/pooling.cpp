@@ -1,4 +1,6 @@
 // Pooling and its gradients, with a lane for each plane, on a few rows at a time.
+#include <numeric>
+
 #include "images/lanes.h"
 #include "images/windows.h"
 #include "kernels/families.h"
@@ -291,6 +293,7 @@ int32_t max_pool2d_positions(const OarlockCall* call) {
                            locate_patch<T>);
 }
 
+// This and its gradient need no patches if each plane is one window.
 template <class T>
 int32_t adaptive_avg_pool2d(const OarlockCall* call) {
   const OarlockTensor& y = *call->outputs[0];
@@ -298,8 +301,20 @@ int32_t adaptive_avg_pool2d(const OarlockCall* call) {
   const int64_t size = size_of(*call->inputs[0]) / size_of(y);
   parallel_each(call, size_of(y), 32 + size, [&](int64_t index, int /*worker*/) {
     const T* plane = data_of<T>(call->inputs[0]) + index * size;
-    data_of<T>(&y)[index] =
-        T(sum_vectors<T>(size, [&](auto at) { return at.read(plane); }) / double(size));
+    const double total = size < kLanes<T> ? std::accumulate(plane, plane + size, 0.0) : sum_vectors<T>(size, [&](auto at) { return at.read(plane); });
+data_of<T>(&y)[index] =
+        T(total / double(size));
+  });
+  return OARLOCK_OK;
+}
+
+template <class T>
+int32_t adaptive_avg_pool2d_grad(const OarlockCall* call) {
+  const OarlockTensor& y_grad = *call->inputs[0];
+  if (y_grad.shape[2] * y_grad.shape[3] > 1) return pool_grad<T, Kind::AdaptiveMean>(call);
+  const int64_t size = size_of(*call->outputs[0]) / size_of(y_grad);
+  parallel_each(call, size_of(y_grad), 8 + size, [&](int64_t index, int /*worker*/) {
+    std::fill_n(data_of<T>(call->outputs[0]) + index * size, size, data_of<T>(&y_grad)[index] / T(size));
   });
   return OARLOCK_OK;
 }
@@ -315,7 +330,7 @@ void add_pooling(KernelTable& table) {
     table.add("avg_pool2d", kDTypeName<T>, 0, pool<T, Kind::Mean>);
     table.add("avg_pool2d_grad", kDTypeName<T>, 0, pool_grad<T, Kind::Mean>);
     table.add("adaptive_avg_pool2d", kDTypeName<T>, 0, adaptive_avg_pool2d<T>);
-    table.add("adaptive_avg_pool2d_grad", kDTypeName<T>, 0, pool_grad<T, Kind::AdaptiveMean>);
+    table.add("adaptive_avg_pool2d_grad", kDTypeName<T>, 0, adaptive_avg_pool2d_grad<T>);
   });
 }
 
