@@ -1,25 +1,12 @@
 """A small, fast tensor library with pluggable backends."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
-from oarlock import (
-    _array_api,
-    _ops,
-    _tensor,
-    distributed,
-    fft,
-    jit,
-    linalg,
-    nn,
-    optimizer,
-    static,
-    tensor,
-    testing,
-)
+from oarlock import _array_api, _lazy, _ops, _tensor, distributed, fft, linalg, tensor
 from oarlock._array_api import __array_namespace_info__
 from oarlock._autograd.engine import grad
 from oarlock._autograd.mode import no_grad
-from oarlock._checkpoints import load, save
 from oarlock._containers import DenseTensor, SelectedRows
 from oarlock._dispatch.choice import get_backend, set_backend, use_backend
 from oarlock._dispatch.explain import Explanation, explain
@@ -76,12 +63,20 @@ from oarlock._places import (
     synchronize,
 )
 from oarlock._places import CUDAPlace as GPUPlace
+from oarlock._static import recording as _recording  # noqa: F401 (It sets the runtime's hook.)
 from oarlock._static import variable as _variable
-from oarlock._static.operator import Operator
 from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
 from oarlock._threads import get_num_threads, set_num_threads
-from oarlock.distributed._data_parallel import DataParallel
-from oarlock.nn._parameters import ParamAttr, create_parameter
+
+if TYPE_CHECKING:
+    from oarlock import jit, nn, optimizer, static, testing
+    from oarlock._checkpoints import load, save
+    from oarlock._static.operator import Operator
+    from oarlock.distributed._data_parallel import DataParallel
+    from oarlock.nn._parameters import ParamAttr, create_parameter
+else:
+    __getattr__, __dir__ = _lazy.find, _lazy.names
+del TYPE_CHECKING
 
 __version__ = "0.1.0"
 __array_api_version__ = _array_api.VERSIONS[-1]
@@ -185,5 +180,6 @@ __all__ += _ops.searching.__all__
 __all__ += _ops.sets.__all__
 __all__ += _ops.views.__all__
 
+_ops.declare_all()
 _tensor.add_members()
 _variable.add_members()

@@ -103,6 +103,8 @@ def _read(caller: str, obj: object, wanted: DType | None) -> tuple[Tensor, bool]
     """Return `obj` as a tensor, not always of the wanted dtype, and whether that took a copy."""
     if isinstance(obj, Tensor):
         return obj, False
+    if (plain := _native.from_lists(caller, obj, wanted)) is not None:
+        return plain, True
     import numpy as np
 
     if isinstance(obj, list | tuple | range) or type(obj) in _SCALAR_TYPES:
@@ -146,6 +148,8 @@ def _array_from_python(caller: str, data: object, wanted: DType | None) -> Any:
             return array  # Arrays inside a list keep their dtype.
         if may_be_huge and all(isinstance(leaf, int) for leaf in _leaves(data)):
             wanted = _dtypes.int64
+        elif may_be_huge and any(isinstance(leaf, complex) for leaf in _leaves(data)):
+            wanted = _dtypes.complex64
         else:
             wanted = _DEFAULT_FOR_NUMPY_KIND.get(array.dtype.kind, _dtypes.float32)
     if array.dtype.kind == "c" and wanted.kind not in ("complex", "bool"):

@@ -28,7 +28,7 @@ def _readable(self: Tensor) -> Any:
 
 def tolist(self: Tensor) -> Any:
     """Return the elements as nested lists of Python scalars, or one scalar if the tensor is 0-D."""
-    return _readable(self).tolist()
+    return _native.to_lists(self)
 
 
 def dim(self: Tensor) -> int:

@@ -4,7 +4,6 @@ import math
 import operator
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from oarlock import _native
 
@@ -70,22 +69,24 @@ def usable_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+def cgroup_limits(root: str | os.PathLike[str] = "/") -> Iterator[int]:
     """Yield, in whole cores, the CPU quota of this process's cgroups and of their ancestors."""
-    mount = root / "sys/fs/cgroup"
-    for entry in _words(root / "proc/self/cgroup"):
-        group = Path(entry.split(":", 2)[-1].lstrip("/"))
-        for folder in (group, *group.parents):
-            version_1 = mount / "cpu" / folder
-            match _words(mount / folder / "cpu.max") or (
-                _words(version_1 / "cpu.cfs_quota_us") + _words(version_1 / "cpu.cfs_period_us")
-            ):
+    mount = os.path.join(root, "sys/fs/cgroup")
+    for entry in _words(root, "proc/self/cgroup"):
+        group = list(filter(None, entry.split(":", 2)[-1].split("/")))
+        for depth in range(len(group), -1, -1):
+            folder = group[:depth]
+            match _words(mount, *folder, "cpu.max") or [
+                *_words(mount, "cpu", *folder, "cpu.cfs_quota_us"),
+                *_words(mount, "cpu", *folder, "cpu.cfs_period_us"),
+            ]:
                 case [quota, period] if quota.isdecimal() and period.isdecimal():
                     yield max(1, math.ceil(int(quota) / int(period)))
 
 
-def _words(path: Path) -> list[str]:
+def _words(folder: str | os.PathLike[str], *names: str) -> list[str]:
     try:
-        return path.read_text(errors="replace").split()
+        with open(os.path.join(folder, *names), errors="replace") as file:
+            return file.read().split()
     except OSError:
         return []

@@ -1,12 +1,15 @@
 """Registration, discovery and what kernels are promised."""
 
 import json
+import shutil
+from importlib import metadata
 
 import numpy as np
 import pytest
 
 import oarlock as ol
 from oarlock import introspect
+from oarlock._dispatch import entry_points
 from support import assert_values, install_plugins, new_backend, run_process, run_python
 
 
@@ -149,6 +152,22 @@ def test_another_packages_damaged_metadata_hides_no_plugin(tmp_path):
     (damaged / "entry_points.txt").write_bytes(b"[scripts]\nno equals sign \xff\n")
     code = "ol.set_backend('good'); print(ol.add(1, 2).item())"
     assert run_python(code, PYTHONPATH=str(tmp_path)) == "3"
+
+
+@pytest.mark.parametrize("form", ["plain", "zipped", "with extras", "hidden by another version"])
+def test_plugins_are_those_that_importlib_finds(tmp_path, monkeypatch, form):
+    (folder := tmp_path / "site" / "My.Plugin-1.dist-info").mkdir(parents=True)
+    (folder / "METADATA").write_text("Name: My.Plugin\nVersion: 1\n")
+    line = "one=os.path:join.__name__" + " [fast]" * (form == "with extras")
+    (folder / "entry_points.txt").write_text(f"[oarlock]\r\n{line}\n\n[other]\ntwo = oarlock\n")
+    site = shutil.make_archive(folder.parent, "zip", folder.parent) if form == "zipped" else None
+    monkeypatch.syspath_prepend(site or folder.parent)
+    if is_hidden := form.startswith("hidden"):
+        (tmp_path / "newer" / "my_plugin-2.dist-info").mkdir(parents=True)
+        monkeypatch.syspath_prepend(tmp_path / "newer")
+    found = {entry.name: entry.load() for entry in entry_points.installed()}
+    assert found == {entry.name: entry.load() for entry in metadata.entry_points(group="oarlock")}
+    assert found.get("one") == (None if is_hidden else "join")
 
 
 def test_a_kernel_may_fill_its_output():

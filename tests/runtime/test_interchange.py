@@ -2,6 +2,7 @@
 
 import array
 import gc
+import itertools
 import weakref
 
 import numpy as np
@@ -28,6 +29,24 @@ def test_default_dtypes():
         "bool int64 float32 complex64 float32 float32 int64 float64 int8 float64".split()
     )
     assert_values(ol.asarray(array.array("h", [1, 2])), [1, 2], "int16")
+
+
+@pytest.mark.parametrize("dtype", [None, *DTYPES], ids=str)
+def test_plain_lists_are_read_as_any_others_are(dtype):
+    class Row(list):
+        """The runtime reads Python's own lists itself, and leaves this to NumPy."""
+
+    def outcome(data):
+        try:
+            x = ol.asarray(data, dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            return type(error), str(error)
+        assert repr(x[::-1].tolist()) == repr(x.numpy()[::-1].tolist())
+        return x.dtype, x.shape, repr(x.tolist())
+
+    values = [True, 0, -1, 300, 2051, 2**63, 2**70, -0.0, 2.7, 1e300, float("nan"), 2j, None, [1]]
+    for pair in itertools.product(values, values):
+        assert outcome([pair, list(pair)]) == outcome(Row([pair, list(pair)])), pair
 
 
 def test_what_shares_and_what_copies():

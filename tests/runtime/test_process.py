@@ -50,8 +50,22 @@ def test_exit_while_daemon_threads_run_ops(name):
 
 
 def test_numpy_is_imported_only_when_needed():
-    code = "import sys; (ol.ones([2]) * 2).sum().item(); print('numpy' in sys.modules)"
+    code = "import sys; (ol.to_tensor([[1.0], [2]]) * 2).tolist(); print('numpy' in sys.modules)"
     assert run_python(code) == "False"
+
+
+def test_what_loads_on_first_use_is_all_there_and_declares_no_op():
+    code = """
+        import sys
+        from oarlock._declare.catalog import OPS
+        ol.ones(1)
+        print([name for name in ("oarlock.nn", "importlib.metadata") if name in sys.modules])
+        before = set(OPS)
+        print(set(ol.__all__) <= set(dir(ol)), hasattr(ol, "absent"))
+        exec("from oarlock import *", {})
+        print(set(OPS) == before)
+    """
+    assert run_python(code).split() == ["[]", "True", "False", "True"]
 
 
 def test_cached_memory_is_bounded():

@@ -7,6 +7,7 @@
 #include "dispatch/routes.h"
 #include "dispatch/transfer.h"
 #include "python/dlpack.h"
+#include "python/lists.h"
 #include "python/numpy.h"
 #include "python/places.h"
 #include "python/python_place.h"
@@ -188,6 +189,21 @@ void bind_interchange(py::module_& module) {
   module.def("from_numpy", [](py::handle ndarray, py::handle dtype) -> py::object {
     std::optional<Array> array = from_numpy(ndarray, parse_dtype(dtype, "asarray"));
     return array ? make_tensor(std::move(*array)) : py::none();
+  });
+  module.def("from_lists", [](const char* caller, py::handle data, py::handle dtype) {
+    return own(guarded(caller, [&] {
+      std::optional<Array> array = from_lists(
+          data, dtype.is_none() ? std::nullopt : std::optional(parse_dtype(dtype, caller)));
+      return array ? make_tensor(std::move(*array)) : py::none();
+    }));
+  });
+  module.def("to_lists", [](py::handle tensor) {
+    return own(guarded("tolist", [&] {
+      const Array array = checked_array_of(tensor);
+      const DType dtype = is_half(array.dtype) ? DType::Float64 : array.dtype;
+      const bool is_readable = array.storage.device().is_host() && dtype == array.dtype;
+      return to_lists(is_readable ? array : copied_as(array, dtype, host_device));
+    }));
   });
   module.def("to_dlpack", [](py::handle tensor, bool versioned, bool copied) {
     refuse_reading_in_trace(tensor);

@@ -70,15 +70,21 @@ int side_of_range(py::handle integer, DType dtype) {
 }
 
 Array scalar_to_array(py::handle scalar, DType dtype, const char* name) {
+  Array array = Array::allocate({}, dtype);
+  set_first_element(array, scalar, name);
+  return array;
+}
+
+void set_first_element(const Array& array, py::handle scalar, const char* name) {
+  const DType dtype = array.dtype;
   const bool is_real = category(dtype) == Category::Integer || category(dtype) == Category::Float;
   if (is_real && scalar_category(scalar) == Category::Complex) {
     fail(ErrorKind::Type, name, " must be real to become ", dtype, ", got ", describe(scalar));
   }
-  Array array = Array::allocate({}, dtype);
   if (category(dtype) == Category::Integer) {
     const uint64_t bits = integer_bits(scalar, dtype, name);
     std::memcpy(array.data, &bits, itemsize(dtype));
-    return array;
+    return;
   }
   const std::complex<double> value = complex_value(scalar, dtype, name);
   switch (dtype) {
@@ -89,7 +95,6 @@ Array scalar_to_array(py::handle scalar, DType dtype, const char* name) {
     case DType::Complex128: store(array, value); break;
     default: fail(ErrorKind::Runtime, "no direct conversion from a scalar to ", dtype);
   }
-  return array;
 }
 
 py::object first_element(const Array& array) {

@@ -19,6 +19,7 @@ inline std::optional<Category> scalar_category(py::handle object) {
 
 // A 0-D array. Refuses a value that an integer dtype cannot hold; `name` is its argument.
 Array scalar_to_array(py::handle scalar, DType dtype, const char* name);
+void set_first_element(const Array& array, py::handle scalar, const char* name);
 py::object first_element(const Array& array);
 
 // For a Python int and an integer dtype: -1 if it lies below the dtype's range, 1 above, else 0.

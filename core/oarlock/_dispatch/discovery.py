@@ -4,19 +4,16 @@ import os
 import re
 import threading
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 from oarlock import _native
 from oarlock._declare import catalog
 from oarlock._declare.catalog import OpInfo
-from oarlock._dispatch import new_ops
+from oarlock._dispatch import entry_points, new_ops
 from oarlock._dispatch.backend import Backend, Registry
 from oarlock._places import HOST_KIND, set_openers
 from oarlock._spelling import unknown_name
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 _DISABLING = "OARLOCK_DISABLE_PLUGINS"
 
@@ -29,7 +26,7 @@ class Unloaded(NamedTuple):
 _lock = threading.RLock()
 _is_discovering = False
 _is_discovered = False
-_tried: set[tuple[str, str]] = set()
+_tried: set[entry_points.EntryPoint] = set()
 _backends: dict[str, Backend] = {}
 _unloaded: dict[str, Unloaded] = {}
 
@@ -136,12 +133,12 @@ def _discover() -> None:
 
 def _load_installed_plugins() -> None:
     # Those that ship with oarlock go first, so that installing a plugin cannot take their roles.
-    def order(entry: "EntryPoint") -> tuple[bool, str]:
-        return entry.dist is None or entry.dist.name != "oarlock", entry.name
+    def order(entry: entry_points.EntryPoint) -> tuple[bool, str]:
+        return entry.package != "oarlock", entry.name
 
     disabled = re.split(r"[\s,]+", os.environ.get(_DISABLING, ""))
-    for entry in sorted(_entry_points(), key=order):
-        if (entry.name, entry.value) in _tried:
+    for entry in sorted(entry_points.installed(), key=order):
+        if entry in _tried:
             continue
         try:
             if entry.name in disabled:
@@ -151,22 +148,7 @@ def _load_installed_plugins() -> None:
                     register(entry.load(), entry.name)
         except (Exception, SystemExit) as error:
             _unloaded[entry.name] = Unloaded("failed", f"{type(error).__name__}: {error}")
-        _tried.add((entry.name, entry.value))
-
-
-def _entry_points() -> list["EntryPoint"]:
-    from importlib.metadata import distributions, entry_points
-
-    from oarlock._dispatch.hooks import GROUP
-
-    with suppress(Exception):
-        return list(entry_points(group=GROUP))
-    # Some package's metadata is damaged, and that must not hide the others'.
-    found: list[EntryPoint] = []
-    for package in distributions():
-        with suppress(Exception):
-            found += package.entry_points.select(group=GROUP)
-    return found
+        _tried.add(entry)
 
 
 set_openers(

@@ -3,8 +3,7 @@
 import pluggy
 
 from oarlock._dispatch.backend import Registry
-
-GROUP = "oarlock"
+from oarlock._dispatch.entry_points import GROUP
 
 hookspec = pluggy.HookspecMarker(GROUP)
 hookimpl = pluggy.HookimplMarker(GROUP)

@@ -1,6 +1,5 @@
 """Static programs: record a computation once, and run it with an Executor."""
 
-from oarlock._static import recording as _recording  # noqa: F401 (It sets the runtime's hook.)
 from oarlock._static.executor import Executor
 from oarlock._static.gradients import append_backward, gradients
 from oarlock._static.inputs import create_parameter, data

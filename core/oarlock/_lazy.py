@@ -1,0 +1,29 @@
+"""Public names that are imported on first use, so that `import oarlock` stays quick."""
+
+from importlib import import_module
+from typing import Any
+
+import oarlock
+
+_SUBMODULES = ("jit", "nn", "optimizer", "static", "testing")
+_MODULE_OF = {
+    "DataParallel": "distributed._data_parallel",
+    "Operator": "_static.operator",
+    "ParamAttr": "nn._parameters",
+    "create_parameter": "nn._parameters",
+    "load": "_checkpoints",
+    "save": "_checkpoints",
+}
+
+
+def find(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"oarlock.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'oarlock' has no attribute {name!r}", name=name, obj=oarlock)
+    setattr(oarlock, name, value := getattr(import_module(f"oarlock.{_MODULE_OF[name]}"), name))
+    return value
+
+
+def names() -> list[str]:
+    return sorted({*vars(oarlock), *oarlock.__all__})
