@@ -113,6 +113,10 @@ def test_shape_spellings(text):
         ("bench add --shape 99999999999x99999999999", "too large"),
         ("bench add --shape 9999999x9999999", "allocate"),
         ("bench matmul --shape ()", "matmul has no float32 sample of shape ()"),
+        ("bench --plot chart", "must end in .png"),
+        ("bench --plot absent/chart.png", "there is no folder 'absent'"),
+        ("bench --plot chart.png --shape 4", "of over 16 elements"),
+        ("bench --compare absent.json other.json", "'absent.json': No such file"),
         ("bench bitwise_and --dtype float32", "must be integer or bool, got float32"),
     ],
 )

@@ -1,5 +1,6 @@
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 from rich.console import Console
@@ -7,8 +8,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 import oarlock
 from oarlock import introspect
-from oarlock_cli._bench import suites
+from oarlock_cli._bench import plot, suites
 from oarlock_cli._bench.cases import Case, op_case
+from oarlock_cli._bench.compare import compare
 from oarlock_cli._bench.libraries import OURS, installed_peers
 from oarlock_cli._bench.measure import Result, measure
 from oarlock_cli._bench.report import print_report
@@ -24,6 +26,8 @@ from oarlock_cli._terminal import (
 _DEFAULT_SHAPE = (1024, 1024)
 # With no op named but a shape or dtype, these stand in for the default suite.
 _DEFAULT_OPS = ("add", "multiply", "exp", "sum", "argmax", "softmax", "layer_norm", "matmul")
+_PLOTTED_OPS = ("add", "exp", "matmul")
+_LARGEST_PLOTTED = (2048, 2048)
 
 
 @click.command()
@@ -39,6 +43,20 @@ _DEFAULT_OPS = ("add", "multiply", "exp", "sum", "argmax", "softmax", "layer_nor
     show_default=True,
     help="How many turns each library gets.",
 )
+@click.option(
+    "--plot",
+    "plot_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Time sizes up to --shape, and draw them beside the machine's limits.",
+)
+@click.option(
+    "--compare",
+    "compared",
+    type=click.Path(path_type=Path),
+    nargs=2,
+    metavar="BEFORE AFTER",
+    help="Time nothing, but compare two files that --json gave.",
+)
 @json_option
 def bench(
     ops: tuple[str, ...],
@@ -47,34 +65,54 @@ def bench(
     backend: str | None,
     suite: str | None,
     rounds: int,
+    plot_path: Path | None,
+    compared: tuple[Path, Path] | None,
     as_json: bool,
 ) -> None:
     """Check ops and time them beside NumPy, and beside PyTorch and Paddle if installed.
 
     A backend for the GPU is timed there, beside PyTorch alone.
     """
+    chooses_cases = bool(ops) or shape is not None or dtype is not None or plot_path is not None
+    if compared:
+        if chooses_cases or suite or backend:
+            raise click.UsageError("--compare times nothing, so it goes only with --json")
+        compare(*compared, as_json)
+        return
+    if chooses_cases and suite is not None:
+        raise click.UsageError("--suite has its own ops, shapes and dtypes")
     backend, place = backend_and_place(backend)
-    if ops or shape is not None or dtype is not None:
-        if suite is not None:
-            raise click.UsageError("--suite has its own ops, shapes and dtypes")
+    probes: list[Case] = []
+    if plot_path is not None:
+        plot.check_target(plot_path)
+        shapes = plot.shapes_up_to(_LARGEST_PLOTTED if shape is None else shape)
+        ops = ops or _applicable(_PLOTTED_OPS, shapes[-1], dtype)
+        cases = [op_case(op, item, dtype) for op in dict.fromkeys(ops) for item in shapes]
+        probes = plot.limit_cases(dtype)
+    elif chooses_cases:
         shape = _DEFAULT_SHAPE if shape is None else shape
-        cases = [op_case(op, shape, dtype) for op in ops or _default_ops(shape, dtype)]
+        cases = [op_case(op, shape, dtype) for op in ops or _applicable(_DEFAULT_OPS, shape, dtype)]
     else:
         cases = suites.SUITES[suite or "default"]()
     threads = oarlock.get_num_threads()
-    results, versions = _run(cases, backend, place, rounds)
+    measured, versions = _run(cases + probes, backend, place, rounds)
+    results = measured[: len(cases)]
     if as_json:
         print_json([asdict(result) for result in results])
     else:
         print_report(results, versions, threads)
+    if plot_path is not None:
+        plot.draw(results, plot.limits_from(measured[len(cases) :]), plot_path)
 
 
-def _default_ops(shape: tuple[int, ...], dtype: oarlock.DType | None) -> list[str]:
+def _applicable(
+    ops: tuple[str, ...], shape: tuple[int, ...], dtype: oarlock.DType | None
+) -> tuple[str, ...]:
     def applies(info: introspect.OpInfo) -> bool:
         wanted = dtype or oarlock.float32
         return wanted in info.dtypes and next(info.samples(wanted, shape), None) is not None
 
-    return [op for op in _DEFAULT_OPS if applies(introspect.find_op(op))]
+    return tuple(op for op in ops if applies(introspect.find_op(op)))
 
 
 def _run(

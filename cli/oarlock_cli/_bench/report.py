@@ -9,7 +9,7 @@ from oarlock_cli._bench.measure import Result
 from oarlock_cli._terminal import print_table
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
         if seconds >= size:
             return f"{seconds / size:#.4g} {unit}"
@@ -29,7 +29,7 @@ def print_report(results: Sequence[Result], versions: dict[str, str], threads: i
             result.name,
             result.dtype,
             result.backend + " (fallback)" * result.fallback,
-            _duration(result.seconds),
+            duration(result.seconds),
             f"+{result.spread:.0%}",
             _rate(result),
             *(f"{peer.ratio:.2f}x" if peer.ratio else "-" for peer in result.peers.values()),

@@ -1,0 +1,72 @@
+"""Measure the time from starting Python to a first result, and the installed size, beside NumPy."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import metadata, util
+from pathlib import Path
+
+from reporting import report
+
+ROUNDS = 15
+FIRST_RESULT = "import {} as xp; x = (xp.asarray([1.0, 2.0]) + 1).sum(); print({})"
+CASES = {"start to a first number": "float(x)", "start to a printed tensor": "x"}
+OUR_PACKAGES = "oarlock", "oarlock_cli", "oarlock_cpu", "oarlock_cuda", "oarlock_numpy"
+
+
+def best_seconds(*scripts: str) -> list[float]:
+    with tempfile.TemporaryDirectory() as cache:
+        # An install compiles its modules. Here the first round does, whatever the settings.
+        variables = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+
+        def seconds(script: str) -> float:
+            start = time.perf_counter()
+            output = subprocess.check_output([sys.executable, "-c", script], env=variables)
+            elapsed = time.perf_counter() - start
+            if b"5." not in output:
+                sys.exit(f"{script} printed {output!r}")
+            return elapsed
+
+        rounds = [list(map(seconds, scripts)) for _ in range(ROUNDS)]
+    return list(map(min, zip(*rounds, strict=True)))
+
+
+def files_of(name: str) -> set[Path]:
+    """Return the files of a distribution and of all that it requires here, extras aside."""
+    files = {Path(item.locate()).resolve() for item in metadata.files(name) or ()}
+    for requirement in metadata.requires(name) or ():
+        needed = re.match(r"[\w.-]+", requirement)[0]
+        if "extra" not in requirement.partition(";")[2] and any(
+            metadata.distributions(name=needed)
+        ):
+            files |= files_of(needed)
+    return files
+
+
+def our_files() -> set[Path]:
+    """An editable install lists only some of its files."""
+    folders = (
+        Path(folder).resolve()
+        for package in OUR_PACKAGES
+        for folder in util.find_spec(package).submodule_search_locations
+    )
+    return files_of("oarlock").union(*(folder.rglob("*") for folder in folders))
+
+
+def megabytes(files: set[Path]) -> float:
+    return sum(path.stat().st_size for path in files if path.is_file()) / 1e6
+
+
+def main() -> None:
+    for case, shown in CASES.items():
+        ours, numpy = best_seconds(*(FIRST_RESULT.format(x, shown) for x in ("oarlock", "numpy")))
+        report(case, ours, {"NumPy": numpy})
+    sizes = megabytes(our_files()), {"NumPy": megabytes(files_of("numpy"))}
+    report("installed, with all that is required", *sizes, "MB")
+
+
+if __name__ == "__main__":
+    main()

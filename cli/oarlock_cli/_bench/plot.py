@@ -1,0 +1,106 @@
+"""Time against size, beside what the machine's bandwidth and arithmetic allow."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+import oarlock
+from oarlock_cli._bench.cases import Case, op_case
+from oarlock_cli._bench.measure import Result
+
+_MOST_SIZES = 7
+_SMALLEST = 16  # Elements.
+_BEYOND_CACHES = (2**24,)
+_SQUARE = (1536, 1536)
+_COLUMNS = 3
+
+
+class Limits(NamedTuple):
+    """The best rates that any library reached."""
+
+    gb_per_s: float
+    gflop_per_s: float
+
+
+def check_target(path: Path) -> None:
+    """Refuse now what would otherwise fail after all the timing."""
+    try:
+        from matplotlib.backend_bases import FigureCanvasBase
+    except ImportError:
+        raise click.ClickException("--plot needs matplotlib: pip install 'oarlock[plot]'") from None
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"--plot must end in .png, .svg, .pdf or the like, got {str(path)!r}")
+    if not path.parent.is_dir():
+        raise ValueError(f"--plot: there is no folder {str(path.parent)!r}")
+
+
+def shapes_up_to(largest: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Return shapes of the same proportions, evenly spaced on a logarithmic axis."""
+    size = math.prod(largest)
+    if size <= _SMALLEST:
+        raise ValueError(
+            f"--plot needs a --shape of over {_SMALLEST} elements, the largest to time"
+        )
+    long_axes = sum(length > 1 for length in largest)
+    shrink = (_SMALLEST / size) ** (1 / long_axes / (_MOST_SIZES - 1))
+    steps = reversed(range(_MOST_SIZES))
+    shapes = (tuple(max(1, round(length * shrink**step)) for length in largest) for step in steps)
+    return list(dict.fromkeys(shapes))
+
+
+def limit_cases(dtype: oarlock.DType | None) -> list[Case]:
+    return [
+        op_case("add", _BEYOND_CACHES, None),
+        op_case("sum", _BEYOND_CACHES, None),
+        op_case("matmul", _SQUARE, dtype if dtype is oarlock.float64 else None),
+    ]
+
+
+def limits_from(results: Sequence[Result]) -> Limits:
+    def best(field: str) -> float:
+        rates = ((getattr(item, field) or 0, item.ratio_to_fastest or 1) for item in results)
+        return max(rate / min(ratio, 1) for rate, ratio in rates)
+
+    return Limits(best("gb_per_s"), best("gflop_per_s"))
+
+
+def draw(results: Sequence[Result], limits: Limits, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    ops = list(dict.fromkeys(result.op for result in results))
+    columns, rows = min(len(ops), _COLUMNS), math.ceil(len(ops) / _COLUMNS)
+    figure = Figure(figsize=(4.5 * columns, 3.6 * rows), layout="constrained")
+    for number, op in enumerate(ops, 1):
+        own = [result for result in results if result.op == op]
+        _draw_op(figure.add_subplot(rows, columns, number), own, limits)
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from None
+
+
+def _draw_op(axes: Any, results: Sequence[Result], limits: Limits) -> None:
+    sizes = [math.prod(result.shape) for result in results]
+    first = results[0]
+    ours = [result.seconds for result in results]
+    axes.loglog(sizes, ours, "o-", label=f"oarlock ({first.backend})", linewidth=2, zorder=3)
+    for number, name in enumerate(first.peers, 1):
+        if any(result.peers[name].seconds for result in results):
+            seconds = [result.peers[name].seconds or math.nan for result in results]
+            axes.loglog(sizes, seconds, ".-", label=name, color=f"C{number}")
+    lowest = axes.get_ylim()[0]  # The limits run far below the cost of any call.
+    for field, label in [
+        ("gb_per_s", "memory beyond the caches, {:.0f} GB/s"),
+        ("gflop_per_s", "best matrix product, {:.0f} GFLOP/s"),
+    ]:
+        if all(getattr(result, field) for result in results):
+            limit = getattr(limits, field)
+            seconds = [result.seconds * getattr(result, field) / limit for result in results]
+            axes.loglog(sizes, seconds, "k--", label=label.format(limit), linewidth=1)
+    axes.set(title=f"{first.op}, {first.dtype}", xlabel="elements", ylabel="seconds")
+    axes.set_ylim(bottom=lowest)
+    axes.grid(alpha=0.3)
+    axes.legend(fontsize="small", loc="upper left")
