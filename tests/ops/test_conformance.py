@@ -95,7 +95,9 @@ def test_long_sums_are_closer_than_the_kit_requires(name):
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
 def test_dtype_coverage(info):
     assert introspect.find_backend("numpy_ref").kernels[info.name] == list(info.dtypes)
-    assert (CPU.kernels.get(info.name) == list(info.dtypes)) == (info in NATIVE_OPS)
+    # Plans leave chains in half precision unfused, since each op's result must be rounded.
+    wanted = [ol.float32, ol.float64] if info.name == "fused_elementwise" else list(info.dtypes)
+    assert (CPU.kernels.get(info.name) == wanted) == (info in NATIVE_OPS)
 
 
 def delegate(info, backend):

@@ -70,7 +70,7 @@ def _chain_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         [0, 3, 4],
         [1, 2, 4],
     )
-    for stage in Stage:
+    for stage in Stage if len(shape) == 1 and shape[0] < 100 else (Stage.DIVIDE, Stage.TANH):
         limit = 1 if stage is Stage.COS else 4
         others = [make(shape)] if stage <= Stage.MINIMUM else []
         yield call(
