@@ -10,6 +10,7 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import oarlock as ol
+from hub import model_folder
 from oarlock import Tensor
 from oarlock.nn import functional as F
 
@@ -19,21 +20,7 @@ _SETTINGS = "sentence_bert_config.json"  # Optional: it gives the longest input.
 
 
 def find_model(name: str) -> Path:
-    """Return `name` if it is a folder, and otherwise download that model from Hugging Face."""
-    folder = Path(name)
-    if not folder.is_dir():
-        from huggingface_hub import snapshot_download
-
-        try:
-            folder = Path(snapshot_download(name, allow_patterns=[*_FILES, _SETTINGS]))
-        except Exception as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise ValueError(
-                f"{name} is no folder, and could not be downloaded: {reason}"
-            ) from None
-    if missing := [file for file in _FILES if not (folder / file).is_file()]:
-        raise ValueError(f"the model in {folder} lacks {', '.join(missing)}")
-    return folder
+    return model_folder(name, _FILES, optional=[_SETTINGS])
 
 
 class SentenceEncoder:

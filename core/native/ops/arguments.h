@@ -14,6 +14,7 @@ struct Arguments {
 
   // Takes exactly one value for each parameter.
   Arguments(const Op& op, const py::tuple& bound);
+  explicit Arguments(SmallVector<PyObject*, 8> bound) : values(std::move(bound)) {}
 
   SmallVector<PyObject*, 8> values;
 

@@ -6,23 +6,31 @@
 namespace oarlock {
 namespace {
 
-py::tuple values_for(const Step& step, const py::list& slots) {
-  py::tuple values(step.values.size());
-  for (size_t i = 0; i < values.size(); ++i) values[i] = step.values[i];
-  for (const Step::Source& source : step.sources) {
-    const py::handle value = source.slot < 0 ? py::handle(slots) : slot_at(slots, source.slot);
-    if (source.item < 0) {
-      values[source.position] = value;
-      continue;
+// A step's values, with those of this run filled in.
+class Values {
+ public:
+  Values(const Step& step, const py::list& slots) {
+    for (const py::handle constant : step.values) items.push_back(constant.ptr());
+    for (const Step::Source& source : step.sources) {
+      PyObject* const value = source.slot < 0 ? slots.ptr() : slot_at(slots, source.slot).ptr();
+      PyObject*& item = items[source.position];
+      if (source.item < 0) {
+        item = value;
+        continue;
+      }
+      if (item == PyTuple_GET_ITEM(step.values.ptr(), source.position)) {
+        lists_.push_back(own(PySequence_List(item)));
+        item = lists_.back().ptr();
+      }
+      if (PyList_SetItem(item, source.item, Py_NewRef(value)) < 0) throw py::error_already_set();
     }
-    const py::object constants = step.values[source.position];
-    if (constants.is(py::object(values[source.position]))) {
-      values[source.position] = own(PySequence_List(constants.ptr()));
-    }
-    values[source.position][py::int_(source.item)] = value;
   }
-  return values;
-}
+
+  SmallVector<PyObject*, 8> items;
+
+ private:
+  SmallVector<py::object, 1> lists_;
+};
 
 bool has_plain_operands(const Step& step, const Run& run) {
   return std::all_of(step.sources.begin(), step.sources.end(), [&](const Step::Source& source) {
@@ -33,17 +41,19 @@ bool has_plain_operands(const Step& step, const Run& run) {
 }
 
 py::object run_afresh(const Step& step, const Run& run, Prepared& prepared) {
-  const py::tuple values = values_for(step, run.slots);
+  const Values values(step, run.slots);
   py::object result;
   if (step.op == nullptr) {
+    const size_t named = PyTuple_GET_SIZE(step.names.ptr());
     result = own(parked_at_exit([&] {
-      return PyObject_Vectorcall(step.function.ptr(), PySequence_Fast_ITEMS(values.ptr()), 0,
-                                 step.names.ptr());
+      return PyObject_Vectorcall(step.function.ptr(), values.items.data(),
+                                 values.items.size() - named,
+                                 named > 0 ? step.names.ptr() : nullptr);
     }));
-  } else if (step.op->shape->answer == nullptr && has_plain_operands(step, run)) {
-    return prepared.prepare_call(step, run, Arguments(*step.op, values));
+  } else if (!step.is_view && has_plain_operands(step, run)) {
+    return prepared.prepare_call(step, run, Arguments(values.items));
   } else {
-    result = dispatch(*step.op, Arguments(*step.op, values));
+    result = dispatch(*step.op, Arguments(values.items));
   }
   if (step.is_view) prepared.prepare_view(step, run, result);
   return result;
@@ -52,9 +62,11 @@ py::object run_afresh(const Step& step, const Run& run, Prepared& prepared) {
 }  // namespace
 
 void Plan::add(Step step) {
-  const size_t count = step.op != nullptr ? step.op->parameters.size() : py::len(step.names);
+  const size_t count = step.values.size();
+  const bool has_values = step.op != nullptr ? count == step.op->parameters.size()
+                                             : count >= step.names.cast<py::tuple>().size();
   const auto fits = [&](const Step::Source& source) { return source.position < count; };
-  if (step.values.size() != count || !std::all_of(step.sources.begin(), step.sources.end(), fits) ||
+  if (!has_values || !std::all_of(step.sources.begin(), step.sources.end(), fits) ||
       (step.is_view && step.sources.size() != 1)) {
     fail(ErrorKind::Value, "a step needs one value or source for each parameter");
   }

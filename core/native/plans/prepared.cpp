@@ -6,6 +6,16 @@
 
 namespace oarlock {
 
+namespace {
+
+// Its rule answers `astype`, but in this case only by running a kernel.
+bool is_plain_conversion(Call& call) {
+  return call.op.object.is(hooks.astype) && &call.array(0).storage.device() == call.device &&
+         (call.dtype != call.result_dtype || call.flag("copy"));
+}
+
+}  // namespace
+
 Run::Run(const py::list& slots)
     : slots(slots),
       scope(Scope::current()),
@@ -44,6 +54,12 @@ py::object Prepared::prepare_call(const Step& step, const Run& run, const Argume
   const std::vector<Input> earlier = std::exchange(inputs_, {});  // They hold the weights.
   Call& call = call_.emplace(*step.op);
   infer(call, arguments);
+  is_repeatable_ = false;
+  if (step.op->shape->answer != nullptr && !is_plain_conversion(call)) {
+    py::object result = result_of(call);
+    call_.reset();
+    return result;
+  }
   check_shape(call.shape, itemsize(call.result_dtype));
   prepare_operands(call);
   is_repeatable_ = true;

@@ -29,7 +29,7 @@ class Prepared {
  public:
   // Null if this run's operands do not fit.
   py::object repeat(const Run& run);
-  // Requires that every source is a plain operand of an op that needs a kernel.
+  // Requires that every source is a plain operand.
   py::object prepare_call(const Step& step, const Run& run, const Arguments& arguments);
   // Takes what a step with one source gave.
   void prepare_view(const Step& step, const Run& run, py::handle result);

@@ -10,12 +10,11 @@ namespace oarlock {
 
 // Steps read and write slots: the items of a Python list that each run brings.
 inline py::handle slot_at(const py::list& slots, int slot) {
-  PyObject* value = PyList_GetItem(slots.ptr(), slot);
-  if (value == nullptr) throw py::error_already_set();
-  return value;
+  if (size_t(slot) >= size_t(PyList_GET_SIZE(slots.ptr()))) fail(ErrorKind::Index, "no such slot");
+  return PyList_GET_ITEM(slots.ptr(), slot);
 }
 
-// `results = function(**dict(zip(names, values)))`, with some values taken from slots.
+// `results = function(*values)`, with some values taken from slots.
 struct Step {
   struct Source {
     size_t position;
@@ -27,7 +26,7 @@ struct Step {
   py::object function;
   const Op* op = nullptr;  // Set for an op with one result, which takes every value by position.
   py::tuple values;
-  py::object names;
+  py::object names;  // The keywords of the last values.
   std::vector<Source> sources;
   std::vector<int> results;
   bool unpacks = false;  // Whether the function returns a sequence of its results.

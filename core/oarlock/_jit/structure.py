@@ -5,6 +5,7 @@ import dataclasses
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
+from itertools import repeat
 from typing import Any
 
 from oarlock._dtypes import DType
@@ -39,7 +40,7 @@ def describe(value: Any, tensors: list[Any]) -> Hashable:
         tensors.append(value)
         return Tensor
     if kind is tuple or kind is list:
-        return kind, *[describe(item, tensors) for item in value]
+        return kind, *map(describe, value, repeat(tensors))
     if isinstance(value, _BY_VALUE):
         return kind, value
     if (parts := _parts(value)) is not None:

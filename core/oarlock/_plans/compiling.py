@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from oarlock import _native
-from oarlock._plans.graph import Body, Graph, Slot, Step, leaves, with_leaves
+from oarlock._plans.graph import Body, Graph, Slot, Step, call, leaves, takes_keywords, with_leaves
 
 Slots = list[Any]
 _WHOLE = -1
@@ -17,7 +17,7 @@ class Instruction(NamedTuple):
 
     function: Callable[..., Any]
     values: tuple[Any, ...]
-    names: tuple[str, ...] | None  # None for an op with one result.
+    names: tuple[str, ...] | None  # Of the last values. None for an op with one result.
     sources: list[tuple[int, int, int, bool]]
     results: list[int]
     unpacks: bool
@@ -94,7 +94,7 @@ class _Compiler:
         return Instruction(
             function=function,
             values=with_leaves(tuple(arguments.values()), Slot, lambda _: None),
-            names=None if is_flat and step.op else tuple(arguments),
+            names=None if is_flat and step.op else tuple(arguments) * takes_keywords(function),
             sources=sources,
             results=list(map(self._number, step.outputs)),
             unpacks=bool(step.bodies) or len(step.outputs) > 1,
@@ -131,10 +131,9 @@ class _Compiler:
             def read(slot: Slot) -> Any:
                 return slots[numbers[slot]]
 
-            return step.function(
-                **{name: with_leaves(value, Slot, read) for name, value in step.arguments.items()},
-                **{name: partial(body, slots) for name, body in bodies.items()},
-            )
+            given = {name: with_leaves(item, Slot, read) for name, item in step.arguments.items()}
+            given |= {name: partial(body, slots) for name, body in bodies.items()}
+            return call(step.function, given)
 
         return run
 

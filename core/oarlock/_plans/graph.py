@@ -49,6 +49,15 @@ def with_leaves(argument: Any, kind: type, replace: Callable[[Any], Any]) -> Any
     return argument
 
 
+def takes_keywords(function: Callable[..., Any]) -> bool:
+    """False for those of the `operator` module, which get a step's arguments by position."""
+    return getattr(function, "__module__", None) != "_operator"
+
+
+def call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    return function(**arguments) if takes_keywords(function) else function(*arguments.values())
+
+
 @dataclass(eq=False, slots=True)
 class Body:
     """The steps of a graph, a branch or a loop."""

@@ -9,7 +9,7 @@ from oarlock._native import Tensor
 from oarlock._ops.assignment import assign, assign_to_fresh_memory
 from oarlock._places import Place, placed_on
 from oarlock._plans.compiling import Plan
-from oarlock._plans.graph import Body, Graph, Slot, Step
+from oarlock._plans.graph import Body, Graph, Slot, Step, call
 from oarlock._plans.passes import improve
 from oarlock._static.gradients import differentiate
 from oarlock._static.inputs import set_outside_the_plan, store
@@ -152,4 +152,4 @@ def _tracked(x: Tensor, is_wanted: bool) -> Tensor:
 
 def _call_on(place: Place, function: Callable[..., Any], /, **arguments: Any) -> Any:
     with placed_on(place):
-        return function(**arguments)
+        return call(function, arguments)

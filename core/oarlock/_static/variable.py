@@ -86,15 +86,12 @@ class Variable(Value):
             return read_advanced(self, key)  # type: ignore[arg-type, return-value]
         key = substituted(key, lambda item: item)
         lengths = indexed_shape(self.shape, key)
-        view = self._view("getitem", lambda x, key: x[key], {"x": self, "key": key}, lengths)
+        view = self._view("getitem", operator.getitem, {"x": self, "key": key}, lengths)
         if self._known is not None and self.ndim == 1 and type(key) is int:
             view._known = (self._known[key],)
         return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        def setitem(x: Tensor, key: Any, value: Any) -> None:
-            x[key] = value
-
         key, value = captured((key, value))
         if is_advanced(key):
             write_advanced(self, key, value)  # type: ignore[arg-type]
@@ -103,7 +100,7 @@ class Variable(Value):
         indexed_shape(self.shape, key)
         if not isinstance(value, Variable | int | float | complex):
             value = to_tensor(value, self.dtype)
-        self._write("setitem", setitem, {"x": self, "key": key, "value": value})
+        self._write("setitem", operator.setitem, {"x": self, "key": key, "value": value})
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
         """Set the sequence offsets, which each run checks."""
@@ -209,7 +206,7 @@ def _add_operator(name: str, op: Op) -> None:
                 f"{self.dtype.name}, got {result.dtype.name}; assign it to a name instead"
             )
         value = other if isinstance(other, Variable | int | float | complex) else to_tensor(other)
-        self._write(f"i{name}", lambda x, value: apply(x, value), {"x": self, "value": value})
+        self._write(f"i{name}", apply, {"x": self, "value": value})
         return self
 
     if name in _UNARY:

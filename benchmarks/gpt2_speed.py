@@ -1,0 +1,98 @@
+"""Time the GPT-2 example beside transformers on eager PyTorch, each in its own process.
+
+Both decode greedily at batch 1, from a cache of keys and values. PyTorch gets a bare loop, which is
+quicker than its `generate`. Needs the `examples` extra, torch and transformers.
+"""
+
+import multiprocessing
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from reporting import report
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+sys.path.insert(0, str(EXAMPLES))
+
+ROUNDS = 3
+NEW_TOKENS = 24
+PROMPT_LENGTHS = (8, 400)
+
+Generate = Callable[[list[int], int], Iterator[int]]
+
+
+@cache
+def load(contender: str, folder: Path) -> Generate:
+    if contender == "oarlock":
+        import oarlock as ol
+        from gpt2 import GPT2
+
+        ol.set_backend("cpu_cpp", fallback="error")
+        return GPT2(folder).generate
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    model = AutoModelForCausalLM.from_pretrained(folder).eval()
+
+    @torch.inference_mode()
+    def generate(ids: list[int], count: int) -> Iterator[int]:
+        past = None
+        for _ in range(count):
+            output = model(torch.tensor([ids]), cache=past, logits_to_keep=1)
+            ids, past = [int(output.logits[0, -1].argmax())], output.cache
+            yield ids[0]
+
+    return generate
+
+
+def take_turn(contender: str, folder: Path, prompt: list[int]) -> tuple[float, float, list[int]]:
+    """Return the time to the first token, the median time of the others, and the tokens."""
+    generate = load(contender, folder)
+    moments, tokens = [time.perf_counter()], []
+    for token in generate(prompt, NEW_TOKENS):
+        moments.append(time.perf_counter())
+        tokens.append(token)
+    time.sleep(0.1)  # Lets this library's threads stop spinning.
+    first, *others = (end - start for start, end in pairwise(moments))
+    return first, median(others), tokens
+
+
+def peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
+
+
+def main() -> None:
+    from tokenizers import Tokenizer
+
+    from gpt2 import DEFAULT_MODEL, find_model
+
+    folder = find_model(DEFAULT_MODEL)
+    text = (EXAMPLES / "sentences.txt").read_text(encoding="utf-8") * 3
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as ours, ProcessPoolExecutor(1, context) as theirs:
+        for length in PROMPT_LENGTHS:
+            turns = [
+                [
+                    pool.submit(take_turn, name, folder, ids[:length]).result()
+                    for name, pool in (("oarlock", ours), ("PyTorch", theirs))
+                ]
+                for _ in range(ROUNDS)
+            ]
+            if any(mine[2] != peer[2] for mine, peer in turns):
+                sys.exit(f"after {length} tokens, the texts differ")
+            for index, case in enumerate((f"a prompt of {length}", f"each token after {length}")):
+                mine, peer = (min(turn[side][index] for turn in turns) for side in (0, 1))
+                report(case, mine, {"PyTorch": peer})
+        mine, peer = (pool.submit(peak_megabytes).result() for pool in (ours, theirs))
+    report("peak memory", mine, {"PyTorch": peer}, "MB")
+
+
+if __name__ == "__main__":
+    main()
