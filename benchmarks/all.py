@@ -36,6 +36,7 @@ TITLES = {
     "resnet": "ResNet-18",
     "static": "Static programs",
     "plugin": "Plugins",
+    "sharing": "Sharing the cores",
     "footprint": "Starting up",
 }
 WIN, LOSS = "#1f77b4", "#d95f02"
@@ -57,6 +58,7 @@ def timed_beside_peers(figures: list[Figure]) -> list[Figure]:
 
 def run_suite(suite: str) -> dict[str, Any]:
     options = ["--suite", suite, "--rounds", str(ROUNDS_OF_SUITE[suite]), "--json"]
+    options += ["--backend", "cpu_cpp"]
     cases = json.loads(
         subprocess.check_output([sys.executable, "-m", "oarlock_cli", "bench", *options])
     )

@@ -16,11 +16,14 @@ FIRST_RESULT = "import {} as xp; x = (xp.asarray([1.0, 2.0]) + 1).sum(); print({
 CASES = {"start to a first number": "float(x)", "start to a printed tensor": "x"}
 OUR_PACKAGES = "oarlock", "oarlock_cli", "oarlock_cpu", "oarlock_cuda", "oarlock_numpy"
 
+Files = dict[Path, Path]  # Where each lies, by its path within site-packages.
+
 
 def best_seconds(*scripts: str) -> list[float]:
     with tempfile.TemporaryDirectory() as cache:
         # An install compiles its modules. Here the first round does, whatever the settings.
         variables = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
+        variables |= {"OARLOCK_BACKEND": "cpu_cpp", "OARLOCK_FALLBACK": "error"}
 
         def seconds(script: str) -> float:
             start = time.perf_counter()
@@ -34,9 +37,9 @@ def best_seconds(*scripts: str) -> list[float]:
     return list(map(min, zip(*rounds, strict=True)))
 
 
-def files_of(name: str) -> set[Path]:
+def files_of(name: str) -> Files:
     """Return the files of a distribution and of all that it requires here, extras aside."""
-    files = {Path(item.locate()).resolve() for item in metadata.files(name) or ()}
+    files = {Path(item): item.locate() for item in metadata.files(name) or ()}
     for requirement in metadata.requires(name) or ():
         needed = re.match(r"[\w.-]+", requirement)[0]
         if "extra" not in requirement.partition(";")[2] and any(
@@ -46,18 +49,18 @@ def files_of(name: str) -> set[Path]:
     return files
 
 
-def our_files() -> set[Path]:
+def our_files() -> Files:
     """An editable install lists only some of its files."""
-    folders = (
-        Path(folder).resolve()
+    return files_of("oarlock") | {
+        package / path.relative_to(folder): path
         for package in OUR_PACKAGES
         for folder in util.find_spec(package).submodule_search_locations
-    )
-    return files_of("oarlock").union(*(folder.rglob("*") for folder in folders))
+        for path in Path(folder).rglob("*")
+    }
 
 
-def megabytes(files: set[Path]) -> float:
-    return sum(path.stat().st_size for path in files if path.is_file()) / 1e6
+def megabytes(files: Files) -> float:
+    return sum(path.stat().st_size for path in files.values() if path.is_file()) / 1e6
 
 
 def main() -> None:

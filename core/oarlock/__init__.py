@@ -63,15 +63,13 @@ from oarlock._places import (
     synchronize,
 )
 from oarlock._places import CUDAPlace as GPUPlace
-from oarlock._static import recording as _recording  # noqa: F401 (It sets the runtime's hook.)
-from oarlock._static import variable as _variable
-from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
 from oarlock._threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
     from oarlock import jit, nn, optimizer, static, testing
     from oarlock._checkpoints import load, save
     from oarlock._static.operator import Operator
+    from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
     from oarlock.distributed._data_parallel import DataParallel
     from oarlock.nn._parameters import ParamAttr, create_parameter
 else:
@@ -182,4 +180,3 @@ __all__ += _ops.views.__all__
 
 _ops.declare_all()
 _tensor.add_members()
-_variable.add_members()

@@ -11,6 +11,9 @@ _MODULE_OF = {
     "Operator": "_static.operator",
     "ParamAttr": "nn._parameters",
     "create_parameter": "nn._parameters",
+    "disable_static": "_static.program",
+    "enable_static": "_static.program",
+    "in_dynamic_mode": "_static.program",
     "load": "_checkpoints",
     "save": "_checkpoints",
 }

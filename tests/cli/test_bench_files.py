@@ -44,7 +44,8 @@ def test_limits_are_the_best_of_any_library():
         return Result("", "", (), "", "", False, 1, 0, gb_per_s, gflop_per_s, peers)
 
     results = [result(10, None, 0.5), result(15, None, 2), result(None, 100, 3)]
-    assert plot.limits_from(results) == (20, 100)
+    assert plot.limits_from(results, []) == (20, 100)
+    assert plot.limits_from(results, [result(99, None, 1), result(None, 110, 1)]) == (20, 110)
 
 
 def test_a_plot_without_matplotlib(tmp_path, monkeypatch):

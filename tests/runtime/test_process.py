@@ -59,7 +59,7 @@ def test_what_loads_on_first_use_is_all_there_and_declares_no_op():
         import sys
         from oarlock._declare.catalog import OPS
         ol.ones(1)
-        print([name for name in ("oarlock.nn", "importlib.metadata") if name in sys.modules])
+        print([name for name in ("oarlock._static", "importlib.metadata") if name in sys.modules])
         before = set(OPS)
         print(set(ol.__all__) <= set(dir(ol)), hasattr(ol, "absent"))
         exec("from oarlock import *", {})

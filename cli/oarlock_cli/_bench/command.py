@@ -102,7 +102,7 @@ def bench(
     else:
         print_report(results, versions, threads)
     if plot_path is not None:
-        plot.draw(results, plot.limits_from(measured[len(cases) :]), plot_path)
+        plot.draw(results, plot.limits_from(measured[len(cases) :], results), plot_path)
 
 
 def _applicable(

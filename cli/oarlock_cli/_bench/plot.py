@@ -59,12 +59,14 @@ def limit_cases(dtype: oarlock.DType | None) -> list[Case]:
     ]
 
 
-def limits_from(results: Sequence[Result]) -> Limits:
-    def best(field: str) -> float:
+def limits_from(probes: Sequence[Result], plotted: Sequence[Result]) -> Limits:
+    """The plotted cases count only for arithmetic, since they may fit in a cache."""
+
+    def best(field: str, results: Sequence[Result]) -> float:
         rates = ((getattr(item, field) or 0, item.ratio_to_fastest or 1) for item in results)
         return max(rate / min(ratio, 1) for rate, ratio in rates)
 
-    return Limits(best("gb_per_s"), best("gflop_per_s"))
+    return Limits(best("gb_per_s", probes), best("gflop_per_s", [*probes, *plotted]))
 
 
 def draw(results: Sequence[Result], limits: Limits, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Checking the Python functions that a plugin offers as kernels."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from oarlock._declare.catalog import OpInfo
@@ -27,8 +27,7 @@ def python_kernel(
     backs_a_device: bool,
 ) -> Kernel:
     """`backs_a_device` is for a device's default backend, which makes the runtime's own copies."""
-    takes_out = _takes_out(function)
-    check_signature("kernel", function, info, ["out"] if takes_out else [])
+    takes_out = check_signature("kernel", function, info, may_take_out=True)
     if info.name == "clone" and backs_a_device and not (strided and takes_out):
         raise TypeError(
             "a device's clone also writes to views, so it must be strided and take (x, *, out)"
@@ -40,12 +39,17 @@ def python_kernel(
 
 
 def check_signature(
-    role: str, function: Callable[..., Any], info: OpInfo, more_keywords: Sequence[str] = ()
-) -> None:
-    """Require a function that takes the operands by position and the attributes by keyword."""
+    role: str, function: Callable[..., Any], info: OpInfo, may_take_out: bool = False
+) -> bool:
+    """Require a function that takes the operands by position and the attributes by keyword.
+
+    Return whether it requires the keyword `out` as well.
+    """
     if not callable(function):
         raise TypeError(f"a {role} for {info.name} must be callable, got {function!r}")
-    signature, keywords = _signature(function), [*info.attributes, *more_keywords]
+    signature = _signature(function)
+    takes_out = may_take_out and _takes_out(signature)
+    keywords = [*info.attributes, *["out"] * takes_out]
     try:
         if signature is not None:
             signature.bind(*info.operands, **dict.fromkeys(keywords))
@@ -55,6 +59,7 @@ def check_signature(
             f"a {role} for {info.name} must take ({wanted}), "
             f"but {source_of(function)} takes {signature}"
         ) from None
+    return takes_out
 
 
 def source_of(function: Callable[..., Any]) -> str:
@@ -71,8 +76,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
-def _takes_out(function: Callable[..., Any]) -> bool:
-    signature = _signature(function)
+def _takes_out(signature: inspect.Signature | None) -> bool:
     out = None if signature is None else signature.parameters.get("out")
     return out is not None and out.kind is out.KEYWORD_ONLY and out.default is out.empty
 

@@ -3,3 +3,7 @@
 A program is a list of calls of the same functions that run eagerly, and running it makes those
 calls. So the two modes share every rule, gradients included.
 """
+
+from oarlock._static import recording, variable  # noqa: F401 (The first sets the runtime's hook.)
+
+variable.add_members()

@@ -110,10 +110,14 @@ template <class Z>
 void magnitude_loop(void* output, const Rows& inputs, int64_t count) {
   using Real = typename Z::value_type;
   const auto magnitude = [](Z z) -> double {
-    if constexpr (std::is_same_v<Real, double>) return std::abs(z);
     const double x = z.real();
     const double y = z.imag();
-    return kIsInf(z) ? kInfinity<double> : std::sqrt(x * x + y * y);
+    const double squares = x * x + y * y;
+    if constexpr (std::is_same_v<Real, double>) {
+      // The library's is several times slower, so it gets only what may overflow or underflow.
+      if (!(squares > 1e-290 && squares < kInfinity<double>)) return std::abs(z);
+    }
+    return kIsInf(z) ? kInfinity<double> : std::sqrt(squares);
   };
   apply_to_scalars(magnitude, static_cast<Real*>(output), count, static_cast<const Z*>(inputs[0]));
 }
