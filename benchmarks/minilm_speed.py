@@ -1,95 +1,132 @@
-"""Time the MiniLM example beside transformers on PyTorch, each in its own process.
+"""Time the MiniLM example: eagerly beside PyTorch, and through to_static beside ONNX Runtime.
 
-Needs the `examples` extra, torch and transformers. Tokenizing is left out for both.
+Each has its own process. Needs the `examples` extra, torch, transformers and onnxruntime.
+Tokenizing is left out for all.
 """
 
 import multiprocessing
+import re
 import sys
 import time
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-import oarlock as ol
+from reporting import report
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 sys.path.insert(0, str(EXAMPLES))
 
-from minilm import DEFAULT_MODEL, SentenceEncoder, find_model  # noqa: E402
-
+ONNX_MODEL = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+PEERS = {"eager": "PyTorch", "to_static": "ONNX Runtime"}
+CONTENDERS = [*PEERS, *PEERS.values()]
 ROUNDS = 5
+SECONDS_PER_TURN = 0.3
 LINES = (EXAMPLES / "sentences.txt").read_text(encoding="utf-8").splitlines()
 INPUTS = {
     "one short sentence": ["How do I keep bread fresh?"],
+    "one long sentence": [" ".join(LINES[:3])],
     "a batch": LINES,
     "long passages": [" ".join(LINES[start : start + 11]) for start in range(4)],
+    "a large batch": LINES * 4,
 }
 
+Embed = Callable[[Any, Any], Any]  # From NumPy's ids and mask to the embeddings.
 
-@cache
-def load(library: str, folder: Path) -> Any:
-    if library == "oarlock":
-        ol.set_backend("cpu_cpp", fallback="error")
-        return SentenceEncoder(folder)
+
+def load_oarlock(folder: Path, is_static: bool) -> Embed:
+    import oarlock as ol
+    from minilm import SentenceEncoder
+
+    ol.set_backend("cpu_cpp", fallback="error")
+    embed = SentenceEncoder(folder).embed
+    embed = ol.jit.to_static(embed) if is_static else embed
+    return lambda ids, mask: embed(ol.asarray(ids), ol.asarray(mask))
+
+
+def load_torch(folder: Path) -> Embed:
+    import torch
     from transformers import AutoModel
 
-    return AutoModel.from_pretrained(folder).eval()
+    model = AutoModel.from_pretrained(folder).eval()
 
-
-def embedder(library: str, folder: Path, ids: Any, mask: Any) -> Callable[[], Any]:
-    model = load(library, folder)
-    if library == "oarlock":
-        ids, mask = ol.asarray(ids), ol.asarray(mask)
-        return lambda: model.embed(ids, mask)
-    import torch
-
-    ids, mask = torch.tensor(ids), torch.tensor(mask)
-
-    def embed() -> Any:
-        with torch.inference_mode():
-            states = model(input_ids=ids, attention_mask=mask).last_hidden_state
-            return torch.nn.functional.normalize((states * mask[:, :, None]).sum(1))
+    @torch.inference_mode()
+    def embed(ids: Any, mask: Any) -> Any:
+        ids, mask = torch.from_numpy(ids), torch.from_numpy(mask)
+        states = model(input_ids=ids, attention_mask=mask).last_hidden_state
+        return torch.nn.functional.normalize((states * mask[:, :, None]).sum(1))
 
     return embed
 
 
-def run(library: str, folder: Path, ids: Any, mask: Any) -> tuple[float, Any]:
+def load_onnx(file: Path) -> Embed:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+
+    def embed(ids: Any, mask: Any) -> Any:
+        feed = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+        (states,) = session.run(None, feed | {"token_type_ids": np.zeros_like(ids)})
+        totals = (mask[:, None] @ states)[:, 0]
+        return totals / np.linalg.norm(totals, axis=1, keepdims=True)
+
+    return embed
+
+
+@cache
+def load(contender: str, folder: Path, onnx_file: Path) -> Embed:
+    if contender in PEERS:
+        return load_oarlock(folder, is_static=contender == "to_static")
+    return load_torch(folder) if contender == "PyTorch" else load_onnx(onnx_file)
+
+
+def take_turn(contender: str, paths: tuple[Path, Path], ids: Any, mask: Any) -> tuple[float, Any]:
     """Return the best time of several, and the embeddings."""
-    embed = embedder(library, folder, ids, mask)
-    embeddings = np.asarray(embed())
-    seconds = min(timeit.repeat(embed, number=1, repeat=10))
-    time.sleep(0.3)  # Lets this library's threads stop spinning.
-    return seconds, embeddings
+    embed = load(contender, *paths)
+    embeddings = np.asarray(embed(ids, mask))
+    times: list[float] = []
+    while sum(times) < SECONDS_PER_TURN:
+        times.append(timeit.timeit(lambda: embed(ids, mask), number=1))
+    time.sleep(0.1)  # Lets this library's threads stop spinning.
+    return min(times), embeddings
+
+
+def peak_megabytes() -> float:
+    # Unlike getrusage, this leaves out the process that started this one.
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
 
 
 def main() -> None:
-    folder = find_model(DEFAULT_MODEL)
-    tokenize = SentenceEncoder(folder).tokenize
+    from huggingface_hub import hf_hub_download
+
+    from minilm import DEFAULT_MODEL, SentenceEncoder, find_model
+
+    paths = find_model(DEFAULT_MODEL), Path(hf_hub_download(*ONNX_MODEL))
+    tokenize = SentenceEncoder(paths[0]).tokenize
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context) as ours, ProcessPoolExecutor(1, context) as theirs:
-        for name, sentences in INPUTS.items():
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in CONTENDERS}
+        for case, sentences in INPUTS.items():
             ids, mask = (item.numpy() for item in tokenize(sentences))
-            best = {"oarlock": np.inf, "torch": np.inf}
-            embeddings = {}
-            for _ in range(ROUNDS):
-                for library, pool in zip(best, (ours, theirs), strict=True):
-                    seconds, embeddings[library] = pool.submit(
-                        run, library, folder, ids, mask
-                    ).result()
-                    best[library] = min(best[library], seconds)
-            error = np.abs(embeddings["oarlock"] - embeddings["torch"]).max()
-            if not error <= 1e-4:
-                sys.exit(f"{name}: the embeddings differ by {error}")
-            print(
-                f"{name} {ids.shape}: oarlock {best['oarlock'] * 1e3:.1f} ms, "
-                f"PyTorch {best['torch'] * 1e3:.1f} ms, {best['torch'] / best['oarlock']:.2f}x, "
-                f"largest difference {error:.1e}"
-            )
+            best, embeddings = dict.fromkeys(pools, np.inf), {}
+            for name, pool in [*pools.items()] * ROUNDS:
+                seconds, embeddings[name] = pool.submit(take_turn, name, paths, ids, mask).result()
+                best[name] = min(best[name], seconds)
+            for ours, peer in PEERS.items():
+                if not (error := np.abs(embeddings[ours] - embeddings[peer]).max()) <= 1e-5:
+                    sys.exit(f"{case}: the embeddings differ from those of {peer} by {error}")
+                report(
+                    f"{case}, {len(ids)} x {len(ids[0])}, {ours}", best[ours], {peer: best[peer]}
+                )
+        peaks = {name: pool.submit(peak_megabytes).result() for name, pool in pools.items()}
+    for ours, peer in PEERS.items():
+        peers = {name: peaks[name] for name in ("PyTorch", peer)}
+        report(f"peak memory, {ours}", peaks[ours], peers, "MB")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,23 @@ def test_many_threads_share_the_pool():
         assert list(pool.map(work, range(12))) == [{90_000 * (300 * n * n + n)} for n in range(12)]
 
 
+def test_idle_workers_sleep():
+    """A thread that spins is always runnable, however busy the machine is."""
+    code = """
+        import os, pathlib, time
+        def states():
+            tasks = pathlib.Path("/proc/self/task").iterdir()
+            workers = [task for task in tasks if int(task.name) != os.getpid()]
+            return "".join((task / "stat").read_text().rpartition(") ")[2][0] for task in workers)
+        assert ol.ones(10**6).sum() == 10**6
+        deadline = time.monotonic() + 30
+        while states() != "SS" and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(*{states() for _ in range(100)})
+    """
+    assert run_python(code, OARLOCK_NUM_THREADS="3") == "SS"
+
+
 def test_the_pool_is_rebuilt_after_a_fork():
     code = """
         import os
