@@ -522,11 +522,11 @@ Gemm<T>::Gemm(const Product<T>& example, int64_t parts, bool is_prepacked)
     : method_(is_prepacked ? Method::Prepacked : choose_method(example)) {
   const int64_t depth = example.depth;
   int64_t deepest = kMaxDepth<T>;
-  if (method_ == Method::Packed && example.b.column_stride == 1) {
+  if (method_ == Method::Packed && example.b.column_stride == 1 && example.columns > 4 * kPanel<T>) {
     // So that a block has as many tiles as the next has rows to fetch.
-    const int64_t tiles = ceil_div(example.rows, kTileRows);
-    const auto fetched = int64_t(std::sqrt(double(tiles * kBlockBytes / (kPanel<T> * sizeof(T)))));
-    if (example.columns > 4 * kPanel<T>) deepest = std::min(deepest, round_up(fetched, 16));
+    constexpr int64_t kPanelRows = kBlockBytes / (kPanel<T> * sizeof(T));
+    const auto rows = int64_t(std::sqrt(ceil_div(example.rows, kTileRows) * kPanelRows));
+    deepest = std::min(deepest, round_up(rows, 16));
   }
   depth_step_ = even_step(depth, deepest, 16);
   cut(example, parts);
