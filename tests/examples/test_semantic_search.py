@@ -26,6 +26,10 @@ def test_embeddings_match_transformers(folder, request):
         for batch_size in (1, 3):
             embeddings = encoder.encode(reference["sentences"], batch_size)
             np.testing.assert_allclose(embeddings, reference["embeddings"], rtol=0, atol=1e-5)
+        embed = ol.jit.to_static(encoder.embed)
+        for _ in range(2):  # The second call finds the weights packed.
+            embeddings = embed(*encoder.tokenize(reference["sentences"]))
+            np.testing.assert_allclose(embeddings, reference["embeddings"], rtol=0, atol=1e-5)
 
 
 def test_the_script_finds_the_best_line(folder):

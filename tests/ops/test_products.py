@@ -71,6 +71,22 @@ def test_special_values_in_attention_are_those_of_the_plain_ops(queries):
     np.testing.assert_allclose(fused_attention(query, key, value, mask), wanted, rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_weights_that_a_plan_keeps_packed(dtype):
+    """One copy serves any number of rows, and a square weight's transpose needs another."""
+    random = np.random.default_rng(0)
+    for width, transposed in itertools.product([77, 450], [False, True]):
+        values = whole_numbers(random, (width, width), dtype, transposed)
+        weight = ol.to_tensor(values.T).T if transposed else ol.to_tensor(values)
+        planned = ol.jit.to_static(
+            lambda x, weight=weight: (x @ weight + x, ol.matmul(x, weight, transpose_y=True))
+        )
+        for rows in [1, 5, 9, 61, 130] * 2:
+            x = whole_numbers(random, (rows, width), dtype)
+            first, second = planned(ol.asarray(x))
+            assert np.array_equal(first, x @ values + x) and np.array_equal(second, x @ values.T)
+
+
 def test_add_layer_norm_far_from_zero():
     add_layer_norm = introspect.find_op("fused_add_layer_norm").function
     result = add_layer_norm(ol.full([2], 30000.0), ol.asarray([1.0, 3.0]), 2, epsilon=0)

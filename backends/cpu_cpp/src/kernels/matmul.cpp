@@ -62,35 +62,37 @@ int32_t multiply_floats(const OarlockCall* call, const Batch<T>& batch) {
                            });
 }
 
-// A small output cannot be shared among threads, but a long depth can.
+// Adds up the products of slices of the depth.
 template <class T>
-int32_t multiply_in_slices(const OarlockCall* call, const Product<T>& whole) {
-  constexpr int64_t kSlices = 16;
+int32_t multiply_in_slices(const OarlockCall* call, const Product<T>& whole, int64_t slices) {
   const int64_t size = whole.rows * whole.columns;
-  T* const partial = scratch<T>(call, kSlices * size);
+  const int64_t pitch = round_up(size, 64);
+  T* const partial = scratch<T>(call, (slices - 1) * pitch);
   if (partial == nullptr) return OARLOCK_MEMORY_ERROR;
   const auto slice = [&](int64_t index) {
-    const int64_t begin = whole.depth * index / kSlices;
-    Product<T> product = whole;
-    product.a = whole.a.from(0, begin);
-    product.b = whole.b.from(begin, 0);
-    product.bias = index == 0 ? whole.bias : nullptr;
-    product.activation = nullptr;
-    product.residual = nullptr;
-    product.output = partial + index * size;
-    product.depth = whole.depth * (index + 1) / kSlices - begin;
-    return product;
+    const int64_t begin = whole.depth * index / slices;
+    return Product<T>{whole.a.from(0, begin),
+                      whole.b.from(begin, 0),
+                      index == 0 ? whole.bias : nullptr,
+                      index == 0 ? whole.output : partial + (index - 1) * pitch,
+                      whole.pitch,
+                      whole.rows,
+                      whole.columns,
+                      whole.depth * (index + 1) / slices - begin};
   };
-  const Gemm<T> gemm(slice(kSlices - 1), 1);  // The last is the deepest.
-  const int32_t status = with_workspace<T>(
-      call, gemm.workspace_size(), kSlices, work_of(whole) / kSlices,
-      [&](int64_t index, T* workspace) { gemm.multiply(slice(index), workspace); });
+  const Gemm<T> gemm(slice(slices - 1), ceil_div(call->num_threads, slices));  // The deepest.
+  const int64_t parts = gemm.part_count();
+  const int32_t status =
+      with_workspace<T>(call, gemm.workspace_size(), slices * parts,
+                        work_of(whole) / slices / parts, [&](int64_t task, T* workspace) {
+                          gemm.multiply_part(slice(task / parts), task % parts, workspace);
+                        });
   if (status != OARLOCK_OK) return status;
-  for (int64_t i = 0; i < size; ++i) {
-    double total = 0;
-    for (int64_t index = 0; index < kSlices; ++index) total += partial[index * size + i];
-    whole.output[i] = T(total);
-  }
+  for_each_vector<T>(size, [=, output = whole.output](auto at) {
+    Vec<T> total = at.read(output);
+    for (int64_t index = 0; index < slices - 1; ++index) total += at.read(partial + index * pitch);
+    at.write(output, total);
+  });
   whole.finish();
   return OARLOCK_OK;
 }
@@ -159,16 +161,33 @@ int32_t prepack(const OarlockCall* call, Product<T>& product) {
   return OARLOCK_OK;
 }
 
+template <class T>
+int32_t multiply_shared(const OarlockCall* call, const Product<T>& product) {
+  const int64_t slices = product.packed_b == nullptr ? Gemm<T>::slices_for(product) : 1;
+  return slices > 1 ? multiply_in_slices(call, product, slices)
+                    : multiply_floats<T>(call, {product, {}});
+}
+
 // For a transposed `a` and few columns, which would spend their time copying `a`.
 template <class T>
 int32_t multiply_transposed(const OarlockCall* call, const Product<T>& product) {
   T* const flipped = scratch<T>(call, product.rows * product.columns);
   if (flipped == nullptr) return OARLOCK_MEMORY_ERROR;
-  const int32_t status = multiply_floats<T>(call, {transposed(product, flipped), {}});
+  const int32_t status = multiply_shared(call, transposed(product, flipped));
   copy_tile({product.output, product.pitch, 1}, {flipped, 1, product.rows}, product.rows,
             product.columns, sizeof(T));
   product.finish();
   return status;
+}
+
+// A product that is no part of a batch.
+template <class T>
+int32_t multiply_single(const OarlockCall* call, Product<T> product) {
+  const bool is_thin = product.columns <= kFewColumns && product.rows >= 16 * kFewColumns;
+  if (is_thin && product.a.row_stride == 1 && product.bias == nullptr)
+    return multiply_transposed(call, product);
+  const int32_t status = prepack(call, product);
+  return status == OARLOCK_OK ? multiply_shared(call, product) : status;
 }
 
 // Multiplies by the call's second input, and adds the third if it is given.
@@ -180,15 +199,7 @@ int32_t multiply_batch(const OarlockCall* call, Batch<T>& batch) {
     if (product.bias == nullptr) return OARLOCK_MEMORY_ERROR;
   }
   if constexpr (kIsFloat<T>) {
-    if (batch.axes.count() == 0) {
-      const int64_t longest = std::max({product.rows, product.columns, int64_t{128}});
-      if (product.depth >= 32 * longest) return multiply_in_slices(call, product);
-      const bool is_thin = product.columns <= kFewColumns && product.rows >= 16 * kFewColumns;
-      if (is_thin && product.a.row_stride == 1 && product.bias == nullptr)
-        return multiply_transposed(call, product);
-      if (const int32_t status = prepack(call, product); status != OARLOCK_OK) return status;
-    }
-    return multiply_floats(call, batch);
+    return batch.axes.count() == 0 ? multiply_single(call, product) : multiply_floats(call, batch);
   } else {
     return multiply_plainly<T, IsBool>(call, batch);
   }

@@ -45,6 +45,15 @@ struct Ahead {
   int64_t step = 0;
 };
 
+// Each gets the tiles that those before it leave.
+struct Fetches {
+  Ahead& next() { return b.runs > 0 ? b : a.runs > 0 ? a : residual; }
+
+  Ahead b;
+  Ahead a;
+  Ahead residual;
+};
+
 // Tiles one below another. It moves down as they are done.
 template <class T>
 struct Sweep {
@@ -58,7 +67,7 @@ struct Sweep {
   int64_t addend_pitch;
   T* output;
   int64_t pitch;
-  Ahead* ahead;  // Two, of which the second gets the tiles that the first leaves.
+  Fetches* fetches;
 };
 
 // The rare tiles that end inside a vector.
@@ -81,7 +90,7 @@ void multiply_tiles(Sweep<T>& job, int64_t count) {
     const T* b = job.b;
     const int64_t a_pitch = job.a_pitch;
     const int64_t b_pitch = job.b_pitch;
-    Ahead& ahead = job.ahead[job.ahead[0].runs > 0 ? 0 : 1];
+    Ahead& ahead = job.fetches->next();
     const bool fetches = ahead.runs-- > 0;
     const char* next = fetches ? ahead.run : reinterpret_cast<const char*>(b);
     const int64_t step = fetches ? ahead.step : 0;
@@ -233,12 +242,17 @@ struct Slab {
     const bool starts = begin + first == 0;
     tiles.multiply<T>({a.data + first, a.row_stride, panel, pitch, count,
                        std::min(kPanel<T>, group.columns - column), starts ? bias : output,
-                       starts ? 0 : group.pitch, output, group.pitch, ahead});
+                       starts ? 0 : group.pitch, output, group.pitch, fetches});
   }
 
   // Reads `b` where it lies, `step` rows side by side.
   void multiply_in_place(int64_t columns, int64_t step) const {
     for (int64_t first = 0; first < depth && columns > 0; first += step) {
+      if (group.b.row_stride == group.columns && begin + first + step < group.depth) {
+        // The next rows are one stretch, as long as the panels of these.
+        fetches->b = panel_ahead(group.b.at(begin + first + step, 0), step, 1);
+        fetches->b.runs = columns / kPanel<T>;
+      }
       for (int64_t column = 0; column < columns; column += kPanel<T>) {
         multiply(column, group.b.at(begin + first, column), group.b.row_stride, first,
                  std::min(step, depth - first));
@@ -248,13 +262,16 @@ struct Slab {
 
   void multiply_prepacked() const {
     const int64_t beyond = group.depth - begin - depth;
-    // A tall group has tiles to spare for fetching the next slab of `a`.
-    const bool fetches_a = tiles.count() >= 2 * kTilesToFetchPanel;
-    ahead[1] = {};
-    if (fetches_a) {
+    // A tall group has tiles to spare for fetching more than the next panel.
+    *fetches = {};
+    if (tiles.count() >= 2 * kTilesToFetchPanel) {
       const Matrix<T> next =
           beyond > 0 ? group.a.from(0, begin + depth) : group.a.from(group.rows, 0);
-      ahead[1] = block_ahead(next, group.rows, depth, depth);
+      fetches->a = block_ahead(next, group.rows, depth, depth);
+      if (beyond == 0 && group.residual != nullptr) {
+        fetches->residual =
+            block_ahead<T>({group.residual, group.pitch, 1}, group.rows, group.columns, depth);
+      }
     }
     for (int64_t column = 0; column < group.columns; column += kPanel<T>) {
       const auto panel = [&](int64_t at, int64_t row) {
@@ -264,8 +281,8 @@ struct Slab {
       const int64_t right = column + kPanel<T>;
       const T* next = panel(right, begin);
       if (right >= group.columns) next = beyond > 0 ? panel(0, begin + depth) : panel(right, 0);
-      ahead[0] = panel_ahead(next, depth,
-                             fetches_a && ahead[1].runs > 0 ? kTilesToFetchPanel : tiles.count());
+      const bool fetches_more = fetches->a.runs > 0 || fetches->residual.runs > 0;
+      fetches->b = panel_ahead(next, depth, fetches_more ? kTilesToFetchPanel : tiles.count());
       multiply(column, panel(column, begin), kPanel<T>, 0, depth);
     }
   }
@@ -274,7 +291,7 @@ struct Slab {
   int64_t begin;
   int64_t depth;
   Matrix<T> a;  // From `begin` on, with contiguous rows.
-  Ahead* ahead;
+  Fetches* fetches;
   TileColumn tiles{group.rows};
 };
 
@@ -292,10 +309,16 @@ void add_scaled_rows(const Product<T>& part, int64_t k) {
 }
 
 template <class T>
+void add_row(T* row, const T* addend, int64_t length) {
+  for_each_vector<T>(length, [=](auto at) { at.write(row, at.read(row) + at.read(addend)); });
+}
+
+template <class T>
 void start_with_bias(const Product<T>& part) {
   for (int64_t row = 0; row < part.rows; ++row) {
     T* const output = part.output + row * part.pitch;
-    for (int64_t i = 0; i < part.columns; ++i) output[i] = part.bias != nullptr ? part.bias[i] : 0;
+    if (part.bias != nullptr) std::copy_n(part.bias, part.columns, output);
+    if (part.bias == nullptr) std::fill_n(output, part.columns, T(0));
   }
 }
 
@@ -450,9 +473,14 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
     }
   }
   for (int64_t row = 0; row < part.rows && part.bias != nullptr; ++row) {
-    T* const output = part.output + row * part.pitch;
-    for (int64_t column = 0; column < part.columns; ++column) output[column] += part.bias[column];
+    add_row(part.output + row * part.pitch, part.bias, part.columns);
   }
+}
+
+// Its small output cannot be shared among threads.
+template <class T>
+bool is_deep(const Product<T>& product) {
+  return product.depth >= 32 * std::max({product.rows, product.columns, int64_t{128}});
 }
 
 // Each dot product ends with a sum across lanes, which only a long depth makes up for.
@@ -470,8 +498,7 @@ void Product<T>::finish() const {
   for (int64_t row = 0; row < rows; ++row) {
     T* const line = output + row * pitch;
     if (activation != nullptr) activation(line, {line}, columns);
-    if (residual == nullptr) continue;
-    for (int64_t i = 0; i < columns; ++i) line[i] += residual[row * pitch + i];
+    if (residual != nullptr) add_row(line, residual + row * pitch, columns);
   }
 }
 
@@ -506,7 +533,7 @@ typename Gemm<T>::Method Gemm<T>::choose_method(const Product<T>& example) {
 template <class T>
 bool Gemm<T>::is_worth_keeping_b(const Product<T>& product) {
   // With fewer rows, memory sets the pace however `b` lies.
-  if (product.rows <= 4) return false;
+  if (product.rows <= 4 || is_deep(product)) return false;
   const Method method = choose_method(product);
   return method == Method::Packed || method == Method::Streamed || method == Method::DotsOfColumns;
 }
@@ -514,7 +541,18 @@ bool Gemm<T>::is_worth_keeping_b(const Product<T>& product) {
 template <class T>
 bool Gemm<T>::is_worth_packing_b(const Product<T>& product) {
   const int64_t many = product.a.column_stride == 1 ? kManyRows : kManyRows / 2;
-  return product.rows >= many && choose_method(product) == Method::Packed;
+  return product.rows >= many && !is_deep(product) && choose_method(product) == Method::Packed;
+}
+
+template <class T>
+int64_t Gemm<T>::slices_for(const Product<T>& product) {
+  if (is_deep(product)) return 16;
+  // Threads that stream parts of the same short rows each fetch much of what the others read.
+  const Method method = choose_method(product);
+  const bool streams = method == Method::OneRow || method == Method::Streamed;
+  const int64_t row_bytes = product.columns * sizeof(T);
+  const bool is_large = product.depth >= 256 && row_bytes * product.depth >= 2 * kBlockBytes;
+  return streams && is_large && row_bytes <= 4 * kPageBytes ? 4 : 1;
 }
 
 template <class T>
@@ -522,7 +560,8 @@ Gemm<T>::Gemm(const Product<T>& example, int64_t parts, bool is_prepacked)
     : method_(is_prepacked ? Method::Prepacked : choose_method(example)) {
   const int64_t depth = example.depth;
   int64_t deepest = kMaxDepth<T>;
-  if (method_ == Method::Packed && example.b.column_stride == 1 && example.columns > 4 * kPanel<T>) {
+  if (method_ == Method::Packed && example.b.column_stride == 1 &&
+      example.columns > 4 * kPanel<T>) {
     // So that a block has as many tiles as the next has rows to fetch.
     constexpr int64_t kPanelRows = kBlockBytes / (kPanel<T> * sizeof(T));
     const auto rows = int64_t(std::sqrt(ceil_div(example.rows, kTileRows) * kPanelRows));
@@ -617,14 +656,14 @@ void Gemm<T>::multiply_in_panels(const Product<T>& part, T* workspace) const {
   for (int64_t k = 0; k < part.depth; k += depth_step_) {
     const int64_t depth = std::min(depth_step_, part.depth - k);
     const int64_t beyond = part.depth - k - depth;
-    Ahead ahead[2];
+    Fetches fetches;
     if (packed > 0) pack_panels(workspace, panel_stride, part.b.from(k, direct), depth, packed);
     if (method_ == Method::Packed && beyond > 0) {
-      ahead[0] = block_ahead(part.b.from(k + depth, 0), std::min(beyond, depth), packed, depth);
+      fetches.b = block_ahead(part.b.from(k + depth, 0), std::min(beyond, depth), packed, depth);
     }
     for (int64_t row = 0; row < part.rows; row += group_rows) {
       Slab<T> slab{part.part(row, group_rows, 0, part.columns), k, depth, part.a.from(row, k),
-                   ahead};
+                   &fetches};
       if (packs_a_) {
         const Matrix<T> copy{workspace + room_for_b_, depth_step_ + kLine<T>, 1};
         copy_tile(tile_of(copy), tile_of(slab.a), slab.group.rows, depth, sizeof(T));

@@ -98,6 +98,8 @@ class Gemm {
   // Whether `packed_b` pays for a product that is made again and again, and for one made once.
   static bool is_worth_keeping_b(const Product<T>& product);
   static bool is_worth_packing_b(const Product<T>& product);
+  // Into how many slices to cut the depth, for threads to share in place of the output.
+  static int64_t slices_for(const Product<T>& product);
 
   int64_t part_count() const { return row_parts_ * column_parts_; }
   // Elements of working memory, for each thread.

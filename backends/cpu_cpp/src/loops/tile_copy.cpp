@@ -85,8 +85,6 @@ void copy_rows(Tile target, Tile source, int64_t rows, int64_t columns) {
   }
 }
 
-Tile transposed(Tile tile) { return {tile.data, tile.column_stride, tile.row_stride}; }
-
 template <class T>
 Tile from(Tile tile, int64_t row, int64_t column) {
   tile.data =

@@ -11,6 +11,8 @@ struct Tile {
   int64_t column_stride;
 };
 
+inline Tile transposed(Tile tile) { return {tile.data, tile.column_stride, tile.row_stride}; }
+
 // The one strided copy: it gathers, scatters, repeats and transposes. The two must not overlap.
 void copy_tile(Tile target, Tile source, int64_t rows, int64_t columns, int itemsize);
 

@@ -27,9 +27,14 @@ class TiledLoop {
     }
     outer_.simplify();
     columns_ = outer_.take_innermost();
-    const int transposed = find_transposed_axis();
-    is_transposed_ = transposed >= 0;
-    rows_ = is_transposed_ ? outer_.take(transposed) : outer_.take_innermost();
+    const int across = find_transposed_axis();
+    is_transposed_ = across >= 0;
+    rows_ = is_transposed_ ? outer_.take(across) : outer_.take_innermost();
+    // If every input is transposed, it is less work to transpose the result.
+    buffers_output_ = is_transposed_ && count_ > 2 && rows_.length >= kShortRow &&
+                      std::all_of(&rows_.strides[1], rows_.strides.data() + count_,
+                                  [](int64_t stride) { return stride == 0 || stride == 1; });
+    if (buffers_output_) std::swap(rows_, columns_);
   }
 
   int count() const { return count_; }
@@ -51,7 +56,12 @@ class TiledLoop {
   void run(const OarlockCall* call, int cost, unsigned constants, Line line) {
     for_each_tile(call, cost, repeated() != constants,
                   [&](Tiles& tiles, int64_t rows, int64_t columns, Buffer* buffers) {
+                    const Tile target = tiles[0];
+                    if (buffers_output_) tiles[0] = {buffers[0].bytes, columns, 1};
                     run_lines(tiles, rows, columns, buffers, constants, line);
+                    if (!buffers_output_) return;
+                    copy_tile(transposed(target), transposed(tiles[0]), columns, rows,
+                              itemsize_of(*tensors_[0]));
                   });
   }
 
@@ -119,7 +129,7 @@ class TiledLoop {
     const int64_t down = ceil_div(rows_.length, tile_rows_);
     const int64_t work = tile_rows_ * tile_columns_ * cost * widest_ / 4;
     const auto run_range = [&](int64_t begin, int64_t end, int /*worker*/) {
-      Buffer buffers[MostInputs];
+      Buffer buffers[kTensors];
       for (int64_t index = begin; index < end; ++index) {
         const int64_t row = index / across % down * tile_rows_;
         const int64_t column = index % across * tile_columns_;
@@ -151,7 +161,7 @@ class TiledLoop {
       if ((constants >> i & 1) != 0) continue;
       if (tile.column_stride == 1 && (!as_one_row || tile.row_stride == columns)) continue;
       const bool rows_repeat = tile.row_stride == 0 && !as_one_row;
-      tile = {buffers[i - 1].fill(tile, rows_repeat ? 1 : rows, columns, itemsize_of(*tensors_[i])),
+      tile = {buffers[i].fill(tile, rows_repeat ? 1 : rows, columns, itemsize_of(*tensors_[i])),
               rows_repeat ? 0 : columns, 1};
     }
     for (int64_t row = 0; row < (as_one_row ? 1 : rows); ++row) {
@@ -169,6 +179,7 @@ class TiledLoop {
   int count_ = 0;
   int widest_ = 1;
   bool is_transposed_;
+  bool buffers_output_;
   Axes<kTensors> outer_;
   typename Axes<kTensors>::Axis rows_;
   typename Axes<kTensors>::Axis columns_;
