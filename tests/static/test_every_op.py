@@ -1,6 +1,7 @@
 """Every op's samples give the same values, shapes and gradients eagerly and in a program."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -82,6 +83,22 @@ def test_both_modes_agree(info, backend, tmp_path):
                     static.Executor().run(program, feed, found), eager, strict=True
                 ):
                     np.testing.assert_array_equal(value, wanted.numpy(), strict=True)
+
+
+def reverse(tensor):
+    if tensor.dtype.kind != "int":  # Indices may have to be in order.
+        tensor.set_value(tensor.flip())
+
+
+@pytest.mark.parametrize("info", introspect.ops(), ids=lambda info: info.name)
+def test_a_trace_follows_writes_to_what_it_captured(info):
+    dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[-1]
+    samples = itertools.chain(*(info.samples(dtype, shape) for shape in [*SHAPES[::-1], (3, 3)]))
+    for sample in itertools.islice(samples, 3):
+        traced = ol.jit.to_static(partial(call_for_all, info, sample))
+        for _ in range(2):
+            assert_same(info, [item.numpy() for item in traced()], call_for_all(info, sample))
+            replace_tensors(list(sample.args), reverse)
 
 
 EAGER_ONLY = {
