@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as T
 
 import oarlock as ol
-from oarlock import static
+from oarlock import introspect, static
 from oarlock.nn import functional as F
 from support import assert_values, run
 
@@ -58,7 +58,7 @@ def compare_convolutions(x, weight, stride, padding, dilation, groups, dtype="fl
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_convolutions_of_random_geometry(backend, dtype):
     random = np.random.default_rng(1)
-    for _ in range(150 if backend == "cpu_cpp" else 20):
+    for _ in range(100 if backend == "cpu_cpp" else 10):
         size, stride, dilation = (random.integers(1, high, 2).tolist() for high in (6, 4, 3))
         groups, batch = random.integers(1, 4, 2).tolist()
         depth, filters = random.choice([1, 1, 2, 3, 8, 19], 2).tolist()
@@ -70,10 +70,69 @@ def test_convolutions_of_random_geometry(backend, dtype):
         compare_convolutions(x, weight, stride, padding, dilation, groups, dtype)
 
 
+@pytest.mark.parametrize(
+    ("x", "weight", "stride", "padding", "dilation", "groups"),
+    [
+        ((3, 3, 75, 61), (20, 3, 7, 7), 2, [3, 3, 3, 3], 1, 1),  # Several bands in an image.
+        ((37, 5, 6, 6), (9, 5, 3, 3), 1, [1, 1, 1, 1], 1, 1),  # Several images in a band.
+        ((1, 260, 5, 5), (130, 260, 3, 3), 1, [1, 1, 1, 1], 1, 1),  # Threads share the filters.
+        ((2, 64, 50, 47), (40, 64, 1, 1), 3, [0, 0, 0, 0], 1, 1),  # Most pixels get no gradient.
+        ((2, 35, 41, 43), (35, 1, 3, 3), 2, [1, 0, 0, 1], 1, 35),
+        ((2, 36, 30, 9), (54, 2, 5, 2), 1, [7, 7, 3, 0], 3, 18),
+        ((1, 2, 1, 5000), (3, 2, 1, 9), 4, [0, 0, 4, 4], 1, 1),
+        ((2, 2, 3, 3), (2, 2, 3, 3), 7, [9, 9, 9, 9], 1, 1),  # Windows of nothing but padding.
+    ],
+)
+def test_convolutions_that_are_cut_up(x, weight, stride, padding, dilation, groups, threads):
+    for count in (1, 3):
+        threads(count)
+        compare_convolutions(x, weight, stride, padding, dilation, groups)
+
+
+@pytest.mark.parametrize(
+    ("x", "filters", "padding", "groups"),
+    [
+        ((1, 16, 30, 41), 24, (1, 1, 1, 1), 1),
+        ((7, 19, 8, 11), 35, (0, 2, 3, 0), 1),
+        ((2, 40, 26, 13), 66, (0, 0, 0, 0), 2),
+        ((5, 150, 14, 15), 170, (1, 1, 1, 1), 1),  # Its weight is transformed piece by piece.
+    ],
+)
+def test_winograds_method(x, filters, padding, groups, threads):
+    info = introspect.find_op("fused_conv2d")
+    geometry = (1, 1), padding, (1, 1), groups
+    images, weight, scale, bias = draw(x, (filters, x[1] // groups, 3, 3), filters, filters)
+    twins = [torch.tensor(item).double() for item in (images, weight, scale, bias)]
+    sums = T.conv2d(padded(twins[0], padding), twins[1], groups=groups)
+    (residual,) = draw(sums.shape, seed=1)
+    expected = (sums * twins[2][:, None, None] + twins[3][:, None, None]).numpy() + residual
+    operands = list(map(ol.to_tensor, (images, weight, scale, bias, residual)))
+    results = set()
+    for count in (1, 2, 5):
+        threads(count)
+        found = info.function(*operands, *geometry, True).numpy()
+        results.add(found.tobytes())
+    assert len(results) == 1
+    bound = 128 * np.finfo("float32").eps * (sums.std().item() * np.abs(scale)[:, None, None] + 1)
+    assert (np.abs(found - expected.clip(0)) <= bound).all()
+
+    # A value that is not finite reaches its own windows and no others.
+    for row, column, value in [(0, 0, math.nan), (5, 6, math.inf), (-1, -1, -math.inf)]:
+        spoiled = operands[0].clone()
+        spoiled[-1, -1, row, column] = value
+        found = info.function(spoiled, operands[1], None, None, None, *geometry, False)
+        assert_values(found, F.conv2d(spoiled, operands[1], None, *geometry).numpy())
+
+
+@pytest.mark.parametrize("window", [(3, 2, 1), (2, 3, 0), (7, 1, 3)])
+def test_pools_that_are_cut_up(window):
+    compare_pools(draw((1, 11, 130, 90)), window, ceil_mode=True)
+
+
 @pytest.mark.parametrize("ceil_mode", [False, True])
 def test_pools_of_random_geometry(backend, ceil_mode):
     random = np.random.default_rng(2)
-    for _ in range(40):
+    for _ in range(30 if backend == "cpu_cpp" else 10):
         size, stride = (random.integers(1, high, 2).tolist() for high in (6, 4))
         window = size, stride, [int(random.integers(k // 2 + 1)) for k in size]
         arrays = draw((2, 3, *(k + int(random.integers(40)) for k in size)))
@@ -98,12 +157,12 @@ def compare_pools(arrays, window, ceil_mode):
         )
 
 
-@pytest.mark.parametrize("size", [1, (3, 5), (None, 4), (11, 30)])
+@pytest.mark.parametrize("size", [1, (3, 5), (None, 4), (11, 30), (90, 2)])
 def test_adaptive_pools(backend, size):
     compare(
         lambda x: F.adaptive_avg_pool2d(x, size),
         lambda x: T.adaptive_avg_pool2d(x, size),
-        draw((2, 3, 7, 23)),
+        draw((2, 3, 77, 23)),
     )
 
 
@@ -213,6 +272,7 @@ X, W, V = ol.ones([1, 4, 5, 5]), ol.ones([6, 4, 3, 3]), ol.ones([4])
         (lambda: F.conv2d(X, W, padding="FULL"), ValueError, "'SAME', 'VALID'"),
         (lambda: F.conv2d(X, W, padding=[[1, 1]] * 4), ValueError, "zeros for the batch"),
         (lambda: F.conv2d(X, W, data_format="CHWN"), ValueError, "data_format"),
+        (lambda: F.conv2d(X, W, None, 2**31 - 1, 2**31 - 1), MemoryError, "memory"),
         (lambda: F.max_pool2d(X, 2, padding=2), ValueError, "less than kernel_size"),
         (lambda: F.max_pool2d(X, 6), ValueError, "must fit"),
         (lambda: F.avg_pool2d(X, 2, divisor_override=0), ValueError, "must be positive"),

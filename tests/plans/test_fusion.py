@@ -60,6 +60,48 @@ def test_plain_code_is_fused(backend, function, shapes, kernel):
     assert calls_of(function, *tensors(*shapes)) == wanted
 
 
+def test_a_residual_block_is_two_kernels_that_see_new_statistics(backend):
+    x, first, second, mean, root, weight, bias = tensors(
+        (2, 16, 12, 12), *[(16, 16, 3, 3)] * 2, *[16] * 4
+    )
+    first, second, variance = first / 24, second / 24, root**2 + 1
+
+    def block(x):
+        y = F.relu(F.batch_norm(F.conv2d(x, first, bias, padding=1), mean, variance))
+        return F.relu(
+            x + F.batch_norm(F.conv2d(y, second, padding=1), mean, variance, weight, bias)
+        )
+
+    assert calls_of(block, x) == {"fused_conv2d": 2}
+    traced = ol.jit.to_static(block)
+    before = traced(x).numpy()
+    variance *= 3
+    second[3] = 0.01
+    np.testing.assert_allclose(traced(x), block(x), rtol=1e-4, atol=1e-5)
+    assert np.abs(traced(x).numpy() - before).max() > 0.1
+
+
+def test_a_convolution_keeps_what_else_reads_it_or_is_broadcast_to_it():
+    x, weight, row = tensors((2, 3, 6, 6), (4, 3, 3, 3), 4)
+    assert calls_of(lambda x: F.conv2d(x, weight) + row, x) == {"fused_conv2d": 1, "add": 1}
+    assert calls_of(lambda x: F.relu(y := F.conv2d(x, weight)) * y, x) == {
+        "fused_conv2d": 1,
+        "fused_elementwise": 1,
+    }
+
+
+def test_a_traced_batch_norm_updates_its_running_statistics():
+    (x,), eager, traced = (
+        tensors((2, 3, 6, 6)),
+        ol.nn.BatchNorm2D(3),
+        ol.jit.to_static(ol.nn.BatchNorm2D(3)),
+    )
+    for is_training in (True, True, False):
+        np.testing.assert_array_equal(traced.train(is_training)(x), eager.train(is_training)(x))
+    np.testing.assert_array_equal(traced._variance, eager._variance)
+    assert not np.allclose(eager._variance, 1)
+
+
 @pytest.mark.parametrize("shape", [(), (3,), (300, 1), (47, 531), (2, 70, 300)])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_chain_gives_the_bits_of_its_ops(shape, dtype):

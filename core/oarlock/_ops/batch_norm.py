@@ -76,8 +76,8 @@ def _grad_shapes(
 
 def _samples(operands: str, make: Inputs, shape: Shape) -> Iterable[Sample]:
     """Yield images with every one of these operands, then rows without the optional ones."""
-    images = sample_images(shape)
-    for x, is_full in [(images, True), (images[2:], False)] if shape else []:
+    for x in (item for images in sample_images(shape) for item in (images, images[2:])):
+        is_full = len(x) == 4
         made = {
             "y_grad": make.within(x, -1, 1),
             "x": make(x),

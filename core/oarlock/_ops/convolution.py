@@ -105,19 +105,18 @@ class _Layer(NamedTuple):
 
 
 def _sample_layers(shape: Shape) -> Iterator[_Layer]:
-    x = sample_images(shape)
-    channels = x[1]
-    for weight, stride, padding, dilation, groups in [
-        ((channels + 1, channels, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
-        ((2 * channels, 1, 2, 3), (2, 3), None, (2, 1), max(channels, 1)),
-    ]:
-        geometry: dict[str, Any] = {
-            "stride": stride,
-            "padding": padding,
-            "dilation": dilation,
-            "groups": groups,
-        }
-        if shape and 0 not in x[1:]:
+    for x in sample_images(shape):
+        channels = x[1]
+        for weight, stride, padding, dilation, groups in [
+            ((channels + 1, channels, 3, 3), (1, 1), (1, 1, 1, 1), (1, 1), 1),
+            ((2 * channels, 1, 2, 3), (2, 3), None, (2, 1), channels),
+        ]:
+            geometry: dict[str, Any] = {
+                "stride": stride,
+                "padding": padding,
+                "dilation": dilation,
+                "groups": groups,
+            }
             yield _Layer(x, weight, _result_shape("conv2d", x, weight, **geometry), geometry)
 
 
@@ -329,11 +328,12 @@ def _fused_size(
     groups: int,
 ) -> Tensor:
     """Winograd's method mixes the terms of neighbouring windows, and rounds four times as much."""
-    terms = [
+    terms: list[Any] = [
         item if item is None else item.isfinite().where(item * item, 0)
         for item in (x, weight, scale, bias, residual)
     ]
-    squares = fused_conv2d(*terms, stride, padding, dilation, groups, False)
+    terms += stride, padding, dilation, groups, False
+    squares = fused_conv2d(*terms)
     return 4 * max_pool2d(squares, 7, 1, 3) ** 0.5  # type: ignore[no-any-return]
 
 

@@ -83,7 +83,6 @@ def _resized_shape(caller: str, x: Shape, *, size: Shape) -> Shape:
 
 
 def _sample_pools(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
-    x = sample_images(shape)
     for kernel_size, stride, padding, ceil_mode in [
         ((3, 3), (2, 2), (1, 1, 1, 1), False),
         ((2, 3), (1, 3), (0, 1, 2, 0), True),
@@ -94,7 +93,7 @@ def _sample_pools(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]
             "padding": padding,
             "ceil_mode": ceil_mode,
         }
-        if shape and 0 not in x[2:]:
+        for x in sample_images(shape):
             yield x, _pooled_shape("pool", x, **geometry), geometry
 
 
@@ -121,8 +120,7 @@ def _average_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 
 def _adaptive_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    if shape and 0 not in (x := sample_images(shape))[2:]:
-        yield from (call(make(x), size) for size in [(1, 1), (5, 3)])
+    return (call(make(x), size) for x in sample_images(shape) for size in [(1, 1), (5, 3)])
 
 
 def _covered_positions(x: Tensor, geometry: dict[str, Any]) -> Tensor:

@@ -105,15 +105,14 @@ def folded(windows: Tensor, axis: int, table: Table, length: int) -> Tensor:
     return total[(*[slice(None)] * axis, slice(length))]
 
 
-def sample_images(shape: Shape) -> Shape:
-    """Return a shape of 4 axes as it is, and modest images that take after any other."""
-    if len(shape) == 4:
-        return shape
+def sample_images(shape: Shape) -> list[Shape]:
+    """Return a shape of 4 axes as it is, or else any modest images that take after it."""
+    if len(shape) < 2:
+        return []
     if 0 in shape:
-        return 0, 2, 3, 3
-    return (2, 2, 3, 2)[: max(4 - len(shape), 0)] + tuple(
-        length if length <= 40 else 24 + length % 17 for length in shape[-4:]
-    )
+        return [(0, 2, 3, 3)]
+    modest = [length if length <= 20 else 12 + length % 9 for length in shape[-4:]]
+    return [shape if len(shape) == 4 else (2, 2, *modest)[-4:]]
 
 
 def _ints(caller: str, name: str, given: Any) -> Shape:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from oarlock._plans import patterns
 from oarlock._plans.chains import CHAINED_OPS, fuse_chain
+from oarlock._plans.convolutions import fuse_convolution
 from oarlock._plans.folding import fold
 from oarlock._plans.graph import Graph, Step
 from oarlock._plans.in_place import remove_private_writes
@@ -13,6 +14,7 @@ from oarlock._plans.rewriting import Rewriter
 _FUSIONS: list[tuple[Collection[str], Callable[[Rewriter, Step], None]]] = [
     (["matmul"], patterns.fuse_attention),
     (["matmul", "linear"], patterns.fuse_linear),
+    (["conv2d"], fuse_convolution),
     (["add"], patterns.fuse_add_layer_norm),
     (CHAINED_OPS, fuse_chain),
 ]

@@ -1,0 +1,84 @@
+"""Time the ResNet-18 example beside eager PyTorch, and compare their peak memory.
+
+Needs the `examples` extra and torch. Each library gets a new process for each shape. Arguments
+such as `1x224x224` replace the usual shapes.
+"""
+
+import multiprocessing
+import re
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+
+ROUNDS = 3
+SHAPES = ["1x224x224", "8x224x224", "1x64x64", "32x96x96", "1x333x500"]
+
+
+@cache
+def load(library: str, folder: Path) -> Callable[[Any], Any]:
+    if library == "torch":
+        import torch
+
+        from resnet_twin import load_twin
+
+        twin = torch.inference_mode()(load_twin(folder))
+        return lambda images: twin(torch.from_numpy(images))
+    import oarlock as ol
+    from resnet import ResNet
+
+    ol.set_backend("cpu_cpp", fallback="error")
+    model = ResNet(folder) if library == "eager" else ol.jit.to_static(ResNet(folder))
+    return lambda images: model(ol.asarray(images))
+
+
+def run(library: str, folder: Path, images: Any) -> tuple[float, Any, float]:
+    """Return the best time of several, the logits, and the process's peak memory in MB."""
+    model = load(library, folder)
+    logits = np.asarray(model(images))
+    seconds = min(timeit.repeat(lambda: model(images), number=1, repeat=3 + 8 // len(images)))
+    time.sleep(0.05)  # Lets this library's threads stop spinning.
+    # Unlike getrusage, this leaves out the parent's memory.
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return seconds, logits, int(peak) * 1024 / 1e6
+
+
+def compare(folder: Path, shape: str) -> None:
+    batch, height, width = map(int, shape.split("x"))
+    images = np.random.default_rng(0).standard_normal((batch, 3, height, width), np.float32)
+    context = multiprocessing.get_context("spawn")
+    pools = {name: ProcessPoolExecutor(1, context) for name in ("torch", "to_static", "eager")}
+    best, logits, peaks = dict.fromkeys(pools, np.inf), {}, {}
+    for _ in range(ROUNDS):
+        for name, pool in pools.items():
+            seconds, logits[name], peaks[name] = pool.submit(run, name, folder, images).result()
+            best[name] = min(best[name], seconds)
+    for name, pool in pools.items():
+        pool.shutdown()
+        error = np.abs(logits[name] - logits["torch"]).max()
+        if not error <= 1e-4:
+            sys.exit(f"{shape}: the logits of {name} differ by {error}")
+        print(
+            f"{shape:>10} {name:>9}: {best[name] * 1e3:6.1f} ms, "
+            f"{best['torch'] / best[name]:.2f}x, peak {peaks[name]:.0f} MB, largest difference {error:.0e}"
+        )
+
+
+def main() -> None:
+    from resnet import DEFAULT_MODEL, find_model
+
+    folder = find_model(DEFAULT_MODEL)
+    for shape in sys.argv[1:] or SHAPES:
+        compare(folder, shape)
+
+
+if __name__ == "__main__":
+    main()
