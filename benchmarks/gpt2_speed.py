@@ -5,7 +5,6 @@ quicker than its `generate`. Needs the `examples` extra, torch and transformers.
 """
 
 import multiprocessing
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from reporting import report
+from reporting import peak_megabytes, report
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -61,10 +60,6 @@ def take_turn(contender: str, folder: Path, prompt: list[int]) -> tuple[float, f
     time.sleep(0.1)  # Lets this library's threads stop spinning.
     first, *others = (end - start for start, end in pairwise(moments))
     return first, median(others), tokens
-
-
-def peak_megabytes() -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
 
 
 def main() -> None:

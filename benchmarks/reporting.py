@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 # Names the file to which a benchmark adds its figures, as lines of JSON.
@@ -13,6 +15,10 @@ def amount(value: float, unit: str) -> str:
     if unit == "s":
         value, unit = (value * 1e6, "µs") if value < 1e-3 else (value * 1e3, "ms")
     return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
 
 
 def report(

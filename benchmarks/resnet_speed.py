@@ -5,7 +5,6 @@ such as `1x224x224` replace the usual shapes.
 """
 
 import multiprocessing
-import re
 import sys
 import time
 import timeit
@@ -16,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from reporting import peak_megabytes, report
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
@@ -46,9 +47,7 @@ def run(library: str, folder: Path, images: Any) -> tuple[float, Any, float]:
     logits = np.asarray(model(images))
     seconds = min(timeit.repeat(lambda: model(images), number=1, repeat=3 + 8 // len(images)))
     time.sleep(0.05)  # Lets this library's threads stop spinning.
-    # Unlike getrusage, this leaves out the parent's memory.
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return seconds, logits, int(peak) * 1024 / 1e6
+    return seconds, logits, peak_megabytes()
 
 
 def compare(folder: Path, shape: str) -> None:
@@ -61,15 +60,16 @@ def compare(folder: Path, shape: str) -> None:
         for name, pool in pools.items():
             seconds, logits[name], peaks[name] = pool.submit(run, name, folder, images).result()
             best[name] = min(best[name], seconds)
-    for name, pool in pools.items():
+    for pool in pools.values():
         pool.shutdown()
+    for name in ("to_static", "eager"):
         error = np.abs(logits[name] - logits["torch"]).max()
         if not error <= 1e-4:
-            sys.exit(f"{shape}: the logits of {name} differ by {error}")
-        print(
-            f"{shape:>10} {name:>9}: {best[name] * 1e3:6.1f} ms, "
-            f"{best['torch'] / best[name]:.2f}x, peak {peaks[name]:.0f} MB, largest difference {error:.0e}"
-        )
+            sys.exit(f"{shape}, {name}: the logits differ by {error}")
+        report(f"{shape}, {name}", best[name], {"PyTorch": best["torch"]})
+    report(
+        f"{shape}, to_static, peak memory", peaks["to_static"], {"PyTorch": peaks["torch"]}, "MB"
+    )
 
 
 def main() -> None:

@@ -227,6 +227,23 @@ def test_spellings_of_padding():
     assert_values(F.avg_pool2d(x, 2, 2, "SAME"), F.avg_pool2d(x, 2, 2, [0, 1, 0, 0]).numpy())
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_vast_padding_takes_no_memory(dtype):
+    x, weight = (
+        ol.ones(
+            [1, 1, 3, 3],
+            dtype,
+        )
+        for _ in range(2)
+    )
+    x.stop_gradient = weight.stop_gradient = False
+    y = F.conv2d(x, weight, padding=10**9, dilation=10**9)
+    assert_values(y, x.tolist())
+    x_grad, weight_grad = ol.grad(y, [x, weight])
+    assert_values(x_grad, x.tolist())
+    assert_values(weight_grad[0, 0], [[0, 0, 0], [0, 9, 0], [0, 0, 0]])
+
+
 def test_channels_last():
     x, weight, mean = map(ol.to_tensor, draw((2, 3, 7, 6), (4, 3, 3, 2), (3,)))
     for function, arguments in [
@@ -272,7 +289,6 @@ X, W, V = ol.ones([1, 4, 5, 5]), ol.ones([6, 4, 3, 3]), ol.ones([4])
         (lambda: F.conv2d(X, W, padding="FULL"), ValueError, "'SAME', 'VALID'"),
         (lambda: F.conv2d(X, W, padding=[[1, 1]] * 4), ValueError, "zeros for the batch"),
         (lambda: F.conv2d(X, W, data_format="CHWN"), ValueError, "data_format"),
-        (lambda: F.conv2d(X, W, None, 2**31 - 1, 2**31 - 1), MemoryError, "memory"),
         (lambda: F.max_pool2d(X, 2, padding=2), ValueError, "less than kernel_size"),
         (lambda: F.max_pool2d(X, 6), ValueError, "must fit"),
         (lambda: F.avg_pool2d(X, 2, divisor_override=0), ValueError, "must be positive"),

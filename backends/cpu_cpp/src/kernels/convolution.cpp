@@ -16,19 +16,49 @@ Convolution read_shape(const OarlockCall* call, const OarlockTensor* x, const Oa
   return {x->shape[0], groups, weight->shape[1], weight->shape[0] / groups, slide(0), slide(1)};
 }
 
-int32_t status(bool had_memory) { return had_memory ? OARLOCK_OK : OARLOCK_MEMORY_ERROR; }
+// The kernels copy the padding too, so they leave it to the decomposition if it dwarfs the rest.
+const char* decline_vast_padding(const Convolution& shape) {
+  const auto area = [&](auto length) {
+    return double(length(shape.down)) * double(length(shape.across));
+  };
+  const double padded = area([](const Slide& s) { return s.before + s.length + s.after; });
+  const double needed = area([](const Slide& s) { return s.length; }) +
+                        area([](const Slide& s) { return s.windows; }) * double(shape.taps());
+  return padded > 16 * needed + 16384 ? "the padding is far larger than what is read" : nullptr;
+}
+
+Convolution forward_shape(const OarlockCall* call) {
+  return read_shape(call, call->inputs[0], call->inputs[1], call->outputs[0]);
+}
+
+Convolution input_grad_shape(const OarlockCall* call) {
+  return read_shape(call, call->outputs[0], call->inputs[1], call->inputs[0]);
+}
+
+Convolution weight_grad_shape(const OarlockCall* call) {
+  return read_shape(call, call->inputs[1], call->outputs[0], call->inputs[0]);
+}
+
+template <class T, Convolution (*Shape)(const OarlockCall*),
+          bool (*Run)(const OarlockCall*, const Convolution&)>
+void add(KernelTable& table, const char* op) {
+  table.add(op, kDTypeName<T>, 0, [](const OarlockCall* call) -> int32_t {
+    return Run(call, Shape(call)) ? OARLOCK_OK : OARLOCK_MEMORY_ERROR;
+  });
+  table.kernels.back().decline = [](const OarlockCall* call) {
+    return decline_vast_padding(Shape(call));
+  };
+}
 
 template <class T>
-int32_t conv2d(const OarlockCall* call) {
-  const Convolution shape = read_shape(call, call->inputs[0], call->inputs[1], call->outputs[0]);
+bool conv2d(const OarlockCall* call, const Convolution& shape) {
   const Epilogue<T> epilogue{data_of<T>(call->outputs[0]), nullptr, data_of<T>(call->inputs[2])};
-  return status(convolve(call, shape, false, data_of<T>(call->inputs[0]), epilogue));
+  return convolve(call, shape, false, data_of<T>(call->inputs[0]), epilogue);
 }
 
 // Only this op's accuracy allows for Winograd's method.
 template <class T>
-int32_t fused_conv2d(const OarlockCall* call) {
-  const Convolution shape = read_shape(call, call->inputs[0], call->inputs[1], call->outputs[0]);
+bool fused_conv2d(const OarlockCall* call, const Convolution& shape) {
   const T* x = data_of<T>(call->inputs[0]);
   const Epilogue<T> epilogue{data_of<T>(call->outputs[0]), data_of<T>(call->inputs[2]),
                              data_of<T>(call->inputs[3]), data_of<T>(call->inputs[4]),
@@ -36,29 +66,27 @@ int32_t fused_conv2d(const OarlockCall* call) {
   bool is_done = false;
   if constexpr (std::is_same_v<T, float>) {
     if (winograd_pays(shape) && !convolve_by_winograd(call, shape, x, epilogue, is_done)) {
-      return OARLOCK_MEMORY_ERROR;
+      return false;
     }
   }
-  return status(is_done || convolve(call, shape, false, x, epilogue));
+  return is_done || convolve(call, shape, false, x, epilogue);
 }
 
 template <class T>
-int32_t conv2d_input_grad(const OarlockCall* call) {
-  const Convolution shape = read_shape(call, call->outputs[0], call->inputs[1], call->inputs[0]);
+bool conv2d_input_grad(const OarlockCall* call, const Convolution& shape) {
   const Epilogue<T> epilogue{data_of<T>(call->outputs[0])};
-  return status(convolve(call, shape, true, data_of<T>(call->inputs[0]), epilogue));
+  return convolve(call, shape, true, data_of<T>(call->inputs[0]), epilogue);
 }
 
 template <class T>
-int32_t conv2d_weight_grad(const OarlockCall* call) {
-  const Convolution shape = read_shape(call, call->inputs[1], call->outputs[0], call->inputs[0]);
+bool conv2d_weight_grad(const OarlockCall* call, const Convolution& shape) {
   T* const output = data_of<T>(call->outputs[0]);
   if (shape.images == 0) {
     std::fill_n(output, size_of(*call->outputs[0]), 0);
-    return OARLOCK_OK;
+    return true;
   }
-  return status(weight_gradient(call, shape, data_of<T>(call->inputs[0]),
-                                data_of<T>(call->inputs[1]), output));
+  return weight_gradient(call, shape, data_of<T>(call->inputs[0]), data_of<T>(call->inputs[1]),
+                         output);
 }
 
 }  // namespace
@@ -66,10 +94,10 @@ int32_t conv2d_weight_grad(const OarlockCall* call) {
 void add_convolution(KernelTable& table) {
   Floats::for_each([&](auto type) {
     using T = ElementOf<decltype(type)>;
-    table.add("conv2d", kDTypeName<T>, 0, conv2d<T>);
-    table.add("fused_conv2d", kDTypeName<T>, 0, fused_conv2d<T>);
-    table.add("conv2d_input_grad", kDTypeName<T>, 0, conv2d_input_grad<T>);
-    table.add("conv2d_weight_grad", kDTypeName<T>, 0, conv2d_weight_grad<T>);
+    add<T, forward_shape, conv2d<T>>(table, "conv2d");
+    add<T, forward_shape, fused_conv2d<T>>(table, "fused_conv2d");
+    add<T, input_grad_shape, conv2d_input_grad<T>>(table, "conv2d_input_grad");
+    add<T, weight_grad_shape, conv2d_weight_grad<T>>(table, "conv2d_weight_grad");
   });
 }
 

@@ -126,6 +126,7 @@ void add_half_precision(KernelTable& table) {
         table.add(kernel.op, dtype, kernel.flags, kernel.run, kernel.user_data);
       } else if (is_widened_whole(kernel.op)) {
         table.add(kernel.op, dtype, kernel.flags, widened_kernel, &kernel);
+        table.kernels.back().decline = kernel.decline;
       }
     }
   }
