@@ -32,6 +32,7 @@ CASES = {
     "transformer width 64, 8x32 tokens, Adam": transformer(8, 32, 64, 4),
     "transformer width 128, 16x64 tokens, Adam": transformer(16, 64, 128, 4),
     "transformer width 384, 4x256 tokens, Adam": transformer(4, 256, 384, 6),
+    "transformer width 128, 2x1024 tokens, Adam": transformer(2, 1024, 128, 4),
 }
 LIBRARIES = ("oarlock", "PyTorch", "PyTorch with fused=True")
 
