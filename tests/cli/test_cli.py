@@ -78,7 +78,7 @@ def test_every_case_runs_and_numpy_does_the_same_work():
         for case in [*cases, *suites.small(), *suites.large(odd=True)]:
             inputs = case.make_inputs()
             problem = _check_peer(case, "numpy", numpy, inputs, _check_ours(case, ours, inputs))
-            lacking = ("erf", "gelu_grad", "conv2d", "pool2d", "batch_norm")
+            lacking = ("erf", "gelu_grad", "attention_grad", "conv2d", "pool2d", "batch_norm")
             is_lacking = any(word in case.op for word in lacking)
             assert problem == ("has no such op" if is_lacking else None), case.name
     finally:

@@ -10,6 +10,7 @@ from oarlock import introspect
 
 fused_linear = introspect.find_op("fused_linear").function
 fused_attention = introspect.find_op("fused_attention").function
+fused_attention_grad = introspect.find_op("fused_attention_grad").function
 DTYPES = ["float32", "float64"]
 
 
@@ -58,6 +59,29 @@ def test_attention_on_views_of_one_projection(width, dtype):
             with ol.use_backend("numpy_ref"):
                 wanted = fused_attention(*operands, *masks, scale=0.2)
             np.testing.assert_allclose(actual, wanted, rtol=0, atol=50 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("width", "features"), [(0, 2), (3, 0), (1, 1), (5, 19), (32, 64)])
+def test_attentions_gradient_however_many_keys_each_block_sees(width, features, dtype):
+    random = np.random.default_rng(width)
+    for queries, keys in itertools.product([0, 1, 9, 50, 205], [0, 1, 9, 64, 301]):
+        shapes = (queries, features), (queries, width), (keys, width), (keys, features)
+        operands = [
+            ol.asarray(random.normal(size=(rows, 3, columns)).astype(dtype)).transpose(0, 1)
+            for rows, columns in shapes
+        ]
+        causal = np.where(np.tri(queries, keys), random.normal(size=(queries, keys)), -np.inf)
+        padding = np.where(np.arange(keys) <= random.integers(70, size=(3, 1, 1)), 0, -np.inf)
+        for masks in [(), (causal,), (causal[::-1].copy("F"),), (padding,)]:
+            arguments = *operands, *(ol.asarray(item, dtype) for item in masks)
+            with ol.use_backend("numpy_ref"):
+                wanted = fused_attention_grad(*arguments, scale=0.2)
+            for found, right in zip(
+                fused_attention_grad(*arguments, scale=0.2), wanted, strict=True
+            ):
+                bound = 50 * np.finfo(dtype).eps * np.abs(right.numpy()).max(initial=1)
+                np.testing.assert_allclose(found, right, rtol=0, atol=bound, equal_nan=False)
 
 
 @pytest.mark.parametrize("queries", [3, 20])

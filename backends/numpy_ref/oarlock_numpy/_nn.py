@@ -75,14 +75,17 @@ def _fused_add_layer_norm(
     return convert(result, x.dtype)
 
 
-def _fused_attention(
-    query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
-) -> Array:
+def attention_weights(query: Array, key: Array, mask: Array | None, scale: float) -> Array:
     scores = in_double(query) @ in_double(key).mT * scale
     if mask is not None:
         scores += in_double(mask)
-    weights = np.exp(log_softmax(scores, -1)) if scores.size else scores
-    return convert(weights @ in_double(value), query.dtype)
+    return np.exp(log_softmax(scores, -1)) if scores.size else scores
+
+
+def _fused_attention(
+    query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
+) -> Array:
+    return convert(attention_weights(query, key, mask, scale) @ in_double(value), query.dtype)
 
 
 KERNELS: Kernels = {

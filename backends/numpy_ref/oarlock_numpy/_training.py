@@ -3,7 +3,7 @@
 import math
 
 from oarlock_numpy._elementwise import each
-from oarlock_numpy._nn import log_softmax, normalised_rows
+from oarlock_numpy._nn import attention_weights, log_softmax, normalised_rows
 from oarlock_numpy._support import Array, Kernels, convert, in_double, np
 
 
@@ -22,6 +22,15 @@ def _gelu_grad(dy: Array, x: Array, *, approximate: bool) -> Array:
 def _softmax_grad(dy: Array, y: Array) -> Array:
     terms = in_double(dy) * in_double(y)
     return convert(in_double(y) * (in_double(dy) - terms.sum(-1, keepdims=True)), y.dtype)
+
+
+def _fused_attention_grad(
+    dy: Array, query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
+) -> tuple[Array, ...]:
+    weights = attention_weights(query, key, mask, scale)
+    slopes = _softmax_grad(in_double(dy) @ in_double(value).mT, weights) * scale
+    results = slopes @ in_double(key), slopes.mT @ in_double(query), weights.mT @ in_double(dy)
+    return tuple(convert(item, dy.dtype) for item in results)
 
 
 def _layer_norm_grad(dy: Array, x: Array, weight: Array | None, *, epsilon: float) -> Array:
@@ -63,6 +72,7 @@ KERNELS: Kernels = {
     "relu_grad": lambda dy, y: np.where(y > 0, dy, np.zeros((), dy.dtype)),
     "gelu_grad": _gelu_grad,
     "softmax_grad": _softmax_grad,
+    "fused_attention_grad": _fused_attention_grad,
     "layer_norm_grad": _layer_norm_grad,
     "softmax_cross_entropy": _softmax_cross_entropy,
     "softmax_cross_entropy_grad": _softmax_cross_entropy_grad,

@@ -126,6 +126,7 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "torch": "xp.ops.aten.threshold_backward(a, b, 0)",
         "paddle": None,
     },
+    "fused_attention_grad": dict.fromkeys(PEERS),
     "gelu_grad": {"numpy": None, "torch": "xp.ops.aten.gelu_backward(a, b)", "paddle": None},
     "softmax_grad": {
         "numpy": "b * (a - (a * b).sum(-1, keepdims=True))",

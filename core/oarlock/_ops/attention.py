@@ -5,9 +5,9 @@ from typing import NoReturn
 
 from oarlock._declare.catalog import composite
 from oarlock._native import Tensor
+from oarlock._ops.activations import dropout
 from oarlock._ops.creation import arange, zeros
 from oarlock._ops.fused import attention_weights, fused_attention
-from oarlock._ops.random import rand
 
 _NAME = "scaled_dot_product_attention"
 
@@ -74,12 +74,6 @@ def scaled_dot_product_attention(
     if mask is not None and mask.dtype.kind == "bool":
         mask = mask.where(zeros((), query.dtype), -math.inf)
 
-    drops = training and dropout_p > 0
-    if not drops and all(x is None or x.stop_gradient for x in (query, key, value, mask)):
+    if not training or dropout_p == 0:
         return _heads_first(fused_attention(query, key, value, mask, scale))
-    # The plain ops keep the weights, which the fused op's gradient would work out anew.
-    weights = attention_weights(query * scale, key, mask, 1)
-    if drops:
-        is_kept = rand(weights._lengths()) >= dropout_p
-        weights = is_kept.where(weights * (1 / (1 - dropout_p) if dropout_p < 1 else 0), 0)
-    return _heads_first(weights @ value)
+    return _heads_first(dropout(attention_weights(query * scale, key, mask, 1), dropout_p) @ value)

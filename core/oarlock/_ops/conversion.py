@@ -45,7 +45,7 @@ def clone(x: Tensor, /) -> Tensor:
     """Return a contiguous copy of `x`."""
 
 
-def _at_least_float32(x: Tensor) -> Tensor:
+def at_least_float32(x: Tensor) -> Tensor:
     is_precise = x.dtype.kind in ("float", "complex") and x.dtype.itemsize >= 4
     # The squares of 64-bit integers add up past the end of float32.
     wide = _dtypes.float64 if x.dtype.itemsize == 8 else _dtypes.float32
@@ -56,7 +56,7 @@ def in_float32(decomposition: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Make a decomposition round half-precision results once, at its end."""
 
     def widened(x: Tensor, *others: Tensor | None, **attributes: Any) -> Tensor:
-        operands = [None if item is None else _at_least_float32(item) for item in (x, *others)]
+        operands = [None if item is None else at_least_float32(item) for item in (x, *others)]
         result = decomposition(*operands, **attributes)
         is_inexact = x.dtype.kind in ("float", "complex")
         return astype(result, x.dtype if is_inexact else _dtypes.float32, copy=False)

@@ -145,7 +145,7 @@ def _softmax(x: Tensor, *, axis: int) -> Tensor:
     return weights / weights.sum(axis, keepdims=True)
 
 
-def softmax_gradient(grad: Tensor, out: Tensor, axis: int) -> Tensor:
+def _softmax_gradient(grad: Tensor, out: Tensor, axis: int) -> Tensor:
     if out.ndim > 0 and axis in (-1, out.ndim - 1):
         return softmax_grad(grad, out)
     return out * (grad - (grad * out).sum(axis, keepdims=True))
@@ -157,7 +157,7 @@ def softmax_gradient(grad: Tensor, out: Tensor, axis: int) -> Tensor:
     along_each_axis(),
     decomposition=in_float32(_softmax),
     method=False,
-    gradient=softmax_gradient,
+    gradient=_softmax_gradient,
     accuracy=accuracy.summed_beside(lambda out: out * log(out)),
 )
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

@@ -107,6 +107,11 @@ def _row_sums(x: Tensor) -> Tensor:
     return x.sum(-1, keepdims=True)
 
 
+def softmax_curvature(grad: Tensor, dy: Tensor, y: Tensor) -> Tensor:
+    """Return the gradient of `softmax_grad` for `y`."""
+    return grad * (dy - _row_sums(dy * y)) - dy * _row_sums(grad * y)
+
+
 @op(
     rules.FLOAT,
     lambda dy, y: _rows_shape("softmax_grad", dy, y),
@@ -115,7 +120,7 @@ def _row_sums(x: Tensor) -> Tensor:
     method=False,
     gradient={
         "dy": _softmax_again,
-        "y": lambda grad, dy, y: grad * (dy - _row_sums(dy * y)) - dy * _row_sums(grad * y),
+        "y": softmax_curvature,
     },
     accuracy=accuracy.summed_beside(lambda dy, y: y * (dy.abs() + _row_sums(dy.abs() * y))),
 )

@@ -1,9 +1,8 @@
 // fused_attention. A block of queries at a time, so that its scores never leave the cache.
+#include "kernels/attention.h"
+
 #include "kernels/families.h"
 #include "loops/axes.h"
-#include "loops/gemm.h"
-#include "loops/tile_copy.h"
-#include "support/vector_math.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -15,30 +14,6 @@ constexpr int64_t kScoreBytes = 24 << 10;
 constexpr int64_t kPacksKeysFrom = 5;
 constexpr int64_t kPacksValuesFrom = 13;
 
-// Scales and masks a row, pads it to whole vectors with minus infinity, and returns its maximum.
-template <class T>
-[[gnu::flatten]] T prepare_scores(T* scores, const T* mask, int64_t length, T scale) {
-  const auto term = [=](auto at) {
-    Vec<T> values = load(scores + at.offset) * scale;
-    if (mask != nullptr) values += at.read(mask);
-    store(scores + at.offset, at.padded(values, -kInfinity<T>));
-    return values;
-  };
-  // A NaN may be missed here, but it then spreads through the sum.
-  return fold_vectors<T>(0, length, -kInfinity<T>, term,
-                         [](auto a, auto b) { return xsimd::max(a, b); });
-}
-
-// Turns a padded row into weights, and returns their sum.
-template <class T>
-[[gnu::flatten]] T exponentiate(T* scores, int64_t length, T peak) {
-  return T(sum_vectors<T>(round_up(length, kLanes<T>), [=](auto at) {
-    const Vec<T> weights = exp_of_negative(at.read(scores) - peak);
-    at.write(scores, weights);
-    return weights;
-  }));
-}
-
 template <class T>
 class Attention {
  public:
@@ -48,15 +23,12 @@ class Attention {
     const OarlockTensor& value = *call->inputs[2];
     const OarlockTensor* mask = call->inputs[3];
     const int last = query.ndim - 1;
-    const auto mask_stride = [&](int axis) -> int64_t {
-      const int own = mask != nullptr ? axis - query.ndim + mask->ndim : -1;
-      return own >= 0 && mask->shape[own] > 1 ? mask->strides[own] : 0;
-    };
+    const auto mask_step = [&](int axis) { return mask_stride(mask, query.ndim, axis); };
     for (int axis = 0; axis < last - 1; ++axis) {
       heads_.add(query.shape[axis],
-                 {query.strides[axis], key.strides[axis], value.strides[axis], mask_stride(axis)});
+                 {query.strides[axis], key.strides[axis], value.strides[axis], mask_step(axis)});
     }
-    mask_ = {data_of<T>(mask), mask_stride(last - 1), mask_stride(last)};
+    mask_ = {data_of<T>(mask), mask_step(last - 1), mask_step(last)};
     queries_ = query.shape[last - 1];
     keys_ = key.shape[last - 1];
 
@@ -126,7 +98,9 @@ class Attention {
 
         T totals[kMostQueries];
         scorer.multiply(scoring, workspace);
-        weigh(scoring, mask + row * mask_.row_stride, workspace, totals);
+        Matrix<T> block_mask = mask_;
+        block_mask.data += mask + row * mask_.row_stride;
+        weigh(scoring, keys_, block_mask, scale_, workspace, totals);
         mixer.multiply(mixing, workspace);
         for (int64_t i = 0; i < mixing.rows; ++i) {
           T* const output = mixing.output + i * mixing.pitch;
@@ -141,22 +115,6 @@ class Attention {
   }
 
  private:
-  // Turns a block of scores into weights that add up to `totals`. Each pass covers all the rows, so
-  // that the processor can overlap short ones.
-  void weigh(const Product<T>& block, int64_t mask_offset, T* spare_row, T* totals) const {
-    for (int64_t i = 0; i < block.rows; ++i) {
-      const T* mask = mask_.data != nullptr ? mask_.at(i, 0) + mask_offset : nullptr;
-      if (mask != nullptr && mask_.column_stride != 1) {
-        copy_tile({spare_row, 0, 1}, {mask, 0, mask_.column_stride}, 1, keys_, sizeof(T));
-        mask = spare_row;
-      }
-      totals[i] = prepare_scores(block.output + i * block.pitch, mask, keys_, scale_);
-    }
-    for (int64_t i = 0; i < block.rows; ++i) {
-      totals[i] = exponentiate(block.output + i * block.pitch, keys_, totals[i]);
-    }
-  }
-
   T scale_;
   Axes<4> heads_;  // Strides in the query, key, value and mask.
   Matrix<T> mask_;

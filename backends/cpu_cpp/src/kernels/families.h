@@ -6,6 +6,7 @@ namespace oarlock_cpu {
 
 void add_arithmetic(KernelTable& table);
 void add_attention(KernelTable& table);
+void add_attention_gradient(KernelTable& table);
 void add_batch_norm(KernelTable& table);
 void add_complex_maths(KernelTable& table);
 void add_conversion(KernelTable& table);
