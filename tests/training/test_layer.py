@@ -174,6 +174,18 @@ def test_a_static_layer_keeps_its_state_in_the_scope_and_serves_other_programs()
         )
 
 
+def test_registering_a_buffer_in_a_program_runs_none_of_its_updates():
+    with static.program_guard(static.Program(), static.Program()):
+        layer, x = nn.BatchNorm2D(1), static.data("x", [2, 1, 1, 1])
+        layer(x)
+        layer.register_buffer("steps", ol.arange(3) * 2)
+        with pytest.raises(ValueError, match="cannot depend on feeds"):
+            layer.register_buffer("wrong", x + 1)
+        with static.scope_guard(static.Scope()):
+            static.Executor().run(static.default_startup_program())
+            assert values_of(layer)["steps"] == [0, 2, 4]
+
+
 @pytest.mark.parametrize(
     ("initializer", "shape", "mean", "deviation"),
     [

@@ -29,6 +29,11 @@ def eager_trainer(make, batch):
     return model, optimizer, lambda *batch: our_step(model, optimizer, *map(ol.to_tensor, batch))
 
 
+def traced_trainer(make, batch):
+    model, optimizer, step = eager_trainer(make, batch)
+    return ol.jit.to_static(model), optimizer, step
+
+
 def static_trainer(make, batch):
     main, startup, executor = static.Program(), static.Program(), static.Executor()
     with static.program_guard(main, startup):
@@ -40,7 +45,7 @@ def static_trainer(make, batch):
     return model, optimizer, lambda x, y: executor.run(main, {"x": x, "label": y}, [loss])[0].item()
 
 
-@pytest.fixture(params=[eager_trainer, static_trainer])
+@pytest.fixture(params=[eager_trainer, traced_trainer, static_trainer])
 def trainer(request):
     with static.scope_guard(static.Scope()):
         yield request.param
@@ -73,6 +78,21 @@ def test_the_reference_backend_trains_alike(name):
     with ol.use_backend("numpy_ref", fallback="error"):
         found = our_losses(TWINS[name], eager_trainer, 3)
     np.testing.assert_allclose(found, our_losses(TWINS[name], eager_trainer, 3), 1e-4)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_a_traced_layer_follows_its_mode_and_its_updates(name):
+    batch = batches(TWINS[name])[0]
+    x, label = map(ol.to_tensor, batch)
+    results = []
+    for wrap in (ol.jit.to_static, lambda layer: layer):
+        model = wrap(nn.Sequential(our_model(TWINS[name]), nn.Dropout(0.2)))
+        optimizer = ol.optimizer.Momentum(0.01, parameters=model.parameters())
+        for _ in range(3):
+            our_step(model.train(), optimizer, x, label)
+            with ol.no_grad():
+                results.append(model.eval()(x).numpy())
+    np.testing.assert_allclose(results[:3], results[3:], 1e-4, 1e-4)
 
 
 def make_restless():

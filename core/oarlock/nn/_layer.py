@@ -7,21 +7,20 @@ from typing import Any, Self
 
 from oarlock._autograd.graph import Leaf
 from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._initializers import Assign
 from oarlock._mode import eagerly, trace
 from oarlock._native import Tensor
 from oarlock._places import Place, PlaceLike, as_place
 from oarlock._state import checked_state
-from oarlock._static.executor import Executor, stored_value
+from oarlock._static.executor import stored_value
 from oarlock._static.inputs import in_main_program, is_stored
 from oarlock._static.variable import Variable
 from oarlock.nn._parameters import (
     AttrLike,
     InitialValues,
-    ParamAttr,
     create_parameter,
     is_parameter,
     mark_as_parameter,
+    stored_copy,
 )
 
 
@@ -78,8 +77,7 @@ class Layer:
     def register_buffer(self, name: str, tensor: Any, persistable: bool = True) -> None:
         """Register a tensor that is not trained. If `persistable`, it is part of the state."""
         if isinstance(tensor, Variable) and not is_stored(tensor):
-            attr = ParamAttr(initializer=Assign(_value_of(tensor)), trainable=False)
-            tensor = create_parameter(tensor.shape, tensor.dtype, attr=attr)
+            tensor = stored_copy(tensor)
         self._register(name, tensor, _Role.BUFFER if persistable else _Role.UNSAVED_BUFFER)
 
     def named_children(self) -> Iterator[tuple[str, "Layer"]]:
@@ -257,11 +255,6 @@ class Layer:
             (name, in_main_program(value) if isinstance(value, Variable) else value)
             for name, value in self._tensors(prefix, is_deep, *roles)
         )
-
-
-def _value_of(variable: Variable) -> Any:
-    """Work out a value that depends on no feed, while its program is being built."""
-    return Executor().run(variable._program, fetch_list=[variable])[0]
 
 
 def _joined(prefix: str, name: str) -> str:

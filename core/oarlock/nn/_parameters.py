@@ -6,10 +6,13 @@ from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._initializers import Constant, XavierUniform
+from oarlock._initializers import Assign, Constant, XavierUniform
+from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.assignment import to_tensor
+from oarlock._places import HOST, placed_on
 from oarlock._static import inputs
+from oarlock._static.planning import make_plan, needed_nodes
 from oarlock._static.program import in_dynamic_mode
 from oarlock._static.variable import Variable
 
@@ -70,6 +73,19 @@ def create_parameter(
         parameter = inputs.create_parameter(shape, dtype, name, default_initializer=initial)
     parameter.stop_gradient = not attr.trainable
     return parameter
+
+
+def stored_copy(variable: Variable) -> Any:
+    """Return an entry of the Scope that is not trained, and starts with this Variable's value."""
+    nodes = needed_nodes(variable._program, [variable])
+    if any(node.function is inputs.set_outside_the_plan for node in nodes):
+        raise ValueError(
+            "register_buffer: in a program, tensor cannot depend on feeds or parameters"
+        )
+    with eagerly(), placed_on(HOST):
+        (value,) = make_plan(nodes, [], [variable], HOST, {}).run([])
+    attr = ParamAttr(initializer=Assign(value.numpy()), trainable=False)
+    return create_parameter(value.shape, value.dtype, attr=attr)
 
 
 def mark_as_parameter(value: object) -> None:
