@@ -15,6 +15,7 @@ from functools import cache, partial
 import numpy as np
 
 import oarlock as ol
+from reporting import report
 from training_twins import conv_net, mlp, our_model, our_step, their_model, their_step, transformer
 
 ROUNDS = 3
@@ -83,11 +84,7 @@ def main() -> None:
             losses, *others = each(first_losses, case)
             np.testing.assert_allclose(others, [losses] * 2, 1e-3, err_msg=case)
             own, *peers = np.min([each(best_time, case) for _ in range(ROUNDS)], axis=0)
-            ratios = (
-                f"{library} {seconds * 1e3:.3f} ms ({seconds / own:.2f}x)"
-                for library, seconds in zip(LIBRARIES[1:], peers, strict=True)
-            )
-            print(f"{case}: oarlock {own * 1e3:.3f} ms, {', '.join(ratios)}", flush=True)
+            report(case, own, dict(zip(LIBRARIES[1:], peers, strict=True)))
 
 
 if __name__ == "__main__":

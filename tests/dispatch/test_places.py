@@ -135,6 +135,13 @@ def test_writes_work_through_the_host(new_device):
         assert_values(write_in_many_ways(x), write_in_many_ways(VALUES.copy()))
 
 
+def test_a_state_is_saved_from_a_device_and_loads_on_the_current_place(on_vault, tmp_path):
+    ol.save([ol.asarray(VALUES)[::-1].mT, ol.asarray([1j], "complex128")], tmp_path / "state")
+    real, imaginary = ol.load(tmp_path / "state")
+    assert real.place == imaginary.place == on_vault
+    assert (real.tolist(), imaginary.tolist()) == (VALUES[::-1].mT.tolist(), [1j])
+
+
 def test_a_fallback_warns_once_for_each_op_and_comes_back(vault):
     x = ol.asarray([3.0, 1, 2], device=vault)
     with ol.use_backend(None), pytest.warns(ol.FallbackWarning) as caught, ol.profile() as seen:

@@ -179,6 +179,17 @@ def check_forms_of_gradient(dtype):
     dist.barrier()
 
 
+def check_compiled_layers():
+    for compiles_wrapper in (False, True):
+        layer = nn.Linear(1, 1)
+        model = ol.DataParallel(layer if compiles_wrapper else ol.jit.to_static(layer))
+        model = ol.jit.to_static(model) if compiles_wrapper else model
+        for _ in range(2):
+            model(ol.full([1, 1], 2.0 * dist.get_rank())).backward()
+            assert layer.weight.grad.item() == dist.get_world_size() - 1
+            layer.clear_gradients()
+
+
 def check_a_device():
     import oarlock_vault
     from oarlock import plugin
@@ -201,6 +212,7 @@ def everything():
         check_calls_that_differ()
     check_training()
     check_forms_of_gradient("bfloat16")
+    check_compiled_layers()
     check_a_device()
     if dist.get_rank() == 0:
         print(f"{size} passed")
