@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from reporting import report
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -82,6 +82,7 @@ template <class T>
   // What rounding took from the mean matters when the spread is small beside it.
   Vec<T> drift(T(0));
   const double squares = sum_vectors<T>(length, [&](auto at) {
+    __builtin_prefetch(output + at.offset, 1);  // Memory would be idle during this pass.
     const Vec<T> centred = at.padded(at.read(x) - mean, 0);
     drift += centred;
     return centred * centred;
@@ -90,6 +91,7 @@ template <class T>
   const double variance = std::max(share * squares - correction * correction, 0.0);
   const T scale = T(1 / std::sqrt(variance + epsilon));
   for_each_vector<T>(length, [&](auto at) {
+    __builtin_prefetch(x + length + at.offset);
     Vec<T> result = (at.read(x) - mean - T(correction)) * scale;
     if (weight != nullptr) result *= at.read(weight);
     if (bias != nullptr) result += at.read(bias);

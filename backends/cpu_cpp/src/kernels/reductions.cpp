@@ -42,6 +42,7 @@ struct Larger {
   static bool is_no_better(T a, T b) {
     return a <= b;
   }
+  static constexpr auto kOfNumbers = [](auto a, auto b) { return xsimd::max(a, b); };
 };
 
 struct Smaller {
@@ -55,6 +56,7 @@ struct Smaller {
   static bool is_no_better(T a, T b) {
     return a >= b;
   }
+  static constexpr auto kOfNumbers = [](auto a, auto b) { return xsimd::min(a, b); };
 };
 
 // Combines elements of type T in a total of type Total. Floats are first combined among themselves
@@ -255,6 +257,22 @@ struct Position {
     return state.position;
   }
 
+  // Quicker than Extreme, since the sign of a zero does not matter here.
+  static T best_of(const T* row, int64_t length) {
+    if constexpr (kIsFloat<T>) {
+      xsimd::batch_bool<T> has_nan(false);
+      const auto term = [&](auto at) {
+        const Vec<T> values = at.read(row);
+        has_nan |= xsimd::isnan(values);
+        return values;
+      };
+      const T best = fold_vectors<T>(0, length, kStart.value, term, Combine::kOfNumbers);
+      return xsimd::any(has_nan) ? std::numeric_limits<T>::quiet_NaN() : best;
+    } else {
+      return Extreme<Combine, T>::fold_row(kStart.value, row, length);
+    }
+  }
+
   // Finds the best stretch with vectors, and then looks for the position in that one alone.
   static State fold_row(State state, const T* row, int64_t length, int64_t at) {
     if (length < 8) {
@@ -268,8 +286,7 @@ struct Position {
     constexpr int64_t kStretch = 128 * kLanes<T>;
     int64_t best = -1;
     for (int64_t begin = 0; begin < length; begin += kStretch) {
-      const T value = Extreme<Combine, T>::fold_row(kStart.value, row + begin,
-                                                    std::min(kStretch, length - begin));
+      const T value = best_of(row + begin, std::min(kStretch, length - begin));
       if (!beats(value, state.value)) continue;
       state.value = value;
       best = begin;

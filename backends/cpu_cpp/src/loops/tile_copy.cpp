@@ -45,7 +45,8 @@ template <class T>
   xsimd::transpose(square, square + kSide);
 }
 
-// Copies whole squares, for a source whose columns are contiguous and a target whose rows are.
+// For a source whose columns are contiguous and a target whose rows are. The last squares overlap
+// their neighbours, so there must be room for one.
 template <class T>
 void transpose_squares(T* target, int64_t target_pitch, const T* source, int64_t source_pitch,
                        int64_t rows, int64_t columns) {
@@ -53,8 +54,10 @@ void transpose_squares(T* target, int64_t target_pitch, const T* source, int64_t
   constexpr int64_t kLine = 64 / sizeof(T);
   // A band is a cache line of each source column, so no line is fetched twice.
   for (int64_t band = 0; band < rows; band += kLine) {
-    for (int64_t column = 0; column < columns; column += kSide) {
-      for (int64_t row = band; row < std::min(band + kLine, rows); row += kSide) {
+    for (int64_t left = 0; left < columns; left += kSide) {
+      const int64_t column = std::min(left, columns - kSide);
+      for (int64_t top = band; top < std::min(band + kLine, rows); top += kSide) {
+        const int64_t row = std::min(top, rows - kSide);
         Square<T> square[kSide];
         load_transposed(square, source + column * source_pitch + row, source_pitch);
         for (int64_t i = 0; i < kSide; ++i) {
@@ -86,13 +89,6 @@ void copy_rows(Tile target, Tile source, int64_t rows, int64_t columns) {
 }
 
 template <class T>
-Tile from(Tile tile, int64_t row, int64_t column) {
-  tile.data =
-      static_cast<const T*>(tile.data) + row * tile.row_stride + column * tile.column_stride;
-  return tile;
-}
-
-template <class T>
 void copy_long_way(Tile target, Tile source, int64_t rows, int64_t columns) {
   if (columns < 8 && rows > columns) {
     copy_rows<T>(transposed(target), transposed(source), columns, rows);
@@ -105,18 +101,11 @@ void copy_long_way(Tile target, Tile source, int64_t rows, int64_t columns) {
 template <class T, class Lane>
 void copy_or_transpose(Tile target, Tile source, int64_t rows, int64_t columns) {
   if (target.column_stride != 1 || source.row_stride != 1 || source.column_stride == 0 ||
-      source.column_stride == 1) {
+      source.column_stride == 1 || std::min(rows, columns) < int64_t{Square<Lane>::size}) {
     return copy_long_way<T>(target, source, rows, columns);
   }
-  const int64_t square_rows = rows - rows % int64_t{Square<Lane>::size};
-  const int64_t square_columns = columns - columns % int64_t{Square<Lane>::size};
   transpose_squares(static_cast<Lane*>(const_cast<void*>(target.data)), target.row_stride,
-                    static_cast<const Lane*>(source.data), source.column_stride, square_rows,
-                    square_columns);
-  copy_long_way<T>(from<T>(target, 0, square_columns), from<T>(source, 0, square_columns),
-                   square_rows, columns - square_columns);
-  copy_long_way<T>(from<T>(target, square_rows, 0), from<T>(source, square_rows, 0),
-                   rows - square_rows, columns);
+                    static_cast<const Lane*>(source.data), source.column_stride, rows, columns);
 }
 
 }  // namespace
