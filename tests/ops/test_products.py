@@ -111,6 +111,12 @@ def test_weights_that_a_plan_keeps_packed(dtype):
             assert np.array_equal(first, x @ values + x) and np.array_equal(second, x @ values.T)
 
 
+def test_attention_to_more_keys_than_memory_holds():
+    keys = ol.ones([1]).broadcast_to([2**60, 1])
+    with pytest.raises(MemoryError):
+        fused_attention(ol.ones([48, 1]), keys, keys)
+
+
 def test_add_layer_norm_far_from_zero():
     add_layer_norm = introspect.find_op("fused_add_layer_norm").function
     result = add_layer_norm(ol.full([2], 30000.0), ol.asarray([1.0, 3.0]), 2, epsilon=0)

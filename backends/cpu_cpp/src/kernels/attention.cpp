@@ -128,7 +128,12 @@ class Attention {
 template <class T>
 int32_t fused_attention(const OarlockCall* call) {
   const OarlockTensor& key = *call->inputs[1];
-  if (key.shape[key.ndim - 2] > 0) return Attention<T>(call).run(call);
+  const int64_t keys = key.shape[key.ndim - 2];
+  // A broadcast view can be so long that the size of its working memory would overflow.
+  if (std::max({keys, size_of(key), size_of(*call->inputs[2])}) > int64_t{1} << 44) {
+    return call->host->fail(call, OARLOCK_MEMORY_ERROR, "key or value is too large");
+  }
+  if (keys > 0) return Attention<T>(call).run(call);
   std::fill_n(data_of<T>(call->outputs[0]), size_of(*call->outputs[0]), 0);
   return OARLOCK_OK;
 }

@@ -161,6 +161,7 @@ int32_t prepack(const OarlockCall* call, Product<T>& product) {
   return OARLOCK_OK;
 }
 
+// Threads share either the depth or the output.
 template <class T>
 int32_t multiply_shared(const OarlockCall* call, const Product<T>& product) {
   const int64_t slices = product.packed_b == nullptr ? Gemm<T>::slices_for(product) : 1;

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <utility>
 
-#include "loops/tile_copy.h"
+#include "loops/thin_products.h"
 #include "support/simd.h"
 
 namespace oarlock_cpu {
@@ -34,7 +34,6 @@ constexpr int64_t kPartsPerThread = 12;
 constexpr int64_t kInPlaceBytes = 16 << 10;
 constexpr int64_t kMostDotColumns = 12;
 constexpr int64_t kMostDotRows = 24;
-constexpr int64_t kTinyDepth = 8;
 constexpr int64_t kStreamedDepth = 16;  // How many rows of `b` are read side by side.
 
 // Memory to fetch: each tile takes one run of it, a step further for each row of its panel.
@@ -171,11 +170,6 @@ class TileColumn {
 };
 
 template <class T>
-Tile tile_of(Matrix<T> matrix) {
-  return {matrix.data, matrix.row_stride, matrix.column_stride};
-}
-
-template <class T>
 void pack_panels(T* packed, int64_t panel_stride, Matrix<T> b, int64_t depth, int64_t columns) {
   constexpr int64_t kWidth = kLanes<T>;
   constexpr int64_t kRowsAtOnce = 4;  // Reading a few rows from end to end suits the prefetcher.
@@ -294,188 +288,6 @@ struct Slab {
   Fetches* fetches;
   TileColumn tiles{group.rows};
 };
-
-// Adds `Count` rows of `b` from row `k` on, each times its element of `a`, to the one output row.
-template <int Count, class T>
-void add_scaled_rows(const Product<T>& part, int64_t k) {
-  Vec<T> factors[Count];
-  for (int i = 0; i < Count; ++i) factors[i] = *part.a.at(0, k + i);
-  for_each_vector<T>(part.columns, [&, b = part.b.from(k, 0), output = part.output](auto at) {
-    Vec<T> sum = factors[0] * at.read(b.data);
-#pragma GCC unroll 8
-    for (int i = 1; i < Count; ++i) sum = xsimd::fma(factors[i], at.read(b.at(i, 0)), sum);
-    at.write(output, sum + at.read(output));
-  });
-}
-
-template <class T>
-void add_row(T* row, const T* addend, int64_t length) {
-  for_each_vector<T>(length, [=](auto at) { at.write(row, at.read(row) + at.read(addend)); });
-}
-
-template <class T>
-void start_with_bias(const Product<T>& part) {
-  for (int64_t row = 0; row < part.rows; ++row) {
-    T* const output = part.output + row * part.pitch;
-    if (part.bias != nullptr) std::copy_n(part.bias, part.columns, output);
-    if (part.bias == nullptr) std::fill_n(output, part.columns, T(0));
-  }
-}
-
-template <class T>
-void multiply_vectors(const Product<T>& part) {
-  const auto term = [x = part.a.data, y = part.b.data](auto at) { return at.read(x) * at.read(y); };
-  *part.output = T(sum_vectors<T>(part.depth, term) + (part.bias != nullptr ? *part.bias : 0));
-}
-
-template <class T>
-void multiply_one_row(const Product<T>& part) {
-  start_with_bias(part);
-  int64_t k = 0;
-  for (; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, k);
-  for (; k < part.depth; ++k) add_scaled_rows<1>(part, k);
-}
-
-// For a `b` of a few rows that each fit one vector.
-template <class T>
-void multiply_by_tiny(const Product<T> part) {
-  Vec<T> b[kTinyDepth];
-  for (int64_t k = 0; k < part.depth; ++k) b[k] = load_first(part.b.at(k, 0), part.columns);
-  const Vec<T> start = part.bias != nullptr ? load_first(part.bias, part.columns) : Vec<T>(T(0));
-  for (int64_t row = 0; row < part.rows; ++row) {
-    Vec<T> sum = start;
-    for (int64_t k = 0; k < part.depth; ++k)
-      sum = xsimd::fma(Vec<T>(*part.a.at(row, k)), b[k], sum);
-    // A whole vector may spill into the rows that are still to be written.
-    if (part.pitch == part.columns && (part.rows - row) * part.pitch >= kLanes<T>) {
-      store(part.output + row * part.pitch, sum);
-    } else {
-      store_first(part.output + row * part.pitch, sum, part.columns);
-    }
-  }
-}
-
-// How many long vectors go through `dot_products` at once, and the most short ones with them.
-template <class T>
-constexpr int kDotsAtOnce = std::min<int>(4, kLanes<T>);
-constexpr int kFewAtOnce = 3;
-
-template <int Bit>
-struct LanesWithBit {
-  static constexpr bool get(size_t lane, size_t /*lanes*/) { return (lane & Bit) != 0; }
-};
-
-// Lane `i` of the result is the sum of the lanes of `vectors[i]`.
-template <class T, int Count, int Distance = 1>
-[[gnu::always_inline]] inline Vec<T> lane_sums(const std::array<Vec<T>, Count>& vectors) {
-  if constexpr (Distance == kLanes<T>) {
-    return vectors[0];
-  } else if constexpr (Count == 1) {
-    return lane_sums<T, 1, 2 * Distance>({vectors[0] + swap_lanes<Distance>(vectors[0])});
-  } else {
-    constexpr auto kIsOdd = xsimd::make_batch_bool_constant<T, LanesWithBit<Distance>>();
-    std::array<Vec<T>, Count / 2> pairs;
-    for (int i = 0; i < Count / 2; ++i) {
-      const Vec<T> even = vectors[2 * i];
-      const Vec<T> odd = vectors[2 * i + 1];
-      pairs[i] =
-          xsimd::select(kIsOdd, odd, even) + swap_lanes<Distance>(xsimd::select(kIsOdd, even, odd));
-    }
-    return lane_sums<T, Count / 2, 2 * Distance>(pairs);
-  }
-}
-
-template <class T>
-struct Dots {
-  std::array<const T*, kDotsAtOnce<T>> many;
-  int64_t few_pitch;
-  int64_t depth;
-  const char* next;  // Memory to fetch, a step further for each vector of the depth.
-  int64_t step;
-};
-
-// Lane `i` of `totals[j]` gets the dot product of `job.many[i]` with row `j` of `few`.
-template <class T, int Few>
-[[gnu::flatten]] void dot_products(Dots<T>& job, const T* few, Vec<T>* totals) {
-  constexpr int64_t kStretch = 384 * kLanes<T>;
-  const Dots<T> given = job;
-  const char* next = job.next;
-  for (int64_t begin = 0; begin < given.depth; begin += kStretch) {
-    std::array<Vec<T>, kDotsAtOnce<T>> sums[Few];
-#pragma GCC unroll 12
-    for (int i = 0; i < Few * kDotsAtOnce<T>; ++i) sums[i % Few][i / Few] = T(0);
-    for_each_vector<T>(std::min(kStretch, given.depth - begin), [&](auto at) {
-      __builtin_prefetch(next += given.step, 0, 2);
-      Vec<T> factors[Few];
-#pragma GCC unroll 4
-      for (int j = 0; j < Few; ++j) factors[j] = at.read(few + j * given.few_pitch + begin);
-#pragma GCC unroll 4
-      for (int i = 0; i < kDotsAtOnce<T>; ++i) {
-        const Vec<T> values = in_register(at.read(given.many[i] + begin));
-#pragma GCC unroll 4
-        for (int j = 0; j < Few; ++j) sums[j][i] = xsimd::fma(factors[j], values, sums[j][i]);
-      }
-    });
-#pragma GCC unroll 4
-    for (int j = 0; j < Few; ++j) {
-      const Vec<T> stretch = lane_sums<T, kDotsAtOnce<T>>(sums[j]);
-      totals[j] = begin == 0 ? stretch : totals[j] + stretch;
-    }
-  }
-  job.next = next;
-}
-
-// `along_rows` says that the rows are the many vectors, and the columns the few.
-template <class T>
-void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
-  static constexpr std::array kLoops{dot_products<T, 1>, dot_products<T, 2>, dot_products<T, 3>};
-  constexpr int64_t kAtOnce = kDotsAtOnce<T>;
-  const Matrix<T> many = along_rows ? part.a : part.b.transposed();
-  Matrix<T> few = along_rows ? part.b.transposed() : part.a;
-  const int64_t many_count = along_rows ? part.rows : part.columns;
-  const int64_t few_count = along_rows ? part.columns : part.rows;
-  if (few.column_stride != 1) {
-    copy_tile({workspace, part.depth, 1}, tile_of(few), few_count, part.depth, sizeof(T));
-    few = {workspace, part.depth, 1};
-  }
-  const int64_t passes = ceil_div(few_count, kFewAtOnce);
-  const int64_t at_once = ceil_div(few_count, passes);
-  // With one pass the processor fetches ahead by itself.
-  const bool fetches = passes > 1 && many.row_stride == part.depth;
-  // It does that best along vectors that are far apart, each of which runs on into the next.
-  const int64_t groups = ceil_div(many_count, kAtOnce);
-  const int64_t spacing = passes > 1 ? 1 : groups;
-  Dots<T> job{{},
-              few.row_stride,
-              part.depth,
-              nullptr,
-              fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
-  const auto [many_pitch, few_pitch] =
-      along_rows ? std::pair(part.pitch, int64_t{1}) : std::pair(int64_t{1}, part.pitch);
-  for (int64_t group = 0; group < groups; ++group) {
-    const int64_t i = passes > 1 ? group * kAtOnce : group;
-    const auto exists = [&](int64_t n) { return i + n * spacing < many_count; };
-    for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(exists(n) ? i + n * spacing : i, 0);
-    job.next = reinterpret_cast<const char*>(fetches ? many.at(i + kAtOnce, 0) : few.data);
-    for (int64_t j = 0; j < few_count; j += at_once) {
-      const int64_t height = std::min(at_once, few_count - j);
-      Vec<T> totals[kFewAtOnce];
-      kLoops[height - 1](job, few.at(j, 0), totals);
-      for (int64_t m = 0; m < height; ++m) {
-        T dots[kLanes<T>];
-        store(dots, totals[m]);
-        T* const output = part.output + i * many_pitch + (j + m) * few_pitch;
-#pragma GCC unroll 4
-        for (int64_t n = 0; n < kAtOnce; ++n) {
-          if (exists(n)) output[n * spacing * many_pitch] = dots[n];
-        }
-      }
-    }
-  }
-  for (int64_t row = 0; row < part.rows && part.bias != nullptr; ++row) {
-    add_row(part.output + row * part.pitch, part.bias, part.columns);
-  }
-}
 
 // Its small output cannot be shared among threads.
 template <class T>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "loops/elementwise.h"
+#include "loops/tile_copy.h"
 #include "support/call.h"
 
 namespace oarlock_cpu {
@@ -20,6 +21,11 @@ struct Matrix {
   int64_t row_stride;
   int64_t column_stride;
 };
+
+template <class T>
+Tile tile_of(Matrix<T> matrix) {
+  return {matrix.data, matrix.row_stride, matrix.column_stride};
+}
 
 // The last two axes. The stride along an axis of length 1 is arbitrary, so it is made the most
 // useful one.
