@@ -35,7 +35,7 @@ CASES = {
     "transformer width 384, 4x256 tokens, Adam": transformer(4, 256, 384, 6),
     "transformer width 128, 2x1024 tokens, Adam": transformer(2, 1024, 128, 4),
 }
-LIBRARIES = ("oarlock", "PyTorch", "PyTorch with fused=True")
+LIBRARIES = ("oarlock", "PyTorch", "PyTorch, fused optimizer")
 
 
 @cache
