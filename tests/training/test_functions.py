@@ -156,7 +156,7 @@ def test_padding_is_zero_and_is_not_trained(sparse):
     table = nn.Embedding(3, 1, -1, sparse=sparse)
     assert table.weight[2].item() == 0
     table.weight.set_value(t([[1.0], [2], [3]]))
-    found = table(t([2, 0, -1, 0]))
+    found = table(np.array([2, 0, -1, 0]))
     found.backward()
     assert found.tolist() == [[0], [1], [0], [1]]
     assert table.weight.grad.numpy().tolist() == [[2], [0], [0]]

@@ -74,11 +74,11 @@ def test_apply_can_initialise():
 
 
 def test_repr():
-    assert repr(nn.Sequential(("a", nn.Linear(1, 2)), ("b", nn.Sequential(nn.GELU())))) == (
+    assert repr(nn.Sequential(("a", nn.Linear(1, 2)), ("b", nn.Sequential({"c": nn.GELU()})))) == (
         "Sequential(\n"
         "  (a): Linear(in_features=1, out_features=2)\n"
         "  (b): Sequential(\n"
-        "    (0): GELU(approximate=False)\n"
+        "    (c): GELU(approximate=False)\n"
         "  )\n"
         ")"
     )
@@ -229,7 +229,7 @@ class Forgetful(nn.Layer):
         (lambda: Net().add_sublayer("a.b", Net()), ValueError, "cannot name"),
         (lambda: Net().to(dtype="int32"), TypeError, "floating point"),
         (lambda: Net().set_state_dict([]), TypeError, "must be a dict"),
-        (lambda: nn.Sequential([nn.ReLU()]), TypeError, "expected a Layer"),
+        (lambda: nn.Sequential([nn.ReLU(), nn.ReLU()]), TypeError, "expected a Layer"),
         (lambda: nn.Sequential(nn.ReLU), TypeError, "expected a Layer"),
         (lambda: nn.Linear(2.0, 3), TypeError, "in_features must be an int"),
         (lambda: nn.Linear(2, -3), ValueError, "out_features must be at least 0"),

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock._arguments import checked_count, checked_number, require_choice
+from oarlock._interchange import asarray
 from oarlock._native import Tensor
 from oarlock._ops.activations import DROPOUT_MODES
+from oarlock._ops.queries import is_tensor
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
 from oarlock.nn._parameters import AttrLike
@@ -69,6 +71,7 @@ class Embedding(Layer):
         found = F.embedding(x, self.weight, sparse=self._sparse)
         if self._padding_idx is None:
             return found
+        x = x if is_tensor(x) else asarray(x, device=found.place)
         is_padding = (x == self._padding_idx) | (x == self._padding_idx - len(self.weight))
         return is_padding[..., None].where(0, found)
 

@@ -1,7 +1,7 @@
 """Layers that hold a row of others."""
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from oarlock.nn._layer import Layer, _Role
@@ -78,13 +78,20 @@ class _Row(Layer):
         return names[key]
 
 
-class Sequential(_Row):
-    """Calls layers in turn. Each is given alone, or as a `(name, layer)` pair."""
+def _is_named(item: object) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str)
 
-    def __init__(self, *layers: Layer | tuple[str, Layer]) -> None:
+
+class Sequential(_Row):
+    """Calls layers in turn. Each is given alone or as a `(name, layer)` pair, or all in a dict."""
+
+    def __init__(self, *layers: Layer | Sequence[Any] | Mapping[str, Layer]) -> None:
+        items: Any = (
+            layers[0].items() if len(layers) == 1 and isinstance(layers[0], Mapping) else layers
+        )
         super().__init__(
-            item if isinstance(item, tuple) and len(item) == 2 else (str(position), item)
-            for position, item in enumerate(layers)
+            item if _is_named(item) else (str(position), item)
+            for position, item in enumerate(items)
         )
 
     def forward(self, input: Any) -> Any:
