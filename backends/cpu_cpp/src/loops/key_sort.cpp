@@ -9,7 +9,7 @@ namespace oarlock_cpu {
 namespace {
 
 constexpr int kMostBucketBits = 11;
-constexpr int64_t kParallelFrom = 8192;
+constexpr int64_t kParallelFrom = 32768;
 constexpr int64_t kChunks = 4;
 
 template <class Item>
@@ -141,14 +141,15 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
     lows[chunk] = low;
     highs[chunk] = high;
   });
-  const int64_t low = *std::min_element(lows, lows + Chunks);
-  const int64_t high = *std::max_element(highs, highs + Chunks);
+  const Key low = *std::min_element(lows, lows + Chunks);
+  const Key high = *std::max_element(highs, highs + Chunks);
   // Keys within `gap` of zero count as zero here, and are told apart in their bucket.
-  const int64_t gap = window > 0 ? std::max<int64_t>(std::max(high, ~low) - window, 0) : 0;
-  const auto closed_up = [gap](int64_t key) {
-    return uint64_t(key - std::max(std::min(key, gap), -gap));
+  const auto gap = Key(window > 0 ? std::max<int64_t>(std::max<Key>(high, ~low) - window, 0) : 0);
+  const auto closed_up = [gap](Key key) {
+    const Key below = key < gap ? key : gap;
+    return std::make_unsigned_t<Key>(key - (below > -gap ? below : -gap));
   };
-  const uint64_t lowest = closed_up(low);
+  const auto lowest = closed_up(low);
   const uint64_t span = closed_up(high) - lowest;
   if (span == 0) {
     if (target != items) std::copy_n(items, count, target);
@@ -157,14 +158,25 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
   const int bits = std::clamp(bit_width(count * 8 / kUsualLeaf<Item>), 4, kMostBucketBits);
   const int shift = std::max(bit_width(span) - bits, 0);
   const auto buckets = int64_t(span >> shift) + 1;
-  const auto bucket_of = [=](Item item) { return (closed_up(key_of(item)) - lowest) >> shift; };
+  // Calls `body(item, bucket)`. Buckets are worked out a block at a time, which vectorises.
+  const auto with_buckets = [=](const Item* item, const Item* end, auto body) {
+    constexpr int64_t kBlock = 256;
+    for (; item < end; item += kBlock) {
+      const int64_t length = std::min<int64_t>(kBlock, end - item);
+      std::make_unsigned_t<Key> found[kBlock];
+      for (int64_t i = 0; i < length; ++i)
+        found[i] = (closed_up(key_of(item[i])) - lowest) >> shift;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < length; ++i) body(item[i], found[i]);
+    }
+  };
 
   // First how many of a chunk's items each bucket gets, then where the next one goes.
   int64_t table[Chunks][1 << kMostBucketBits];
   auto* const cursors = table;
   for_each_chunk([=](int64_t chunk, const Item* item, const Item* end) {
     std::fill_n(cursors[chunk], buckets, 0);
-    for (; item != end; ++item) ++cursors[chunk][bucket_of(*item)];
+    with_buckets(item, end, [counts = cursors[chunk]](Item, size_t bucket) { ++counts[bucket]; });
   });
   int64_t total = 0;
   for (int64_t bucket = 0; bucket < buckets; ++bucket) {
@@ -173,7 +185,9 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
     }
   }
   for_each_chunk([=](int64_t chunk, const Item* item, const Item* end) {
-    for (; item != end; ++item) spare[cursors[chunk][bucket_of(*item)]++] = *item;
+    with_buckets(item, end, [spare, next = cursors[chunk]](Item one, size_t bucket) {
+      spare[next[bucket]++] = one;
+    });
   });
 
   if (shift == 0 && gap == 0) {  // Each bucket holds one key.
