@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock import _dtypes, _native
 from oarlock._dtypes import DType, DTypeLike, as_dtype, numpy_dtype
-from oarlock._mode import active_trace
+from oarlock._mode import active_trace, eagerly
 from oarlock._native import Tensor
 from oarlock._places import (
     HOST,
@@ -179,6 +179,9 @@ def _leaves(data: object) -> Iterator[object]:
 
 def _as_operand(obj: object, lists_allowed: bool, place: Place) -> object:
     """Return what an op should use for a foreign argument, or None if it is no operand."""
+    if active_trace() is not None:  # The runtime takes no Variable here.
+        with eagerly():
+            return _as_operand(obj, lists_allowed, place)
     if isinstance(obj, list | tuple | range):
         if not lists_allowed:
             return None

@@ -149,7 +149,7 @@ def test_results_do_not_depend_on_the_thread_count(info, threads):
 def test_other_instruction_sets(isa, request):
     folder = request.path.parent
     result = run_process(
-        *("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", folder),
+        *("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", folder, folder.parent / "plans"),
         *("-k", "not (other_instruction_sets or decompositions or test_reference or lapack)"),
         OARLOCK_CPU_ISA=isa,
         OARLOCK_SAMPLE_DTYPES="" if os.environ.get("OARLOCK_FULL_KIT") else "1",

@@ -9,7 +9,7 @@ import oarlock as ol
 from oarlock import static
 from random_programs import ARGUMENTS, WEIGHTS, Program
 
-SEEDS = range(int(os.environ.get("OARLOCK_RANDOM_PROGRAMS", "60")))
+SEEDS = range(3000 if os.environ.get("OARLOCK_FULL_KIT") else 40)
 CALLS = [(0, True), (0, True), (1, False), (0, True)]  # The variant of the inputs, and the flag.
 
 

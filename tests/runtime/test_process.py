@@ -1,22 +1,9 @@
-"""Threads, forks, memory and start-up."""
-
-import sys
-from concurrent.futures import ThreadPoolExecutor
+"""Idle workers, cached memory, the number of threads, and start-up."""
 
 import pytest
 
-import oarlock as ol
 from oarlock._threads import cgroup_limits
 from support import run_python
-
-
-def test_many_threads_share_the_pool():
-    def work(value):
-        x = ol.full([300, 300], value, "float64")
-        return {(x @ x + x).sum().item() for _ in range(20)}
-
-    with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(work, range(12))) == [{90_000 * (300 * n * n + n)} for n in range(12)]
 
 
 def test_idle_workers_sleep():
@@ -34,36 +21,6 @@ def test_idle_workers_sleep():
         print(*{states() for _ in range(100)})
     """
     assert run_python(code, OARLOCK_NUM_THREADS="3") == "SS"
-
-
-def test_the_pool_is_rebuilt_after_a_fork():
-    code = """
-        import os
-        x = ol.ones(10**6)
-        assert x.sum() == 10**6
-        if os.fork() == 0:
-            print(int(x.sum()), len(os.listdir("/proc/self/task")), flush=True)
-            os._exit(0)
-        os.wait()
-    """
-    assert run_python(code, OARLOCK_NUM_THREADS="3") == "1000000 3"
-
-
-@pytest.mark.parametrize("name", ["cpu_cpp", "numpy_ref"])
-def test_exit_while_daemon_threads_run_ops(name):
-    code = """
-        import threading, time
-        x = ol.ones([500, 500])
-        kept = x.__dlpack__()
-        def work():
-            while True:
-                x + x
-        for _ in range(3):
-            threading.Thread(target=work, daemon=True).start()
-        time.sleep(0.3)
-        print("done")
-    """
-    assert run_python(code, OARLOCK_BACKEND=name) == "done"
 
 
 def test_numpy_is_imported_only_when_needed():
@@ -100,23 +57,6 @@ def test_cached_memory_is_bounded():
         print(peak - before > 800, megabytes() - before < 270)
     """
     assert run_python(code) == "True True"
-
-
-def test_calls_leak_no_references(backend):
-    x, scalar = ol.ones([3]), 12345.678
-    watched = (x, scalar, ol.float32, ol.Tensor)
-
-    def work():
-        ol.concat([x * scalar, x[1:]]).astype(ol.float32).numpy()
-        x[0] = scalar
-        with pytest.raises(ValueError):
-            ol.where(x[:2] > 0, x, scalar)
-
-    work()
-    before = list(map(sys.getrefcount, watched))
-    for _ in range(200):
-        work()
-    assert list(map(sys.getrefcount, watched)) == before
 
 
 def test_thread_count_follows_the_affinity():

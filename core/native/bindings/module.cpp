@@ -199,6 +199,7 @@ void bind_interchange(py::module_& module) {
   });
   module.def("to_lists", [](py::handle tensor) {
     return own(guarded("tolist", [&] {
+      refuse_reading_in_trace(tensor);
       const Array array = checked_array_of(tensor);
       const DType dtype = is_half(array.dtype) ? DType::Float64 : array.dtype;
       const bool is_readable = array.storage.device().is_host() && dtype == array.dtype;

@@ -128,6 +128,10 @@ BlockCache& cache() {
 
 void* allocate_block(size_t bytes) {
   if (bytes > kLargestBlock) return nullptr;
+  if constexpr (kBlocksAreExact) {
+    void* block = nullptr;
+    return posix_memalign(&block, kAlignment, bytes) == 0 ? block : nullptr;
+  }
   const SizeClass size(bytes);
   if (void* block = cache().take(size)) return block;
   if (void* block = system_allocate(size.bytes)) return block;
@@ -136,6 +140,7 @@ void* allocate_block(size_t bytes) {
 }
 
 void free_block(void* block, size_t bytes) {
+  if constexpr (kBlocksAreExact) return std::free(block);
   const SizeClass size(bytes);
   if (size.bytes > kCacheLimit) {
     system_free(block, size.bytes);

@@ -10,7 +10,7 @@ namespace oarlock {
 
 // The header and the data share one allocation. Up to this size malloc's own per-thread cache is
 // quicker than the allocator's lock.
-constexpr size_t kLargestUnpooled = 896;
+constexpr size_t kLargestUnpooled = kBlocksAreExact ? 0 : 896;
 
 Storage Storage::allocate(size_t bytes, char*& data, const Device& device) {
   if (!device.is_host()) return allocate_on_device(bytes, data, device);

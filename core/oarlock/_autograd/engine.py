@@ -1,6 +1,7 @@
 """The backward pass."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -19,6 +20,11 @@ from oarlock._places import HOST, placed_on, scoped_place
 
 # Threads may differentiate different losses of the same leaves.
 _accumulating = threading.Lock()
+os.register_at_fork(
+    before=_accumulating.acquire,
+    after_in_parent=_accumulating.release,
+    after_in_child=_accumulating.release,
+)
 # Each is called at the end of `backward`, with the leaves whose gradients it has added to.
 AFTER_BACKWARD: list[Callable[[set[Leaf]], None]] = []
 

@@ -1,7 +1,7 @@
 """A function that is traced once for each kind of call."""
 
 import functools
-import threading
+import itertools
 from collections.abc import Callable, Hashable
 from operator import attrgetter
 from typing import Any
@@ -18,6 +18,7 @@ from oarlock._static.tracing import Trace
 MOST_KEYS = 64
 _MOST_VARIANTS = 4  # For one key. They differ in the layers' modes, or in what is captured.
 _training = attrgetter("training")
+_clock = itertools.count()
 
 
 class _Compiled:
@@ -42,6 +43,7 @@ class _Compiled:
         self._layers = list(trace.layers.values())
         self._state = self._current_state()
         self._plan, self._place = trace.plan(results)
+        self.last_use = next(_clock)
 
     def _current_state(self) -> object:
         return _native.signature(self._captured), list(map(_training, self._layers))
@@ -50,11 +52,16 @@ class _Compiled:
         return self._current_state() == self._state
 
     def __call__(self, tensors: list[Tensor]) -> Any:
+        self.last_use = next(_clock)
         token = scoped_place.set(self._place)
         try:
             return self._build(iter(self._plan.run(tensors + self._captured)))
         finally:
             scoped_place.reset(token)
+
+
+def _last_use(entry: tuple[Hashable, tuple[_Compiled, ...]]) -> int:
+    return max(compiled.last_use for compiled in entry[1])
 
 
 def _require_unchanged(call: Any, description: Hashable, trace: Trace) -> None:
@@ -72,8 +79,7 @@ class StaticFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._compiled: dict[Hashable, list[_Compiled]] = {}  # The latest used is last.
-        self._lock = threading.Lock()
+        self._compiled: dict[Hashable, tuple[_Compiled, ...]] = {}
         self._attribute: str | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -88,17 +94,16 @@ class StaticFunction:
             current_place()._device,
             choices_in_force(),
         )
-        with self._lock:
-            if variants := self._compiled.pop(key, []):
-                self._compiled[key] = variants
+        # No lock: at worst, threads that race trace the same call twice.
+        variants = self._compiled.get(key, ())
         for compiled in variants:
             if compiled.is_current():
                 return compiled(tensors)
         compiled = _Compiled(self._function, (args, kwargs), tensors)
-        with self._lock:
-            self._compiled[key] = [compiled, *variants[: _MOST_VARIANTS - 1]]
-            if len(self._compiled) > MOST_KEYS:
-                del self._compiled[next(iter(self._compiled))]
+        self._compiled[key] = (compiled, *variants[: _MOST_VARIANTS - 1])
+        entries = sorted(self._compiled.copy().items(), key=_last_use)
+        for stale, _ in entries[:-MOST_KEYS]:
+            self._compiled.pop(stale, None)
         return compiled(tensors)
 
     def __set_name__(self, owner: type, name: str) -> None:

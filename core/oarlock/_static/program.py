@@ -15,6 +15,9 @@ from oarlock._mode import active_trace, runs_eagerly, trace
 from oarlock._native import Tensor
 from oarlock._plans.graph import leaves, with_leaves
 
+MOST_NODES = 1_000_000
+MOST_NESTING = 50  # Of branches and loops.
+
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -113,6 +116,7 @@ class Program:
         self._body = Block()
         self._open_blocks = [self._body]
         self._slots = itertools.count(1)  # A plan keeps slot 0 for itself.
+        self._node_count = 0
         self._inputs: dict[str, Any] = {}
         self._parameters: list[Any] = []
         self._plans: dict[object, Any] = {}  # By place, backend and fetches. Emptied by any change.
@@ -169,6 +173,11 @@ def _lines(block: Block, indent: str) -> Iterator[str]:
 def append(node: Node) -> None:
     """Add a node to the block that is being built."""
     program = default_main_program()
+    if program._node_count >= MOST_NODES:
+        raise ValueError(
+            f"{node.name}: a program may have {MOST_NODES:,} ops at most; use while_loop, "
+            "or a new Program for each computation"
+        )
     for value in values_in(tuple(node.arguments.values())):
         program._check_usable(value, node.name)
     frame = sys._getframe()
@@ -181,6 +190,7 @@ def append(node: Node) -> None:
     for value in node.writes:
         value._is_written = True
     program._note(node)
+    program._node_count += 1
     program._open_blocks[-1].nodes.append(node)
     program._plans.clear()
 
@@ -188,6 +198,8 @@ def append(node: Node) -> None:
 @contextmanager
 def building(blocks: list[Block]) -> Iterator[None]:
     """Record into the last of these blocks, with those before it in view."""
+    if len(blocks) > MOST_NESTING + 1:
+        raise ValueError(f"branches and loops may be nested {MOST_NESTING} deep at most")
     program = default_main_program()
     outer, program._open_blocks = program._open_blocks, blocks
     try:

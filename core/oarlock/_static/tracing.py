@@ -56,6 +56,12 @@ class _Traced(Variable):
     def set_value(self, value: object) -> None:
         self.detach()[...] = value
 
+    def __copy__(self) -> Any:
+        return to_tensor(self, stop_gradient=self.stop_gradient)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
     def __array_namespace__(self, **version: Any) -> Any:
         return Tensor.__array_namespace__(self, **version)  # type: ignore[arg-type]
 
