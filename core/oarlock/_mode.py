@@ -17,6 +17,14 @@ def active_trace() -> Any:
     return None if current is None or runs_eagerly.get() else current
 
 
+def refuse_in_trace(caller: str) -> None:
+    """For what a trace would do once, and its plan never again."""
+    if active_trace() is not None:
+        raise RuntimeError(
+            f"to_static: a trace cannot follow {caller}; use it outside the function"
+        )
+
+
 @contextmanager
 def eagerly() -> Iterator[None]:
     token = runs_eagerly.set(True)

@@ -126,6 +126,26 @@ def test_reading_a_value_points_to_cond(read, is_captured):
     assert ol.in_dynamic_mode()
 
 
+@pytest.mark.parametrize(
+    "action",
+    [
+        lambda layer, x: layer(x).sum().backward(),
+        lambda layer, x: layer.weight.grad,
+        lambda layer, x: ol.optimizer.SGD(parameters=layer.parameters()).step(),
+        lambda layer, x: nn.Linear(2, 2),
+        lambda layer, x: ol.distributed.all_reduce(layer.weight),
+    ],
+)
+def test_what_a_plan_could_not_repeat_is_refused(action):
+    with pytest.raises(RuntimeError, match="use it outside the function"):
+        to_static(action)(nn.Linear(2, 2), ol.ones([1, 2]))
+
+
+def test_arrays_meet_captured_tensors():
+    x, array = ol.ones(2), np.float32([1, 2])
+    assert to_static(lambda: array * x + (x + array))().tolist() == [3, 5]
+
+
 def test_cond_follows_a_captured_flag():
     flag = ol.asarray(True)
     traced = to_static(lambda x: static.nn.cond(flag, lambda: x + 1, lambda: x - 1))

@@ -7,7 +7,7 @@ from oarlock._autograd.engine import backward
 from oarlock._autograd.graph import Leaf
 from oarlock._containers import SelectedRows, selected_rows
 from oarlock._interchange import asarray
-from oarlock._mode import active_trace, eagerly
+from oarlock._mode import eagerly, refuse_in_trace
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros_like
 
@@ -28,8 +28,7 @@ def _set_stop_gradient(self: Tensor, stops: bool) -> None:
 
 def _grad(self: Tensor) -> Tensor | None:
     """The sum of what `backward` has found for this leaf. None at first, and for other tensors."""
-    if active_trace() is not None:
-        raise RuntimeError("to_static: a trace cannot follow `grad`; pass it as an argument")
+    refuse_in_trace("grad")
     leaf = self._node
     if not isinstance(leaf, Leaf):
         return None

@@ -8,7 +8,7 @@ from typing import Any
 from oarlock import _native
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._initializers import Constant, XavierUniform
-from oarlock._mode import active_trace
+from oarlock._mode import refuse_in_trace
 from oarlock._native import Tensor
 from oarlock._static.program import (
     Node,
@@ -32,8 +32,7 @@ def set_outside_the_plan(**_: object) -> None:
 def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Variable:
     if in_dynamic_mode():
         raise RuntimeError(f"{kind} needs static mode: call enable_static, or use program_guard")
-    if active_trace() is not None:
-        raise RuntimeError(f"to_static: a function cannot make a {kind}; make it beforehand")
+    refuse_in_trace(f"the making of a new {kind}")
     program = default_main_program()
     if not isinstance(name, str) or not name:
         raise TypeError(f"{kind}: name must be a string that is not empty, got {name!r}")

@@ -53,6 +53,10 @@ class _Traced(Variable):
         append(Node("stop_gradient", _set_stop, {"x": self, "stops": stops}, [], writes=[self]))
         self._needs_gradient = not stops
 
+    def backward(self, *args: object, **kwargs: object) -> None:
+        _mode.refuse_in_trace("backward")
+        raise RuntimeError(f"backward: {self.name} belongs to a trace, and has no value")
+
     def set_value(self, value: object) -> None:
         self.detach()[...] = value
 

@@ -2,7 +2,7 @@
 
 import operator
 
-from oarlock._mode import eagerly
+from oarlock._mode import eagerly, refuse_in_trace
 from oarlock._native import Tensor
 from oarlock.distributed._transfers import ReduceOp, gathered, overwrite_from, reduced
 from oarlock.distributed._world import World, world
@@ -78,6 +78,8 @@ def all_gather(
 
 
 def whole_world(caller: str, group: object, sync_op: bool = True) -> World:
+    if not caller.startswith("get_"):
+        refuse_in_trace(caller)
     if group is not None:
         raise ValueError(f"{caller}: group must be None, for all the ranks, got {group!r}")
     if not sync_op:

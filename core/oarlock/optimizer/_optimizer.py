@@ -9,7 +9,7 @@ from oarlock._autograd.graph import Leaf
 from oarlock._containers import SelectedRows, as_tensor
 from oarlock._dtypes import DType, float32, float64
 from oarlock._interchange import asarray
-from oarlock._mode import eagerly
+from oarlock._mode import eagerly, refuse_in_trace
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros
 from oarlock._ops.sets import unique_inverse
@@ -219,6 +219,7 @@ class Optimizer:
                 state[name] = held.astype(dtype, copy=False, device=place)
 
     def _require_eager(self, caller: str) -> None:
+        refuse_in_trace(f"an optimizer's {caller}")
         if not self._parameters or not isinstance(self._parameters[0], Tensor):
             raise RuntimeError(
                 f"{caller}: give {self._name} a layer's eager tensors as parameters=; "
