@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 from tokenizers import Tokenizer
@@ -49,7 +50,7 @@ class GPT2:
         positions = start + ol.arange(len(ids))
         x = F.embedding(ids, self._weights["wte.weight"])
         x += F.embedding(positions, self._weights["wpe.weight"])
-        end = start + len(ids)
+        end: Any = start + len(ids)
         mask = ol.where(ol.arange(end) <= positions[:, None], 0.0, -math.inf)
         for index, layer_cache in enumerate(cache[..., :end, :]):
             name = f"h.{index}"
@@ -62,7 +63,7 @@ class GPT2:
             x = x + self._linear(f"{name}.attn.c_proj", attended)
             hidden = self._linear(f"{name}.mlp.c_fc", self._norm(f"{name}.ln_2", x))
             x = x + self._linear(f"{name}.mlp.c_proj", F.gelu(hidden, approximate=True))
-        return self._weights["wte.weight"] @ self._norm("ln_f", x[-1])
+        return ol.matmul(self._weights["wte.weight"], self._norm("ln_f", x[-1]))
 
     def generate(self, prompt: Sequence[int], count: int, temperature: float = 0) -> Iterator[int]:
         """Yield up to `count` more tokens: the likeliest each time, at a temperature of 0."""

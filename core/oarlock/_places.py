@@ -37,9 +37,9 @@ def _open(kind: str, index: int) -> Device:
     try:
         if kind == HOST_KIND or not 0 <= index < 2**31:
             raise ValueError("there is no such device")
-        if kind not in _openers():
+        if (opener := _openers().get(kind)) is None:
             raise ValueError("no installed backend provides it")
-        return _openers()[kind](index)
+        return opener(index)
     except ValueError as error:
         raise ValueError(f"place '{kind}:{index}' is not available: {error}") from None
 
