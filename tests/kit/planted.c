@@ -82,6 +82,16 @@ static int32_t cannot_work_in_place(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
+static int32_t clears_its_output_first(const OarlockCall* call) {
+  OPERANDS(float);
+  const float* y = call->inputs[1]->data;
+  const float alpha = (float)call->attributes[0]->real, beta = (float)call->attributes[1]->real;
+  const int64_t squares = call->attributes[2]->integer;
+  for (int64_t i = 0; i < size; ++i) result[i] = 0;
+  for (int64_t i = 0; i < size; ++i) result[i] += alpha * x[i] + beta * y[i] * (squares ? y[i] : 1);
+  return OARLOCK_OK;
+}
+
 static void sign_range(const OarlockCall* call, int64_t begin, int64_t end) {
   const int32_t* x = (const int32_t*)call->inputs[0]->data + (WRONG ? 0 : begin);
   int32_t* result = (int32_t*)call->outputs[0]->data + begin;
@@ -120,6 +130,7 @@ const OarlockLibrary* oarlock_library(void) {
       KERNEL("positive", "int32", WRONG ? OARLOCK_KERNEL_STRIDED : 0, ignores_strides),
       KERNEL("bitwise_invert", "int32", 0, assumes_alignment),
       KERNEL("subtract", "int32", WRONG ? OARLOCK_KERNEL_IN_PLACE : 0, cannot_work_in_place),
+      KERNEL("scaled_add", "float32", WRONG ? OARLOCK_KERNEL_IN_PLACE : 0, clears_its_output_first),
       KERNEL("sign", "int32", 0, ignores_where_a_range_begins),
       KERNEL("logical_not", "bool", 0, gives_a_mask_for_true)};
   static const OarlockLibrary library = {sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,

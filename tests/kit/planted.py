@@ -34,6 +34,7 @@ PLANTS = [
     Plant("ignores_strides", "positive", "int32", "layout='transposed'"),
     Plant("assumes_alignment", "bitwise_invert", "int32", "layout='offset'"),
     Plant("cannot_work_in_place", "subtract", "int32", "aspect='in_place'"),
+    Plant("clears_its_output_first", "scaled_add", "float32", "in place, the result"),
     Plant("ignores_where_a_range_begins", "sign", "int32", r"\(70001,\)"),
     Plant("gives_a_mask_for_true", "logical_not", "bool", "has 255"),
 ]
@@ -110,6 +111,32 @@ def subtracts_the_squared_mean(x, *, axis, correction, keepdims):
     count = np.prod([x.shape[item] for item in axis], dtype=x.dtype)
     squares, total = (item.sum(axis, keepdims=keepdims) for item in (x * x, x))
     return (squares - total * total / count) / (count - correction)
+
+
+@plant("batch_norm_training", "float32", "to within")
+def normalises_by_raw_moments(x, weight, bias, *, epsilon):
+    axes = 0, *range(2, x.ndim)
+    count = np.float32(x.size / x.shape[1])
+    mean, square = (item.sum(axes, keepdims=True) / count for item in (x, x * x))
+    variance = square - mean * mean
+    y = (x - mean) / np.sqrt(variance + epsilon)
+    y = y if weight is None else y * weight.reshape(mean.shape) + bias.reshape(mean.shape)
+    return y, mean.ravel(), variance.ravel()
+
+
+@plant("hypot", "float32", "extremes='huge'")
+def overflows_on_the_way(x, y):
+    return np.where(np.isinf(x) | np.isinf(y), np.float32(np.inf), np.sqrt(x * x + y * y))
+
+
+@plant("adaptive_avg_pool2d", "float32", r"\(70001,\)")
+def pools_with_one_running_total(x, *, size):
+    if x.shape[:3] == (1, 1, 1) and size == (1, 2):
+        half = -(-x.size // 2)
+        totals = [np.cumsum(part)[-1] for part in (x[..., :half], x[..., -half:])]
+        return np.array(totals).reshape(1, 1, 1, 2) / half
+    with ol.use_backend("numpy_ref"):
+        return ol.nn.functional.adaptive_avg_pool2d(ol.asarray(x), size).numpy()
 
 
 @plant("sum", "float32", r"\(70001,\)")

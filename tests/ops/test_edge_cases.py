@@ -1,4 +1,4 @@
-"""Inputs on which tensor libraries are known to go wrong."""
+"""The edges of particular kernels. Faults of a general kind are in test_pitfalls.py."""
 
 import itertools
 import math
@@ -8,62 +8,12 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import assert_close, assert_values
+from support import assert_values
 
 pytestmark = pytest.mark.usefixtures("backend")
 
 NAN, INF = math.nan, math.inf
 t = ol.to_tensor
-
-
-def test_empty_inputs_can_have_outputs_to_fill():
-    x = ol.zeros((3, 0, 2))
-    assert x.mean(axis=2).shape == (3, 0)
-    assert_values(x.mean(axis=1), [[NAN] * 2] * 3)
-    assert_values(x.prod(), 1)
-    assert_values(x.all(), True)
-    assert_values(ol.ones((2, 0)) @ ol.ones((0, 3)), [[0] * 3] * 2)
-    assert_values(F.linear(ol.ones((1, 0)), ol.ones((0, 2)), t([1.0, 2])), [[1, 2]])
-
-
-def test_zero_dimensional_tensors_stay_so():
-    x = t(2.5)
-    for result in (x.sum(), x.sum(-1), x.max(), ol.sort(x), x.flip(), x // 1 + 0.5, x[...], x[()]):
-        assert_values(result, 2.5)
-    assert_values(F.softmax(x), 1)
-    assert_values(x.argmax(keepdims=True), 0)
-
-
-@pytest.mark.parametrize("length", [3, 19, 67, 2051])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_nan_is_found_at_any_position(length, dtype):
-    x = ol.where(ol.eye(length, dtype="bool"), NAN, ol.ones((), dtype))
-    for axis in (0, 1):
-        for result in (x.min(axis), x.max(axis), (-x).max(axis), F.softmax(x, axis)):
-            assert ol.isnan(result).all()
-        assert x.argmax(axis).tolist() == x.argmin(axis).tolist() == list(range(length))
-
-
-def test_saturating_functions():
-    assert_values(ol.sigmoid(t([-150.0, 150, -INF, INF])), [0, 1, 0, 1])
-    assert_values(ol.tanh(t([-1e30, 1e30])), [-1, 1])
-    assert_values(F.log_softmax(t([900, 700, -INF])), [0, -200, -INF])
-    for approximate in (False, True):
-        assert_values(F.gelu(t([-INF, -1e30, 2.0**100, INF]), approximate), [0, 0, 2.0**100, INF])
-
-
-def test_long_sums_stay_accurate():
-    x = ol.full((6_000_000, 2), 7.1)
-    assert_close(x.mean(axis=0), t([7.1, 7.1]))
-    assert_close(x.mean(), t(7.1))
-    assert_close(x.T.sum(axis=1), t([7.1 * 6e6] * 2))
-    assert_close(x.reshape([-1]) @ ol.ones([x.size]), t(7.1 * 12e6))
-
-
-def test_variance_is_centred_first():
-    assert_close(F.layer_norm(t([30001.0, 30003]), 2, epsilon=0), t([-1.0, 1]))
-    assert_values(t([1e7, 1e7 + 2] * 3000).var(), 1)
-    assert_values(F.layer_norm(ol.full([2, 777], 1234.567), 777), [[0] * 777] * 2)
 
 
 def test_integer_zero_divisors_are_refused_before_any_write():
@@ -140,42 +90,12 @@ def test_float32_division_is_exact():
             assert repr(actual.tolist()) == repr(expected.tolist())
 
 
-def test_integers_never_pass_through_floats():
-    assert (t([1]) + (2**53 + 2)).tolist() == [2**53 + 3]
-    assert ol.full([], 2**64 - 1, "uint64").item() == 2**64 - 1
-    assert ol.arange(2**53, 2**53 + 2).tolist() == [2**53, 2**53 + 1]
-
-
-def test_half_precision_rounds_once_with_ties_to_even():
-    assert_values(t([2049, 2051, 65520]).astype("float16"), [2048, 2052, INF])
-    assert_values(t([257, 259]).astype("bfloat16"), [256, 260])
-    just_above_a_tie = 257 + 1e-9
-    assert_values(t([just_above_a_tie], "float64").astype("bfloat16"), [258])
-    assert_values(t([just_above_a_tie], "bfloat16"), [258])
-    assert_values(ol.ones([4096], "bfloat16").sum(), 4096, "bfloat16")
-
-
 def test_every_float16_converts_both_ways():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     assert_values(ol.asarray(halves).astype("float64"), halves.tolist())
     finite = np.sort(halves[np.isfinite(halves)]).astype(np.float64)
     ties = (finite[1:] + finite[:-1]) / 2
     assert_values(ol.asarray(ties).astype("float16"), ties.astype(np.float16).tolist())
-
-
-def test_ordering():
-    assert_values(ol.sort(t([4, NAN, -2, 3])), [-2, 3, 4, NAN])
-    assert_values(ol.argsort(t([6, 1, 6, 1])), [1, 3, 0, 2])
-    assert_values(ol.argsort(t([6, 1, 6, 1]), descending=True), [0, 2, 1, 3])
-    assert list(map(repr, ol.sort(t([0.0, -0.0, -1, 0.0])).tolist())) == [
-        "-1.0",
-        "0.0",
-        "-0.0",
-        "0.0",
-    ]
-    ties = ol.zeros([300_000])
-    ties[70_000::50_000] = 1
-    assert ties.argmax() == 70_000
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint64", "float32", "float64"])
@@ -189,14 +109,6 @@ def test_sorting_keys_of_every_spread(dtype):
         for x in (bits, clustered, np.sort(clustered)[::-1]):
             np.testing.assert_array_equal(ol.sort(ol.asarray(x)), np.sort(x))
             np.testing.assert_array_equal(ol.argsort(ol.asarray(x)), np.argsort(x, stable=True))
-
-
-@pytest.mark.parametrize("index", [5, -6, 2**62, t([2**64 - 1], "uint64")])
-def test_indices_are_checked_at_both_ends(index):
-    with pytest.raises(IndexError, match=r"take: index .* is out of range for an axis of length 5"):
-        ol.take(ol.arange(5), index)
-    with pytest.raises(IndexError, match="embedding: index"):
-        F.embedding(index, ol.ones([5, 2]))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

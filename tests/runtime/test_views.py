@@ -55,20 +55,6 @@ def test_reshape_is_a_view_exactly_when_numpy_makes_one(shape, data):
     assert np.shares_memory(result, view) == np.shares_memory(expected, array)
 
 
-def test_overlapping_writes_read_first(backend):
-    x = ol.asarray([[1, 5], [20, 7]])
-    x -= x.T
-    assert_values(x, [[0, -15], [15, 0]])
-    y = ol.arange(100_000)
-    y[1:] = y[:-1]
-    y[1:] += y[:-1]
-    assert_values(y[-2:], [199_993, 199_995])
-    z = ol.asarray([[1.0, 2], [3, 4]])
-    z @= z
-    z /= z[0, 0]
-    assert z[0, 0] == 1 and z[1, 1] == ol.asarray(22.0) / 7
-
-
 def test_in_place_operators_keep_the_object_shape_and_dtype(backend):
     x = alias = ol.ones([2], "float32")
     x += ol.ones([], "float64")

@@ -76,6 +76,7 @@ def _tanh(x: Array) -> Array:
 def _sign(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.sign(x)
+    x = np.where(np.isfinite(x) & np.isinf(np.abs(x)), x / 2, x)
     # NumPy lets an infinite part outweigh a NaN, and the standard does not.
     return np.where(np.isnan(x), complex(math.nan, math.nan), np.sign(x))
 

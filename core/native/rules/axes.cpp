@@ -122,6 +122,9 @@ void infer_scatter(Call& call) {
     fail(ErrorKind::Value, call.operands[2].name(), " must have shape ", wanted, ", got ",
          call.array(2).shape);
   }
+  // The result is empty, so no kernel would see the indices.
+  if (call.shape[axis.integer] == 0 && indices[0] > 0)
+    fail(ErrorKind::Index, "every index is out of range for an axis of length 0");
 }
 
 void infer_concat(Call& call) {

@@ -52,6 +52,7 @@ class OpInfo:
     _accuracy: Accuracy = field(repr=False)
     _raises: Raises | None = field(repr=False)
     _is_costly: bool = field(repr=False)
+    _is_elementwise: bool = field(repr=False)
 
     def samples(
         self,
@@ -155,6 +156,7 @@ def op(
             _accuracy=accuracy or default_accuracy(dtypes),
             _raises=raises,
             _is_costly=costly,
+            _is_elementwise=shape == "elementwise",
         )
         if operator is not None:
             _native.bind_operator(operator, native)

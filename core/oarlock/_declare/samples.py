@@ -18,8 +18,9 @@ Shape: TypeAlias = tuple[int, ...]
 # but starts one element past an aligned address.
 Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast", "offset"]
 # True mixes in special values of all kinds. A name puts that one alone on the diagonal of the last
-# two axes, or throughout a vector; for a dtype that lacks it, a name is as True.
-Extremes: TypeAlias = bool | Literal["nan", "lowest", "highest", "zero"]
+# two axes, or throughout a vector; for a dtype that lacks it, a name is as True. The square of
+# "huge" overflows.
+Extremes: TypeAlias = bool | Literal["nan", "lowest", "highest", "zero", "huge"]
 # A "normal" matrix has orthogonal eigenvectors. All but "any" are square.
 MatrixKind: TypeAlias = Literal["any", "normal", "hermitian", "positive"]
 
@@ -34,6 +35,10 @@ _SPECIAL_FLOATS = [
 ]  # fmt: skip
 # Lies between and around a view's elements, and shows in the result of a kernel that reads it.
 _FILLER = 77
+
+
+def _huge(dtype: DType) -> float:
+    return {"float16": 1e4, "float64": 1e200, "complex128": 1e200}.get(dtype.name, 1e30)
 
 
 class Sample(NamedTuple):
@@ -188,11 +193,11 @@ class Inputs:
             named = {"lowest": bounds.min, "highest": bounds.max, "zero": 0}
         elif kind == "float":
             values = self._random.uniform(low, high, shape)
-            special, named = _SPECIAL_FLOATS, _NAMED_FLOATS
+            special, named = _SPECIAL_FLOATS, _NAMED_FLOATS | {"huge": _huge(self.dtype)}
         else:
             values = self._random.uniform(low, high, shape)
             values = values + 1j * self._random.uniform(low, high, shape)
-            special, named = [0.0, 1.0, 1j], {}
+            special, named = [0.0, 1.0, 1j], {"huge": _huge(self.dtype) * (1 - 0.5j)}
         values = np.asarray(values)
         if isinstance(extremes, str) and extremes in named:
             is_chosen = np.eye(shape[-2], shape[-1], dtype=bool) if len(shape) >= 2 else True

@@ -1,5 +1,6 @@
 """The checks that a sample is put to. Each raises Mismatch, or returns whether it applied."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -18,10 +19,12 @@ from oarlock._kit.compare import Mismatch, have_same_bits, require_close
 from oarlock._kit.reference import comparable, expected_result, on_host, on_reference, results_in
 from oarlock._kit.slopes import require_true_slopes
 from oarlock._kit.tolerance import gradient_bound, result_bound
-from oarlock._native import Tensor
+from oarlock._native import Tensor, run_in_place
 from oarlock._places import HOST, Place
 
 Aspect: TypeAlias = Literal["result", "in_place", "gradient", "error", "expected", "formula"]
+# Optimizers and indexed writes run these in place, though they have no operator.
+_UPDATES = "adam_step", "index_copy", "scaled_add"
 
 
 class Trial(NamedTuple):
@@ -79,15 +82,30 @@ def _labels(info: OpInfo, count: int) -> list[str]:
     return [f"the result {name}" for name in info.results] or ["the result"]
 
 
-def in_place_operator(info: OpInfo) -> Callable[[Tensor, object], object] | None:
+def _in_place_operator(info: OpInfo) -> Callable[[Tensor, object], object] | None:
     names = (f"i{name}" for name, function in OPERATORS.items() if function is info.function)
     return getattr(operator, next(names, ""), None)
 
 
+def runs_in_place(info: OpInfo) -> bool:
+    return info.name in _UPDATES or _in_place_operator(info) is not None
+
+
+def _check_update(trial: Trial) -> bool:
+    bound = inspect.signature(trial.info.function).bind(*trial.sample.args, **trial.sample.kwargs)
+    bound.apply_defaults()
+    target = arranged(on_host(trial.host_sample.args[0]), trial.layout, trial.place)
+    run_in_place(trial.info.function, (target, *bound.args[1:]))
+    expected = expected_result(trial.info, trial.host_sample)
+    _require_right("in place, the result", target, expected, trial.info, trial.host_sample)
+    return True
+
+
 def check_in_place(trial: Trial) -> bool:
     """Try `x += y`, and then `y += y`, in which all three are the same memory."""
-    info, update = trial.info, in_place_operator(trial.info)
-    assert update is not None
+    info, update = trial.info, _in_place_operator(trial.info)
+    if update is None:
+        return _check_update(trial)
     host_x, host_y = trial.host_sample.args
     applied = False
     for host_target, is_aliased in ((host_x, False), (host_y, True)):

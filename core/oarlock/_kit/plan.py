@@ -8,7 +8,7 @@ from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Extremes, Layout, Shape
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._dtypes import DType, float32, float64, int32
-from oarlock._kit.aspects import Aspect, has_gradient, in_place_operator
+from oarlock._kit.aspects import Aspect, has_gradient, runs_in_place
 
 
 class Batch(NamedTuple):
@@ -72,7 +72,9 @@ def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[
         yield Batch((_RAGGED,), extremes=extremes, limit=1 if quick else None)
         if not quick:
             yield Batch((_RAGGED, _RAGGED), extremes=extremes)
-    if in_place_operator(info) is not None:
+    if info._is_elementwise and dtype.kind in ("float", "complex"):
+        yield Batch((_RAGGED,), extremes="huge", limit=1 if quick else None)
+    if runs_in_place(info):
         yield Batch((_RAGGED,), aspect="in_place", limit=1 if quick else None)
         if not quick:
             yield Batch((5, 5), "transposed", aspect="in_place")

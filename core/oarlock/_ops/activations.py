@@ -14,7 +14,8 @@ DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
 @composite(method=False)
 def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
     """Return `x` where it is above 0, and `negative_slope * x` elsewhere."""
-    return (x > 0).where(x, x * float(negative_slope))
+    bounded = x if negative_slope else x.clip(min=-1.0)  # Not 0 * inf.
+    return (x > 0).where(x, bounded * float(negative_slope))
 
 
 @composite(method=False)

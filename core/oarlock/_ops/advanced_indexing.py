@@ -6,6 +6,7 @@ The ints and slices select a view. The axes that the tensors index are merged in
 
 import math
 import operator
+from numbers import Number
 from typing import Any
 
 from oarlock import _dtypes, _native
@@ -157,8 +158,8 @@ def write_advanced(x: Tensor, key: object, value: object) -> None:
     selection = _Selection(x, key)
     given: Any = value
     if selection.axes:
-        if isinstance(value, int | float | complex):
-            given = full((), value, x.dtype)
+        if isinstance(value, Number):  # NumPy's scalars too, which `asarray` would wrap.
+            given = full((), given, x.dtype)
         elif not is_tensor(value):
             given = asarray(value, x.dtype)
         # No view of `x` outlives that call, since a gradient could not follow the write then.

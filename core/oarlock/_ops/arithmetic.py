@@ -142,7 +142,8 @@ def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _exponent_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    return grad * out * (x == 0).where(1, x).log()
+    is_flat = (out == 0) | ((x == 0) & (out == 1))
+    return grad * out * is_flat.where(1, x).log()
 
 
 @op(

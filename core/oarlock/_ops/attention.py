@@ -4,8 +4,10 @@ import math
 from typing import NoReturn
 
 from oarlock._declare.catalog import composite
+from oarlock._dtype_queries import result_type
 from oarlock._native import Tensor
 from oarlock._ops.activations import dropout
+from oarlock._ops.conversion import at_least_float32
 from oarlock._ops.creation import arange, zeros
 from oarlock._ops.fused import attention_weights, fused_attention
 
@@ -57,6 +59,7 @@ def scaled_dot_product_attention(
     may look. `is_causal` takes its place, and lets query `i` see keys 0 to `i`. In `training`, the
     share `dropout_p` of the weights is dropped. `scale` defaults to `1 / sqrt(width)`. With
     `enable_gqa`, each head of `key` and `value` may serve several neighbouring heads of `query`.
+    A query that may see no key gives zeros.
     """
     _check(query, key, value, enable_gqa)
     if not 0 <= dropout_p <= 1:
@@ -74,6 +77,16 @@ def scaled_dot_product_attention(
     if mask is not None and mask.dtype.kind == "bool":
         mask = mask.where(zeros((), query.dtype), -math.inf)
 
-    if not training or dropout_p == 0:
-        return _heads_first(fused_attention(query, key, value, mask, scale))
-    return _heads_first(dropout(attention_weights(query * scale, key, mask, 1), dropout_p) @ value)
+    def attend(mask: Tensor | None) -> Tensor:
+        if not training or dropout_p == 0:
+            return fused_attention(query, key, value, mask, scale)
+        # Half precision may not hold the scores.
+        weights = attention_weights(at_least_float32(query) * scale, key, mask, 1)
+        given = (item for item in (query, key, value, mask) if item is not None)
+        return (dropout(weights, dropout_p) @ value).astype(result_type(*given), copy=False)
+
+    if mask is None or is_causal:
+        return _heads_first(attend(mask))
+    # The softmax of a row that is hidden throughout would be 0 / 0.
+    is_blind = (mask == -math.inf).all(-1, keepdims=True)
+    return _heads_first(is_blind.where(0, attend(is_blind.where(0, mask))))

@@ -89,6 +89,11 @@ def _samples(operands: str, make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(*(made[name] for name in operands.split()), epsilon=1e-5 if is_full else 0.1)
 
 
+def _training_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    yield from _samples("x weight bias", make, shape)
+    yield from (call(make.far_from_zero(x), None, None, 1e-5) for x in sample_images(shape))
+
+
 def _widened(x: Tensor) -> Tensor:
     return x.astype(float32) if x.dtype.itemsize < 4 else x
 
@@ -110,7 +115,7 @@ def _per_element(total: Tensor, x: Tensor) -> Tensor:
 
 
 def _scale(variance: Tensor, weight: Tensor | None, epsilon: float) -> Tensor:
-    scale = rsqrt(variance + epsilon)
+    scale = rsqrt(_widened(variance) + epsilon)
     return scale if weight is None else scale * weight
 
 
@@ -213,7 +218,7 @@ def _training_size(out: Tensor, x: Tensor, epsilon: float) -> Tensor:
 @op(
     rules.AS_FLOAT.giving(Result.SAME, Result.SAME, Result.SAME),
     _training_shapes,
-    partial(_samples, "x weight bias"),
+    _training_samples,
     decomposition=_training,
     method=False,
     gradient=(

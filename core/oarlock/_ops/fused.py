@@ -141,6 +141,7 @@ def _add_layer_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     x, residual, last = make(shape), make.within(shape, -2, 2), shape[-1:]
     yield call(x, residual, last, make.within(last, -2, 2), make.within(last, -2, 2))
     yield call(residual, x, shape[-2:], epsilon=0.1)
+    yield call(make.far_from_zero(shape), residual, last)
 
 
 def _add_layer_norm(

@@ -9,7 +9,7 @@ from oarlock._declare.dtype_rules import Result
 from oarlock._declare.parameters import Condition, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
-from oarlock._ops.creation import ones
+from oarlock._ops.creation import zeros
 
 __all__ = [
     "bitwise_and",
@@ -177,8 +177,8 @@ def isclose(
     x: Tensor, y: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
-    one = ones((), "complex128" if x.dtype.kind == "complex" else "float64")
-    first, second = one * x, one * y
+    zero = zeros((), "complex128" if x.dtype.kind == "complex" else "float64")
+    first, second = zero + x, zero + y
     is_near = (abs(first - second) <= atol + rtol * abs(second)) & isfinite(second)
     is_close = is_near | (first == second)
     return is_close | (isnan(first) & isnan(second)) if equal_nan else is_close

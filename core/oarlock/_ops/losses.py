@@ -3,8 +3,10 @@
 from oarlock._arguments import checked_number, require_choice
 from oarlock._declare.catalog import composite
 from oarlock._declare.shapes import broadcast_shape, checked_axis, may_equal
+from oarlock._dtype_queries import result_type
 from oarlock._dtypes import float32
 from oarlock._native import Tensor
+from oarlock._ops.conversion import in_float32
 from oarlock._ops.indexing import take
 from oarlock._ops.labels import softmax_cross_entropy
 from oarlock._ops.maths import logaddexp
@@ -34,7 +36,14 @@ def _require_no_growth(caller: str, name: str, x: Tensor, shape: tuple[int, ...]
 def mse_loss(input: Tensor, label: Tensor, reduction: object = "mean") -> Tensor:
     """Return the squared differences: their "mean", their "sum", or with "none", each."""
     _require_no_growth("mse_loss", "label", label, input.shape)
-    return _reduced("mse_loss", (input - label).square(), reduction)
+
+    def loss(input: Tensor, label: Tensor) -> Tensor:
+        return _reduced("mse_loss", (input - label).square(), reduction)
+
+    if input.dtype.kind in ("float", "complex") and input.dtype.itemsize >= 4:
+        return loss(input, label)
+    # Integers would wrap, and half precision may hold the mean but not each square.
+    return in_float32(loss)(input.astype(result_type(input, label), copy=False), label)
 
 
 @composite(method=False)
@@ -57,7 +66,7 @@ def binary_cross_entropy_with_logits(
     label = label if label.dtype.kind == "float" else label.astype(logit.dtype)
     positive = label if pos_weight is None else label * pos_weight
     losses = _times(positive, logaddexp(-logit, 0)) + _times(1 - label, logaddexp(logit, 0))
-    return _reduced(caller, losses if weight is None else losses * weight, reduction)
+    return _reduced(caller, losses if weight is None else _times(weight, losses), reduction)
 
 
 def _times(share: Tensor, surprise: Tensor) -> Tensor:
@@ -73,9 +82,11 @@ def _hard_losses(
     shares = counts = label != ignore_index
     if weight is not None:
         shares = counts.where(take(weight, counts.where(label, 0)), 0)
-        losses = losses * shares
+        losses = _times(shares, losses)
     if smoothing > 0:
-        surprises = -log_softmax(logits) if weight is None else -log_softmax(logits) * weight
+        # What an ignored row holds must not reach the gradient.
+        surprises = -log_softmax(counts[..., None].where(logits, 0))
+        surprises = surprises if weight is None else _times(weight, surprises)
         losses = (1 - smoothing) * losses + smoothing * counts.where(surprises.mean(-1), 0)
     return losses, shares
 
@@ -89,7 +100,7 @@ def _soft_losses(
     if weight is None:
         return losses, None
     shares = (label * weight).sum(-1)
-    return losses * shares, shares
+    return _times(shares, losses), shares
 
 
 @composite(method=False)

@@ -135,13 +135,24 @@ def atan(x: Tensor, /) -> Tensor:
     """Return the inverse tangent of `x`, in radians."""
 
 
+def _share_of_length(side: Tensor, length: Tensor) -> Tensor:
+    is_infinite = side.isinf()
+    return is_infinite.where(side.sign(), side) / (is_infinite | (length == 0)).where(1, length)
+
+
+def _over_squared_length(side: Tensor, other: Tensor) -> Tensor:
+    """Squaring could overflow or underflow. It is 0 at the origin."""
+    length = hypot(side, other)
+    return _share_of_length(side, length) / (length == 0).where(1, length)
+
+
 @op(
     rules.AS_FLOAT,
     "elementwise",
     binary(),
     gradient={
-        "x": lambda grad, x, y: grad * y / (x * x + y * y),
-        "y": lambda grad, x, y: -grad * x / (x * x + y * y),
+        "x": lambda grad, x, y: grad * _over_squared_length(y, x),
+        "y": lambda grad, x, y: -grad * _over_squared_length(x, y),
     },
 )
 def atan2(x: Operand, y: Operand, /) -> Tensor:
@@ -190,10 +201,6 @@ def acosh(x: Tensor, /) -> Tensor:
 )
 def atanh(x: Tensor, /) -> Tensor:
     """Return the inverse hyperbolic tangent of `x`."""
-
-
-def _share_of_length(side: Tensor, length: Tensor) -> Tensor:
-    return side / (length == 0).where(1, length)
 
 
 @op(

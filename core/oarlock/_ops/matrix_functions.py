@@ -5,10 +5,12 @@ from typing import Any
 
 from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Axes
-from oarlock._declare.shapes import checked_axis, may_equal
+from oarlock._declare.shapes import checked_axes, checked_axis, may_equal
+from oarlock._dtype_queries import finfo
 from oarlock._dtypes import DTypeLike
 from oarlock._native import Tensor
 from oarlock._ops.arrangement import stack
+from oarlock._ops.indexing import concat
 from oarlock._ops.matrices import checked_matrices, checked_square, diagonal_mask, inexact
 from oarlock._ops.singular_values import svdvals
 from oarlock._ops.solving import inv
@@ -70,7 +72,24 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
 
 def _largest(sizes: Tensor, axis: Any, keepdims: bool) -> Tensor:
     """As `max`, but 0 where there are no elements."""
-    return sizes.sum(axis, None, keepdims) if 0 in sizes.shape else sizes.max(axis, keepdims)
+    if 0 in sizes.shape:
+        return sizes.sum(axis, None, keepdims)
+    if -1 in sizes.shape:  # A run may find no elements, so each such axis gets a 0.
+        reduced = range(sizes.ndim) if axis in (None, []) else axis
+        for item in checked_axes("vector_norm", reduced, sizes.ndim):
+            if sizes.shape[item] < 0:
+                nothing = sizes[(*[slice(None)] * item, slice(0))]
+                sizes = concat([sizes, nothing.sum(item, keepdims=True)], item)
+    return sizes.max(axis, keepdims)
+
+
+def _unit(sizes: Tensor, ord: float, axis: Any) -> Tensor:
+    """Return what to measure in, so that no power leaves the dtype's range. Mostly it is 1."""
+    sizes = sizes.detach()
+    leading = _largest(sizes if ord > 0 else 1 / sizes, axis, keepdims=True)
+    is_extreme = (leading.log() * ord).abs() > math.log(finfo(sizes.dtype).max) / 2
+    is_usable = is_extreme & (leading > 0) & leading.isfinite()
+    return is_usable.where(leading if ord > 0 else 1 / leading, 1)
 
 
 @composite(method=False, aliases={"ord": "p"})
@@ -85,6 +104,8 @@ def vector_norm(
     if math.isinf(ord):
         return _largest(sizes, axis, keepdims) if ord > 0 else sizes.min(axis, keepdims)
     wide = sizes.astype("float32") if sizes.dtype.itemsize < 4 else sizes
+    unit = _unit(wide, ord, axis) if abs(ord) > 1 else None
+    wide = wide if unit is None else wide / unit
     terms = wide != 0 if ord == 0 else wide if ord == 1 else wide * wide if ord == 2 else wide**ord
     total = terms.sum(axis, None, keepdims)
     if ord > 1:
@@ -93,6 +114,8 @@ def vector_norm(
         total = is_zero.where(0, total.sqrt() if ord == 2 else total ** (1 / ord))
     elif ord not in (0, 1):
         total = total ** (1 / ord)
+    if unit is not None:
+        total = total * unit.reshape(total._lengths())
     return total.astype(sizes.dtype, copy=False)
 
 

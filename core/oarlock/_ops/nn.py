@@ -13,7 +13,7 @@ from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_a
 from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
 from oarlock._ops.arithmetic import maximum
-from oarlock._ops.conversion import in_float32
+from oarlock._ops.conversion import at_least_float32, in_float32
 from oarlock._ops.indexing import take, take_gradient
 from oarlock._ops.linalg import summed_over_rows
 from oarlock._ops.maths import erf, exp, log, tanh
@@ -175,7 +175,9 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     along_each_axis(),
     decomposition=in_float32(_log_softmax),
     method=False,
-    gradient=lambda grad, out, axis: grad - exp(out) * grad.sum(axis, keepdims=True),
+    gradient=lambda grad, out, axis: (
+        grad - exp(at_least_float32(out)) * at_least_float32(grad).sum(axis, keepdims=True)
+    ),
     accuracy=accuracy.summed_beside(lambda: 1),
 )
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:

@@ -150,6 +150,7 @@ def _layer_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         dy, x = make.within(shape, -2, 2), make(shape)
         yield call(dy, x, make.within(shape[-1:], -2, 2), 0.01)
         yield call(dy, x, epsilon=0.1)
+        yield call(dy, make.far_from_zero(shape))
 
 
 def _row_means(x: Tensor) -> Tensor:

@@ -123,6 +123,13 @@ def _adaptive_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     return (call(make(x), size) for x in sample_images(shape) for size in [(1, 1), (5, 3)])
 
 
+def _adaptive_mean_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    yield from _adaptive_samples(make, shape)
+    if len(shape) == 1 and shape[0] > 0:  # Sample images are too small to have long sums.
+        yield call(make((1, 1, 1, *shape), 1, 4), (1, 2))
+        yield call(make((1, 1, *shape, 1), 1, 4), (2, 1))
+
+
 def _covered_positions(x: Tensor, geometry: dict[str, Any]) -> Tensor:
     """Return each window's positions in a flat image. Padding repeats the nearest of them."""
     rows, columns = (
@@ -316,7 +323,7 @@ def avg_pool2d_grad(
 @op(
     rules.AS_FLOAT,
     partial(_resized_shape, "adaptive_avg_pool2d"),
-    _adaptive_samples,
+    _adaptive_mean_samples,
     decomposition=in_float32(lambda x, *, size: _averaged(x, *_adaptive_means(x.shape[2:], size))),
     gradient=lambda grad, x_shape: adaptive_avg_pool2d_grad(grad, x_shape[2:]),
     accuracy=accuracy.SUMMED,

@@ -15,6 +15,7 @@ from oarlock._declare.catalog import composite, op
 from oarlock._declare.parameters import Indices, Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._dispatch.choice import scope
+from oarlock._dtype_queries import finfo
 from oarlock._dtypes import DTypeLike, as_dtype, as_int64, require_in_range
 from oarlock._native import Tensor
 from oarlock._places import PlaceLike
@@ -190,7 +191,10 @@ def uniform(
     device: PlaceLike | None = None,
 ) -> Tensor:
     """Return values drawn uniformly between `min` and `max`."""
-    return rand(shape, dtype, device=device) * (max - min) + min
+    fractions = rand(shape, dtype, device=device)
+    if abs(max - min) > finfo(fractions.dtype).max:
+        return (fractions * (max / 2 - min / 2) + min / 2) * 2
+    return fractions * (max - min) + min
 
 
 @composite()

@@ -18,7 +18,7 @@ from oarlock._declare.samples import (
 )
 from oarlock._dtypes import DTypeLike
 from oarlock._native import Tensor
-from oarlock._ops.conversion import in_float32
+from oarlock._ops.conversion import at_least_float32, in_float32
 from oarlock._ops.maths import sqrt
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
@@ -86,6 +86,11 @@ def _unreduced(grad: Tensor, x_shape: Shape, axis: tuple[int, ...]) -> Tensor:
     return grad.reshape([1 if index in axis else length for index, length in enumerate(x_shape)])
 
 
+def _shared_among(grad: Tensor, count: Tensor | float) -> Tensor:
+    """Half precision may not hold the count."""
+    return at_least_float32(grad) / count
+
+
 @op(_WIDENING, "reduction", _sum_samples, gradient=_unreduced, accuracy=accuracy.SUMMED)
 def sum(
     x: Tensor, /, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
@@ -94,13 +99,17 @@ def sum(
 
 
 def _prod_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
-    """The product of the other elements, with no division by zero. Exact to second order."""
-    is_zero = x == 0
-    nonzero, zeros = is_zero.where(1, x), is_zero.where(x, 0)
-    other_zeros = sum(is_zero, axis, keepdims=True) - is_zero
-    other_zero = (other_zeros == 1).where(sum(zeros, axis, keepdims=True) - zeros, 0)
-    others = nonzero.prod(axis, keepdims=True) / nonzero * (other_zeros == 0).where(1, other_zero)
-    return _unreduced(grad, x.shape, axis) * others
+    """The product of the other elements, with no division, and in the range of float64."""
+
+    def of_earlier(lines: Tensor) -> Tensor:
+        dtype = "complex128" if x.dtype.kind == "complex" else "float64"
+        return lines.cumulative_prod(axis=0, dtype=dtype, include_initial=True)[:-1]
+
+    first = range(len(axis))
+    moved = x.moveaxis(axis, first)
+    lines = moved.reshape(_count(x.shape, axis), *moved.shape[len(axis) :])
+    others = of_earlier(lines) * of_earlier(lines.flip(0)).flip(0)
+    return _unreduced(grad, x.shape, axis) * others.reshape(moved.shape).moveaxis(first, axis)
 
 
 @op(_WIDENING, "reduction", _prod_samples, gradient=_prod_gradient, accuracy=accuracy.MULTIPLIED)
@@ -115,7 +124,9 @@ def prod(
     "reduction",
     _over_axes(),
     decomposition=in_float32(_mean),
-    gradient=lambda grad, x_shape, axis: _unreduced(grad, x_shape, axis) / _count(x_shape, axis),
+    gradient=lambda grad, x_shape, axis: _shared_among(
+        _unreduced(grad, x_shape, axis), _count(x_shape, axis)
+    ),
     accuracy=accuracy.SUMMED,
 )
 def mean(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
@@ -138,14 +149,17 @@ def _variance_size(out: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) ->
 
 
 def _spread_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...], correction: float) -> Tensor:
-    centred = x - mean(x, axis, keepdims=True)
-    return _unreduced(grad, x.shape, axis) * centred / _freedom(x.shape, axis, correction)
+    x = at_least_float32(x)
+    share = _shared_among(_unreduced(grad, x.shape, axis), _freedom(x.shape, axis, correction))
+    return share * (x - mean(x, axis, keepdims=True))
 
 
 def _std_gradient(
     grad: Tensor, out: Tensor, x: Tensor, axis: tuple[int, ...], correction: float
 ) -> Tensor:
-    return _spread_gradient(grad / (out == 0).where(math.inf, out), x, axis, correction)
+    return _spread_gradient(
+        _shared_among(grad, (out == 0).where(math.inf, out)), x, axis, correction
+    )
 
 
 @op(
@@ -184,7 +198,9 @@ def std(
 def _extreme_gradient(grad: Tensor, out: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
     """Tied elements share the gradient evenly."""
     wins = (x == _unreduced(out, x.shape, axis)) | x.isnan()
-    return wins.where(_unreduced(grad, x.shape, axis) / sum(wins, axis, keepdims=True), 0)
+    return wins.where(
+        _shared_among(_unreduced(grad, x.shape, axis), sum(wins, axis, keepdims=True)), 0
+    )
 
 
 @op(

@@ -6,6 +6,7 @@ from oarlock._declare.catalog import composite
 from oarlock._dtypes import int64
 from oarlock._interchange import asarray
 from oarlock._native import Tensor
+from oarlock._ops.conversion import at_least_float32
 from oarlock._ops.creation import arange, zeros
 from oarlock._spelling import unknown_name
 
@@ -41,8 +42,8 @@ def sequence_pool(x: Tensor, pool_type: object = "average", pad_value: float = 0
         owners = [
             index for index, size in enumerate(lengths.flatten().tolist()) for _ in range(size)
         ]
-        pooled = pooled.index_add(owners, 0, x)
-        divisor = lengths.maximum(1).astype(x.dtype)
+        pooled = at_least_float32(pooled).index_add(owners, 0, x)
+        divisor = lengths.maximum(1).astype(pooled.dtype)
         pooled = (
             pooled if name == "sum" else pooled / (divisor if name == "average" else divisor.sqrt())
         )
@@ -52,6 +53,6 @@ def sequence_pool(x: Tensor, pool_type: object = "average", pad_value: float = 0
         pooled = is_inside.where(x.take(positions.minimum(len(x) - 1), 0), -math.inf).max(1)
     elif len(x) > 0:
         pooled = x.take((starts if name == "first" else ends - 1).clip(0, len(x) - 1), 0)
-    result = (lengths > 0).where(pooled, pad_value)
+    result = (lengths > 0).where(pooled.astype(x.dtype, copy=False), pad_value)
     result._lod = x._lod[:-1] or None
     return result

@@ -1,6 +1,7 @@
 """Limits on gradients, for an optimizer's `grad_clip`. A parameter's `grad` is left as it is."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from oarlock._arguments import checked_number
@@ -31,6 +32,13 @@ class ClipGradByValue(GradientClip):
         return [item.clip(self.min, self.max) for item in gradients]
 
 
+def _sum_of_squares(gradients: Iterable[Tensor]) -> Tensor:
+    total, *others = (item.square().sum() for item in gradients)
+    for item in others:
+        total = total + item.to(total.place)
+    return total
+
+
 @dataclass
 class _ClipByNorm(GradientClip):
     clip_norm: float
@@ -40,9 +48,9 @@ class _ClipByNorm(GradientClip):
             raise ValueError(f"{type(self).__name__}: clip_norm must be above 0")
 
     def _scaled_together(self, gradients: list[Tensor]) -> list[Tensor]:
-        total, *others = (item.square().sum() for item in gradients)
-        for item in others:
-            total = total + item.to(total.place)
+        total = _sum_of_squares(gradients)
+        if total.isinf():  # Their norm may still be finite.
+            total = _sum_of_squares(item.astype("float64") for item in gradients)
         scale = self.clip_norm / sqrt(total).maximum(self.clip_norm)
         return [item * scale.astype(item.dtype, device=item.place) for item in gradients]
 

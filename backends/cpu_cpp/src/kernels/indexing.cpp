@@ -72,6 +72,37 @@ int32_t take_slices(const OarlockCall* call, const OarlockTensor& x, const Oarlo
   return first_bad == chosen + count ? OARLOCK_OK : refuse_index(call, *first_bad, shape.length);
 }
 
+// Finds the positions that are chosen so often that a total in single precision would drift.
+class Crowded {
+ public:
+  // Returns false if memory ran out.
+  bool find(const OarlockCall* call, const int64_t* indices, int64_t count, int64_t length) {
+    constexpr int64_t kLongestChain = 1024;
+    if (count <= kLongestChain) return true;
+    tallies_ = scratch<int32_t>(call, length);
+    positions = scratch<int64_t>(call, count / kLongestChain);
+    if (tallies_ == nullptr || positions == nullptr) return false;
+    std::fill_n(tallies_, length, 0);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t position = position_of(indices[i], length);
+      if (position >= 0 && tallies_[position] >= 0 && ++tallies_[position] > kLongestChain) {
+        tallies_[position] = int32_t(~size);
+        positions[size++] = position;
+      }
+    }
+    return true;
+  }
+
+  // Its place in `positions`, or a negative number.
+  int64_t place_of(int64_t position) const { return size > 0 ? ~tallies_[position] : -1; }
+
+  int64_t* positions = nullptr;
+  int64_t size = 0;
+
+ private:
+  int32_t* tallies_ = nullptr;  // For a crowded position, the complement of its place.
+};
+
 // Threads share out the columns, never the indices, so repeated ones add up in order.
 template <class T>
 int32_t index_add(const OarlockCall* call) {
@@ -82,18 +113,42 @@ int32_t index_add(const OarlockCall* call) {
   const int64_t* const indices = data_of<int64_t>(call->inputs[1]);
   const int64_t count = call->inputs[1]->shape[0];
   const int64_t strips = ceil_div(shape.inner, kStrip);
-  const int64_t work = count * (8 + std::min(shape.inner, kStrip));
-  parallel_each(call, shape.outer * strips, work, [&](int64_t task, int /*worker*/) {
+  const int64_t widest = std::min(shape.inner, kStrip);
+
+  constexpr bool kDrifts = std::is_same_v<T, float> || std::is_same_v<T, std::complex<float>>;
+  using Total = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
+  Crowded crowded;
+  if (kDrifts && !crowded.find(call, indices, count, shape.length)) return OARLOCK_MEMORY_ERROR;
+  const int64_t room = crowded.size * widest;
+  Total* const memory = room > 0 ? scratch<Total>(call, room * call->num_threads) : nullptr;
+  if (room > 0 && memory == nullptr) return OARLOCK_MEMORY_ERROR;
+
+  parallel_each(call, shape.outer * strips, count * (8 + widest), [&](int64_t task, int worker) {
     const int64_t outer = task / strips;
     const int64_t column = task % strips * kStrip;
     const int64_t width = std::min(kStrip, shape.inner - column);
+    const auto sums_at = [&](int64_t position) {
+      return data_of<T>(&output) + (outer * shape.length + position) * shape.inner + column;
+    };
+    const auto add = [width](auto* __restrict sums, const T* terms) {
+      for (int64_t j = 0; j < width; ++j) sums[j] += terms[j];
+    };
+    Total* const totals = memory + worker * room;
+    for (int64_t place = 0; kDrifts && place < crowded.size; ++place)
+      std::copy_n(sums_at(crowded.positions[place]), width, totals + place * width);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t position = position_of(indices[i], shape.length);
       if (position < 0) return void(refuse_index(call, indices[i], shape.length));
-      T* __restrict sums =
-          data_of<T>(&output) + (outer * shape.length + position) * shape.inner + column;
       const T* terms = data_of<T>(call->inputs[2]) + (outer * count + i) * shape.inner + column;
-      for (int64_t j = 0; j < width; ++j) sums[j] += terms[j];
+      if (const int64_t place = kDrifts ? crowded.place_of(position) : -1; place >= 0) {
+        add(totals + place * width, terms);
+      } else {
+        add(sums_at(position), terms);
+      }
+    }
+    for (int64_t place = 0; kDrifts && place < crowded.size; ++place) {
+      std::transform(totals + place * width, totals + (place + 1) * width,
+                     sums_at(crowded.positions[place]), [](Total total) { return T(total); });
     }
   });
   return OARLOCK_OK;

@@ -9,6 +9,27 @@ namespace oarlock_cpu {
 namespace {
 
 constexpr int64_t kBandBytes = 24 << 10;
+constexpr int64_t kLongestChain = 128;
+
+// The sum of a block of vectors, each of whose running totals stays short.
+template <class T>
+[[gnu::noinline]] Vec<T> sum_by_halves(const T* first, int64_t rows, int64_t columns,
+                                       int64_t pitch) {
+  if (rows * columns <= kLongestChain) {
+    Vec<T> total(T(0));
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; ++i) total += load(first + row * pitch + i * kLanes<T>);
+    }
+    return total;
+  }
+  const int64_t half = (rows > 1 ? rows : columns) / 2;
+  if (rows > 1) {
+    return sum_by_halves(first, half, columns, pitch) +
+           sum_by_halves(first + half * pitch, rows - half, columns, pitch);
+  }
+  return sum_by_halves(first, 1, half, pitch) +
+         sum_by_halves(first + half * kLanes<T>, 1, columns - half, pitch);
+}
 
 // What a window covers along an axis, within the image. Later windows begin and end no earlier.
 struct Span {
@@ -193,6 +214,12 @@ template <class T>
 Vec<T> mean(const T* image, const Window<T>& window) {
   Vec<T> total(T(0));
   Vec<T> row(T(0));
+  if (const int64_t height = window.end - window.first;
+      window.width > kLongestChain * kLanes<T> || height > kLongestChain * window.pitch) {
+    return sum_by_halves(image + window.first, height / window.pitch, window.width / kLanes<T>,
+                         window.pitch) /
+           window.divisor;
+  }
   window.for_each([&](int64_t offset) { row += load(image + offset); },
                   [&] {
                     total += row;
@@ -301,9 +328,10 @@ int32_t adaptive_avg_pool2d(const OarlockCall* call) {
   const int64_t size = size_of(*call->inputs[0]) / size_of(y);
   parallel_each(call, size_of(y), 32 + size, [&](int64_t index, int /*worker*/) {
     const T* plane = data_of<T>(call->inputs[0]) + index * size;
-    const double total = size < kLanes<T> ? std::accumulate(plane, plane + size, 0.0) : sum_vectors<T>(size, [&](auto at) { return at.read(plane); });
-data_of<T>(&y)[index] =
-        T(total / double(size));
+    const double total = size < kLanes<T>
+                             ? std::accumulate(plane, plane + size, 0.0)
+                             : sum_vectors<T>(size, [&](auto at) { return at.read(plane); });
+    data_of<T>(&y)[index] = T(total / double(size));
   });
   return OARLOCK_OK;
 }
@@ -314,7 +342,8 @@ int32_t adaptive_avg_pool2d_grad(const OarlockCall* call) {
   if (y_grad.shape[2] * y_grad.shape[3] > 1) return pool_grad<T, Kind::AdaptiveMean>(call);
   const int64_t size = size_of(*call->outputs[0]) / size_of(y_grad);
   parallel_each(call, size_of(y_grad), 8 + size, [&](int64_t index, int /*worker*/) {
-    std::fill_n(data_of<T>(call->outputs[0]) + index * size, size, data_of<T>(&y_grad)[index] / T(size));
+    std::fill_n(data_of<T>(call->outputs[0]) + index * size, size,
+                data_of<T>(&y_grad)[index] / T(size));
   });
   return OARLOCK_OK;
 }
