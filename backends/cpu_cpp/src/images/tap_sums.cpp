@@ -39,14 +39,16 @@ void sum_tiles(const TapSums<T>& job, int64_t first, int64_t tiles, Ahead& ahead
         right += kLanes<T>;
       }
       if constexpr (Kind == Panel::Wide) {
-        __builtin_prefetch(bit_cast<const void*>(address), 0, 2);
+        prefetch(address);
         address += step;
       }
 #pragma GCC unroll 8
       for (int row = 0; row < Rows; ++row) {
-        const Vec<T> value = Kind == Panel::Paired ? load(left[row] + *tap) : Vec<T>(left[row][*tap]);
+        const Vec<T> value =
+            Kind == Panel::Paired ? load(left[row] + *tap) : Vec<T>(left[row][*tap]);
 #pragma GCC unroll 2
-        for (int i = 0; i < kVectors; ++i) sums[row][i] = xsimd::fma(value, factors[i], sums[row][i]);
+        for (int i = 0; i < kVectors; ++i)
+          sums[row][i] = xsimd::fma(value, factors[i], sums[row][i]);
       }
     }
     const bool adds = job.adds;

@@ -98,19 +98,24 @@ template <int From, int To, class Transform, class In, class Out>
 // fall into different sets of the cache.
 int64_t point_pitch(int64_t size) { return (ceil_div(size, 16) | 1) * 16; }
 
+// Takes the values of the 36 points in turn, and stores them `pitch` elements apart.
+auto store_by_point(float* target, int64_t pitch) {
+  return [target, pitch](int /*row*/, int /*column*/, V value) mutable {
+    store(target, value);
+    target += pitch;
+    asm("" : "+r"(target));  // Or else the compiler keeps all 36 addresses, on the stack.
+  };
+}
+
 // From some channels of a packed panel, to a row of the panel's width for each point and channel.
 [[gnu::flatten]] void transform_filters(float* target, int64_t pitch, const float* packed,
                                         int64_t width, int64_t channels) {
   for (; channels > 0; --channels, packed += 8 * width) {
     for (const float* end = packed + width; packed != end; packed += kWidth, target += kWidth) {
-      float* next = target;
       transform_square<3, kSide>(
           kTransformFilter,
           [&](int row, int column) { return load(packed + (row * 3 + column) * width); },
-          [&](int /*row*/, int /*column*/, V value) {
-            store(next, value);
-            next += pitch;
-          });
+          store_by_point(target, pitch));
     }
   }
 }
@@ -119,14 +124,10 @@ int64_t point_pitch(int64_t size) { return (ceil_div(size, 16) | 1) * 16; }
 [[gnu::flatten]] void transform_tiles(float* target, int64_t pitch, const float* staged,
                                       int64_t row_pitch, int64_t tiles) {
   for (; tiles > 0; --tiles, staged += kTile * kWidth, target += kWidth) {
-    float* next = target;
     transform_square<kSide, kSide>(
         kTransformImage,
         [&](int row, int column) { return load(staged + row * row_pitch + column * kWidth); },
-        [&](int /*row*/, int /*column*/, V value) {
-          store(next, value);
-          next += pitch;
-        });
+        store_by_point(target, pitch));
   }
 }
 
@@ -323,7 +324,7 @@ bool winograd_pays(const Convolution& shape) {
   // In multiply-adds for each channel and filter, with measured costs for the three transforms.
   const auto tiles = double(shape.images * tiles_along(shape.down) * tiles_along(shape.across));
   const double per_tile = kPoints + 300 / double(shape.channels) + 300 / double(shape.filters);
-  return tiles * per_tile + 150 <
+  return tiles * per_tile + 300 <
          9 * double(shape.images * shape.down.windows * shape.across.windows);
 }
 

@@ -61,7 +61,8 @@ struct Strip {
       for (size_t term = 0; term < Count; ++term) {
         for (int64_t i = 0; i < count; ++i) {
           const T* sums = partial[term].data() + i * run;
-          totals[term][i] += run == 1 ? *sums : sum_vectors<T>(run, [&](auto at) { return at.read(sums); });
+          totals[term][i] +=
+              run == 1 ? *sums : sum_vectors<T>(run, [&](auto at) { return at.read(sums); });
         }
       }
       partial = {};
@@ -79,6 +80,13 @@ struct Strip {
     });
     flush();
     return totals;
+  }
+
+  // As `at.read`, for a first pass. The processor cannot guess where the next image's part lies.
+  template <class At>
+  Vec<T> fetch(At at, const T* piece) const {
+    prefetch(bit_cast<uintptr_t>(piece + at.offset) + shape.length * shape.inner * sizeof(T));
+    return at.read(piece);
   }
 
   // The strip's part of an operand that has an element for each channel.
@@ -124,15 +132,17 @@ template <class T>
   const auto mean = strip.spread([&](int64_t i) { return strip.at(inputs[1], i); });
   normalise(
       call, strip, mean.data(),
-      [&](int64_t i) { return strip.inverse_deviation(strip.at(inputs[2], i)) * strip.at(inputs[3], i, 1); },
+      [&](int64_t i) {
+        return strip.inverse_deviation(strip.at(inputs[2], i)) * strip.at(inputs[3], i, 1);
+      },
       [&](int64_t i) { return strip.at(inputs[4], i); });
 }
 
 template <class T>
 [[gnu::flatten]] void training(const OarlockCall* call, const Strip<T> strip) {
   const T* x = data_of<T>(call->inputs[0]);
-  const Totals sums =
-      strip.template sum<1>([x](auto at, int64_t start) { return std::array{at.read(x + start)}; })[0];
+  const Totals sums = strip.template sum<1>(
+      [strip, x](auto at, int64_t start) { return std::array{strip.fetch(at, x + start)}; })[0];
   const auto rough = [&](int64_t i) { return T(sums[i] / strip.size()); };
   const auto mean = strip.spread(rough);
   const auto moments = strip.template sum<2>([&, x](auto at, int64_t start) {
@@ -145,7 +155,8 @@ template <class T>
   for (int64_t i = 0; i < strip.count; ++i) {
     const double variance = std::max(moments[1][i] / strip.size() - drift(i) * drift(i), 0.0);
     scales[i] = strip.inverse_deviation(variance) * strip.at(call->inputs[1], i, 1);
-    data_of<T>(call->outputs[1])[strip.first + i] = std::isfinite(drift(i)) ? T(rough(i) + drift(i)) : rough(i);
+    data_of<T>(call->outputs[1])[strip.first + i] =
+        std::isfinite(drift(i)) ? T(rough(i) + drift(i)) : rough(i);
     data_of<T>(call->outputs[2])[strip.first + i] = T(variance);
   }
   normalise(
@@ -158,23 +169,26 @@ template <class T>
   const T* y_grad = data_of<T>(call->inputs[0]);
   const T* x = data_of<T>(call->inputs[1]);
   const auto mean = strip.spread([&](int64_t i) { return strip.at(call->inputs[2], i); });
-  const auto centred = [&, x](auto at, int64_t start) { return at.read(x + start) - at.read(mean.data()); };
-  const auto sums = strip.template sum<2>([&, y_grad](auto at, int64_t start) {
-    return std::array{at.read(y_grad + start), at.read(y_grad + start) * centred(at, start)};
+  const auto sums = strip.template sum<2>([&, x, y_grad](auto at, int64_t start) {
+    const Vec<T> term = strip.fetch(at, y_grad + start);
+    return std::array{term, term * (strip.fetch(at, x + start) - at.read(mean.data()))};
   });
   const auto variance = [&](int64_t i) { return strip.at(call->inputs[3], i); };
   for (int64_t i = 0; i < strip.count; ++i) {
-    data_of<T>(call->outputs[1])[strip.first + i] = T(sums[1][i] * strip.inverse_deviation(variance(i)));
+    data_of<T>(call->outputs[1])[strip.first + i] =
+        T(sums[1][i] * strip.inverse_deviation(variance(i)));
     data_of<T>(call->outputs[2])[strip.first + i] = T(sums[0][i]);
   }
   const auto level = strip.spread([&](int64_t i) { return sums[0][i] / strip.size(); });
-  const auto slope = strip.spread([&](int64_t i) { return sums[1][i] / strip.size() / (variance(i) + strip.epsilon); });
+  const auto slope = strip.spread(
+      [&](int64_t i) { return sums[1][i] / strip.size() / (variance(i) + strip.epsilon); });
   const auto scale = strip.spread([&](int64_t i) {
     return strip.inverse_deviation(variance(i)) * strip.at(call->inputs[4], i, 1);
   });
-  strip.write(data_of<T>(call->outputs[0]), [&, y_grad](auto at, int64_t start) {
+  strip.write(data_of<T>(call->outputs[0]), [&, x, y_grad](auto at, int64_t start) {
+    const Vec<T> centred = at.read(x + start) - at.read(mean.data());
     const Vec<T> levelled = at.read(y_grad + start) - at.read(level.data());
-    return xsimd::fnma(centred(at, start), at.read(slope.data()), levelled) * at.read(scale.data());
+    return xsimd::fnma(centred, at.read(slope.data()), levelled) * at.read(scale.data());
   });
 }
 

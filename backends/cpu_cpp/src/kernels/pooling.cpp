@@ -73,19 +73,25 @@ Axis read_axis(const OarlockCall* call, Kind kind, int index, int64_t length, in
   return axis;
 }
 
-// A window in the interleaved copy of a band.
-template <class T>
+// A window in the interleaved copy of a band. If it is known to be a square, `Side` is not 0.
+template <class T, int Side>
 struct Window {
   // Calls `visit(offset)` for each pixel, and `end_row()` after each row.
   template <class Visit, class EndRow = void (*)()>
   [[gnu::always_inline]] void for_each(Visit visit, EndRow end_row = [] {}) const {
-    for (int64_t row = first; row != end; row += pitch) {
-      int64_t offset = row;
-      do {
-        visit(offset);
-        offset += kLanes<T>;
-      } while (offset != row + width);
-      end_row();
+    if constexpr (Side > 0) {
+#pragma GCC unroll 3
+      for (int row = 0; row < Side; ++row) {
+#pragma GCC unroll 3
+        for (int column = 0; column < Side; ++column)
+          visit(first + row * pitch + column * kLanes<T>);
+        end_row();
+      }
+    } else {
+      for (int64_t row = first; row != end; row += pitch) {
+        for (int64_t offset = row; offset != row + width; offset += kLanes<T>) visit(offset);
+        end_row();
+      }
     }
   }
 
@@ -122,9 +128,20 @@ struct Patch {
       const Span rows = down.spans[row];
       for (const Span *span = across.spans, *last = span + across.windows; span != last; ++span) {
         const int64_t first = (rows.begin - top) * pitch + span->begin * kLanes<T>;
-        visit(Window<T>{first, first + (rows.end - rows.begin) * pitch, pitch,
-                        (span->end - span->begin) * kLanes<T>, T(rows.divisor * span->divisor)},
-              result);
+        const int64_t height = rows.end - rows.begin;
+        const int64_t width = span->end - span->begin;
+        const auto visit_as = [&](auto side) {
+          visit(Window<T, side()>{first, first + height * pitch, pitch, width * kLanes<T>,
+                                  T(rows.divisor * span->divisor)},
+                result);
+        };
+        if (height == 2 && width == 2) {
+          visit_as(std::integral_constant<int, 2>());
+        } else if (height == 3 && width == 3) {
+          visit_as(std::integral_constant<int, 3>());
+        } else {
+          visit_as(std::integral_constant<int, 0>());
+        }
         result += kLanes<T>;
       }
     }
@@ -198,8 +215,8 @@ int32_t for_each_patch(const OarlockCall* call, Kind kind, const OarlockTensor& 
   return OARLOCK_OK;
 }
 
-template <class T>
-Vec<T> largest(const T* image, const Window<T>& window) {
+template <class T, int Side>
+Vec<T> largest(const T* image, const Window<T, Side>& window) {
   Vec<T> best(-kInfinity<T>);
   xsimd::batch_bool<T> has_nan(false);
   window.for_each([&](int64_t offset) {
@@ -210,8 +227,8 @@ Vec<T> largest(const T* image, const Window<T>& window) {
   return xsimd::select(has_nan, Vec<T>(std::numeric_limits<T>::quiet_NaN()), best);
 }
 
-template <class T>
-Vec<T> mean(const T* image, const Window<T>& window) {
+template <class T, int Side>
+Vec<T> mean(const T* image, const Window<T, Side>& window) {
   Vec<T> total(T(0));
   Vec<T> row(T(0));
   if (const int64_t height = window.end - window.first;
@@ -229,8 +246,8 @@ Vec<T> mean(const T* image, const Window<T>& window) {
 }
 
 // Calls `visit(offset, wins)` for each pixel. Each lane wins once: at its first NaN or maximum.
-template <class T, class Visit>
-void for_each_contender(const T* image, const Window<T>& window, Visit visit) {
+template <class T, int Side, class Visit>
+void for_each_contender(const T* image, const Window<T, Side>& window, Visit visit) {
   const Vec<T> best = largest(image, window);
   xsimd::batch_bool<T> is_open(true);
   window.for_each([&](int64_t offset) {
@@ -247,7 +264,7 @@ template <class T, Kind Pool>
   T* const results = patch.results;
   copy_in(image, kLanes<T>, patch.in_images(data_of<const T>(call->inputs[0]), patch.top),
           patch.pixels());
-  patch.for_each_window([=](const Window<T>& window, int64_t result) {
+  patch.for_each_window([=](const auto& window, int64_t result) {
     store(results + result, Pool == Kind::Largest ? largest(image, window) : mean(image, window));
   });
   copy_out(patch.in_results(data_of<T>(call->outputs[0])), patch.windows(), results, kLanes<T>);
@@ -258,7 +275,7 @@ void locate_patch(const OarlockCall* call, const Patch<T>& patch) {
   const Planes<int64_t> output = patch.in_results(data_of<int64_t>(call->outputs[0]));
   copy_in(patch.image, kLanes<T>, patch.in_images(data_of<const T>(call->inputs[0]), patch.top),
           patch.pixels());
-  patch.for_each_window([&](const Window<T>& window, int64_t result) {
+  patch.for_each_window([&](const auto& window, int64_t result) {
     for_each_contender(patch.image, window, [&](int64_t offset, xsimd::batch_bool<T> wins) {
       const int64_t position = patch.top * patch.across.length + offset / kLanes<T>;
       for (uint64_t lanes = wins.mask() & ((1U << output.count) - 1); lanes != 0;
@@ -283,7 +300,7 @@ template <class T, Kind Pool>
   const auto add = [=](int64_t offset, Vec<T> share) {
     store(gradient + offset, load(gradient + offset) + share);
   };
-  patch.for_each_window([=](const Window<T>& window, int64_t result) {
+  patch.for_each_window([=](const auto& window, int64_t result) {
     const Vec<T> whole = load(results + result);
     if constexpr (Pool == Kind::Largest) {
       for_each_contender(image, window, [&](int64_t offset, xsimd::batch_bool<T> wins) {

@@ -50,6 +50,11 @@ inline Vec<T> in_register(Vec<T> values) {
   return values;
 }
 
+// Into the L2 cache. Nothing need be at the address.
+inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(bit_cast<const void*>(address), 0, 2);
+}
+
 // True in the first `count` lanes, where `count` is from 0 to kLanes.
 template <class T>
 inline xsimd::batch_bool<T> first_lanes(int64_t count) {
