@@ -6,6 +6,24 @@
 
 namespace oarlock_cpu {
 
+#if defined(__AVX512F__)
+template <size_t First>
+struct ZipPattern {
+  static constexpr size_t get(size_t lane, size_t lanes) {
+    return First + lane / 2 + lane % 2 * lanes;
+  }
+};
+
+// Takes lanes from `a` and `b` in turn, from lane `First` on. xsimd's own zip is six instructions.
+template <size_t First, class T>
+inline Vec<T> zip(Vec<T> a, Vec<T> b) {
+  using Index = std::make_unsigned_t<BitsOf<T>>;
+  const Vec<Index> picks = xsimd::make_batch_constant<Index, ZipPattern<First>>().as_batch();
+  if constexpr (sizeof(T) == 4) return _mm512_permutex2var_ps(a, picks, b);
+  if constexpr (sizeof(T) == 8) return _mm512_permutex2var_pd(a, picks, b);
+}
+#endif
+
 template <class T>
 [[gnu::always_inline]] inline void transpose_square(Vec<T> (&square)[kLanes<T>]) {
 #if defined(__AVX512F__)  // There, xsimd transposes through memory.
@@ -15,8 +33,8 @@ template <class T>
     Vec<T> zipped[kLanes<T>];
 #pragma GCC unroll 8
     for (int64_t i = 0; i < kHalf; ++i) {
-      zipped[2 * i] = xsimd::zip_lo(square[i], square[i + kHalf]);
-      zipped[2 * i + 1] = xsimd::zip_hi(square[i], square[i + kHalf]);
+      zipped[2 * i] = zip<0>(square[i], square[i + kHalf]);
+      zipped[2 * i + 1] = zip<kHalf>(square[i], square[i + kHalf]);
     }
     std::copy_n(zipped, kLanes<T>, square);
   }
