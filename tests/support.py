@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import subprocess
 import sys
 import textwrap
@@ -125,3 +126,10 @@ def slopes(targets, *inputs):
     if ol.in_dynamic_mode():
         return ol.grad(targets, inputs, create_graph=True)
     return static.gradients(targets, inputs)
+
+
+def cap_memory(more_bytes):
+    """Let this process take only so much more memory. The cap cannot be had without /proc."""
+    if (sizes := Path("/proc/self/statm")).exists():
+        taken = int(sizes.read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (taken + more_bytes, resource.RLIM_INFINITY))

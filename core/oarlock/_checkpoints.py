@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from oarlock import _dtypes
-from oarlock._files import replacing
+from oarlock import _dtypes, _stored_json
+from oarlock._files import cannot, replacing, size_of_plain_file
 from oarlock._interchange import asarray, copy_of
 from oarlock._native import Tensor
 from oarlock._places import HOST
@@ -31,17 +31,18 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
     A state is a tensor, a NumPy array, a number, a string or None, or any nesting of those in
     dicts, lists and tuples. If this is interrupted, a file that was at `path` stays whole.
     """
-    import json
-
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
     path = _as_path("save", path)
     arrays: dict[str, Any] = {}
     try:
-        state = json.dumps(_encode(obj, (), arrays), separators=(",", ":"))
+        state = _stored_json.to_text(_encode(obj, (), arrays))
+        _stored_json.require_size(len(state), _stored_json.MOST_STATE_BYTES)
     except RecursionError:
         raise ValueError("save: obj contains itself, or is nested too deeply") from None
+    except ValueError as error:
+        raise cannot("save", path, str(error)) from None
     checksum = _checksum(state, {name: _digest(array) for name, array in arrays.items()})
     with replacing(path) as draft:
         try:
@@ -49,7 +50,7 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
         except SafetensorError as error:
             if found := re.search(r"os error (\d+)", str(error)):
                 raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
-            raise ValueError(f"cannot save {path}: {error}") from None
+            raise cannot("save", path, str(error)) from None
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -61,20 +62,23 @@ def load(path: str | os.PathLike[str]) -> Any:
     from safetensors import SafetensorError
 
     path = _as_path("load", path)
-    with open(path, "rb") as file:
-        start = file.read(32)
     try:
+        size_of_plain_file(path)
+        with open(path, "rb") as file:
+            start = file.read(32)
         return _read(path)
     except SafetensorError as error:
         kinds = (kind for magic, kind in _OTHER_FORMATS.items() if re.match(magic, start))
         cause = f"it is cut short, damaged or not a safetensors file ({error})"
+        if "too large" in str(error):
+            cause += f". A header may have {_stored_json.MOST_STATE_BYTES:,} bytes"
         if kind := next(kinds, None):
             cause += f". It begins like {kind}"
     except KeyError as error:
         cause = f"it is damaged: it lacks {error}"
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         cause = str(error)
-    raise ValueError(f"cannot load {path}: {cause}")
+    raise cannot("load", path, cause)
 
 
 def _as_path(caller: str, path: object) -> Path:
@@ -94,7 +98,9 @@ def _encode(value: object, keys: tuple[object, ...], arrays: dict[str, Any]) -> 
         return _encode_tensor(tensor, keys, arrays)
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
-    if value is None or isinstance(value, int | float | str):
+    if isinstance(value, int):
+        return _stored_json.storable_integer(value)
+    if value is None or isinstance(value, float | str):
         return value
     if isinstance(value, complex):
         return {"complex": _encode([value.real, value.imag], keys, arrays)}
@@ -106,6 +112,7 @@ def _encode(value: object, keys: tuple[object, ...], arrays: dict[str, Any]) -> 
         for key in value:
             if not isinstance(key, str | int):
                 raise TypeError(f"save: the keys of {where} must be str or int, got {key!r}")
+            _encode(key, keys, arrays)  # Refuses a huge one.
         return {"dict": [[key, _encode(item, (*keys, key), arrays)] for key, item in value.items()]}
     hint = "; save its state_dict()" if hasattr(value, "state_dict") else ""
     raise TypeError(
@@ -125,18 +132,21 @@ def _encode_tensor(tensor: Tensor, keys: tuple[object, ...], arrays: dict[str, A
 
 
 def _decode(node: object, tensors: dict[str, Tensor]) -> object:
+    """Each tensor is taken out of `tensors`, so that a small file cannot ask for many copies."""
     match node:
         case list():
             return [_decode(item, tensors) for item in node]
         case {"tuple": list(items)}:
             return tuple(_decode(item, tensors) for item in items)
         case {"dict": list(pairs)}:
-            return {key: _decode(item, tensors) for key, item in pairs}
+            return dict(_decode_pair(pair, tensors) for pair in pairs)
         case {"tensor": str(name)}:
-            return tensors[name]
+            return tensors.pop(name)
         case {"complex128": str(name)}:
-            joined = tensors[name].numpy().view("complex128").squeeze(-1)
-            return copy_of("load", joined, None, None)
+            parts = tensors.pop(name)
+            if parts.dtype is not _dtypes.float64 or parts.shape[-1:] != (2,):
+                raise ValueError(f"its tensor {name!r} must be pairs of float64")
+            return loaded_tensor(parts.numpy().view("complex128").squeeze(-1))
         case {"float": str(text)}:
             return float(text)
         case {"complex": [real, imaginary]}:
@@ -144,6 +154,19 @@ def _decode(node: object, tensors: dict[str, Tensor]) -> object:
         case dict():
             raise ValueError(f"its state holds an unknown kind of value: {list(node)}")
     return node
+
+
+def _decode_pair(pair: object, tensors: dict[str, Tensor]) -> tuple[object, object]:
+    match pair:
+        case [str() | int() as key, item]:
+            return key, _decode(item, tensors)
+    raise ValueError("a dict of its state must hold pairs, with str or int keys")
+
+
+def loaded_tensor(array: Any) -> Tensor:
+    if array.dtype == bool:
+        array = array.view("uint8") != 0  # Kernels take True to be 1.
+    return copy_of("load", array, None, None)
 
 
 def _digest(array: Any) -> list[object]:
@@ -161,8 +184,6 @@ def _checksum(state: str, digests: dict[str, list[object]]) -> str:
 
 
 def _read(path: Path) -> object:
-    import json
-
     from safetensors import safe_open
 
     tensors, digests = {}, {}
@@ -178,14 +199,12 @@ def _read(path: Path) -> object:
             array = _read_array(file, name)
             if is_ours:
                 digests[name] = _digest(array)
-            if array.dtype == bool:
-                array = array.view("uint8") != 0  # Kernels take True to be 1.
-            tensors[name] = copy_of("load", array, None, None)
+            tensors[name] = loaded_tensor(array)
     if not is_ours:
         return tensors
     if _checksum(metadata[_STATE], digests) != metadata[_CHECKSUM]:
         raise ValueError("it is damaged: its checksum differs")
-    return _decode(json.loads(metadata[_STATE]), tensors)
+    return _decode(_stored_json.from_text(metadata[_STATE]), tensors)
 
 
 def _read_array(file: Any, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Replacing a file in one step, so that a crash or a full disk leaves the earlier one whole."""
+"""What the savers and loaders share."""
 
 import os
 import re
@@ -8,14 +8,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from oarlock._spelling import plain
+
 _DRAFTS = re.compile(r"\.oarlock-[0-9a-f]{16}\.partial")
 _ABANDONED_AFTER = 3600  # Seconds with no write.
+_LONGEST_CAUSE = 1000  # Characters.
+
+
+def size_of_plain_file(path: Path) -> int:
+    """Refuse a pipe or a device, such as an archive may hold, since reading one may never end."""
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise ValueError(f"{path.name} is not a plain file")
+    return status.st_size
+
+
+def cannot(verb: str, path: Path, cause: str) -> ValueError:
+    """Return the error for a file. The cause may quote any amount of any text from it."""
+    shown = plain(cause[:_LONGEST_CAUSE]).replace("\n", r"\n")
+    return ValueError(f"cannot {verb} {path}: {shown}{'...' * (len(cause) > _LONGEST_CAUSE)}")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to. If the block succeeds, that file takes the place of `path`.
 
+    So a crash or a full disk leaves the earlier file whole.
     Missing folders are made, a link is written through, and an earlier file's permissions stay.
     """
     target = Path(os.path.realpath(path))

@@ -1,8 +1,18 @@
-"""Messages for names that were mistyped."""
+"""Messages about names that were mistyped, or that come from plugins and files."""
 
 from collections.abc import Iterable
 
 _MOST_TO_LIST = 16
+
+
+def folded(name: str) -> str:
+    """Return what is the same for every way to type a name."""
+    return name.strip().lower()
+
+
+def plain(text: str) -> str:
+    """Return text that cannot steer a terminal: all but line ends that is unprintable, escaped."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:

@@ -160,7 +160,9 @@ def eye(
     return _eye(n_rows, n_cols, dtype, k=diagonal, device=device)
 
 
-def _vector_shape(*, num: int, **_: object) -> Shape:
+def _arange_shape(*, start: Number, step: Number, num: int, dtype: DTypeLike) -> Shape:
+    if as_dtype(dtype).kind != "float" and not (isinstance(start, int) and isinstance(step, int)):
+        raise TypeError(f"arange: start and step must be ints for integers, got {start} and {step}")
     return (num,)
 
 
@@ -174,7 +176,7 @@ def _arange_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 @op(
     rules.REAL,
-    _vector_shape,
+    _arange_shape,
     _arange_samples,
     accuracy=accuracy.rounded_beside(lambda start: abs(start)),
 )
@@ -223,6 +225,10 @@ def positions_below(length: int | Tensor) -> Tensor:
     return arange(length) if isinstance(length, int) else ones([length], "int64").cumsum() - 1  # type: ignore[list-item]
 
 
+def _linspace_shape(*, num: int, **_: object) -> Shape:
+    return (num,)
+
+
 def _linspace_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     for endpoint in (True, False):
         yield call(-2.5, 7, math.prod(shape), make.dtype, endpoint=endpoint)
@@ -230,7 +236,7 @@ def _linspace_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 @op(
     rules.FLOAT,
-    _vector_shape,
+    _linspace_shape,
     _linspace_samples,
     accuracy=accuracy.rounded_beside(lambda start: abs(start)),
 )

@@ -36,8 +36,12 @@ def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Vari
     program = default_main_program()
     if not isinstance(name, str) or not name:
         raise TypeError(f"{kind}: name must be a string that is not empty, got {name!r}")
+    if not name.isprintable():  # It may come from a file, and messages show it as it is.
+        raise ValueError(f"{kind}: name must be printable, got {name!r}")
     if name in program._inputs:
         raise ValueError(f"{kind}: the program already has a variable named {name!r}")
+    if any(length >= 2**63 for length in lengths):
+        raise ValueError(f"{kind}: shape {lengths} is too large")
     _native.placeholder([abs(length) for length in lengths], dtype)  # Refuses a huge shape.
     with building([program._body]):
         variable = Variable(lengths, dtype, name)

@@ -2,22 +2,24 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from oarlock import _stored_json
+from oarlock._checkpoints import loaded_tensor
 from oarlock._dtypes import DType, as_dtype, numpy_dtype
-from oarlock._files import replacing
-from oarlock._interchange import copy_of
+from oarlock._files import cannot, replacing, size_of_plain_file
 from oarlock._native import Tensor
-from oarlock._static.encoding import Decoder, Encoder
+from oarlock._static.encoding import OP_VERSION, Decoder, Encoder, require_version
 from oarlock._static.executor import Executor, checked_value, stored_value
 from oarlock._static.planning import needed_nodes
-from oarlock._static.program import Program, Value, default_main_program, program_guard
+from oarlock._static.program import MOST_NODES, Program, Value, default_main_program, program_guard
 from oarlock._static.scope import global_scope
 
 FORMAT = "oarlock.program"
 VERSION = 1
-OP_VERSION = 1  # No op has changed its meaning yet.
 
 PathPrefix = str | os.PathLike[str]
 
@@ -46,7 +48,6 @@ def save_inference_model(
     If this is interrupted, a model that was saved there before stays whole.
     """
     import hashlib
-    import json
 
     from safetensors.numpy import save
 
@@ -54,8 +55,9 @@ def save_inference_model(
     feeds = program._checked_values("save_inference_model", "feed_vars", feed_vars)
     fetches = program._checked_values("save_inference_model", "fetch_vars", fetch_vars)
     nodes = _nodes(program, feeds, fetches)
-    encoder = Encoder()
-    records = list(map(encoder.node, nodes))
+    path, encoder = Path(f"{os.fspath(path_prefix)}.json"), Encoder()
+    with _naming_the_file("save", path, ValueError):
+        records = list(map(encoder.node, nodes))
     tensors = encoder.constants | {
         f"parameter/{node.outputs[0].name}": stored_value(node.outputs[0])
         for node in nodes
@@ -70,22 +72,32 @@ def save_inference_model(
         "feeds": [value.name for value in feeds],
         "fetches": [value._slot for value in fetches],
         "tensors": {key: value.dtype.name for key, value in tensors.items()},
+        "offsets": {key: value.lod() for key, value in tensors.items() if value.lod()},
         "tensors_sha256": digest,
         "nodes": records,
     }
-    text = json.dumps(document, allow_nan=False, separators=(",", ":")).replace(
-        '{"op":', '\n{"op":'
-    )
+    with _naming_the_file("save", path, ValueError):
+        text = _stored_json.to_text(document).replace('{"op":', '\n{"op":') + "\n"
+        _stored_json.require_size(len(text), _stored_json.MOST_PROGRAM_BYTES)
 
     # The tensors' name holds their digest, so replacing the JSON switches both files at once.
-    path, current = Path(f"{os.fspath(path_prefix)}.json"), _tensors_path(path_prefix, digest)
+    current = _tensors_path(path_prefix, digest)
     _replace(current, content)
-    _replace(path, text.encode() + b"\n")
+    _replace(path, text.encode())
     for other in path.parent.iterdir():
         if other != current and re.fullmatch(
             re.escape(path.stem) + r"\.[0-9a-f]{16}\.safetensors", other.name
         ):
             other.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming_the_file(verb: str, path: Path, caught: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except caught as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise cannot(verb, path, cause or type(error).__name__) from None
 
 
 def _nodes(program: Program, feeds: list[Value], fetches: list[Value]) -> list[Any]:
@@ -117,7 +129,7 @@ def _from_storage(array: Any, dtype: DType) -> Tensor:
     if array.dtype.name != _stored_as(dtype):
         raise ValueError(f"a tensor of {dtype.name} is stored as {array.dtype.name}")
     array = array.view(numpy_dtype(dtype))
-    return copy_of("load", array.squeeze(-1) if dtype.kind == "complex" else array, None, None)
+    return loaded_tensor(array.squeeze(-1) if dtype.kind == "complex" else array)
 
 
 def _replace(path: Path, content: bytes) -> None:
@@ -133,19 +145,20 @@ def load_inference_model(
     It runs no code from the files. If they are damaged, ValueError says how, and nothing changes.
     """
     path = Path(f"{os.fspath(path_prefix)}.json")
-    try:
+    with _naming_the_file("load", path, Exception):  # Whatever a malformed file makes a call raise.
+        size = size_of_plain_file(path)
+        _stored_json.require_size(size, _stored_json.MOST_PROGRAM_BYTES)
         document = _read_document(path)
         tensors = _read_tensors(path_prefix, document)
-        decoder = Decoder(tensors)
+        decoder = Decoder(tensors, document["op_versions"], size)
         with program_guard(program := Program(), Program()):
             for record in document["nodes"]:
                 decoder.replay(record)
         fetches = [decoder.values[slot] for slot in document["fetches"]]
         program._checked_values("load_inference_model", "fetches", fetches)
         feeds = document["feeds"]
-        if not isinstance(feeds, list) or set(feeds) != set(program._inputs) - {
-            item.name for item in program._parameters
-        }:
+        declared = set(program._inputs) - {item.name for item in program._parameters}
+        if not isinstance(feeds, list) or set(feeds) != declared:
             raise ValueError(f"its feeds {feeds} are not those that its ops declare")
         parameters = {
             item.name: checked_value("parameter", item, tensors[f"parameter/{item.name}"])
@@ -153,9 +166,6 @@ def load_inference_model(
         }
         for name in parameters:
             global_scope()._require_room_for_tensor(name)
-    except Exception as error:  # Whatever a malformed file makes the replay raise.
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise ValueError(f"cannot load {path}: {cause or type(error).__name__}") from None
     for name, value in parameters.items():
         global_scope().var(name).get_tensor()._value = value
     return program, feeds, fetches
@@ -164,21 +174,13 @@ def load_inference_model(
 def _read_document(path: Path) -> dict[str, Any]:
     import json
 
-    try:
-        document = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"it is cut short, or is not JSON: {error}") from None
+    content = path.read_bytes()
+    document = _stored_json.from_text(content.decode(json.detect_encoding(content)))
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("it is not a saved oarlock program")
-    versions = [("format", document["version"], VERSION)]
-    versions += [
-        (f"op {name}", number, OP_VERSION) for name, number in document["op_versions"].items()
-    ]
-    for what, number, known in versions:
-        if number != known:
-            raise ValueError(
-                f"its {what} has version {number!r}, and this oarlock reads only {known}"
-            )
+    require_version("format", document["version"], VERSION)
+    if len(document["nodes"]) > MOST_NODES:  # Replaying would find out only after a long time.
+        raise ValueError(f"it has more ops than the limit, {MOST_NODES:,}")
     return document
 
 
@@ -191,10 +193,14 @@ def _read_tensors(prefix: PathPrefix, document: dict[str, Any]) -> dict[str, Ten
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise ValueError("its tensors_sha256 is not a digest")
     path = _tensors_path(prefix, digest)
+    size_of_plain_file(path)
     content = path.read_bytes()
     if hashlib.sha256(content).hexdigest() != digest:
         raise ValueError(f"{path} is cut short or damaged: its checksum differs")
     arrays = load(content)
-    return {
+    tensors = {
         key: _from_storage(arrays[key], as_dtype(name)) for key, name in document["tensors"].items()
     }
+    for key, offsets in document["offsets"].items():
+        tensors[key].set_lod(offsets)
+    return tensors
