@@ -3,18 +3,16 @@
 python examples/gpt2.py "The first rowing boats were"
 """
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 import oarlock as ol
-from hub import model_folder
+from hub import Settings, model_folder, read_tokenizer
 from oarlock import Tensor
 from oarlock.nn import functional as F
 
@@ -27,7 +25,7 @@ def find_model(name: str) -> Path:
 
 class GPT2:
     def __init__(self, folder: Path) -> None:
-        self._config = json.loads((folder / "config.json").read_bytes())
+        self._config = Settings(folder / "config.json")
         kind = self._config.get("model_type"), self._config.get("activation_function")
         if kind != ("gpt2", "gelu_new"):
             raise ValueError(f"the model in {folder} must be GPT-2 with gelu_new, got {kind}")
@@ -36,7 +34,7 @@ class GPT2:
             for name, weight in ol.load(folder / "model.safetensors").items()
             if not name.endswith((".attn.bias", ".attn.masked_bias"))  # Copies of the causal mask.
         }
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer = read_tokenizer(folder)
         # The position is a tensor, so one trace serves every token after the prompt.
         self._next_logits = ol.jit.to_static(self.logits)
 

@@ -1,7 +1,14 @@
-"""Finding a published model's files."""
+"""Finding and reading a published model's files."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from text_files import read_text
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
 
 
 def model_folder(name: str, files: Sequence[str], optional: Sequence[str] = ()) -> Path:
@@ -20,3 +27,30 @@ def model_folder(name: str, files: Sequence[str], optional: Sequence[str] = ()) 
     if missing := [file for file in files if not (folder / file).is_file()]:
         raise ValueError(f"the model in {folder} lacks {', '.join(missing)}")
     return folder
+
+
+class Settings(dict[str, Any]):
+    """The table in a JSON file. A key that it lacks is a ValueError that names the file."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            table = json.loads(read_text(path))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{path} is not JSON: {error}") from None
+        if not isinstance(table, dict):
+            raise ValueError(f"{path} must hold a table of settings")
+        super().__init__(table)
+        self._path = path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise ValueError(f"{self._path} lacks {key}")
+
+
+def read_tokenizer(folder: Path) -> "Tokenizer":
+    from tokenizers import Tokenizer
+
+    text = read_text(path := folder / "tokenizer.json")
+    try:
+        return Tokenizer.from_str(text)
+    except Exception as error:  # It raises nothing narrower.
+        raise ValueError(f"{path} is not a tokenizer: {error}") from None

@@ -1,16 +1,14 @@
 """A BERT sentence encoder, such as all-MiniLM-L6-v2, written in oarlock's public API."""
 
-import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
 import oarlock as ol
-from hub import model_folder
+from hub import Settings, model_folder, read_tokenizer
 from oarlock import Tensor
 from oarlock.nn import functional as F
 
@@ -25,7 +23,7 @@ def find_model(name: str) -> Path:
 
 class SentenceEncoder:
     def __init__(self, folder: Path) -> None:
-        self._config = json.loads((folder / "config.json").read_bytes())
+        self._config = Settings(folder / "config.json")
         kind = self._config.get("model_type"), self._config.get("hidden_act")
         if kind != ("bert", "gelu"):
             raise ValueError(f"the model in {folder} must be BERT with gelu, got {kind}")
@@ -43,8 +41,8 @@ class SentenceEncoder:
 
         longest = self._config["max_position_embeddings"]
         if (folder / _SETTINGS).is_file():
-            longest = min(longest, json.loads((folder / _SETTINGS).read_bytes())["max_seq_length"])
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            longest = min(longest, Settings(folder / _SETTINGS)["max_seq_length"])
+        self._tokenizer = read_tokenizer(folder)
         self._tokenizer.enable_truncation(longest)
         self._tokenizer.enable_padding(pad_id=self._config["pad_token_id"])
 

@@ -3,7 +3,6 @@
 python examples/resnet.py photo.jpg
 """
 
-import json
 from pathlib import Path
 
 import click
@@ -11,9 +10,10 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 import oarlock as ol
-from hub import model_folder
+from hub import Settings, model_folder
 from oarlock import Tensor
 from oarlock.nn import functional as F
+from text_files import shown
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
 # timm's files do not name ImageNet's classes, but this model's settings do.
@@ -29,8 +29,8 @@ def find_model(name: str) -> Path:
 def read_labels(name: str) -> dict[int, str]:
     path = model_folder(name, ["config.json"]) / "config.json"
     try:
-        return {int(key): label for key, label in json.loads(path.read_bytes())["id2label"].items()}
-    except (AttributeError, KeyError, TypeError, ValueError):
+        return {int(key): shown(label) for key, label in Settings(path)["id2label"].items()}
+    except (AttributeError, TypeError, ValueError):
         raise ValueError(f"{path} must be JSON with a table called id2label") from None
 
 
@@ -53,8 +53,8 @@ def read_picture(path: Path) -> Image.Image:
 
 class ResNet:
     def __init__(self, folder: Path) -> None:
+        config = Settings(folder / "config.json")
         try:
-            config = json.loads((folder / "config.json").read_bytes())
             self._depths = _DEPTHS[config["architecture"]]
             self._settings = config["pretrained_cfg"]
         except (KeyError, TypeError, ValueError):

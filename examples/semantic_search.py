@@ -9,7 +9,7 @@ import click
 
 import oarlock as ol
 from minilm import DEFAULT_MODEL, SentenceEncoder, find_model
-from text_files import read_text
+from text_files import read_text, shown
 
 
 def read_lines(path: Path) -> list[str]:
@@ -34,7 +34,7 @@ def main(file: Path, query: str, model: str, top: int, device: str, profile: boo
     except (OSError, ValueError) as error:
         raise click.ClickException(str(error)) from None
     for index in ol.argsort(scores, descending=True)[:top].tolist():
-        click.echo(f"{scores[index]:.3f}  {lines[index]}")
+        click.echo(f"{scores[index]:.3f}  {shown(lines[index])}")
     if profile:
         click.echo(f"\n{recording}")
 

@@ -1,4 +1,4 @@
-"""Reading a text file as people save them."""
+"""Reading text files as people save them, and showing what they hold."""
 
 import codecs
 import re
@@ -28,3 +28,8 @@ def read_text(path: Path) -> str:
     if not text.strip():
         raise ValueError(f"{path} has no text")
     return re.sub(r"\r\n?", "\n", text)
+
+
+def shown(text: str) -> str:
+    """Escape the control characters with which a file could steer a terminal."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

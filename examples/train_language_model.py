@@ -14,7 +14,7 @@ from oarlock import Tensor, nn
 from oarlock.nn import functional as F
 from oarlock.optimizer.lr import CosineAnnealingDecay, LinearWarmup
 from progress import plot_losses, plot_option, run_steps
-from text_files import read_text
+from text_files import read_text, shown
 
 CONTEXT, WIDTH, HEADS, BLOCKS = 64, 96, 4, 2
 BATCH, RATE, DROPOUT = 16, 0.003, 0.1
@@ -120,7 +120,7 @@ def main(
         written = continued(model, list(map(alphabet.index, prompt)) or ids[:8].tolist(), length)
     click.echo(f"Loss: {losses[0]:.3f} at first, {losses[-1]:.3f} at last, {held_out:.3f} held out")
     plot_losses(losses, "Language model", plot)
-    click.echo("\n" + "".join(alphabet[item] for item in written))
+    click.echo("\n" + shown("".join(alphabet[item] for item in written)))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from rich.console import Console
 import oarlock
 from oarlock import testing
 from oarlock_cli._compile import compile_kernels
-from oarlock_cli._terminal import USER_ERRORS, json_option, print_json
+from oarlock_cli._terminal import USER_ERRORS, json_option, plain, print_json
 
 if TYPE_CHECKING:
     from oarlock.testing import BackendReport, KernelReport
@@ -107,7 +107,7 @@ def check(
                 progress=progress,
             )
     except USER_ERRORS as error:
-        raise _NothingChecked(str(error)) from None
+        raise _NothingChecked(plain(str(error))) from None
     if as_json:
         print_json(_as_json(report))
     else:

@@ -9,13 +9,13 @@ from rich.progress import track
 
 import oarlock
 from oarlock import introspect
-from oarlock_cli._terminal import print_json
+from oarlock_cli._terminal import plain, print_json
 
 
 def compile_kernels(name: str, jobs: int | None, as_json: bool) -> str:
     """Run a backend's compilations, report them, and return the status."""
     backend = introspect.find_backend(name)
-    work = backend.compilations
+    name, work = backend.name, backend.compilations
     console = Console(stderr=True)
     with ThreadPoolExecutor(oarlock.get_num_threads() if jobs is None else max(jobs, 1)) as pool:
         shown = track(
@@ -37,10 +37,10 @@ def compile_kernels(name: str, jobs: int | None, as_json: bool) -> str:
             {"backend": name, "status": status, "reason": reason, **counts, "compilations": rows}
         )
     elif reason:
-        click.echo(f"{name}: nothing was compiled: {reason}", err=True)
+        click.echo(f"{name}: nothing was compiled: {plain(reason)}", err=True)
     else:
         for label, error in failures.items():
-            click.echo(f"{label}: {error}\n")
+            click.echo(plain(f"{label}: {error}\n"))
         click.echo(f"{name}: {counts['passed']} compilations passed, {counts['failed']} failed")
     return status
 

@@ -56,7 +56,7 @@ def new_backend(name: str, lang: str) -> None:
     """Write the folder NAME: a backend's package, with working kernels and tests."""
     if not re.fullmatch(_NAME, name):
         raise ValueError(f"NAME must be a word such as my_backend, and no path; got {name!r}")
-    if any(item.name == name for item in introspect.backends()):
+    if any(item.name.lower() == name.lower() for item in introspect.backends()):
         raise ValueError(f"a backend named {name!r} is already installed")
     try:
         _write(Path(name), _files(name, lang))

@@ -18,6 +18,11 @@ from oarlock import introspect
 USER_ERRORS = (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, RuntimeError)
 
 
+def plain(text: str) -> str:
+    """Escape what could steer a terminal, in text that may come from a plugin or a file."""
+    return re.sub(r"[^ -~\n]", lambda found: repr(found[0])[1:-1], text)
+
+
 class Commands(click.Group):
     """Reports the library's errors as one message, with no traceback."""
 
@@ -27,14 +32,16 @@ class Commands(click.Group):
         except (click.exceptions.Exit, click.Abort):  # Both are RuntimeErrors.
             raise
         except USER_ERRORS as error:
-            raise click.ClickException(str(error) or type(error).__name__) from None
+            raise click.ClickException(plain(str(error) or type(error).__name__)) from None
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
     """Read 2x3, 2,3 or (2, 3). `()` is the shape of a 0-D tensor."""
     inner = re.sub(r"^\((.*?),?\s*\)$|^\[(.*)\]$", r"\1\2", text.strip()).strip()
-    lengths = re.split(r"\s*[xX\u00d7,*]\s*|\s+", inner) if inner else []
-    if not text.strip() or not all(re.fullmatch(r"[0-9]+(_[0-9]+)*", item) for item in lengths):
+    # One kind of separator and no leading zeros, since 2,500x3 and 1,024 have two readings.
+    separator = "," if "," in inner else r"[xX\u00d7*\s]"
+    lengths = re.split(rf"\s*{separator}\s*", inner) if inner else []
+    if not text.strip() or not all(re.fullmatch(r"0|[1-9](_?[0-9])*", item) for item in lengths):
         raise ValueError(f"--shape must be lengths such as 1024x1024, 2,3 or (2, 3), got {text!r}")
     shape = tuple(map(int, lengths))
     try:
@@ -51,8 +58,8 @@ def format_shape(shape: Sequence[int]) -> str:
 def backend_and_place(name: str | None) -> tuple[str, str]:
     """Return a usable backend, by default the one in use, and its kind of place."""
     with oarlock.use_backend(name):
-        name = name or oarlock.get_backend()
-    return name, introspect.find_backend(name).place or "cpu"
+        backend = introspect.find_backend(name or oarlock.get_backend())
+    return backend.name, backend.place or "cpu"
 
 
 def typical_sample(
@@ -93,7 +100,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_colu
             Text(header), justify="left" if index < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(plain(cell)) for cell in row))
     console = Console()
     if not console.is_terminal:
         console.width = 1000  # Each row stays on one line, for grep.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from oarlock import _native
-from oarlock._spelling import unknown_name
+from oarlock._spelling import folded, unknown_name
 
 Kind: TypeAlias = Literal["bool", "int", "uint", "float", "complex"]
 
@@ -57,7 +57,7 @@ def as_dtype(spelling: object, caller: str = "") -> DType:
     if isinstance(spelling, type) and spelling in PYTHON_DEFAULTS:
         return PYTHON_DEFAULTS[spelling]
     prefix = f"{caller}: " if caller else ""
-    name = spelling.strip().lower() if isinstance(spelling, str) else _numpy_name(spelling)
+    name = folded(spelling) if isinstance(spelling, str) else _numpy_name(spelling)
     if name is None:
         raise TypeError(f"{prefix}dtype must be a dtype or its name, got {spelling!r}")
     if name not in BY_NAME:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from oarlock import _native
 from oarlock._native import Device
-from oarlock._spelling import unknown_name
+from oarlock._spelling import folded, unknown_name
 
 HOST_KIND = "cpu"
 GPU_KIND = "gpu"
@@ -99,7 +99,7 @@ class CustomPlace(Place):
 def canonical_kind(kind: str) -> str:
     if not isinstance(kind, str):
         raise TypeError(f"a kind of place must be a string such as 'cpu', got {kind!r}")
-    kind = kind.strip().lower()
+    kind = folded(kind)
     return GPU_KIND if kind == "cuda" else kind
 
 
@@ -117,9 +117,9 @@ def as_place(spelling: object) -> Place:
         return spelling
     if not isinstance(spelling, str):
         raise TypeError(f"place must be a Place or a string such as 'cpu', got {spelling!r}")
-    text = spelling.strip().lower()
+    text = folded(spelling)
     if text not in _spelled:
-        match = re.fullmatch(r"([^:]*)(?::0*(\d{1,9}))?", text)
+        match = re.fullmatch(r"([^:]*)(?::\s*0*(\d{1,9}))?", text)
         kind = canonical_kind(match[1]) if match else ""
         if match is None or kind not in known_kinds():
             raise ValueError(unknown_name("place", spelling, known_kinds()))

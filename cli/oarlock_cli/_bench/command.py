@@ -35,7 +35,11 @@ _LARGEST_PLOTTED = (2048, 2048)
 @shape_option
 @dtype_option
 @click.option("--backend", metavar="NAME", help="The backend to time.")
-@click.option("--suite", type=click.Choice(list(suites.SUITES)), help="Run a fixed set of cases.")
+@click.option(
+    "--suite",
+    type=click.Choice(list(suites.SUITES), case_sensitive=False),
+    help="Run a fixed set of cases.",
+)
 @click.option(
     "--rounds",
     type=click.IntRange(min=1),

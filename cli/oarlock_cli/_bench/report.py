@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from oarlock_cli._bench.measure import Result
-from oarlock_cli._terminal import print_table
+from oarlock_cli._terminal import plain, print_table
 
 
 def duration(seconds: float) -> str:
@@ -50,4 +50,4 @@ def print_report(results: Sequence[Result], versions: dict[str, str], threads: i
     for result in results:
         for name, peer in result.peers.items():
             if peer.problem:
-                click.echo(f"{name} was not timed on {result.name}: {peer.problem}")
+                click.echo(f"{name} was not timed on {result.name}: {plain(peer.problem)}")

@@ -18,6 +18,7 @@ from oarlock._dispatch.python_places import Device, PythonPlaceKind
 from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import Kernel, PlaceKind, Tensor
 from oarlock._places import HOST_KIND, canonical_kind
+from oarlock._spelling import folded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Role: TypeAlias = Literal["default", "reference"]
@@ -266,8 +267,8 @@ class Registry:
         if not re.fullmatch(r"[a-z]\w*", place, re.ASCII):
             raise ValueError(f"place must be a word such as 'cpu' or 'gpu', got {place!r}")
         for other in self._existing():
-            if other.name == name:
-                raise ValueError(f"there is already a backend named {name!r}")
+            if folded(other.name) == folded(name):
+                raise ValueError(f"there is already a backend named {other.name!r}")
             if role is not None and (other.place, other.role) == (place, role):
                 raise ValueError(f"{other.name!r} is already the {role} backend for {place!r}")
         backend = Backend(name, place, role, unavailable, details, setup)

@@ -12,7 +12,7 @@ from oarlock._dispatch.backend import Backend, Role
 from oarlock._dispatch.discovery import all_backends, find_backend, unloaded_plugins
 from oarlock._native import PendingCall
 from oarlock._places import HOST_KIND, current_place
-from oarlock._spelling import unknown_name
+from oarlock._spelling import folded, unknown_name
 
 Policy: TypeAlias = Literal["allow", "warn", "error"]
 Setting = TypeVar("Setting")
@@ -134,9 +134,9 @@ def _usable(name: str) -> Backend:
 
 
 def _policy(name: str) -> Policy:
-    if name not in get_args(Policy):
+    if not isinstance(name, str) or folded(name) not in get_args(Policy):
         raise ValueError(unknown_name("fallback policy", name, get_args(Policy)))
-    return cast(Policy, name)
+    return cast(Policy, folded(name))
 
 
 @cache

@@ -13,7 +13,7 @@ from oarlock._declare.catalog import OpInfo
 from oarlock._dispatch import entry_points, new_ops
 from oarlock._dispatch.backend import Backend, Registry
 from oarlock._places import HOST_KIND, set_openers
-from oarlock._spelling import unknown_name
+from oarlock._spelling import folded, unknown_name
 
 _DISABLING = "OARLOCK_DISABLE_PLUGINS"
 
@@ -52,14 +52,17 @@ def find_backend(name: str) -> Backend:
     """Return a backend whether or not it is available. ValueError if there is none."""
     if not isinstance(name, str):
         raise TypeError(f"a backend's name must be a string, got {name!r}")
-    backends = {backend.name: backend for backend in all_backends()}
-    if name in backends:
-        return backends[name]
-    raise ValueError(why_unloaded(name) or unknown_name("backend", name, backends))
+    backends = all_backends()
+    for backend in backends:
+        if folded(backend.name) == folded(name):
+            return backend
+    names = [backend.name for backend in backends]
+    raise ValueError(why_unloaded(name) or unknown_name("backend", name, names))
 
 
 def why_unloaded(plugin: str) -> str | None:
-    if (found := unloaded_plugins().get(plugin)) is None:
+    unloaded = {folded(name): item for name, item in unloaded_plugins().items()}
+    if (found := unloaded.get(folded(plugin))) is None:
         return None
     state = "failed to load" if found.state == "failed" else "is disabled"
     return f"plugin {plugin!r} {state}: {found.reason}"
@@ -136,12 +139,12 @@ def _load_installed_plugins() -> None:
     def order(entry: entry_points.EntryPoint) -> tuple[bool, str]:
         return entry.package != "oarlock", entry.name
 
-    disabled = re.split(r"[\s,]+", os.environ.get(_DISABLING, ""))
+    disabled = re.split(r"[\s,]+", folded(os.environ.get(_DISABLING, "")))
     for entry in sorted(entry_points.installed(), key=order):
         if entry in _tried:
             continue
         try:
-            if entry.name in disabled:
+            if folded(entry.name) in disabled:
                 _unloaded[entry.name] = Unloaded("disabled", f"{_DISABLING} names it")
             else:
                 with _undone_on_failure():

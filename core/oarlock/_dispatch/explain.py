@@ -9,6 +9,7 @@ from oarlock._dispatch.choice import changed_scope
 from oarlock._dispatch.discovery import find_op
 from oarlock._dispatch.routing import verdicts
 from oarlock._native import Op, PendingCall
+from oarlock._spelling import plain
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Explanation:
         labels = [item.backend + " (decomposition)" * item.decomposes for item in self.candidates]
         width = max(map(len, labels), default=0)
         for label, item in zip(labels, self.candidates, strict=True):
-            lines.append(f"  {'*' if item.wins else '-'} {label:{width}}  {item.reason}")
+            lines.append(f"  {'*' if item.wins else '-'} {label:{width}}  {plain(item.reason)}")
         return "\n".join(lines + [f"With it, {other!r}" for other in self.others])
 
 

@@ -16,6 +16,7 @@ from oarlock._dtypes import DType
 from oarlock._native import Kernel, Op, PendingCall, Tensor
 from oarlock._ops.primitives import decomposition_on_devices
 from oarlock._places import HOST_KIND, Place, placed_on
+from oarlock._spelling import plain
 from oarlock._threads import configure_threads
 
 
@@ -179,7 +180,9 @@ def _warn_of_fallback(call: PendingCall, target: str, reason: str) -> None:
     name = call.op.__name__
     policy = choices.chosen_policy(choices.scope.get().choice, call.place.kind)
     if policy == "warn" and name not in choices.warned:
-        warnings.warn(f"{name} falls back to {target}: {reason}", FallbackWarning, stacklevel=3)
+        warnings.warn(
+            f"{name} falls back to {target}: {plain(reason)}", FallbackWarning, stacklevel=3
+        )
         choices.warned.add(name)
 
 

@@ -38,6 +38,7 @@ def check_backend(
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise ValueError(f"timeout must be positive and at most {_LONGEST_TIMEOUT}, got {timeout}")
     backend, pairs = introspect.find_backend(name), _selected(ops, dtypes)
+    name = backend.name
     if backend.state != "available":
         return BackendReport(name, (), f"it is unavailable: {backend.reason}")
     tasks = [

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from oarlock._kit.case import Case
+from oarlock._spelling import plain
 
 Status: TypeAlias = Literal["passed", "failed", "unsupported"]
 Fault: TypeAlias = Literal["wrong", "exception", "crash", "hang"]
@@ -39,7 +40,7 @@ class KernelReport:
         if self.snippet is None:
             return heading
         script = "".join(f"\n    {line}" for line in self.snippet.splitlines())
-        return f"{heading}: {self.message}\n  To reproduce:{script}"
+        return plain(f"{heading}: {self.message}\n  To reproduce:{script}")
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,7 +76,7 @@ class BackendReport:
 
     def __repr__(self) -> str:
         if self.reason is not None:
-            return f"{self.backend}: nothing could be checked: {self.reason}"
+            return f"{self.backend}: nothing could be checked: {plain(self.reason)}"
         totals = ", ".join(f"{count} {status}" for status, count in self.counts.items())
         cases = f"{sum(item.cases for item in self.kernels)} cases passed"
         if declined := sum(item.declined for item in self.kernels):
