@@ -5,6 +5,7 @@ python examples/train_language_model.py docs/backends.md --prompt "A kernel"
 
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import click
 import numpy as np
@@ -85,7 +86,7 @@ def continued(model: nn.Layer, ids: list[int], count: int) -> list[int]:
 
 def read_corpus(path: Path, prompt: str) -> tuple[str, Any]:
     """Return the distinct characters of a file, and its text as positions among them."""
-    text = read_text(path).strip()
+    text = normalize("NFC", read_text(path).strip())
     if len(text) < 2 * HELD_OUT:
         raise ValueError(f"{path} needs at least {2 * HELD_OUT} characters, and has {len(text)}")
     if unknown := set(prompt) - set(text):
@@ -105,6 +106,7 @@ def read_corpus(path: Path, prompt: str) -> tuple[str, Any]:
 def main(
     file: Path, steps: int, prompt: str, length: int, seed: int, device: str, plot: Path
 ) -> None:
+    prompt = normalize("NFC", prompt)
     try:
         ol.set_device(device)
         alphabet, ids = read_corpus(file, prompt)

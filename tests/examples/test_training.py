@@ -1,6 +1,7 @@
 """The examples that train."""
 
 import re
+from unicodedata import normalize
 
 import pytest
 from click.testing import CliRunner
@@ -36,7 +37,7 @@ def test_the_language_model_learns_its_text(tmp_path):
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_text_files_as_people_save_them(tmp_path, encoding, line_end):
     text = "café au lait\n\nby the 🚣 boat"
-    (tmp_path / "text").write_text(f"\n{text}\n\n", encoding, newline=line_end)
+    (tmp_path / "text").write_text(normalize("NFD", f"\n{text}\n\n"), encoding, newline=line_end)
     alphabet, ids = train_language_model.read_corpus(tmp_path / "text", "")
     assert "".join(alphabet[item] for item in ids) == text
 
