@@ -265,8 +265,8 @@ def test_long_sums_within_other_ops_stay_accurate(run, slope):
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_often_repeated_indices_add_up_in_every_strip_and_slice(dtype):
     random = np.random.default_rng(0)
-    x, value = (random.integers(-3, 4, (2, length, 259)).astype(dtype) for length in (5, 3100))
-    index = random.permutation(np.repeat([0, -1, 3, 2], [1024, 1025, 1050, 1]))
+    x, value = (random.integers(-3, 4, (2, length, 259)).astype(dtype) for length in (5, 4500))
+    index = random.permutation(np.repeat([0, -1, 3, 2], [500, 1999, 2000, 1]))
     result = ol.index_add(t(x), t(index), 1, t(value))
     np.add.at(x, np.s_[:, index], value)
     assert np.array_equal(result, x)

@@ -72,20 +72,24 @@ int32_t take_slices(const OarlockCall* call, const OarlockTensor& x, const Oarlo
   return first_bad == chosen + count ? OARLOCK_OK : refuse_index(call, *first_bad, shape.length);
 }
 
-// Finds the positions that are chosen so often that a total in single precision would drift.
+// Finds the positions that are chosen so often that a total in single precision would drift. It
+// looks at one index of each run, at a scattered offset, so that no period hides a position.
 class Crowded {
  public:
   // Returns false if memory ran out.
   bool find(const OarlockCall* call, const int64_t* indices, int64_t count, int64_t length) {
     constexpr int64_t kLongestChain = 1024;
+    constexpr int64_t kRun = 32;
     if (count <= kLongestChain) return true;
     tallies_ = scratch<int32_t>(call, length);
     positions = scratch<int64_t>(call, count / kLongestChain);
     if (tallies_ == nullptr || positions == nullptr) return false;
     std::fill_n(tallies_, length, 0);
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t position = position_of(indices[i], length);
-      if (position >= 0 && tallies_[position] >= 0 && ++tallies_[position] > kLongestChain) {
+    for (int64_t run = 0; run < count / kRun; ++run) {
+      const auto offset = int64_t((uint64_t(run) * 0x9E3779B97F4A7C15 >> 32) * kRun >> 32);
+      const int64_t position = position_of(indices[run * kRun + offset], length);
+      if (position < 0 || tallies_[position] < 0) continue;
+      if (++tallies_[position] > kLongestChain / kRun) {
         tallies_[position] = int32_t(~size);
         positions[size++] = position;
       }
@@ -131,6 +135,7 @@ int32_t index_add(const OarlockCall* call) {
       return data_of<T>(&output) + (outer * shape.length + position) * shape.inner + column;
     };
     const auto add = [width](auto* __restrict sums, const T* terms) {
+      if (width == 1) return void(*sums += *terms);
       for (int64_t j = 0; j < width; ++j) sums[j] += terms[j];
     };
     Total* const totals = memory + worker * room;
