@@ -29,6 +29,8 @@ class GPT2:
         kind = self._config.get("model_type"), self._config.get("activation_function")
         if kind != ("gpt2", "gelu_new"):
             raise ValueError(f"the model in {folder} must be GPT-2 with gelu_new, got {kind}")
+        self._config.require(int, "n_layer", "n_head", "n_embd", "n_positions", "eos_token_id")
+        self._config.require(float, "layer_norm_epsilon")
         self._weights = {
             name.removeprefix("transformer."): weight.astype(ol.float32, copy=False)
             for name, weight in ol.load(folder / "model.safetensors").items()

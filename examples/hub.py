@@ -1,6 +1,7 @@
 """Finding and reading a published model's files."""
 
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -41,6 +42,12 @@ class Settings(dict[str, Any]):
             raise ValueError(f"{path} must hold a table of settings")
         super().__init__(table)
         self._path = path
+
+    def require(self, kind: type, *keys: str) -> None:
+        for key in keys:
+            if type(self[key]) not in (int, kind) or not 0 <= self[key] < math.inf:
+                wanted = "a whole number" if kind is int else "a number"
+                raise ValueError(f"{self._path}: {key} must be {wanted} from 0, got {self[key]!r}")
 
     def __missing__(self, key: str) -> NoReturn:
         raise ValueError(f"{self._path} lacks {key}")

@@ -27,6 +27,9 @@ class SentenceEncoder:
         kind = self._config.get("model_type"), self._config.get("hidden_act")
         if kind != ("bert", "gelu"):
             raise ValueError(f"the model in {folder} must be BERT with gelu, got {kind}")
+        self._config.require(int, "num_hidden_layers", "num_attention_heads")
+        self._config.require(int, "max_position_embeddings", "pad_token_id")
+        self._config.require(float, "layer_norm_eps")
         try:
             arrays = load_file(folder / "model.safetensors")
         except SafetensorError as error:
@@ -41,7 +44,9 @@ class SentenceEncoder:
 
         longest = self._config["max_position_embeddings"]
         if (folder / _SETTINGS).is_file():
-            longest = min(longest, Settings(folder / _SETTINGS)["max_seq_length"])
+            settings = Settings(folder / _SETTINGS)
+            settings.require(int, "max_seq_length")
+            longest = min(longest, settings["max_seq_length"])
         self._tokenizer = read_tokenizer(folder)
         self._tokenizer.enable_truncation(longest)
         self._tokenizer.enable_padding(pad_id=self._config["pad_token_id"])

@@ -22,11 +22,12 @@ def test_marks_and_line_ends(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("{", "is not JSON: .*line 1"), ("[]", "must hold a table"), ("{}", "lacks n_head")],
+    [("{", "is not JSON: .*line 1"), ("[]", "must hold a table"), ("{}", "lacks n_head")]
+    + [(f'{{"n_head": {text}}}', "must be a whole number") for text in ('"12"', "null", "1.5")],
 )
 def test_bad_files_are_named(tmp_path, text, cause):
     (path := tmp_path / "tokenizer.json").write_text(text)
-    with pytest.raises(ValueError, match=f"tokenizer.json {cause}"):
-        Settings(path)["n_head"]
+    with pytest.raises(ValueError, match=f"tokenizer.json.* {cause}"):
+        Settings(path).require(int, "n_head")
     with pytest.raises(ValueError, match=r"tokenizer\.json is not a tokenizer"):
         read_tokenizer(tmp_path)
