@@ -29,7 +29,7 @@ import oarlock as ol
 from oarlock import _native, introspect, static
 from oarlock._dtypes import numpy_dtype
 from oarlock._static.encoding import _INTRINSICS
-from saved_models import PARTS, samples_of, save_calls, save_parts
+from saved_models import FEED, PARTS, samples_of, save_calls, save_parts
 from support import DTYPES, cap_memory
 
 OPS = {info.name: info for info in introspect.ops()}
@@ -165,7 +165,7 @@ def fenced_pages(number):
 def feeds_for(random, program, names, known):
     """Return a feed that fits each declaration and touches a fence, or None if one is too large."""
     feed, at_end, is_wild = {}, random.random() < 0.7, random.random() < 0.2
-    lengths = random.choice([[random.randint(0, 6)], [random.randint(2, 5)], range(7)])
+    lengths = random.choice([[len(FEED)], [len(FEED)], [random.randint(0, 6)], range(7)])
     for number, name in enumerate(names):
         variable = program._inputs[name]
         shape = [random.choice(lengths) if n < 0 else n for n in variable.shape]
