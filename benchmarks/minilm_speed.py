@@ -5,7 +5,6 @@ Tokenizing is left out for all.
 """
 
 import multiprocessing
-import re
 import sys
 import time
 import timeit
@@ -18,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from reporting import report
+from reporting import peak_megabytes, report
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -95,11 +94,6 @@ def take_turn(contender: str, paths: tuple[Path, Path], ids: Any, mask: Any) -> 
         times.append(timeit.timeit(lambda: embed(ids, mask), number=1))
     time.sleep(0.1)  # Lets this library's threads stop spinning.
     return min(times), embeddings
-
-
-def peak_megabytes() -> float:
-    # Unlike getrusage, this leaves out the process that started this one.
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-6
 
 
 def main() -> None:
