@@ -7,7 +7,8 @@ from oarlock._ops.creation import full
 from oarlock._plans.graph import Slot, Step
 from oarlock._plans.rewriting import Rewriter
 
-CHAINED_OPS = frozenset(stage.name.lower() for stage in Stage) | {"pow"}
+# Two stages are forms of `pow` and `gelu`, and a plugin's op may have the name of either.
+CHAINED_OPS = {stage.name.lower() for stage in set(Stage) - {Stage.CUBE, Stage.GELU_TANH}} | {"pow"}
 
 
 def _stage_of(step: Step) -> Stage | None:
