@@ -30,7 +30,7 @@ def test_ops():
         name for name in listing if "cpu_cpp" in listing[name]
     }
     rows = {" ".join(line.split()) for line in run("ops --backend cpu_cpp").splitlines()}
-    assert "add bool integers float16 bfloat16 float32 float64" in rows
+    assert "add bool integers float16 bfloat16 float32 float64 complex" in rows
 
 
 def test_backends():

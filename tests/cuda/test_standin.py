@@ -10,6 +10,7 @@ import pytest
 
 import emulation
 import oarlock as ol
+from oarlock import introspect
 from oarlock_cuda import _launcher, _toolkit
 from support import ROOT, run_process, run_python
 
@@ -29,8 +30,9 @@ def test_the_kit_passes(standin):
         item for item in json.loads(result.stdout)["kernels"] if item["status"] != "passed"
     ]
     through_the_host = {*ol.linalg.__all__, *ol.fft.__all__} - {"matmul"}
-    # on_gpu/test_array_api.py shows that these stay on the GPU.
-    excused = through_the_host | {"index_copy", "repeat_positions"}
+    # on_gpu/test_array_api.py and on_gpu/test_decompositions.py show that these stay on the GPU.
+    decomposed = {info.name for info in introspect.ops() if info.decomposition}
+    excused = through_the_host | decomposed | {"index_copy", "repeat_positions"}
     lacking = {item["dtype"] for item in unsupported if item["op"] not in excused}
     assert lacking <= {"complex64", "complex128"}
 
