@@ -8,8 +8,8 @@
 
 namespace oarlock {
 
-// A scalar, or rectangular lists and tuples of them, all of Python's own types. Without `dtype`, the
-// default of their widest kind; half precision comes as float64. Anything else, or a value that
+// A scalar, or rectangular lists and tuples of them, all of Python's own types. Without `dtype`,
+// the default of their widest kind; half precision comes as float64. Anything else, or a value that
 // does not fit, gives none.
 std::optional<Array> from_lists(py::handle data, std::optional<DType> dtype);
 

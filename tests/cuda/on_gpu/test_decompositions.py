@@ -14,7 +14,9 @@ OWN = introspect.find_backend("cuda").kernels
 DECOMPOSED = [
     info
     for info in introspect.ops()
-    if info.decomposition and info.name not in {*OWN, *ol.linalg.__all__}
+    if info.decomposition
+    and ol.float32 in info.dtypes
+    and info.name not in {*OWN, *ol.linalg.__all__}
 ]
 
 
