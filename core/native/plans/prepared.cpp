@@ -52,7 +52,8 @@ py::object Prepared::repeat(const Run& run) {
 
 py::object Prepared::prepare_call(const Step& step, const Run& run, const Arguments& arguments) {
   const std::vector<Input> earlier = std::exchange(inputs_, {});  // They hold the weights.
-  Call& call = call_.emplace(*step.op);
+  call_ = std::make_unique<Call>(*step.op);
+  Call& call = *call_;
   infer(call, arguments);
   is_repeatable_ = false;
   if (step.op->shape->answer != nullptr && !is_plain_conversion(call)) {

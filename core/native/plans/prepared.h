@@ -1,7 +1,7 @@
 // A step's checks, arrangement and choice of kernel, kept for operands of the same layout.
 #pragma once
 
-#include <optional>
+#include <memory>
 
 #include "dispatch/routes.h"
 #include "ops/arguments.h"
@@ -54,7 +54,7 @@ class Prepared {
   bool is_repeatable_ = false;
   std::vector<Input> inputs_;
 
-  std::optional<Call> call_;
+  std::unique_ptr<Call> call_;      // Null for a view.
   const Kernel* kernel_ = nullptr;  // Set if it takes the call as it stands.
   py::object choice_;
   uint64_t generation_ = 0;
