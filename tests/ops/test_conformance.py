@@ -54,6 +54,20 @@ def test_kernels_match_the_reference(info):
             assert report.counts["passed"] == len(chosen)
 
 
+@pytest.mark.parametrize(
+    "info", [item for item in NATIVE_OPS if not item._is_costly], ids=mark_lapack
+)
+def test_the_number_of_threads_changes_no_bit(info, threads):
+    dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[-1]
+    for shape in (300, 500), (6, 16, 24, 24), (20, 5000):
+        for sample in itertools.islice(info.samples(dtype, shape), 2):
+            outcomes = set()
+            for count in 1, 2, 5:
+                threads(count)
+                outcomes.add(tuple(x.numpy().tobytes() for x in call_for_all(info, sample)))
+            assert len(outcomes) == 1
+
+
 def scale_of(info, sample, expected, terms_repeat):
     """Return the size, for each result, of what was summed: rounding errors are relative to it."""
     x = sample.args[0]
