@@ -14,11 +14,22 @@ from reporting import report
 
 FEED = {"x": np.ones((4, 4), np.float32), "y": np.full((4, 4), 0.5, np.float32)}
 Step = Callable[[Any, Any], Any]
+
+
+def with_writes(x: Any, y: Any) -> Any:
+    x = x.clone()
+    row = x[1]
+    x[:, 0] = 0.5
+    row *= 0.5
+    return x
+
+
 # Each has four ops.
 STEPS: dict[str, Step] = {
     "elementwise": lambda x, y: ol.tanh(x * y + y) - y,
     "that do not fuse": lambda x, y: F.softmax(x @ y) - x.mean(axis=0),
     "views and copies": lambda x, y: ol.concat([x[1:], x[:1]]).reshape([4, 4]),
+    "writes in place": with_writes,
 }
 
 

@@ -66,6 +66,8 @@ void add_step(Plan& plan, py::handle record) {
   step.results = field<std::vector<int>>(record, "results");
   step.unpacks = field<bool>(record, "unpacks");
   step.is_view = field<bool>(record, "is_view");
+  if (const py::object op = record.attr("writes_with"); !op.is_none())
+    step.writes_with = &checked_op_of(op);
   step.released = field<std::vector<int>>(record, "released");
   step.memo = field<std::shared_ptr<Memo>>(record, "memo");
   step.otherwise = record.attr("otherwise");

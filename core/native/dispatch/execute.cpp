@@ -24,16 +24,6 @@ Array unfilled_output(const Call& call, const Array* destination) {
              : Array::allocate(call.output_shape(), call.result_dtype, *call.device);
 }
 
-bool can_write_to(const Kernel& kernel, const Call& call, const Array& destination) {
-  const bool in_place = (kernel.native.flags & OARLOCK_KERNEL_IN_PLACE) != 0;
-  const bool is_strided_clone = kernel.is_strided() && call.op.object.is(hooks.clone);
-  if (!is_strided_clone && !(in_place && destination.is_contiguous())) return false;
-  return std::none_of(call.operands.begin(), call.operands.end(), [&](const Operand& operand) {
-    return operand.is_given() && operand.array.may_overlap(destination) &&
-           !(in_place && operand.array.has_same_elements(destination));
-  });
-}
-
 std::vector<Array> unfilled_outputs(const Call& call) {
   std::vector<Array> outputs;
   outputs.reserve(call.results.size());
@@ -241,6 +231,16 @@ Call one_operand_call(py::handle op, const Array& source, DType result_dtype) {
 }
 
 }  // namespace
+
+bool can_write_to(const Kernel& kernel, const Call& call, const Array& destination) {
+  const bool in_place = (kernel.native.flags & OARLOCK_KERNEL_IN_PLACE) != 0;
+  const bool is_strided_clone = kernel.is_strided() && call.op.object.is(hooks.clone);
+  if (!is_strided_clone && !(in_place && destination.is_contiguous())) return false;
+  return std::none_of(call.operands.begin(), call.operands.end(), [&](const Operand& operand) {
+    return operand.is_given() && operand.array.may_overlap(destination) &&
+           !(in_place && operand.array.has_same_elements(destination));
+  });
+}
 
 Array execute(Call& call, const Array* destination) {
   if (element_count(call.shape) == 0) return unfilled_output(call, destination);

@@ -1,6 +1,7 @@
 // Running a call whose operands are ready for a kernel.
 #pragma once
 
+#include "dispatch/kernel.h"
 #include "ops/call.h"
 
 namespace oarlock {
@@ -9,7 +10,10 @@ namespace oarlock {
 // `destination` of the output's shape and dtype is offered: then it is written there.
 Array execute(Call& call, const Array* destination = nullptr);
 
-// The same for an op with several results.
+// Whether the kernel may be given `destination` as its output, or must fill a fresh one first.
+bool can_write_to(const Kernel& kernel, const Call& call, const Array& destination);
+
+// As `execute`, for an op with several results.
 std::vector<Array> execute_for_several(Call& call);
 
 // Runs `clone` or `astype` for the runtime's own needs, such as meeting a kernel's layout. That is

@@ -56,6 +56,7 @@ py::object run_afresh(const Step& step, const Run& run, Prepared& prepared) {
     result = dispatch(*step.op, Arguments(values.items));
   }
   if (step.is_view) prepared.prepare_view(step, run, result);
+  if (step.writes_with != nullptr) prepared.prepare_write(step, run, Arguments(values.items));
   return result;
 }
 
@@ -67,7 +68,8 @@ void Plan::add(Step step) {
                                              : count >= step.names.cast<py::tuple>().size();
   const auto fits = [&](const Step::Source& source) { return source.position < count; };
   if (!has_values || !std::all_of(step.sources.begin(), step.sources.end(), fits) ||
-      (step.is_view && step.sources.size() != 1)) {
+      (step.is_view && step.sources.size() != 1) ||
+      (step.writes_with != nullptr && (count < 2 || step.sources.empty()))) {
     fail(ErrorKind::Value, "a step needs one value or source for each parameter");
   }
   steps_.push_back(std::move(step));
@@ -105,7 +107,8 @@ void Plan::run(const py::list& slots) {
   const Run run(slots);
   for (size_t position = 0; position < steps_.size(); ++position) {
     const Step& step = steps_[position];
-    PyObject* done = guarded(step.op != nullptr ? step.op->name.c_str() : "run", [&] {
+    const Op* op = step.op != nullptr ? step.op : step.writes_with;
+    PyObject* done = guarded(op != nullptr ? op->name.c_str() : "run", [&] {
       if (PyErr_CheckSignals() < 0) throw py::error_already_set();
       run_step(position, run);
       return py::none();

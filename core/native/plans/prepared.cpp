@@ -1,8 +1,11 @@
 #include "plans/prepared.h"
 
 #include "dispatch/dispatcher.h"
+#include "dispatch/execute.h"
 #include "dispatch/guard.h"
+#include "dispatch/transfer.h"
 #include "python/hooks.h"
+#include "rules/rules.h"
 
 namespace oarlock {
 
@@ -14,7 +17,57 @@ bool is_plain_conversion(Call& call) {
          (call.dtype != call.result_dtype || call.flag("copy"));
 }
 
+// The call that fills `target`, with `value` as its last operand. Null unless one call does it.
+std::unique_ptr<Call> call_of_write(const Op& op, const Array& target, py::handle x,
+                                    py::handle value) {
+  if (is_tensor(value) &&
+      (array_of(value).dtype != target.dtype || array_of(value).rank() > target.rank())) {
+    return nullptr;
+  }
+  if (op.object.is(hooks.clone)) {
+    Array source =
+        is_tensor(value) ? array_of(value) : array_from_scalar(value, target.dtype, "value");
+    source.broadcast(target.shape);
+    auto call = std::make_unique<Call>(clone_call(source));
+    call->device = &target.storage.device();
+    return call;
+  }
+  auto call = std::make_unique<Call>(op);
+  PyObject* const operands[] = {x.ptr(), value.ptr()};
+  infer(*call, Arguments(op, operands, 2, nullptr));
+  if (!op.shape->is_elementwise || call->dtype != target.dtype ||
+      call->result_dtype != target.dtype) {
+    return nullptr;
+  }
+  prepare_operands(*call);
+  for (Operand& operand : call->operands) operand.source = py::none();
+  return call;
+}
+
 }  // namespace
+
+PreparedView::PreparedView(int slot, const Array& viewed, Array view)
+    : slot_(slot),
+      layout_(viewed),
+      is_read_only_(viewed.read_only),
+      offset_(view.data - viewed.data),
+      view_(std::move(view)) {
+  view_.storage = Storage();
+}
+
+bool PreparedView::fits(const Run& run) const {
+  const py::handle value = slot_at(run.slots, slot_);
+  return run.is_plain(value) && layout_.describes(array_of(value)) &&
+         array_of(value).read_only == is_read_only_;
+}
+
+Array PreparedView::taken(const Run& run) const {
+  const Array& viewed = array_of(slot_at(run.slots, slot_));
+  Array view = view_;
+  view.storage = viewed.storage;
+  view.data = viewed.data + offset_;
+  return view;
+}
 
 Run::Run(const py::list& slots)
     : slots(slots),
@@ -23,18 +76,11 @@ Run::Run(const py::list& slots)
       is_observed(scope.is_profiled() || !scope.probe().is_none() || outputs_are_guarded) {}
 
 py::object Prepared::repeat(const Run& run) {
-  if (!is_repeatable_) return {};
+  if (!is_repeatable_ || (view_ && !view_->fits(run))) return {};
+  if (view_ && !call_) return make_tensor(view_->taken(run));
   for (const Input& input : inputs_) {
     const py::handle value = slot_at(run.slots, input.slot);
     if (!run.is_plain(value) || !input.layout.describes(array_of(value))) return {};
-  }
-  if (!call_) {
-    const Array& viewed = array_of(slot_at(run.slots, inputs_[0].slot));
-    if (viewed.read_only != viewed_read_only_) return {};
-    Array view = view_;
-    view.storage = viewed.storage;
-    view.data = viewed.data + view_offset_;
-    return make_tensor(std::move(view));
   }
   if (!choice_.is(run.scope.choice()) || generation_ != routes_generation()) return {};
   const py::handle target = run.is_observed ? py::handle() : dying_input(run);
@@ -45,7 +91,7 @@ py::object Prepared::repeat(const Run& run) {
     operand.data = given.data;
     if (input.is_weight) attach_weight(input);
   }
-  py::object result = launch(run, target);
+  py::object result = view_ ? write_to_view(run) : launch(run, target);
   let_go(run);
   return result;
 }
@@ -95,13 +141,33 @@ void Prepared::prepare_view(const Step& step, const Run& run, py::handle result)
   is_repeatable_ = run.is_plain(source) && is_tensor(result) && !result.is(source) &&
                    array_of(result).storage.version() == array_of(source).storage.version();
   if (!is_repeatable_) return;
-  const Array& viewed = array_of(source);
+  view_.emplace(step.sources[0].slot, array_of(source), array_of(result));
+}
+
+void Prepared::prepare_write(const Step& step, const Run& run, const Arguments& arguments) {
+  is_repeatable_ = false;
+  const py::handle x = arguments.values[0];
+  const py::handle value = arguments.values[arguments.values.size() - 1];
+  const bool is_scalar = step.sources.size() == 1;
+  const bool has_plain_value = is_scalar ? scalar_category(value).has_value() : run.is_plain(value);
+  if (run.is_observed || !run.is_plain(x) || !has_plain_value) return;
+  const bool has_key = arguments.values.size() > 2;
+  const Array target = has_key ? index_view(array_of(x), arguments.values[1]) : array_of(x);
+  call_ = call_of_write(*step.writes_with, target, x, value);
+  if (!call_) return;
+  view_.emplace(step.sources[0].slot, array_of(x), target);
   inputs_.clear();
-  inputs_.push_back({0, step.sources[0].slot, Layout(viewed), false});
-  view_ = array_of(result);
-  view_.storage = Storage();
-  view_offset_ = view_.data - viewed.data;
-  viewed_read_only_ = viewed.read_only;
+  kernel_ = nullptr;
+  choose_kernel(step, run);
+  // Any other kernel would need its operands to be copied first.
+  is_repeatable_ = kernel_ != nullptr && kernel_->is_strided() &&
+                   (call_->device->is_host() || kernel_->takes_host_scalars());
+  if (!has_key) inputs_.push_back({0, step.sources[0].slot, Layout(target), false});
+  if (!is_scalar) {
+    const size_t last = call_->operands.size() - 1;
+    inputs_.push_back({last, step.sources[1].slot, Layout(array_of(value)), false});
+  }
+  let_go(run);
 }
 
 // Follows a launch, which has brought the operands into the form that the kernel takes.
@@ -161,6 +227,20 @@ py::object Prepared::launch(const Run& run, py::handle target) {
   run_native_kernel(*kernel_, call, &output);
   if (call.kernel_shape) output.try_reshape(call.shape);
   return make_tensor(std::move(output));
+}
+
+py::object Prepared::write_to_view(const Run& run) {
+  Call& call = *call_;
+  const Array target = view_->taken(run);
+  // The write-back that ends `x[i] += y`.
+  if (call.op.object.is(hooks.clone) && call.array(0).has_same_elements(target)) return py::none();
+  if (!run.is_observed && can_write_to(*kernel_, call, target)) {
+    run_native_kernel(*kernel_, call, &target);
+  } else {
+    execute(call, &target);
+  }
+  target.storage.note_write();
+  return py::none();
 }
 
 void Prepared::let_go(const Run& run) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "dispatch/routes.h"
 #include "ops/arguments.h"
@@ -24,6 +25,23 @@ struct Run {
   bool is_observed;  // Whether something must see each call, as a profile does.
 };
 
+// A view of the tensor in a slot, to be taken again of any tensor of the same layout.
+class PreparedView {
+ public:
+  PreparedView(int slot, const Array& viewed, Array view);
+
+  bool fits(const Run& run) const;
+  // Requires that the run fits.
+  Array taken(const Run& run) const;
+
+ private:
+  int slot_;
+  Layout layout_;
+  bool is_read_only_;
+  ptrdiff_t offset_;
+  Array view_;  // With no storage.
+};
+
 // For one thread at a time.
 class Prepared {
  public:
@@ -33,6 +51,8 @@ class Prepared {
   py::object prepare_call(const Step& step, const Run& run, const Arguments& arguments);
   // Takes what a step with one source gave.
   void prepare_view(const Step& step, const Run& run, py::handle result);
+  // Takes the values of a write that has just been made, and so has passed its checks.
+  void prepare_write(const Step& step, const Run& run, const Arguments& arguments);
 
  private:
   struct Input {
@@ -49,6 +69,7 @@ class Prepared {
   py::handle dying_input(const Run& run) const;
   void attach_weight(Input& input);
   py::object launch(const Run& run, py::handle target);
+  py::object write_to_view(const Run& run);
   void let_go(const Run& run);
 
   bool is_repeatable_ = false;
@@ -59,9 +80,7 @@ class Prepared {
   py::object choice_;
   uint64_t generation_ = 0;
 
-  Array view_;  // With no storage.
-  ptrdiff_t view_offset_ = 0;
-  bool viewed_read_only_ = false;
+  std::optional<PreparedView> view_;  // The result or, if there is a call, where that writes.
 };
 
 }  // namespace oarlock

@@ -32,6 +32,8 @@ struct Step {
   bool unpacks = false;  // Whether the function returns a sequence of its results.
   // Whether a result that shares the one source's memory depends on nothing but its layout.
   bool is_view = false;
+  // The op that computes what `x[key] = value` or `x += value` writes, if the key is a constant.
+  const Op* writes_with = nullptr;
   std::vector<int> released;   // The slots that no later step reads.
   std::shared_ptr<Memo> memo;  // Set if the step is folded.
   py::object otherwise;        // None, or what to call with the slots after a ValueError.

@@ -1,10 +1,12 @@
 """Handing a graph to the runtime, and running it there."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from oarlock import _native
+from oarlock._declare.catalog import OPERATORS, OPS
 from oarlock._plans.graph import Body, Graph, Slot, Step, call, leaves, takes_keywords, with_leaves
 
 Slots = list[Any]
@@ -22,6 +24,7 @@ class Instruction(NamedTuple):
     results: list[int]
     unpacks: bool
     is_view: bool
+    writes_with: _native.Op | None
     released: list[int]
     memo: _native.Memo | None
     otherwise: Callable[[Slots], None] | None
@@ -99,6 +102,7 @@ class _Compiler:
             results=list(map(self._number, step.outputs)),
             unpacks=bool(step.bodies) or len(step.outputs) > 1,
             is_view=is_flat and step.is_view and sources[0][0] == 0,
+            writes_with=_writes_with(step) if is_flat else None,
             released=list(map(self._number, released)),
             memo=step.memo if is_flat else None,
             otherwise=fallback.run if fallback else None,
@@ -136,6 +140,13 @@ class _Compiler:
             return call(step.function, given)
 
         return run
+
+
+def _writes_with(step: Step) -> Any:
+    """Return the op that computes what an operator or `x[key] = value` writes, for a fixed key."""
+    if step.function is operator.setitem:
+        return None if any(leaves(step.arguments["key"], Slot)) else OPS["clone"].function
+    return OPERATORS[step.name[1:]] if step.writes and not takes_keywords(step.function) else None
 
 
 def _run_body(

@@ -18,8 +18,7 @@ _memos: WeakValueDictionary[Hashable, _native.Memo] = WeakValueDictionary()
 
 def fold(graph: Graph) -> None:
     """It may run again after steps have been replaced."""
-    written = graph.written_memory()
-    exposed = written | {slot.memory for slot in graph.body.results}
+    written, exposed = graph.written_memory(), graph.exposed_memory()
     for slot in graph.body.inputs:
         if slot.memory in written:
             slot.source = None

@@ -132,3 +132,7 @@ class Graph:
 
     def written_memory(self) -> set[Hashable]:
         return {slot.memory for step in self.steps() for slot in step.writes}
+
+    def exposed_memory(self) -> set[Hashable]:
+        """Return what a run writes to or returns, which must therefore be its own."""
+        return self.written_memory() | {slot.memory for slot in self.body.results}

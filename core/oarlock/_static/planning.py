@@ -133,7 +133,7 @@ class _Lowering:
 
 def _share_constants(graph: Graph) -> None:
     """A constant that no run writes to or returns needs no copy."""
-    exposed = graph.written_memory() | {slot.memory for slot in graph.body.results}
+    exposed = graph.exposed_memory()
     for body in graph.body.with_inner():
         for step in body.steps:
             if step.name == "constant" and (slot := step.outputs[0]).memory not in exposed:
