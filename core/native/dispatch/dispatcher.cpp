@@ -1,6 +1,7 @@
 #include "dispatch/dispatcher.h"
 
 #include "dispatch/execute.h"
+#include "dispatch/small_calls.h"
 #include "dispatch/transfer.h"
 #include "ops/promotion.h"
 #include "python/places.h"
@@ -101,6 +102,7 @@ py::object dispatch(const Op& op, const Arguments& arguments) {
     return call_python(hooks.record_call, op.object, values);
   }
   if (op.body) return call_body(op, arguments);
+  if (py::object result = try_small_call(op, arguments)) return result;
   Call call(op);
   infer(call, arguments);
   return call.has_tracked_operand && gradients_enabled() ? tracked_result_of(call)

@@ -36,6 +36,12 @@ KernelLibrary load_kernel_library(const std::string& path, const std::string& ba
 py::object ask_native_predicate(const Kernel& kernel, const Call& call);
 py::object ask_python_predicate(const Kernel& kernel, const Call& call);
 
+// Above this many elements, counted over inputs and output, other Python threads may run.
+inline constexpr uint64_t kReleaseGilAbove = 32768;
+
+// For a call on the host with no attributes. It keeps the GIL.
+void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs, size_t count,
+                       const OarlockTensor& output);
 // `outputs` points to an array for each of the op's results.
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs);
 void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array* outputs);

@@ -9,45 +9,16 @@
 namespace oarlock {
 namespace {
 
-// Above this many elements, counted over inputs and output, other Python threads may run.
-constexpr uint64_t kReleaseGilAbove = 32768;
-
-// An OarlockCall with what it points to, and what the host functions keep for it.
+// An OarlockCall, and what the host functions keep for it. Its maker adds the arguments.
 class Frame : public OarlockCall {
  public:
-  Frame(const Kernel& kernel, const Call& call, const Array* results)
-      : backend_(kernel.backend), operands_(call.operands) {
-    const size_t result_count = std::max<size_t>(call.results.size(), 1);
-    tensors_.reserve(call.operands.size() + result_count);
-    for (size_t i = 0; i < result_count; ++i) {
-      const Array& result = results[i];
-      tensors_.push_back({result.data, call.device->id, int32_t(result.rank()),
-                          info(result.dtype).abi, result.shape.data(), result.strides.data(), 0});
-      outputs_.push_back(&tensors_.back());
-    }
-    for (const Operand& operand : call.operands) {
-      if (operand.is_given()) tensors_.push_back(operand.array.descriptor());
-      inputs_.push_back(operand.is_given() ? &tensors_.back() : nullptr);
-    }
-    values_.reserve(call.attributes.size());
-    for (const Attribute& attribute : call.attributes) {
-      if (!attribute.parameter->reaches_kernels) continue;
-      values_.push_back({sizeof(OarlockAttribute), attribute.parameter->name.c_str(),
-                         attribute.kind, info(attribute.dtype).abi, attribute.integer,
-                         attribute.real, attribute.integers.data(),
-                         int64_t(attribute.integers.size())});
-      attributes_.push_back(&values_.back());
-    }
+  // `operands` is null if none of them is kept.
+  Frame(const Kernel& kernel, const Device& device, const Operand* operands)
+      : OarlockCall{}, kernel_(kernel), operands_(operands) {
     size = sizeof(OarlockCall);
     host = &kHostFunctions;
     user_data = kernel.native.user_data;
-    stream = call.device->stream;
-    inputs = inputs_.data();
-    outputs = outputs_.data();
-    attributes = attributes_.data();
-    num_inputs = int32_t(inputs_.size());
-    num_outputs = int32_t(result_count);
-    num_attributes = int32_t(attributes_.size());
+    stream = device.stream;
     num_threads = thread_count();
   }
 
@@ -62,19 +33,15 @@ class Frame : public OarlockCall {
     }
   }
 
-  void hide_data() {
-    for (OarlockTensor& tensor : tensors_) tensor.data = nullptr;
-  }
-
-  void throw_if_failed(int32_t returned, const Kernel& kernel) const {
+  void throw_if_failed(int32_t returned) const {
     if (status_ == OARLOCK_OK && returned == OARLOCK_OK) return;
     if (status_ == OARLOCK_OK) {
-      oarlock::fail(ErrorKind::Runtime, "the ", kernel.backend, " kernel returned status ",
+      oarlock::fail(ErrorKind::Runtime, "the ", kernel_.backend, " kernel returned status ",
                     returned);
     }
     const ErrorKind kind = kind_of_status(status_);
     if (kind != ErrorKind::Runtime) oarlock::fail(kind, message_);
-    oarlock::fail(kind, "the ", kernel.backend, " kernel failed: ", message_);
+    oarlock::fail(kind, "the ", kernel_.backend, " kernel failed: ", message_);
   }
 
  private:
@@ -115,24 +82,66 @@ class Frame : public OarlockCall {
 
   static const void* host_kept(const OarlockCall* call, int32_t input, const char* tag,
                                size_t bytes, OarlockFill fill, void* context) {
-    const auto& operands = of(call).operands_;
-    if (input < 0 || size_t(input) >= operands.size() || !operands[input].kept) return nullptr;
-    return operands[input].kept->find(of(call).backend_, tag, bytes, fill, context);
+    const Operand* operands = of(call).operands_;
+    if (!operands || input < 0 || input >= call->num_inputs || !operands[input].kept)
+      return nullptr;
+    return operands[input].kept->find(of(call).kernel_.backend, tag, bytes, fill, context);
   }
 
   static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
                                               host_fail, host_kept};
 
-  const std::string& backend_;
-  const decltype(Call::operands)& operands_;
+  const Kernel& kernel_;
+  const Operand* operands_;
+  std::atomic<Scratch*> scratch_{nullptr};
+  std::atomic<int32_t> status_{OARLOCK_OK};
+  char message_[512];
+};
+
+// The frame of a Call, with the descriptors that it points to.
+class CallFrame : public Frame {
+ public:
+  CallFrame(const Kernel& kernel, const Call& call, const Array* results)
+      : Frame(kernel, *call.device, call.operands.data()) {
+    const size_t result_count = std::max<size_t>(call.results.size(), 1);
+    tensors_.reserve(call.operands.size() + result_count);
+    for (size_t i = 0; i < result_count; ++i) {
+      const Array& result = results[i];
+      tensors_.push_back({result.data, call.device->id, int32_t(result.rank()),
+                          info(result.dtype).abi, result.shape.data(), result.strides.data(), 0});
+      outputs_.push_back(&tensors_.back());
+    }
+    for (const Operand& operand : call.operands) {
+      if (operand.is_given()) tensors_.push_back(operand.array.descriptor());
+      inputs_.push_back(operand.is_given() ? &tensors_.back() : nullptr);
+    }
+    values_.reserve(call.attributes.size());
+    for (const Attribute& attribute : call.attributes) {
+      if (!attribute.parameter->reaches_kernels) continue;
+      values_.push_back({sizeof(OarlockAttribute), attribute.parameter->name.c_str(),
+                         attribute.kind, info(attribute.dtype).abi, attribute.integer,
+                         attribute.real, attribute.integers.data(),
+                         int64_t(attribute.integers.size())});
+      attributes_.push_back(&values_.back());
+    }
+    inputs = inputs_.data();
+    outputs = outputs_.data();
+    attributes = attributes_.data();
+    num_inputs = int32_t(inputs_.size());
+    num_outputs = int32_t(result_count);
+    num_attributes = int32_t(attributes_.size());
+  }
+
+  void hide_data() {
+    for (OarlockTensor& tensor : tensors_) tensor.data = nullptr;
+  }
+
+ private:
   SmallVector<OarlockTensor, 5> tensors_;
   SmallVector<const OarlockTensor*, 4> inputs_;
   SmallVector<const OarlockTensor*, 3> outputs_;
   SmallVector<OarlockAttribute, 4> values_;
   SmallVector<const OarlockAttribute*, 4> attributes_;
-  std::atomic<Scratch*> scratch_{nullptr};
-  std::atomic<int32_t> status_{OARLOCK_OK};
-  char message_[512];
 };
 
 }  // namespace
@@ -145,21 +154,32 @@ py::object ask_native_predicate(const Kernel& kernel, const Call& call) {
   };
   if (call.results.empty()) describe_output(call.output());
   std::for_each(call.results.begin(), call.results.end(), describe_output);
-  Frame frame(kernel, call, outputs.data());
+  CallFrame frame(kernel, call, outputs.data());
   frame.hide_data();
   const char* reason = kernel.native.decline(&frame);
   return reason != nullptr ? py::object(py::str(reason)) : py::none();
 }
 
+void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs, size_t count,
+                       const OarlockTensor& output) {
+  const OarlockTensor* const outputs[] = {&output};
+  Frame frame(kernel, host_device, nullptr);
+  frame.inputs = inputs;
+  frame.outputs = outputs;
+  frame.num_inputs = int32_t(count);
+  frame.num_outputs = 1;
+  frame.throw_if_failed(kernel.native.run(&frame));
+}
+
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs) {
-  Frame frame(kernel, call, outputs);
+  CallFrame frame(kernel, call, outputs);
   uint64_t elements = outputs->size();
   for (const Operand& operand : call.operands) elements += operand.array.size();
   const int32_t status = [&] {
     const WithoutGil released(elements > kReleaseGilAbove);
     return kernel.native.run(&frame);
   }();
-  frame.throw_if_failed(status, kernel);
+  frame.throw_if_failed(status);
 }
 
 }  // namespace oarlock

@@ -7,15 +7,22 @@ namespace {
 
 uint64_t generation = 1;
 
-std::shared_ptr<const Route> route_for(const Call& call, py::handle choice) {
-  const Op& op = call.op;
+// Valid until Python code runs. Null if there is none.
+const std::shared_ptr<const Route>* cached_route(const Op& op, DType dtype, const Device& device,
+                                                 py::handle choice) {
   if (op.routes_generation != generation) {
     op.routes = {};
     op.routes_generation = generation;
   }
-  for (const auto& route : op.routes[code(call.dtype)]) {
-    if (route->choice.is(choice) && route->place == call.device->place) return route;
+  for (const auto& route : op.routes[code(dtype)]) {
+    if (route->choice.is(choice) && route->place == device.place) return &route;
   }
+  return nullptr;
+}
+
+std::shared_ptr<const Route> route_for(const Call& call, py::handle choice) {
+  const Op& op = call.op;
+  if (const auto* route = cached_route(op, call.dtype, *call.device, choice)) return *route;
   // Python may register kernels meanwhile, and then this route serves one call only.
   const uint64_t asked_in = generation;
   auto route = std::make_shared<Route>(Route{call.device->place, borrow(choice.ptr()), {}});
@@ -50,6 +57,15 @@ const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {
     if (!kernel->has_predicate() || reason_to_decline(*kernel, call).is_none()) return kernel;
   }
   return nullptr;
+}
+
+const Kernel* find_certain_kernel(const Op& op, DType dtype) {
+  const Scope scope = Scope::current();
+  if (scope.is_profiled() || !scope.probe().is_none()) return nullptr;
+  const auto* route = cached_route(op, dtype, host_device, scope.choice());
+  const Kernel* first =
+      route != nullptr && !(*route)->kernels.empty() ? (*route)->kernels[0] : nullptr;
+  return first != nullptr && first->is_native() && !first->has_predicate() ? first : nullptr;
 }
 
 const Kernel& find_mover(const Call& call) { return *route_for(call, hooks.mover)->kernels.at(0); }

@@ -29,6 +29,9 @@ uint64_t routes_generation();
 py::object reason_to_decline(const Kernel& kernel, const Call& call);
 // Null where the cached route does not settle the call, and Python must.
 const Kernel* find_routed_kernel(const Call& call, const Scope& scope);
+// The native kernel that gets every call on the host in this dtype. Null if that is not yet known,
+// or if a profile or a probe must see the call. It runs no Python code.
+const Kernel* find_certain_kernel(const Op& op, DType dtype);
 // The kernel for a `clone` or `astype` that the runtime itself needs.
 const Kernel& find_mover(const Call& call);
 

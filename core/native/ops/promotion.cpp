@@ -33,6 +33,11 @@ DType at_least_float(DType dtype) {
   return category(dtype) < Category::Float ? default_dtype(Category::Float) : dtype;
 }
 
+DType computed_dtype(const DTypeRule& rule, DType promoted) {
+  if (rule.cast == DTypeRule::Cast::IntegersToFloat) return at_least_float(promoted);
+  return rule.cast == DTypeRule::Cast::ToBool ? DType::Bool : promoted;
+}
+
 DType result_dtype(const DTypeRule& rule, DTypeRule::Result result, DType dtype) {
   switch (result) {
     case DTypeRule::Result::Bool: return DType::Bool;
@@ -63,11 +68,14 @@ DType result_dtype(const DTypeRule& rule, DTypeRule::Result result, DType dtype)
 
 }  // namespace
 
+std::optional<DType> unconverted_result(const DTypeRule& rule, DType dtype) {
+  if (computed_dtype(rule, dtype) != dtype || !rule.accepted[code(dtype)]) return std::nullopt;
+  return result_dtype(rule, rule.result, dtype);
+}
+
 void infer_dtypes(Call& call) {
   const DTypeRule& rule = call.op.dtypes;
-  call.dtype = promoted_dtype(call);
-  if (rule.cast == DTypeRule::Cast::IntegersToFloat) call.dtype = at_least_float(call.dtype);
-  if (rule.cast == DTypeRule::Cast::ToBool) call.dtype = DType::Bool;
+  call.dtype = computed_dtype(rule, promoted_dtype(call));
   call.result_dtype = result_dtype(rule, rule.result, call.dtype);
   for (const DTypeRule::Result result : rule.results) {
     call.results.push_back({result_dtype(rule, result, call.dtype), {}});

@@ -80,7 +80,7 @@ py::object allocate_only(Call& call) {
 
 RuleTable elementwise_rules() {
   return {{"elementwise", {infer_broadcast, broadcast_operands, nullptr, true}},
-          {"comparison", {infer_comparison, broadcast_operands, nullptr}},
+          {"comparison", {infer_comparison, broadcast_operands, nullptr, true}},
           {"conversion", {infer_conversion, nullptr, convert_if_needed}},
           {"given_shape", {infer_given_shape, nullptr, nullptr}},
           {"uninitialised", {infer_given_shape, nullptr, allocate_only}}};
