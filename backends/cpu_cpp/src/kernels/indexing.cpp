@@ -5,6 +5,7 @@
 
 #include "kernels/families.h"
 #include "loops/elementwise.h"
+#include "support/copy_bytes.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -204,8 +205,35 @@ int32_t embedding(const OarlockCall* call) {
   return take_slices(call, *call->inputs[1], *call->inputs[0], 0);
 }
 
+// Writes the output in order, each line of it from a line of every input. So no cache line is
+// visited twice, and threads start once however many inputs there are.
+void concat_by_lines(const OarlockCall* call, int64_t axis) {
+  const AroundAxis whole(*call->outputs[0], axis);
+  const int64_t slice = whole.inner * itemsize_of(*call->outputs[0]);
+  const int64_t line_bytes = whole.length * slice;
+  parallel_each(call, whole.outer, line_bytes / 4, [&](int64_t line, int /*worker*/) {
+    char* target = data_of<char>(call->outputs[0]) + line * line_bytes;
+    for (int32_t i = 0; i < call->num_inputs; ++i) {
+      const int64_t bytes = call->inputs[i]->shape[axis] * slice;
+      copy_bytes(target, data_of<char>(call->inputs[i]) + line * bytes, bytes);
+      target += bytes;
+    }
+  });
+}
+
 int32_t concat(const OarlockCall* call) {
+  constexpr int64_t kEnoughLines = 8;  // To share among threads.
+  constexpr int64_t kLongCopy = 16;    // Bytes. Shorter ones are better made down the columns.
   const int64_t axis = attribute(call, "axis").integer;
+  const int64_t lines = AroundAxis(*call->outputs[0], axis).outer;
+  const int64_t bytes = size_of(*call->outputs[0]) * itemsize_of(*call->outputs[0]);
+  if ((lines >= kEnoughLines || bytes < kWorkPerTask) &&
+      bytes / lines >= call->num_inputs * kLongCopy &&
+      std::all_of(call->inputs, call->inputs + call->num_inputs,
+                  [](const OarlockTensor* input) { return is_contiguous(*input); })) {
+    concat_by_lines(call, axis);
+    return OARLOCK_OK;
+  }
   OarlockTensor part = *call->outputs[0];
   for (int32_t i = 0; i < call->num_inputs; ++i) {
     part.shape = call->inputs[i]->shape;

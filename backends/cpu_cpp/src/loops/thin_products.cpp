@@ -23,6 +23,8 @@ void add_scaled_rows(const Product<T>& part, int64_t k) {
 template <class T>
 constexpr int kDotsAtOnce = std::min<int>(4, kLanes<T>);
 constexpr int kFewAtOnce = 3;
+template <class T>
+constexpr int64_t kShortDepth = 32 * kLanes<T>;
 
 template <int Bit>
 struct LanesWithBit {
@@ -89,6 +91,71 @@ template <class T, int Few>
   job.next = next;
 }
 
+// The dot product of row `i` of `many` with row `j` of `few` goes to
+// `outputs[i * many_pitch + j * few_pitch]`.
+template <class T>
+void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix<T> many, int64_t many_count, Matrix<T> few, int64_t few_count, int64_t depth) {
+  static constexpr std::array kLoops{dot_products<T, 1>, dot_products<T, 2>, dot_products<T, 3>};
+  constexpr int64_t kAtOnce = kDotsAtOnce<T>;
+  const int64_t passes = ceil_div(few_count, kFewAtOnce);
+  const int64_t at_once = ceil_div(few_count, passes);
+  // With one pass the processor fetches ahead by itself.
+  const bool fetches = passes > 1 && many.row_stride == depth;
+  // It does that best along vectors that are far apart, each of which runs on into the next.
+  const int64_t groups = ceil_div(many_count, kAtOnce);
+  const int64_t spacing = passes > 1 ? 1 : groups;
+  Dots<T> job{{},
+              few.row_stride,
+              depth,
+              nullptr,
+              fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
+  for (int64_t group = 0; group < groups; ++group) {
+    const int64_t i = passes > 1 ? group * kAtOnce : group;
+    const auto exists = [&](int64_t n) { return i + n * spacing < many_count; };
+    for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(exists(n) ? i + n * spacing : i, 0);
+    job.next = reinterpret_cast<const char*>(fetches ? many.at(i + kAtOnce, 0) : few.data);
+    for (int64_t j = 0; j < few_count; j += at_once) {
+      const int64_t height = std::min(at_once, few_count - j);
+      Vec<T> totals[kFewAtOnce];
+      kLoops[height - 1](job, few.at(j, 0), totals);
+      for (int64_t m = 0; m < height; ++m) {
+        T dots[kLanes<T>];
+        store(dots, totals[m]);
+        T* const output = outputs + i * many_pitch + (j + m) * few_pitch;
+#pragma GCC unroll 4
+        for (int64_t n = 0; n < kAtOnce; ++n) {
+          if (exists(n)) output[n * spacing * many_pitch] = dots[n];
+        }
+      }
+    }
+  }
+}
+
+// The dot products of `count` short rows with one vector. Summing across lanes is most of that
+// work, so it is done for as many rows as a vector has lanes.
+template <class T>
+[[gnu::flatten]] void short_dot_products(T* output, Matrix<T> rows, int64_t count, const T* vector,
+                                         int64_t depth) {
+  const auto dots = [=](auto row_at) {
+    std::array<Vec<T>, kLanes<T>> sums;
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) sums[i] = T(0);
+    for_each_vector<T>(depth, [&](auto at) {
+      const Vec<T> factor = at.read(vector);
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes<T>; ++i) sums[i] = xsimd::fma(factor, at.read(row_at(i)), sums[i]);
+    });
+    return lane_sums<T, kLanes<T>>(sums);
+  };
+  int64_t row = 0;
+  for (; row + kLanes<T> <= count; row += kLanes<T>) {
+    store(output + row, dots([&](int i) { return rows.at(row + i, 0); }));
+  }
+  if (row == count) return;
+  const Vec<T> last = dots([&](int i) { return rows.at(std::min(row + i, count - 1), 0); });
+  store_first(output + row, last, count - row);
+}
+
 }  // namespace
 
 template <class T>
@@ -134,8 +201,6 @@ void multiply_by_tiny(const Product<T> part) {
 
 template <class T>
 void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
-  static constexpr std::array kLoops{dot_products<T, 1>, dot_products<T, 2>, dot_products<T, 3>};
-  constexpr int64_t kAtOnce = kDotsAtOnce<T>;
   const Matrix<T> many = along_rows ? part.a : part.b.transposed();
   Matrix<T> few = along_rows ? part.b.transposed() : part.a;
   const int64_t many_count = along_rows ? part.rows : part.columns;
@@ -144,39 +209,12 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
     copy_tile({workspace, part.depth, 1}, tile_of(few), few_count, part.depth, sizeof(T));
     few = {workspace, part.depth, 1};
   }
-  const int64_t passes = ceil_div(few_count, kFewAtOnce);
-  const int64_t at_once = ceil_div(few_count, passes);
-  // With one pass the processor fetches ahead by itself.
-  const bool fetches = passes > 1 && many.row_stride == part.depth;
-  // It does that best along vectors that are far apart, each of which runs on into the next.
-  const int64_t groups = ceil_div(many_count, kAtOnce);
-  const int64_t spacing = passes > 1 ? 1 : groups;
-  Dots<T> job{{},
-              few.row_stride,
-              part.depth,
-              nullptr,
-              fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
   const auto [many_pitch, few_pitch] =
       along_rows ? std::pair(part.pitch, int64_t{1}) : std::pair(int64_t{1}, part.pitch);
-  for (int64_t group = 0; group < groups; ++group) {
-    const int64_t i = passes > 1 ? group * kAtOnce : group;
-    const auto exists = [&](int64_t n) { return i + n * spacing < many_count; };
-    for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(exists(n) ? i + n * spacing : i, 0);
-    job.next = reinterpret_cast<const char*>(fetches ? many.at(i + kAtOnce, 0) : few.data);
-    for (int64_t j = 0; j < few_count; j += at_once) {
-      const int64_t height = std::min(at_once, few_count - j);
-      Vec<T> totals[kFewAtOnce];
-      kLoops[height - 1](job, few.at(j, 0), totals);
-      for (int64_t m = 0; m < height; ++m) {
-        T dots[kLanes<T>];
-        store(dots, totals[m]);
-        T* const output = part.output + i * many_pitch + (j + m) * few_pitch;
-#pragma GCC unroll 4
-        for (int64_t n = 0; n < kAtOnce; ++n) {
-          if (exists(n)) output[n * spacing * many_pitch] = dots[n];
-        }
-      }
-    }
+  if (few_count == 1 && many_pitch == 1 && part.depth <= kShortDepth<T>) {
+    short_dot_products(part.output, many, many_count, few.data, part.depth);
+  } else {
+    long_dot_products(part.output, many_pitch, few_pitch, many, many_count, few, few_count, part.depth);
   }
   for (int64_t row = 0; row < part.rows && part.bias != nullptr; ++row) {
     add_row(part.output + row * part.pitch, part.bias, part.columns);

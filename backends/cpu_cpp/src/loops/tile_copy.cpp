@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/copy_bytes.h"
 #include "support/simd.h"
 
 namespace oarlock_cpu {
@@ -74,7 +75,7 @@ void copy_rows(Tile target, Tile source, int64_t rows, int64_t columns) {
     T* __restrict to = static_cast<T*>(const_cast<void*>(target.data)) + row * target.row_stride;
     const T* __restrict from = static_cast<const T*>(source.data) + row * source.row_stride;
     if (target.column_stride == 1 && source.column_stride == 1) {
-      std::memcpy(to, from, columns * sizeof(T));
+      copy_bytes(to, from, columns * sizeof(T));
     } else if (target.column_stride == 1 && source.column_stride == 0) {
       const T value = *from;
       for (int64_t i = 0; i < columns; ++i) to[i] = value;

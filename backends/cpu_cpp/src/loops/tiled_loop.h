@@ -35,6 +35,7 @@ class TiledLoop {
                       std::all_of(&rows_.strides[1], rows_.strides.data() + count_,
                                   [](int64_t stride) { return stride == 0 || stride == 1; });
     if (buffers_output_) std::swap(rows_, columns_);
+    joins_rows_ = columns_.length < kShortRow || (columns_.length < kShortRepeatedRow && rows_.length >= kManyRows && only_repeats_rows());
   }
 
   int count() const { return count_; }
@@ -43,8 +44,8 @@ class TiledLoop {
   unsigned repeated() const {
     unsigned repeated = 0;
     for (int i = 1; i < count_; ++i) {
-      // Short rows run as one, so there the value must not change from row to row either.
-      const bool holds = columns_.length >= kShortRow || rows_.strides[i] == 0;
+      // Where rows run as one, the value must not change from row to row either.
+      const bool holds = !joins_rows_ || rows_.strides[i] == 0;
       if (columns_.strides[i] == 0 && holds) repeated |= 1U << i;
     }
     return repeated;
@@ -77,6 +78,9 @@ class TiledLoop {
   static constexpr int64_t kBufferBytes = 16384;
   static constexpr int64_t kRepeatBytes = 4096;  // For a buffer that only repeats one value.
   static constexpr int64_t kShortRow = 48;  // Shorter rows are gathered, several to one stretch.
+  // So are these, if there are many and one gathered tile serves them all, as for a bias.
+  static constexpr int64_t kShortRepeatedRow = 128;
+  static constexpr int64_t kManyRows = 256;
 
   using Tiles = std::array<Tile, kTensors>;
 
@@ -97,6 +101,14 @@ class TiledLoop {
     int64_t filled_rows = 0;
     int64_t filled_columns = 0;
   };
+
+  bool only_repeats_rows() const {
+    for (int i = 1; i < count_; ++i) {
+      const bool is_dense = columns_.strides[i] == 1 && rows_.strides[i] == columns_.length;
+      if (!is_dense && rows_.strides[i] != 0) return false;
+    }
+    return true;
+  }
 
   // The axis along which an input is contiguous, if the output is contiguous along another.
   int find_transposed_axis() const {
@@ -155,7 +167,7 @@ class TiledLoop {
   template <class Line>
   void run_lines(Tiles& tiles, int64_t rows, int64_t columns, Buffer* buffers, unsigned constants,
                  const Line& line) const {
-    const bool as_one_row = columns_.length < kShortRow && tiles[0].row_stride == columns;
+    const bool as_one_row = joins_rows_ && tiles[0].row_stride == columns;
     for (int i = 1; i < count_; ++i) {
       Tile& tile = tiles[i];
       if ((constants >> i & 1) != 0) continue;
@@ -164,14 +176,16 @@ class TiledLoop {
       tile = {buffers[i].fill(tile, rows_repeat ? 1 : rows, columns, itemsize_of(*tensors_[i])),
               rows_repeat ? 0 : columns, 1};
     }
-    for (int64_t row = 0; row < (as_one_row ? 1 : rows); ++row) {
-      const auto start = [&](int i) {
-        return static_cast<const char*>(tiles[i].data) +
-               row * tiles[i].row_stride * itemsize_of(*tensors_[i]);
-      };
-      Rows inputs{};
-      for (int i = 1; i < count_; ++i) inputs[i - 1] = start(i);
-      line(const_cast<char*>(start(0)), inputs, as_one_row ? rows * columns : columns);
+    char* output = static_cast<char*>(const_cast<void*>(tiles[0].data));
+    Rows inputs{};
+    std::array<int64_t, kTensors> pitches{};  // In bytes.
+    for (int i = 0; i < count_; ++i) pitches[i] = tiles[i].row_stride * itemsize_of(*tensors_[i]);
+    for (int i = 1; i < count_; ++i) inputs[i - 1] = tiles[i].data;
+    if (as_one_row) return line(output, inputs, rows * columns);
+    for (int64_t row = 0; row < rows; ++row, output += pitches[0]) {
+      line(output, inputs, columns);
+      for (int i = 1; i < kTensors; ++i)
+        inputs[i - 1] = static_cast<const char*>(inputs[i - 1]) + pitches[i];
     }
   }
 
@@ -180,6 +194,7 @@ class TiledLoop {
   int widest_ = 1;
   bool is_transposed_;
   bool buffers_output_;
+  bool joins_rows_;
   Axes<kTensors> outer_;
   typename Axes<kTensors>::Axis rows_;
   typename Axes<kTensors>::Axis columns_;
