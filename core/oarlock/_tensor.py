@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from oarlock import _dtypes, _lod, _native
+from oarlock import _lod, _native
 from oarlock._array_api import namespace_of
 from oarlock._autograd.members import MEMBERS as GRADIENT_MEMBERS
 from oarlock._interchange import asarray
@@ -12,6 +12,7 @@ from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.views import matrix_transpose
 from oarlock._places import HOST, PlaceLike, as_place
+from oarlock._printing import elements_as_text
 
 _DEFAULT_STREAM = 1  # As DLPack numbers them.
 
@@ -110,13 +111,11 @@ def _iterate(self: Tensor) -> Iterator[Tensor]:
 
 
 def _repr(self: Tensor) -> str:
-    import numpy as np
-
     indent = " " * len("Tensor(")
-    formatter: Any = {"all": str} if self.dtype is _dtypes.bfloat16 else None
     with eagerly():
-        array = _readable(self)
-    values = np.array2string(array, separator=", ", prefix=indent, suffix=")", formatter=formatter)
+        is_here = self.place is HOST
+        on_host = self if is_here else _native.copy_as("repr", self, self.dtype, HOST._device)
+        values = elements_as_text(on_host.detach(), len(indent))
     header = f"shape={list(self.shape)}, dtype={self.dtype.name}, place={self.place}"
     if not self.stop_gradient:
         header += ", stop_gradient=False"
