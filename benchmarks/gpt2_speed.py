@@ -4,17 +4,16 @@ Both decode greedily at batch 1, from a cache of keys and values. PyTorch gets a
 quicker than its `generate`. Needs the `examples` extra, torch and transformers.
 """
 
-import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from reporting import peak_megabytes, report
+from reporting import report
+from turns import Contenders
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -57,7 +56,6 @@ def take_turn(contender: str, folder: Path, prompt: list[int]) -> tuple[float, f
     for token in generate(prompt, NEW_TOKENS):
         moments.append(time.perf_counter())
         tokens.append(token)
-    time.sleep(0.1)  # Lets this library's threads stop spinning.
     first, *others = (end - start for start, end in pairwise(moments))
     return first, median(others), tokens
 
@@ -70,22 +68,15 @@ def main() -> None:
     folder = find_model(DEFAULT_MODEL)
     text = (EXAMPLES / "sentences.txt").read_text(encoding="utf-8") * 3
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context) as ours, ProcessPoolExecutor(1, context) as theirs:
+    with Contenders(["oarlock", "PyTorch"]) as contenders:
         for length in PROMPT_LENGTHS:
-            turns = [
-                [
-                    pool.submit(take_turn, name, folder, ids[:length]).result()
-                    for name, pool in (("oarlock", ours), ("PyTorch", theirs))
-                ]
-                for _ in range(ROUNDS)
-            ]
-            if any(mine[2] != peer[2] for mine, peer in turns):
+            ours, theirs = contenders.take_turns(ROUNDS, take_turn, folder, ids[:length]).values()
+            if any(turn[2] != theirs[0][2] for turn in ours):
                 sys.exit(f"after {length} tokens, the texts differ")
             for index, case in enumerate((f"a prompt of {length}", f"each token after {length}")):
-                mine, peer = (min(turn[side][index] for turn in turns) for side in (0, 1))
+                mine, peer = (min(turn[index] for turn in side) for side in (ours, theirs))
                 report(case, mine, {"PyTorch": peer})
-        mine, peer = (pool.submit(peak_megabytes).result() for pool in (ours, theirs))
+        mine, peer = contenders.peaks().values()
     report("peak memory", mine, {"PyTorch": peer}, "MB")
 
 

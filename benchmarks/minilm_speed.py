@@ -4,20 +4,17 @@ Each has its own process. Needs the `examples` extra, torch, transformers and on
 Tokenizing is left out for all.
 """
 
-import multiprocessing
 import sys
-import time
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reporting import peak_megabytes, report
+from reporting import report
+from turns import Contenders
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -92,7 +89,6 @@ def take_turn(contender: str, paths: tuple[Path, Path], ids: Any, mask: Any) -> 
     times: list[float] = []
     while sum(times) < SECONDS_PER_TURN:
         times.append(timeit.timeit(lambda: embed(ids, mask), number=1))
-    time.sleep(0.1)  # Lets this library's threads stop spinning.
     return min(times), embeddings
 
 
@@ -103,22 +99,19 @@ def main() -> None:
 
     paths = find_model(DEFAULT_MODEL), Path(hf_hub_download(*ONNX_MODEL))
     tokenize = SentenceEncoder(paths[0]).tokenize
-    context = multiprocessing.get_context("spawn")
-    with ExitStack() as stack:
-        pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in CONTENDERS}
+    with Contenders(CONTENDERS) as contenders:
         for case, sentences in INPUTS.items():
             ids, mask = (item.numpy() for item in tokenize(sentences))
-            best, embeddings = dict.fromkeys(pools, np.inf), {}
-            for name, pool in [*pools.items()] * ROUNDS:
-                seconds, embeddings[name] = pool.submit(take_turn, name, paths, ids, mask).result()
-                best[name] = min(best[name], seconds)
+            turns = contenders.take_turns(ROUNDS, take_turn, paths, ids, mask)
+            best = {name: min(seconds for seconds, _ in turns[name]) for name in turns}
+            embeddings = {name: turns[name][-1][1] for name in turns}
             for ours, peer in PEERS.items():
                 if not (error := np.abs(embeddings[ours] - embeddings[peer]).max()) <= 1e-5:
                     sys.exit(f"{case}: the embeddings differ from those of {peer} by {error}")
                 report(
                     f"{case}, {len(ids)} x {len(ids[0])}, {ours}", best[ours], {peer: best[peer]}
                 )
-        peaks = {name: pool.submit(peak_megabytes).result() for name, pool in pools.items()}
+        peaks = contenders.peaks()
     for ours, peer in PEERS.items():
         peers = {name: peaks[name] for name in ("PyTorch", peer)}
         report(f"peak memory, {ours}", peaks[ours], peers, "MB")

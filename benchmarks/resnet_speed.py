@@ -4,19 +4,17 @@ Needs the `examples` extra and torch. Each library gets a new process for each s
 such as `1x224x224` replace the usual shapes.
 """
 
-import multiprocessing
 import sys
-import time
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reporting import peak_megabytes, report
+from reporting import report
+from turns import Contenders
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 
@@ -41,27 +39,22 @@ def load(library: str, folder: Path) -> Callable[[Any], Any]:
     return lambda images: model(ol.asarray(images))
 
 
-def run(library: str, folder: Path, images: Any) -> tuple[float, Any, float]:
-    """Return the best time of several, the logits, and the process's peak memory in MB."""
+def run(library: str, folder: Path, images: Any) -> tuple[float, Any]:
+    """Return the best time of several, and the logits."""
     model = load(library, folder)
     logits = np.asarray(model(images))
     seconds = min(timeit.repeat(lambda: model(images), number=1, repeat=3 + 8 // len(images)))
-    time.sleep(0.05)  # Lets this library's threads stop spinning.
-    return seconds, logits, peak_megabytes()
+    return seconds, logits
 
 
 def compare(folder: Path, shape: str) -> None:
     batch, height, width = map(int, shape.split("x"))
     images = np.random.default_rng(0).standard_normal((batch, 3, height, width), np.float32)
-    context = multiprocessing.get_context("spawn")
-    pools = {name: ProcessPoolExecutor(1, context) for name in ("torch", "to_static", "eager")}
-    best, logits, peaks = dict.fromkeys(pools, np.inf), {}, {}
-    for _ in range(ROUNDS):
-        for name, pool in pools.items():
-            seconds, logits[name], peaks[name] = pool.submit(run, name, folder, images).result()
-            best[name] = min(best[name], seconds)
-    for pool in pools.values():
-        pool.shutdown()
+    with Contenders(["torch", "to_static", "eager"]) as contenders:
+        turns = contenders.take_turns(ROUNDS, run, folder, images)
+        peaks = contenders.peaks()
+    best = {name: min(seconds for seconds, _ in turns[name]) for name in turns}
+    logits = {name: turns[name][-1][1] for name in turns}
     for name in ("to_static", "eager"):
         error = np.abs(logits[name] - logits["torch"]).max()
         if not error <= 1e-4:

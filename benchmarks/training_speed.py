@@ -4,12 +4,9 @@ Arguments choose the cases whose names contain them. Needs torch.
 """
 
 import gc
-import multiprocessing
 import sys
-import time
 import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 
 import numpy as np
@@ -17,6 +14,7 @@ import numpy as np
 import oarlock as ol
 from reporting import report
 from training_twins import conv_net, mlp, our_model, our_step, their_model, their_step, transformer
+from turns import Contenders
 
 ROUNDS = 3
 SECONDS = 0.25  # For each library in each round.
@@ -64,26 +62,17 @@ def best_time(library: str, case: str) -> float:
     step, times = stepper(library, case), []
     while len(times) < 3 or sum(times) < SECONDS:
         times.append(timeit.timeit(step, gc.enable, number=1))
-    time.sleep(0.05)  # Lets this library's threads stop spinning.
     return min(times)
 
 
 def main() -> None:
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context) as ours, ProcessPoolExecutor(1, context) as theirs:
-        pools = dict(zip(LIBRARIES, (ours, theirs, theirs), strict=True))
-
-        def each(function: Callable[[str, str], object], case: str) -> list[object]:
-            return [
-                pool.submit(function, library, case).result() for library, pool in pools.items()
-            ]
-
+    with Contenders(LIBRARIES) as contenders:
         for case in CASES:
             if sys.argv[1:] and not any(word in case for word in sys.argv[1:]):
                 continue
-            losses, *others = each(first_losses, case)
+            losses, *others = contenders.take_turns(1, first_losses, case).values()
             np.testing.assert_allclose(others, [losses] * 2, 1e-3, err_msg=case)
-            own, *peers = np.min([each(best_time, case) for _ in range(ROUNDS)], axis=0)
+            own, *peers = map(min, contenders.take_turns(ROUNDS, best_time, case).values())
             report(case, own, dict(zip(LIBRARIES[1:], peers, strict=True)))
 
 
