@@ -9,19 +9,28 @@ from oarlock._dtypes import DType, float32
 from oarlock._native import Tensor
 from oarlock._ops.assignment import to_tensor
 from oarlock._ops.creation import full
+from oarlock._ops.queries import is_tensor
 from oarlock._ops.random import normal, uniform
 from oarlock._places import placed_on
 
 
 class Initializer:
-    """Call one with a shape and a dtype for new values, or with a tensor to overwrite it."""
+    """Call one with a shape and a dtype for new values, or with a parameter to overwrite it.
 
-    def __call__(self, shape: tuple[int, ...] | Tensor, dtype: DType = float32) -> Tensor:
-        if not isinstance(shape, Tensor):
-            return self._values(tuple(shape), dtype)
-        with placed_on(shape.place):
-            shape.set_value(self._values(shape.shape, shape.dtype))
-        return shape
+    A program's parameter is overwritten when the startup program runs.
+    """
+
+    def __call__(self, param: Any, dtype: DType = float32) -> Any:
+        if not is_tensor(param):
+            return self._values(tuple(param), dtype)
+        if hasattr(param, "_start_as"):
+            param._start_as(self)
+        elif hasattr(param, "set_value"):
+            with placed_on(param.place):
+                param.set_value(self._values(param.shape, param.dtype))
+        else:
+            raise TypeError(f"{type(self).__name__}: param must be a parameter, got {param}")
+        return param
 
     def _values(self, shape: tuple[int, ...], dtype: DType) -> Tensor:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """The rules around gradients: leaves, accumulation, writes, modes and special points."""
 
+import asyncio
 import pickle
 import threading
 import weakref
@@ -234,3 +235,52 @@ def test_long_chains_need_no_recursion():
         threading.Thread(target=work).start()
     """
     assert run_python(code) == "100001.0"
+
+
+def test_a_leaf_that_is_frozen_for_a_while_stays_the_same_leaf():
+    w = leaf([1.0])
+    early, meanwhile, late = w * 2, w * 30, w * 400
+    early.backward()
+    w.stop_gradient = True
+    meanwhile.backward()
+    assert w.grad.tolist() == [2]
+    w.stop_gradient = False
+    late.backward()
+    assert w.grad.tolist() == [402]
+    w.stop_gradient = True
+    w.clear_grad()
+    assert w.grad.tolist() == [0]
+    ol.assign(ol.ones([2]), w)
+    w.stop_gradient = False
+    (w * 5).backward()
+    assert w.grad.tolist() == [5, 5]
+    w.stop_gradient = True
+    gradient = weakref.ref(w.grad)
+    del w, early, meanwhile, late
+    assert gradient() is None
+
+
+def test_no_grad_decorates_generators_and_coroutines():
+    w = leaf(1.0)
+
+    @ol.no_grad()
+    def products():
+        try:
+            yield w * (yield w * 2)
+        except KeyError:
+            return w * 4
+
+    @ol.no_grad()
+    async def product():
+        await asyncio.sleep(0)
+        return w * 5
+
+    items = products()
+    results = [next(items), items.send(3)]
+    assert not (w * 1).stop_gradient
+    with pytest.raises(StopIteration) as end:
+        items.throw(KeyError())
+    results += [end.value.value, asyncio.run(product())]
+    assert [(item.item(), item.stop_gradient) for item in results] == [
+        (n, True) for n in (2, 3, 4, 5)
+    ]

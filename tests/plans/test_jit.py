@@ -286,3 +286,63 @@ def test_threads_call_at_once():
 
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(work, range(120)))
+
+
+def test_a_mode_is_followed_wherever_it_is_read_or_set():
+    layer, x = nn.Dropout(1), ol.ones([])
+
+    def evaluated(x):
+        layer.eval()
+        y = layer(x)
+        layer.train()
+        return y + 2 * layer(x)
+
+    direct = to_static(lambda x: layer.forward(x))
+    switching, traces = counted(evaluated)
+    for is_training in True, False, True, False:
+        layer.train(is_training)
+        assert direct(x).item() == (not is_training) and switching(x).item() == 1
+    assert len(traces) == 2
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, ol.DataParallel])
+def test_a_layers_attributes_may_be_bound_anew(wrap):
+    inner = nn.Sequential(nn.Linear(1, 1, nn.initializer.Constant(2)), nn.Dropout(0))
+    (model, traces), x = counted(wrap(inner)), ol.ones([1])
+    assert model(x).item() == 2
+    inner[0].weight = ol.full([1, 1], 3.0)
+    assert model(x).item() == 3
+    inner[0] = nn.Identity()
+    assert model(x).item() == 1
+    for _ in range(2):
+        inner[1].p = float("1")
+        assert model(x).item() == 0
+    del inner[1]
+    assert model(x).item() == 1 and len(traces) == 5
+
+
+def test_state_that_a_layer_binds_anew_is_never_silently_stale():
+    class Total(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.total = None
+
+        def forward(self, x, adds=True):
+            self.total = self.total + x if adds and self.total is not None else x * 2
+            return self.total
+
+    x = ol.ones([])
+    model = to_static(Total())
+    model(x)
+    with pytest.raises(ValueError, match="write it to a tensor in place"):
+        model(x)
+    (model := Total()).register_buffer("total", ol.zeros([]))
+    with pytest.raises(TypeError, match=r"self.total\[...\] = value"):
+        to_static(model)(x)
+    scratch, traces = counted(Total())
+    assert [scratch(x, False).item() for _ in range(4)] == [2] * 4 and len(traces) == 2
+
+
+def test_grad_is_refused_in_a_trace():
+    with pytest.raises(RuntimeError, match=r"cannot follow oarlock\.grad"):
+        to_static(lambda x: ol.grad(x * x, x))(ol.to_tensor(1.0, stop_gradient=False))

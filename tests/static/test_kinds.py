@@ -1,5 +1,7 @@
 """Sequence offsets, SelectedRows and tensor arrays, in both modes."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -89,3 +91,14 @@ def test_a_sparse_gradient_in_a_program(building):
     (sparse,) = static.Executor().run(None, {}, [copy], return_numpy=False)
     assert (sparse.rows(), sparse.height()) == ([2, 2, 0], 3)
     assert run(copy, weight - gradient, gradient[2]) == [[[1], [0], [2]], [[0], [1], [-1]], [2]]
+
+
+def test_to_tensor_leaves_offsets_behind():
+    x = ol.ones([3])
+    x.set_lod([[0, 1, 3]])
+    with static.program_guard(program := static.Program()):
+        copies = [ol.to_tensor(x), ol.to_tensor(static.data("x", [3]))]
+    fetched = static.Executor().run(program, {"x": x}, copies, return_numpy=False)
+    assert [item.lod() for item in (ol.to_tensor(x), *fetched)] == [[], [], []]
+    for function in copy.copy, ol.jit.to_static(copy.copy):
+        assert function(x).lod() == [[0, 1, 3]]

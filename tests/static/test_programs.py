@@ -374,3 +374,37 @@ def test_scopes_nest():
     child = parent.new_scope()
     assert parent.var("a") is child.find_var("a") is not child.var("a")
     assert parent.find_var(child.var("b") and "b") is None
+
+
+def test_branches_and_loops_take_nested_values(values):
+    x = ol.to_tensor(1.0)
+    chosen = cond(
+        x < 0,
+        lambda: {"a": x, "b": (None, [x + 1])},
+        lambda: {"b": (None, [x + 2]), "a": x + 3},
+    )
+    assert chosen["b"][0] is None and values(chosen["a"], *chosen["b"][1]) == [4, 3]
+    count, pair = while_loop(
+        lambda _, pair: pair[0] < 6,
+        lambda count, pair: (count + 1, (pair[0] + pair[1], pair[0])),
+        [x * 0, (x, x)],
+    )
+    assert values(count, *pair) == [4, 8, 5]
+
+
+@pytest.mark.usefixtures("building")
+def test_values_that_are_nested_differently_are_refused():
+    x = static.data("x", [])
+    with pytest.raises(ValueError, match="nested alike"):
+        cond(x > 0, lambda: {"a": x}, lambda: {"b": x})
+    with pytest.raises(ValueError, match="nested alike"):
+        while_loop(lambda *_: x > 0, lambda a, b: (b, a), [x, [x, x]])
+
+
+@pytest.mark.usefixtures("building")
+def test_stopping_an_input_keeps_the_gradients_that_were_recorded():
+    w = static.create_parameter([], "float32", default_initializer=Constant(3))
+    (slope,) = static.gradients(w * w, w)
+    w.stop_gradient = True
+    start()
+    assert run(slope) == [6] and static.gradients(w * w, w) == [None]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock import static
+from oarlock import nn, static
 from oarlock.nn.initializer import Constant
 from oarlock.static.nn import cond, while_loop
 from oarlock.tensor import array_read, array_write
@@ -154,3 +154,39 @@ def test_the_example_trains_and_then_serves_from_a_new_process(tmp_path):
     assert trained.returncode == 0, trained.stderr
     served = run_process(script, "serve", tmp_path / "circle", "0.1,0.2", "1.4,-1")
     assert [line.split()[1] for line in served.stdout.splitlines()] == ["inside", "outside"]
+
+
+@pytest.mark.parametrize("mode", ["upscale_in_train", "downscale_in_infer"])
+def test_layers_are_saved_as_in_evaluation(mode, tmp_path):
+    model = nn.Sequential(
+        nn.BatchNorm2D(4, data_format="NHWC"),
+        nn.Dropout(mode=mode),
+        nn.Flatten(1, 2),
+        nn.MultiHeadAttention(4, 2, dropout=0.5),
+    )
+
+    def predicted():
+        x = static.data("x", [-1, 2, 3, 4])
+        y = cond(x.sum() > 0, lambda: model(x), lambda: model(-x))
+        z = model[1](y * 2)
+        z += model[0](x).flatten(1, 2)
+        return x, z
+
+    x, y = predicted()
+    ol.optimizer.SGD(0.1).minimize(y.square().mean())
+    with static.program_guard(testing := static.Program()):
+        model.eval()
+        _, wanted = predicted()
+    start()
+    executor = static.Executor()
+    feed = {"x": np.random.default_rng(0).normal(3, 2, (5, 2, 3, 4)).astype("float32")}
+    (trained,) = executor.run(feed=feed, fetch_list=[y])
+    (expected,) = executor.run(testing, feed, [wanted])
+    assert not np.allclose(trained, expected, 0.1)
+    static.save_inference_model(tmp_path / "model", x, y, executor)
+    with static.scope_guard(static.Scope()):
+        program, _, fetches = static.load_inference_model(tmp_path / "model", executor)
+        for _ in range(2):
+            np.testing.assert_allclose(
+                executor.run(program, feed, fetches)[0], expected, 1e-5, 1e-5
+            )

@@ -246,3 +246,45 @@ class Forgetful(nn.Layer):
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_static_parameter_is_one_and_the_same_in_every_program():
+    startup, first, second = static.Program(), static.Program(), static.Program()
+    executor = static.Executor()
+    with static.scope_guard(static.Scope()), static.program_guard(static.Program(), startup):
+        with static.program_guard(first):
+            layer = nn.Linear(1, 1, init.Constant(3))
+        with static.program_guard(second):
+            loss = layer(ol.ones([1])).sum()
+        layer.bias.stop_gradient = True
+        with pytest.raises(AttributeError, match="trainable"):
+            layer.weight.trainable = False
+        ol.optimizer.SGD(1).minimize(loss)
+        executor.run(startup)
+        results = executor.run(second, fetch_list=layer.parameters())
+    assert [item.item() for item in results] == [2, 0]
+
+
+def test_a_layer_starts_alike_in_both_modes():
+    def make():
+        layer = nn.Sequential(nn.Embedding(3, 1, -2, weight_attr=init.Constant(1)), nn.Linear(1, 1))
+        init.Constant(5)(layer[1].weight)
+        return layer
+
+    expected = {"0.weight": [[1], [0], [1]], "1.weight": [[5]], "1.bias": [0]}
+    assert values_of(make()) == expected
+    with static.program_guard(static.Program(), startup := static.Program()):
+        layer = make()
+        with pytest.raises(TypeError, match="must be a parameter"):
+            init.Constant()(layer[1].weight * 2)
+    with static.scope_guard(static.Scope()):
+        static.Executor().run(startup)
+        assert values_of(layer) == expected
+
+
+def test_a_frozen_parameters_gradient_is_converted_too():
+    layer = nn.Linear(1, 1)
+    layer(ol.ones([1])).backward()
+    layer.bias.stop_gradient = True
+    gradient = layer.to(dtype="float64").bias.grad
+    assert (gradient.dtype, gradient.tolist()) == (ol.float64, [1])

@@ -221,3 +221,15 @@ def minimize_an_eager_layer():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_eager_minimize_updates_only_the_parameters_that_it_is_given():
+    first, second = leaf(1.0), leaf(1.0)
+    optimizer = SGD(0.5, [first, second])
+    (loss := first + second).backward()
+    optimizer.minimize(loss, parameters=[second])
+    assert (first.item(), second.item()) == (1, 0.5)
+    with pytest.raises(ValueError, match="among those of the optimizer"):
+        optimizer.minimize(loss, parameters=[leaf(1.0)])
+    with pytest.raises(TypeError, match="no parameter groups"):
+        SGD(0.5, [{"params": [first]}])

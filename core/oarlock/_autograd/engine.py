@@ -12,7 +12,7 @@ from oarlock._autograd.graph import Edge, Leaf, Node, source_of
 from oarlock._autograd.mode import recording
 from oarlock._containers import as_tensor
 from oarlock._dtypes import DType
-from oarlock._mode import eagerly
+from oarlock._mode import eagerly, refuse_in_trace
 from oarlock._native import Tensor
 from oarlock._ops.complex_numbers import real
 from oarlock._ops.creation import ones
@@ -36,7 +36,9 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
     """
     with eagerly(), recording(False), placed_on(HOST):
         seeds = _seeds("backward", [self], [grad_tensor])
-        found = _propagate(seeds, lambda node: isinstance(node, Leaf), retain_graph)
+        found = _propagate(
+            seeds, lambda node: type(node) is Leaf and not node.is_frozen, retain_graph
+        )
         aliases: list[Any] = [(leaf, value.detach()) for leaf, value in found.items()]
         found.clear()
         with _accumulating:
@@ -76,6 +78,7 @@ def grad(
     create_graph: whether the results can be differentiated in turn.
     allow_unused: gives None, and no ValueError, for an input that the outputs do not depend on.
     """
+    refuse_in_trace("oarlock.grad")
     outputs, inputs = _tensors("outputs", outputs), _tensors("inputs", inputs)
     if not isinstance(grad_outputs, list | tuple):
         grad_outputs = (

@@ -31,7 +31,7 @@ class Node:
 class Leaf(Node):
     """A tensor that the user asked for the gradient of."""
 
-    __slots__ = ("cleared", "grad")
+    __slots__ = ("cleared", "grad", "is_frozen")
 
     def __init__(self) -> None:
         super().__init__("leaf", ())
@@ -39,6 +39,7 @@ class Leaf(Node):
         # Stands for zeros while `grad` is None, so that a training step makes and adds none. It is
         # the type of the gradient that was cleared, until the user reads it, and then the zeros.
         self.cleared: Any = None
+        self.is_frozen = False  # While its tensor is stopped, graphs from before add nothing here.
 
     def gradient(self) -> Tensor | None:
         """Return what has been added up since the last clearing, if anything."""

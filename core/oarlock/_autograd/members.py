@@ -1,6 +1,8 @@
 """The members of Tensor that concern gradients."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import ref
 
 from oarlock._autograd import tracking, writes  # noqa: F401 (Each sets the runtime's hooks.)
 from oarlock._autograd.engine import backward
@@ -11,6 +13,31 @@ from oarlock._mode import eagerly, refuse_in_trace
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros_like
 
+# The leaf of each tensor that was one until it was stopped, by the tensor's id. A Tensor has no
+# room for it.
+_frozen: dict[int, "_Frozen"] = {}
+
+
+class _Frozen(NamedTuple):
+    leaf: Leaf
+    forgetting: object  # A weak reference, whose callback deletes this.
+
+
+def leaf_of(tensor: Tensor) -> Leaf | None:
+    """Return where its `grad` is kept, which outlasts `stop_gradient=True`."""
+    node = tensor._node
+    if node is not None or id(tensor) not in _frozen:
+        return node if isinstance(node, Leaf) else None
+    leaf = _frozen[id(tensor)].leaf
+    held = leaf.cleared if leaf.grad is None else leaf.grad
+    if isinstance(held, Tensor | SelectedRows) and _form(held) != _form(tensor):
+        leaf.grad = leaf.cleared = None  # `assign` has changed the tensor meanwhile.
+    return leaf
+
+
+def _form(x: Tensor | SelectedRows) -> tuple[object, ...]:
+    return x.shape, x.dtype, x.place
+
 
 def _stop_gradient(self: Tensor) -> bool:
     """False if a gradient is recorded for this tensor. Setting it to False makes a leaf."""
@@ -20,17 +47,22 @@ def _stop_gradient(self: Tensor) -> bool:
 def _set_stop_gradient(self: Tensor, stops: bool) -> None:
     if not isinstance(stops, bool):
         raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
+    node, key = self._node, id(self)
     if stops:
+        if isinstance(node, Leaf):
+            node.is_frozen = True
+            _frozen[key] = _Frozen(node, ref(self, partial(_frozen.pop, key)))
         self._node = None
-    elif self._node is None:
-        self._node = Leaf()
+    elif node is None:
+        self._node = leaf = leaf_of(self) or Leaf()
+        _frozen.pop(key, None)
+        leaf.is_frozen = False
 
 
 def _grad(self: Tensor) -> Tensor | None:
     """The sum of what `backward` has found for this leaf. None at first, and for other tensors."""
     refuse_in_trace("grad")
-    leaf = self._node
-    if not isinstance(leaf, Leaf):
+    if (leaf := leaf_of(self)) is None:
         return None
     if leaf.grad is None and isinstance(leaf.cleared, type):
         with eagerly():
@@ -39,25 +71,24 @@ def _grad(self: Tensor) -> Tensor | None:
 
 
 def _set_grad(self: Tensor, value: Tensor | None) -> None:
-    leaf = self._node
+    leaf = leaf_of(self)
     if value is not None:
-        if not isinstance(leaf, Leaf):
+        if leaf is None:
             raise ValueError("grad: only a leaf that needs gradients keeps one")
         if not isinstance(value, Tensor | SelectedRows):
             raise TypeError(f"grad must be a Tensor or None, got {type(value).__name__}")
-        if (value.shape, value.dtype, value.place) != (self.shape, self.dtype, self.place):
+        if _form(value) != _form(self):
             raise ValueError(
                 f"grad must be {self.dtype.name} of shape {self.shape} on {self.place}, "
                 f"got {value.dtype.name} of shape {value.shape} on {value.place}"
             )
-    if isinstance(leaf, Leaf):
+    if leaf is not None:
         leaf.grad, leaf.cleared = None if value is None else value.detach(), None
 
 
 def clear_grad(self: Tensor, set_to_zero: bool = True) -> None:
     """Set `grad`, if there is one, to zeros or else to None."""
-    leaf = self._node
-    if isinstance(leaf, Leaf):
+    if (leaf := leaf_of(self)) is not None:
         held = leaf.cleared if leaf.grad is None else leaf.grad
         kind = held if held is None or isinstance(held, type) else type(held)
         leaf.grad, leaf.cleared = None, kind if set_to_zero else None

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable
-from operator import attrgetter
 from typing import Any
 
 from oarlock import _native
@@ -13,11 +12,10 @@ from oarlock._jit.structure import builder, describe
 from oarlock._native import Tensor
 from oarlock._places import current_place, scoped_place
 from oarlock._static.program import Value, in_dynamic_mode
-from oarlock._static.tracing import Trace
+from oarlock._static.tracing import Trace, layer_state
 
 MOST_KEYS = 64
 _MOST_VARIANTS = 4  # For one key. They differ in the layers' modes, or in what is captured.
-_training = attrgetter("training")
 _clock = itertools.count()
 
 
@@ -28,7 +26,8 @@ class _Compiled:
         trace = Trace()
         owner = getattr(function, "__self__", None)
         if hasattr(owner, "sublayers"):
-            trace.layers = {id(layer): layer for layer in owner.sublayers(include_self=True)}  # type: ignore[union-attr]
+            for layer in owner.sublayers(include_self=True):  # type: ignore[union-attr]
+                trace.watch(layer)
         with trace.recording():
             args, kwargs = call = builder(call)(map(trace.argument, tensors))
             before = describe(call, [])
@@ -40,16 +39,19 @@ class _Compiled:
             trace._checked_values("to_static", "the results", results)
         self._build = builder(returned)
         self._captured = trace.captured
-        self._layers = list(trace.layers.values())
-        self._state = self._current_state()
+        self._layers = [layer for layer, _ in trace.layers.values()]
+        self._state = (
+            _native.signature(self._captured),
+            [state for _, state in trace.layers.values()],
+        )
         self._plan, self._place = trace.plan(results)
         self.last_use = next(_clock)
 
-    def _current_state(self) -> object:
-        return _native.signature(self._captured), list(map(_training, self._layers))
-
     def is_current(self) -> bool:
-        return self._current_state() == self._state
+        return (
+            _native.signature(self._captured),
+            list(map(layer_state, self._layers)),
+        ) == self._state
 
     def __call__(self, tensors: list[Tensor]) -> Any:
         self.last_use = next(_clock)

@@ -14,6 +14,7 @@ from oarlock._native import Tensor
 from oarlock._ops.assignment import assign, moved
 from oarlock._places import Place, PlaceLike, place_or_current, scoped_place
 from oarlock._plans.compiling import Plan
+from oarlock._static.inputs import Parameter
 from oarlock._static.planning import make_plan, needed_nodes
 from oarlock._static.program import Program, Value, default_main_program
 from oarlock._static.scope import global_scope
@@ -75,6 +76,8 @@ def _fetched(program: Program, item: object) -> Value:
         if (found := next(named, None)) is None:
             raise ValueError(f"run: the program has no variable named {item!r}")
         item = found
+    elif isinstance(item, Parameter):
+        item = item._twins.get(id(program), item)
     if not isinstance(item, Value):
         raise TypeError(f"run: fetch_list must hold Variables or their names, got {item!r}")
     program._check_usable(item, "run")

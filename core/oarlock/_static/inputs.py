@@ -3,7 +3,8 @@
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from oarlock import _native
 from oarlock._dtypes import DType, DTypeLike, as_dtype
@@ -22,14 +23,36 @@ from oarlock._static.program import (
 from oarlock._static.scope import global_scope
 from oarlock._static.variable import Variable
 
+InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
+
 _parameter_numbers = itertools.count()
+
+
+class Parameter(Variable):
+    """A Variable whose value lives in the Scope. Each program that uses it has a twin of it."""
+
+    __slots__ = ("_twins",)
+
+    def __init__(self, lengths: Sequence[int], dtype: DType, name: str) -> None:
+        super().__init__(lengths, dtype, name)
+        self._twins = WeakValueDictionary({id(self._program): self})  # They all share this.
+
+    def _set_stop_gradient(self, stops: bool) -> None:
+        for twin in list(self._twins.values()):
+            twin._choose_stop(stops)
+
+    def _start_as(self, initializer: InitialValues) -> None:
+        """Make the startup program set it."""
+        with program_guard(default_startup_program()):
+            value = initializer(tuple(self.shape), self.dtype)
+            append(Node("store", store, {"name": self.name, "value": value}, []))
 
 
 def set_outside_the_plan(**_: object) -> None:
     """The function of a feed's or parameter's node: the Executor has filled its slot already."""
 
 
-def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Variable:
+def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Any:
     if in_dynamic_mode():
         raise RuntimeError(f"{kind} needs static mode: call enable_static, or use program_guard")
     refuse_in_trace(f"the making of a new {kind}")
@@ -44,7 +67,7 @@ def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Vari
         raise ValueError(f"{kind}: shape {lengths} is too large")
     _native.placeholder([abs(length) for length in lengths], dtype)  # Refuses a huge shape.
     with building([program._body]):
-        variable = Variable(lengths, dtype, name)
+        variable = (Variable if kind == "data" else Parameter)(lengths, dtype, name)
         arguments = {"name": name, "shape": list(lengths), "dtype": dtype}
         append(Node(kind, set_outside_the_plan, arguments, [variable]))
     program._inputs[name] = variable
@@ -72,7 +95,7 @@ def create_parameter(
     name: str | None = None,
     *,
     is_bias: bool = False,
-    default_initializer: Callable[[tuple[int, ...], DType], Tensor] | None = None,
+    default_initializer: InitialValues | None = None,
 ) -> Any:
     """Return a Variable that lives in the Scope, and is set by running the startup program.
 
@@ -82,40 +105,38 @@ def create_parameter(
     # A loaded model may have brought such names to the scope.
     name = name or next(item for item in names if global_scope().find_var(item) is None)
     parameter = declare_parameter(name, shape, dtype)
-    initializer = default_initializer or (Constant(0) if is_bias else XavierUniform())
-    with program_guard(default_startup_program()):
-        value = initializer(tuple(parameter.shape), parameter.dtype)
-        append(Node("store", store, {"name": name, "value": value}, []))
+    parameter._start_as(default_initializer or usual_initializer(is_bias))
     return parameter
 
 
-def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Variable:
+def usual_initializer(is_bias: bool) -> InitialValues:
+    return Constant() if is_bias else XavierUniform()
+
+
+def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Parameter:
     lengths = tuple(map(operator.index, shape))
     if any(length < 0 for length in lengths):
         raise ValueError(f"create_parameter: shape must have no negative length, got {shape}")
-    parameter = _declare("parameter", name, lengths, as_dtype(dtype, "create_parameter"))
+    parameter: Parameter = _declare("parameter", name, lengths, as_dtype(dtype, "create_parameter"))
     parameter.stop_gradient = False
     parameter._program._parameters.append(parameter)
     return parameter
 
 
-def is_stored(variable: Variable) -> bool:
-    """Return whether its value lives in the Scope."""
-    return any(variable is item for item in variable._program._parameters)
-
-
-def in_main_program(parameter: Variable) -> Variable:
+def in_main_program(parameter: Parameter) -> Parameter:
     """Return the Variable for the same entry of the Scope in the program that is being built."""
     program = default_main_program()
     if parameter._program is program or in_dynamic_mode():
         return parameter
-    twin: Variable | None = program._inputs.get(parameter.name)
-    if twin is None or not is_stored(twin):
+    twin = program._inputs.get(parameter.name)
+    if not isinstance(twin, Parameter):
         twin = declare_parameter(parameter.name, parameter.shape, parameter.dtype)
         twin.stop_gradient = parameter.stop_gradient
+        twin._twins = parameter._twins
+        twin._twins[id(program)] = twin
     return twin
 
 
 def store(name: str, value: Tensor) -> None:
-    """Every run makes the nodes with this function, whatever it fetches."""
+    """Every run makes the nodes named "store", whatever it fetches."""
     global_scope().var(name).get_tensor().set(value)

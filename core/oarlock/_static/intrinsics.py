@@ -26,11 +26,11 @@ from oarlock._static.variable import ArrayVariable, Variable, merged_shape
 Output = TypeVar("Output", bound=Value)
 
 
-def constant(caller: str, data: object, dtype: Any = None) -> Variable:
+def constant(caller: str, data: object, dtype: Any = None, keeps_offsets: bool = True) -> Variable:
     """Return a Variable that gets a fresh copy of `data`, as it is now, on each run."""
     with eagerly():
         value = copy_of(caller, data.detach() if isinstance(data, Tensor) else data, dtype, None)
-    value._lod = getattr(data, "_lod", None)
+    value._lod = getattr(data, "_lod", None) if keeps_offsets else None
     return record("constant", _fresh_copy, {"x": value}, Variable(value.shape, value.dtype))
 
 
@@ -51,7 +51,7 @@ def _to_tensor(data: object, dtype: Any, place: Any, stop_gradient: bool) -> Any
     if isinstance(data, Variable):
         result = clone(data.detach()).astype(dtype or data.dtype, copy=False)  # type: ignore[arg-type]
     else:
-        result = constant("to_tensor", data, dtype)
+        result = constant("to_tensor", data, dtype, keeps_offsets=False)
     if not stop_gradient:
         result.stop_gradient = False
     return result if place is None else result.to(place)
@@ -108,7 +108,7 @@ def _assign(x: Any, output: Any) -> Any:
 
 def _assign_array(x: ArrayVariable, output: Any) -> Any:
     _require_same_kind(x, output, ArrayVariable)
-    _widen_elements("assign", output, x.element)
+    _widen_elements("assign", output, x._element)
     return _overwrite(x, output, is_replaced=_is_certain(output))
 
 
@@ -163,8 +163,8 @@ def _overwrite(x: Any, output: Any, is_replaced: bool) -> Any:
 
 def _widen_elements(caller: str, array: ArrayVariable, shape: Shape | None) -> None:
     if shape is not None:
-        array.element = merged_shape(
-            caller, shape if array.element is None else array.element, shape
+        array._element = merged_shape(
+            caller, shape if array._element is None else array._element, shape
         )
 
 
@@ -192,9 +192,9 @@ def _array_write(x: Any, i: Any, array: Any) -> Any:
 
 
 def _array_read(array: Any, i: Any) -> Any:
-    if _checked_array("array_read", array).element is None:
+    if _checked_array("array_read", array)._element is None:
         raise IndexError(f"array_read: nothing has been written to {array.name}")
-    result = Variable(array.element, array.dtype)
+    result = Variable(array._element, array.dtype)
     result._needs_gradient = array._needs_gradient
     return record("array_read", assignment.array_read, {"array": array, "i": i}, result)
 

@@ -12,7 +12,7 @@ from oarlock._plans.compiling import Plan
 from oarlock._plans.graph import Body, Graph, Slot, Step, call
 from oarlock._plans.passes import improve
 from oarlock._static.gradients import differentiate
-from oarlock._static.inputs import set_outside_the_plan, store
+from oarlock._static.inputs import set_outside_the_plan
 from oarlock._static.program import Node, Program, Value, substituted
 from oarlock._static.variable import Variable
 
@@ -27,7 +27,7 @@ def needed_nodes(
     for node in reversed(program._body.nodes):
         inner = list(node.with_inner())
         if (
-            node.function is store
+            node.name == "store"
             or any(output._slot in needed for output in node.outputs)
             or any(value._storage()._slot in read for item in inner for value in item.writes)
             or any(item.name in program._effects for item in inner)
@@ -82,7 +82,9 @@ class _Lowering:
             for output in node.outputs if self.tracks_gradients else ():
                 if output._slot in self._leaves or getattr(output, "_chosen_stop", None):
                     slot = self._slot(output)
-                    arguments = {"x": slot, "is_wanted": not output._chosen_stop}
+                    # An input that is stopped later keeps the gradients that were recorded.
+                    is_kept = node.function is set_outside_the_plan and output._slot in self._leaves
+                    arguments = {"x": slot, "is_wanted": is_kept or not output._chosen_stop}
                     steps.append(Step(node.name, _tracked, arguments, [slot], node.location))
         return Body(steps, list(map(self._slot, inputs)), list(map(self._slot, results)))
 

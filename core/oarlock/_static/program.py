@@ -24,6 +24,18 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 class Value:
     """Something that a program computes: a tensor or a tensor array."""
 
+    # So that setting what it lacks, such as Paddle's `trainable`, is an error, as on a Tensor.
+    __slots__ = (
+        "__weakref__",
+        "_block",
+        "_is_written",
+        "_place",
+        "_program",
+        "_shares_with",
+        "_slot",
+        "name",
+    )
+
     def __init__(self, name: str | None = None) -> None:
         self._program = default_main_program()
         self._block = self._program._open_blocks[-1]
@@ -88,6 +100,8 @@ class Node:
     # What the blocks are called with, which are set as they run.
     block_inputs: list[Any] = field(default_factory=list)
     location: str = ""
+    # For a part of a call with `training=True`: what a saved model has in its place.
+    in_inference: list["Node"] | None = None
 
     def with_inner(self) -> Iterator["Node"]:
         yield self
@@ -111,6 +125,7 @@ class Program:
     _reading_advice = (
         "its program is built: fetch it with Executor.run, or branch on it with static.nn.cond"
     )
+    _keeping_advice = ""
 
     def __init__(self) -> None:
         self._body = Block()
@@ -142,7 +157,8 @@ class Program:
 
     def _check_usable(self, value: Value, caller: str) -> None:
         if value._program is not self:
-            raise ValueError(f"{caller}: {value.name} belongs to another program or trace")
+            advice = value._program._keeping_advice
+            raise ValueError(f"{caller}: {value.name} belongs to another program or trace{advice}")
         if value._block not in self._open_blocks:
             raise ValueError(
                 f"{caller}: {value.name} was made inside a branch or loop; return it from there"

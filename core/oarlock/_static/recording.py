@@ -1,5 +1,6 @@
 """Recording a call in place of running it. The runtime sends every call here in static mode."""
 
+from dataclasses import replace
 from typing import Any
 
 from oarlock import _native
@@ -12,7 +13,15 @@ from oarlock._ops import assignment
 from oarlock._places import current_place, placed_on
 from oarlock._static.gradients import differentiated_operands
 from oarlock._static.intrinsics import RECORDERS, constant
-from oarlock._static.program import Node, Value, append, captured, substituted, values_in
+from oarlock._static.program import (
+    Node,
+    Value,
+    append,
+    captured,
+    default_main_program,
+    substituted,
+    values_in,
+)
 from oarlock._static.variable import Variable
 
 
@@ -39,9 +48,32 @@ def _record(op: Any, values: list[Any]) -> Any:
     if op in RECORDERS:
         return RECORDERS[op](**arguments)
     if OPS.get(op.__name__) is None or OPS[op.__name__].function is not op:
-        positional = op._signature.positional_count
-        return op.__wrapped__(*values[:positional], **dict(list(arguments.items())[positional:]))
+        if arguments.get("training") and active_trace() is None:
+            return _record_training(op, arguments)
+        return _record_parts(op, arguments)
     return _record_op(op, [(item, _recordable(item, arguments[item.name])) for item in parameters])
+
+
+def _record_parts(composed: Any, arguments: dict[str, Any]) -> Any:
+    items, count = list(arguments.items()), composed._signature.positional_count
+    return composed.__wrapped__(*[value for _, value in items[:count]], **dict(items[count:]))
+
+
+def _record_training(composed: Any, arguments: dict[str, Any]) -> Any:
+    """Record a call such as `dropout`, and beside it the same call without `training`."""
+    nodes = default_main_program()._open_blocks[-1].nodes
+    start = len(nodes)
+    result = _record_parts(composed, arguments)
+    if (end := len(nodes)) > start:
+        other = _record_parts(composed, arguments | {"training": False})
+        if len(nodes) == end or list(map(id, nodes[-1].outputs)) != [id(other)]:
+            other[...]  # A node to stand for the result.
+        *earlier, last = nodes[end:]
+        del nodes[end:]
+        for node in nodes[start:]:
+            node.in_inference = []
+        nodes[-1].in_inference = [*earlier, replace(last, outputs=[result])]
+    return result
 
 
 def _has_tensor(argument: object) -> bool:

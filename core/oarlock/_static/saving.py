@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,14 @@ from oarlock._native import Tensor
 from oarlock._static.encoding import OP_VERSION, Decoder, Encoder, require_version
 from oarlock._static.executor import Executor, checked_value, stored_value
 from oarlock._static.planning import needed_nodes
-from oarlock._static.program import MOST_NODES, Program, Value, default_main_program, program_guard
+from oarlock._static.program import (
+    MOST_NODES,
+    Block,
+    Program,
+    Value,
+    default_main_program,
+    program_guard,
+)
 from oarlock._static.scope import global_scope
 
 FORMAT = "oarlock.program"
@@ -45,6 +53,7 @@ def save_inference_model(
 ) -> None:
     """Write the ops that `fetch_vars` need to PREFIX.json, and their parameters beside it.
 
+    Dropout and batch norm are saved as in evaluation.
     If this is interrupted, a model that was saved there before stays whole.
     """
     import hashlib
@@ -100,13 +109,26 @@ def _naming_the_file(verb: str, path: Path, caught: type[Exception]) -> Iterator
         raise cannot(verb, path, cause or type(error).__name__) from None
 
 
+def _in_inference(block: Block) -> Block:
+    nodes = []
+    for node in block.nodes:
+        if node.blocks:
+            inner = {name: _in_inference(item) for name, item in node.blocks.items()}
+            nodes.append(replace(node, blocks=inner))
+        else:
+            nodes += [node] if node.in_inference is None else node.in_inference
+    return Block(nodes, block.results)
+
+
 def _nodes(program: Program, feeds: list[Value], fetches: list[Value]) -> list[Any]:
     """Return the nodes that the fetches need, and those of the feeds even if they are unused."""
-    needed = set(needed_nodes(program, fetches))
+    inference = Program()
+    inference._body = _in_inference(program._body)
+    needed = set(needed_nodes(inference, fetches))
     names = {value.name for value in feeds}
     nodes = [
         node
-        for node in program._body.nodes
+        for node in inference._body.nodes
         if node in needed or (node.name == "data" and node.outputs[0].name in names)
     ]
     fed = {node.outputs[0].name for node in nodes if node.name == "data"}

@@ -7,12 +7,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from oarlock import _mode, _native
 from oarlock._autograd import mode
 from oarlock._native import Shape, Tensor
-from oarlock._ops.assignment import to_tensor
+from oarlock._ops.assignment import assign, to_tensor
 from oarlock._ops.queries import is_tensor
 from oarlock._places import Place, current_place, place_or_current
 from oarlock._plans.compiling import Plan
@@ -23,10 +24,13 @@ from oarlock._static.variable import Variable
 
 # They make a new tensor, on the current place, wherever their operands are.
 _QUERIES = ("shape", "numel", "range", "array_length")
+layer_state = attrgetter("_training", "_revision")
 
 
 class _Traced(Variable):
     """A Variable that looks to the user's code like the Tensor that it stands for."""
+
+    __slots__ = ("_shape",)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -61,7 +65,9 @@ class _Traced(Variable):
         self.detach()[...] = value
 
     def __copy__(self) -> Any:
-        return to_tensor(self, stop_gradient=self.stop_gradient)
+        copy = assign(self.detach())
+        copy.stop_gradient = self.stop_gradient
+        return copy
 
     def __deepcopy__(self, memo: object) -> Any:
         return self.__copy__()
@@ -78,12 +84,14 @@ class Trace(Program):
     _variable_type = _Traced
     _effects = ("draw",)  # As eagerly, an unused draw still moves the stream on.
     _reading_advice = "to_static traces its function: branch on it with static.nn.cond"
+    _keeping_advice = "; to keep a value between calls of to_static, write it to a tensor in place"
 
     def __init__(self) -> None:
         super().__init__()
         self.arguments: list[Variable] = []
         self.captured: list[Tensor] = []
-        self.layers: dict[int, Any] = {}  # Those that were called, by id.
+        # Those that it used, by id, each with the state in which it first met them.
+        self.layers: dict[int, tuple[Any, object]] = {}
         self._variables: dict[int, Variable] = {}  # For the captured tensors, by id.
 
     def __call__(self, tensor: Tensor) -> Variable:
@@ -92,6 +100,9 @@ class Trace(Program):
             self._variables[id(tensor)] = self._input_like(tensor)
             self.captured.append(tensor)
         return self._variables[id(tensor)]
+
+    def watch(self, layer: Any) -> None:
+        self.layers.setdefault(id(layer), (layer, layer_state(layer)))
 
     def argument(self, tensor: Tensor) -> Variable:
         self.arguments.append(self._input_like(tensor))

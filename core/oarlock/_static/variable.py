@@ -24,6 +24,7 @@ _UNARY = ("neg", "pos", "abs", "invert")
 class Variable(Value):
     """A tensor of a static program. It has Tensor's members, and -1 for an unknown length."""
 
+    __slots__ = ("_as_made", "_chosen_stop", "_known", "_needs_gradient", "dtype", "shape")
     __array_priority__ = 101  # Above Tensor's and NumPy's.
 
     def __new__(cls, *args: object) -> "Variable":
@@ -63,6 +64,9 @@ class Variable(Value):
     def _set_stop_gradient(self, stops: bool) -> None:
         if stops and self._is_written:  # The plan stops it where it is made, which is too early.
             append(Node("stop_gradient", _stop_gradient, {"x": self}, [], writes=[self]))
+        self._choose_stop(stops)
+
+    def _choose_stop(self, stops: bool) -> None:
         self._needs_gradient, self._chosen_stop = not stops, stops
         self._program._plans.clear()
 
@@ -156,17 +160,21 @@ def _stop_gradient(x: Tensor) -> None:
 
 
 class _Size(Variable):
+    __slots__ = ()
+
     def __call__(self) -> Variable:
         return self
 
 
 class ArrayVariable(Value):
-    """A tensor array of a static program. `element` is None until something is written to it."""
+    """A tensor array of a static program. `_element` is None until something is written to it."""
+
+    __slots__ = ("_element", "_needs_gradient", "dtype")
 
     def __init__(self, dtype: DType, element: Shape | None) -> None:
         super().__init__()
         self.dtype = dtype
-        self.element = element
+        self._element = element
         self._needs_gradient = False
 
     def __repr__(self) -> str:

@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
@@ -30,6 +31,14 @@ class _Form(IntEnum):
     ABSENT = 0
     SPARSE = 1
     DENSE = 2
+
+
+@dataclass
+class _Turn:
+    """What changes with each step. As attributes of the layer, they would outdate its traces."""
+
+    is_syncing: bool = True
+    awaits_backward: bool = False
 
 
 class DataParallel(Layer):
@@ -60,8 +69,7 @@ class DataParallel(Layer):
         self._layers = layers
         self.training = layers.training
         self._bucket_bytes = comm_buffer_size * 2**20
-        self._is_syncing = True
-        self._awaits_backward = False
+        self._turn = _Turn()
         ranks = whole_world("DataParallel", group)
         ranks.agree(f"DataParallel on {len(tensors)} tensors", self._layout(tensors))
         for tensor in tensors:
@@ -70,17 +78,17 @@ class DataParallel(Layer):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         # So that a rank whose result depends on no parameter still joins the others.
-        self._awaits_backward |= self._layers.training and mode.enabled.get()
+        self._turn.awaits_backward |= self._layers.training and mode.enabled.get()
         return self._layers(*args, **kwargs)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """Within this, `backward` only adds to this rank's gradients. The next averages it all."""
-        before, self._is_syncing = self._is_syncing, False
+        before, self._turn.is_syncing = self._turn.is_syncing, False
         try:
             yield
         finally:
-            self._is_syncing = before
+            self._turn.is_syncing = before
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return the wrapped layer's state, so that it loads into that layer alone too."""
@@ -99,8 +107,8 @@ class DataParallel(Layer):
     def _after_backward(self, reached: set[Leaf]) -> None:
         import numpy as np
 
-        was_awaiting, self._awaits_backward = self._awaits_backward, False
-        if not self._is_syncing:
+        was_awaiting, self._turn.awaits_backward = self._turn.awaits_backward, False
+        if not self._turn.is_syncing:
             return
         parameters = [item for item in self.parameters() if isinstance(item._node, Leaf)]
         if not (was_awaiting or any(item._node in reached for item in parameters)):

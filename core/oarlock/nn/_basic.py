@@ -10,7 +10,7 @@ from oarlock._ops.activations import DROPOUT_MODES
 from oarlock._ops.queries import is_tensor
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
-from oarlock.nn._parameters import AttrLike
+from oarlock.nn._parameters import AttrLike, zero_row
 
 
 class Linear(Layer):
@@ -64,8 +64,8 @@ class Embedding(Layer):
         self._padding_idx = padding_idx
         self._sparse = bool(sparse)
         self.weight = self.create_parameter([rows, columns], weight_attr)
-        if padding_idx is not None and isinstance(self.weight, Tensor):
-            self.weight.detach()[padding_idx] = 0
+        if padding_idx is not None:
+            zero_row(self.weight, padding_idx)
 
     def forward(self, x: Tensor) -> Tensor:
         found = F.embedding(x, self.weight, sparse=self._sparse)

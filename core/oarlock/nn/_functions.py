@@ -48,8 +48,9 @@ class Tanh(_WithNoSettings, function=F.tanh):
     pass
 
 
-class Silu(_WithNoSettings, function=F.silu):
-    pass
+class Silu(_Function, function=F.silu):
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__()
 
 
 class GELU(_Function, function=F.gelu):

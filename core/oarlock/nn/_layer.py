@@ -5,18 +5,18 @@ from enum import Enum
 from textwrap import indent
 from typing import Any, Self
 
-from oarlock._autograd.graph import Leaf
+from oarlock._autograd.members import leaf_of
 from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._mode import eagerly, trace
+from oarlock._mode import active_trace, eagerly, trace
 from oarlock._native import Tensor
 from oarlock._places import Place, PlaceLike, as_place
 from oarlock._state import checked_state
 from oarlock._static.executor import stored_value
-from oarlock._static.inputs import in_main_program, is_stored
+from oarlock._static.inputs import InitialValues, Parameter, in_main_program
+from oarlock._static.program import values_in
 from oarlock._static.variable import Variable
 from oarlock.nn._parameters import (
     AttrLike,
-    InitialValues,
     create_parameter,
     is_parameter,
     mark_as_parameter,
@@ -37,11 +37,27 @@ class Layer:
     One that is made in static mode keeps its values in the Scope, and serves any program.
     """
 
+    # A trace that has used the layer holds only while these two are the same.
+    _training = True
+    _revision = 0  # Counts the attributes that were bound anew.
+
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         self._roles: dict[str, _Role] = {}
-        self._stored: dict[str, Variable] = {}  # Read through `__getattr__`.
+        self._stored: dict[str, Parameter] = {}  # Read through `__getattr__`.
         self._dtype = as_dtype(dtype, type(self).__name__)
-        self.training = True
+
+    @property
+    def training(self) -> bool:
+        """Whether `train` was called last, rather than `eval`."""
+        if (current := trace.get()) is not None:
+            current.watch(self)
+        return self._training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        if (current := trace.get()) is not None:
+            current.watch(self)
+        vars(self)["_training"] = mode
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the result. Call the layer itself, rather than this."""
@@ -49,7 +65,7 @@ class Layer:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (current := trace.get()) is not None:
-            current.layers[id(self)] = self  # Its trace holds only while `training` is the same.
+            current.watch(self)
         return self.forward(*args, **kwargs)
 
     def create_parameter(
@@ -76,7 +92,7 @@ class Layer:
 
     def register_buffer(self, name: str, tensor: Any, persistable: bool = True) -> None:
         """Register a tensor that is not trained. If `persistable`, it is part of the state."""
-        if isinstance(tensor, Variable) and not is_stored(tensor):
+        if isinstance(tensor, Variable) and not isinstance(tensor, Parameter):
             tensor = stored_copy(tensor)
         self._register(name, tensor, _Role.BUFFER if persistable else _Role.UNSAVED_BUFFER)
 
@@ -146,11 +162,11 @@ class Layer:
             raise RuntimeError("to: a static layer keeps its dtype, and the Executor moves it")
         for layer in layers:
             layer._dtype = wanted or layer._dtype
-            for name, value in vars(layer).items():
+            for name, value in list(vars(layer).items()):
                 if isinstance(value, Tensor) and name in layer._roles:
                     _convert_in_place(value, place, wanted)
                 elif isinstance(value, Tensor):
-                    vars(layer)[name] = _converted(value, place, wanted)
+                    setattr(layer, name, _converted(value, place, wanted))
         return self
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
@@ -202,12 +218,15 @@ class Layer:
         elif is_parameter(value):
             self._register(name, value, _Role.PARAMETER)
         else:
+            if name != "training":
+                self._revise(name, value)
             object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
         if self._stored.pop(name, None) is None:
             object.__delattr__(self, name)
         self._roles.pop(name, None)
+        vars(self)["_revision"] = self._revision + 1
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["_stored"]:
@@ -216,20 +235,37 @@ class Layer:
         for _, parameter in self._members(_Role.PARAMETER):
             mark_as_parameter(parameter)
 
+    def _revise(self, name: str, value: object) -> None:
+        """Outdate the traces, if binding this would change what the layer computes."""
+        before = vars(self).get(name, ...)
+        if active_trace() is None:
+            is_plain = type(value) is type(before) and type(value) in (int, float, str)
+            changes = value != before if is_plain else value is not before
+        else:  # If the next trace reads what this one leaves here, that is an error.
+            changes = bool(list(values_in(value))) and not list(values_in(before))
+        if changes:
+            vars(self)["_revision"] = self._revision + 1
+
     def _register(self, name: str, value: Any, role: _Role) -> None:
         owner = type(self).__name__
         if "_roles" not in vars(self):
             raise RuntimeError(f"{owner}: call super().__init__() before assigning {name}")
         if not isinstance(name, str) or not name or "." in name or hasattr(Layer, name):
             raise ValueError(f"{owner}: {name!r} cannot name a {role.value}")
-        is_static = isinstance(value, Variable) and is_stored(value)
+        is_static = isinstance(value, Parameter)
         fits = is_static or isinstance(value, Tensor)
+        if isinstance(value, Variable) and not fits and role is not _Role.SUBLAYER:
+            raise TypeError(
+                f"{owner}: in a program or a trace, {name} cannot be bound to a computed value; "
+                f"write to it, as in self.{name}[...] = value"
+            )
         if value is not None and not (isinstance(value, Layer) if role is _Role.SUBLAYER else fits):
             raise TypeError(
                 f"{owner}: {name} is a {role.value}, so it cannot be this {type(value).__name__}"
             )
         if role is _Role.PARAMETER:
             mark_as_parameter(value)
+        self._revise(name, value)
         self._roles[name] = role
         (vars(self) if is_static else self._stored).pop(name, None)
         (self._stored if is_static else vars(self))[name] = value
@@ -252,7 +288,7 @@ class Layer:
 
     def _usable(self, prefix: str, is_deep: bool, *roles: _Role) -> Iterator[tuple[str, Any]]:
         return _distinct(
-            (name, in_main_program(value) if isinstance(value, Variable) else value)
+            (name, in_main_program(value) if isinstance(value, Parameter) else value)
             for name, value in self._tensors(prefix, is_deep, *roles)
         )
 
@@ -278,9 +314,8 @@ def _convert_in_place(x: Tensor, place: Place | None, dtype: DType | None) -> No
     value = x.detach()
     if (converted := _converted(value, place, dtype)) is value:
         return
+    grad = None if (leaf := leaf_of(x)) is None else leaf.gradient()
+    x.clear_grad()
     x._rebind(converted)
-    if isinstance(x._node, Leaf):
-        grad = x._node.gradient()
-        x.clear_grad()
-        if grad is not None:
-            x.grad = _converted(grad, place, dtype)
+    if grad is not None:
+        x.grad = _converted(grad, place, dtype)

@@ -1,22 +1,28 @@
 """Parameters: tensors in eager mode, and Variables that live in the Scope in a program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._initializers import Assign, Constant, XavierUniform
+from oarlock._dtypes import DTypeLike, as_dtype
+from oarlock._initializers import Assign
 from oarlock._mode import eagerly
 from oarlock._native import Tensor
 from oarlock._ops.assignment import to_tensor
 from oarlock._places import HOST, placed_on
 from oarlock._static import inputs
+from oarlock._static.executor import stored_value
+from oarlock._static.inputs import InitialValues
 from oarlock._static.planning import make_plan, needed_nodes
-from oarlock._static.program import in_dynamic_mode
+from oarlock._static.program import (
+    Node,
+    append,
+    default_startup_program,
+    in_dynamic_mode,
+    program_guard,
+)
 from oarlock._static.variable import Variable
-
-InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
 
 # By id, since a Tensor has neither subclasses nor room for a mark.
 _eager_parameters: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -57,9 +63,7 @@ def create_parameter(
         raise TypeError(
             f"create_parameter: attr must be a ParamAttr, an initializer or False, got {attr!r}"
         )
-    initial = (
-        attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
-    )
+    initial = attr.initializer or default_initializer or inputs.usual_initializer(is_bias)
     if in_dynamic_mode():
         dtype = as_dtype(dtype, "create_parameter")
         parameter: Any = to_tensor(initial(tuple(shape), dtype), dtype)
@@ -73,6 +77,19 @@ def create_parameter(
         parameter = inputs.create_parameter(shape, dtype, name, default_initializer=initial)
     parameter.stop_gradient = not attr.trainable
     return parameter
+
+
+def zero_row(parameter: Any, row: int) -> None:
+    """Change a new parameter's initial value."""
+    if isinstance(parameter, Tensor):
+        parameter.detach()[row] = 0
+        return
+
+    def zero() -> None:
+        stored_value(parameter)[row] = 0
+
+    with program_guard(default_startup_program()):
+        append(Node("store", zero, {}, []))
 
 
 def stored_copy(variable: Variable) -> Any:
@@ -94,6 +111,4 @@ def mark_as_parameter(value: object) -> None:
 
 
 def is_parameter(value: object) -> bool:
-    if isinstance(value, Variable):
-        return inputs.is_stored(value)
-    return id(value) in _eager_parameters
+    return isinstance(value, inputs.Parameter) or id(value) in _eager_parameters

@@ -17,7 +17,7 @@ from oarlock._places import HOST
 from oarlock._state import checked_state
 from oarlock._static.executor import stored_value
 from oarlock._static.gradients import append_backward
-from oarlock._static.inputs import in_main_program, is_stored, store
+from oarlock._static.inputs import Parameter, in_main_program, store
 from oarlock._static.program import (
     Node,
     Program,
@@ -83,13 +83,7 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has got a gradient since it was last cleared."""
         self._require_eager("step")
-        work = [
-            (parameter.detach(), gradient, state)
-            for parameter, state in zip(self._parameters, self._states, strict=True)
-            if (gradient := _gradient_of(parameter)) is not None
-        ]
-        with eagerly():
-            self._apply(work)
+        self._step(zip(self._parameters, self._states, strict=True))
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Call `clear_grad` on each parameter."""
@@ -107,18 +101,10 @@ class Optimizer:
 
         The startup program resets the state, which lives in the Scope. The result is an empty
         list, where Paddle has its ops, and the `(parameter, gradient)` pairs.
-        Given an eager loss, whose `backward` has been called, it is `step`.
+        Given an eager loss, whose `backward` has been called, it is `step` for `parameters`.
         """
         if isinstance(loss, Tensor):
-            self.step()
-            pairs = [
-                (item, item.grad) for item in self._parameters if _gradient_of(item) is not None
-            ]
-            if not pairs:
-                raise RuntimeError(
-                    "minimize: no parameter has a gradient; call loss.backward() first"
-                )
-            return [], pairs
+            return [], self._minimize_eagerly(parameters)
         if not isinstance(loss, Variable):
             raise TypeError(f"minimize: loss must be a tensor, got {type(loss).__name__}")
         startup_program = startup_program or default_startup_program()
@@ -173,6 +159,27 @@ class Optimizer:
         """Write to the parameter and the accumulators, which may be some rows of the real ones."""
         raise NotImplementedError(f"{self._name} has no rule: use SGD, Momentum, Adam or AdamW")
 
+    def _step(self, chosen: Iterable[tuple[Tensor, State]]) -> None:
+        work = [
+            (parameter.detach(), gradient, state)
+            for parameter, state in chosen
+            if (gradient := _gradient_of(parameter)) is not None
+        ]
+        with eagerly():
+            self._apply(work)
+
+    def _minimize_eagerly(self, given: Iterable[Any] | None) -> list[tuple[Any, Any]]:
+        self._require_eager("minimize")
+        chosen = self._parameters if given is None else _checked_parameters("minimize", given)
+        states = dict(zip(map(id, self._parameters), self._states, strict=True))
+        if any(id(item) not in states for item in chosen):
+            raise ValueError("minimize: parameters must be among those of the optimizer")
+        pairs = [(item, item.grad) for item in chosen if _gradient_of(item) is not None]
+        if not pairs:
+            raise RuntimeError("minimize: no parameter has a gradient; call loss.backward() first")
+        self._step((item, states[id(item)]) for item in chosen)
+        return pairs
+
     def _apply(self, work: list[tuple[Tensor, Any, State]]) -> None:
         rate = self.get_lr()
         parts = [self._rows_and_values(gradient) for _, gradient, _ in work]
@@ -226,7 +233,7 @@ class Optimizer:
                 "in a static program, call minimize instead"
             )
 
-    def _static_parameters(self, given: Iterable[Any] | None, program: Program) -> list[Variable]:
+    def _static_parameters(self, given: Iterable[Any] | None, program: Program) -> list[Parameter]:
         if given is not None:
             chosen = _checked_parameters("minimize", given)
         else:
@@ -300,13 +307,15 @@ def _checked_parameters(caller: str, given: Iterable[Any]) -> list[Any]:
     if not items:
         raise ValueError(f"{caller}: parameters is empty")
     for position, item in enumerate(items):
-        if not isinstance(item, Tensor | Variable) or type(item) is not type(items[0]):
+        if isinstance(item, Mapping):
+            raise TypeError(f"{caller}: there are no parameter groups; use an optimizer for each")
+        if not isinstance(item, Tensor if isinstance(items[0], Tensor) else Variable):
             raise TypeError(
                 f"{caller}: parameters must be all Tensors or all Variables, "
                 f"got {type(item).__name__} at position {position}"
             )
         is_leaf = (
-            is_stored(item)
+            isinstance(item, Parameter)
             if isinstance(item, Variable)
             else item._node is None or isinstance(item._node, Leaf)
         )
