@@ -277,9 +277,10 @@ def test_a_layer_starts_alike_in_both_modes():
         layer = make()
         with pytest.raises(TypeError, match="must be a parameter"):
             init.Constant()(layer[1].weight * 2)
+    init.Constant(7)(layer[1].bias)
     with static.scope_guard(static.Scope()):
         static.Executor().run(startup)
-        assert values_of(layer) == expected
+        assert values_of(layer) == expected | {"1.bias": [7]}
 
 
 def test_a_frozen_parameters_gradient_is_converted_too():

@@ -13,6 +13,7 @@ from oarlock._mode import refuse_in_trace
 from oarlock._native import Tensor
 from oarlock._static.program import (
     Node,
+    Program,
     append,
     building,
     default_main_program,
@@ -31,19 +32,22 @@ _parameter_numbers = itertools.count()
 class Parameter(Variable):
     """A Variable whose value lives in the Scope. Each program that uses it has a twin of it."""
 
-    __slots__ = ("_twins",)
+    __slots__ = ("_startup", "_twins")
 
     def __init__(self, lengths: Sequence[int], dtype: DType, name: str) -> None:
         super().__init__(lengths, dtype, name)
         self._twins = WeakValueDictionary({id(self._program): self})  # They all share this.
+        self._startup: Program | None = None  # None for one that was loaded.
 
     def _set_stop_gradient(self, stops: bool) -> None:
         for twin in list(self._twins.values()):
             twin._choose_stop(stops)
 
     def _start_as(self, initializer: InitialValues) -> None:
-        """Make the startup program set it."""
-        with program_guard(default_startup_program()):
+        """Make its startup program set it."""
+        if self._startup is None:
+            raise ValueError(f"parameter {self.name!r} was loaded, so no startup program sets it")
+        with program_guard(self._startup):
             value = initializer(tuple(self.shape), self.dtype)
             append(Node("store", store, {"name": self.name, "value": value}, []))
 
@@ -105,6 +109,7 @@ def create_parameter(
     # A loaded model may have brought such names to the scope.
     name = name or next(item for item in names if global_scope().find_var(item) is None)
     parameter = declare_parameter(name, shape, dtype)
+    parameter._startup = default_startup_program()
     parameter._start_as(default_initializer or usual_initializer(is_bias))
     return parameter
 
@@ -132,7 +137,7 @@ def in_main_program(parameter: Parameter) -> Parameter:
     if not isinstance(twin, Parameter):
         twin = declare_parameter(parameter.name, parameter.shape, parameter.dtype)
         twin.stop_gradient = parameter.stop_gradient
-        twin._twins = parameter._twins
+        twin._startup, twin._twins = parameter._startup, parameter._twins
         twin._twins[id(program)] = twin
     return twin
 

@@ -53,8 +53,8 @@ def save_inference_model(
 ) -> None:
     """Write the ops that `fetch_vars` need to PREFIX.json, and their parameters beside it.
 
-    Dropout and batch norm are saved as in evaluation.
-    If this is interrupted, a model that was saved there before stays whole.
+    Dropout and batch norm are saved as in evaluation. If this is interrupted, a model that was
+    saved there before stays whole.
     """
     import hashlib
 
