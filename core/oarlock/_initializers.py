@@ -104,6 +104,10 @@ class _Xavier(Initializer):
     fan_out: float | None = None
     gain: float = 1.0
 
+    def __post_init__(self) -> None:
+        for name in "fan_in", "fan_out", "gain":
+            checked_number(type(self).__name__, name, getattr(self, name) or 0)
+
     def _std(self, shape: tuple[int, ...]) -> float:
         fan_in, fan_out = _fans(shape)
         return self.gain * math.sqrt(
@@ -132,6 +136,7 @@ class _Kaiming(Initializer):
     nonlinearity: str = "relu"
 
     def __post_init__(self) -> None:
+        checked_number(type(self).__name__, "fan_in", self.fan_in or 0)
         require_choice(type(self).__name__, "nonlinearity", self.nonlinearity, "relu", "leaky_relu")
 
     def _std(self, shape: tuple[int, ...]) -> float:

@@ -408,3 +408,16 @@ def test_stopping_an_input_keeps_the_gradients_that_were_recorded():
     w.stop_gradient = True
     start()
     assert run(slope) == [6] and static.gradients(w * w, w) == [None]
+
+
+@pytest.mark.usefixtures("building")
+def test_a_fed_list_takes_the_declared_dtype_but_is_never_cut():
+    count, flag = static.data("count", [-1], "uint8"), static.data("flag", [], "bool")
+    executor = static.Executor()
+    for data in [], [1, 255]:
+        assert executor.run(feed={"count": data}, fetch_list=[count])[0].tolist() == data
+    for variable, data in (count, [1.5]), (flag, 2):
+        with pytest.raises(ValueError, match=f"feed '{variable.name}' must be"):
+            executor.run(feed={variable.name: data}, fetch_list=[variable])
+    with pytest.raises(TypeError, match="feed must be a dict"):
+        executor.run(feed=[[1]], fetch_list=[count])

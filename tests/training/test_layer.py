@@ -235,6 +235,16 @@ class Forgetful(nn.Layer):
         (lambda: nn.Linear(2, -3), ValueError, "out_features must be at least 0"),
         (lambda: nn.Linear(2, 3, "zeros"), TypeError, "attr must be"),
         (lambda: nn.Linear(2, 3, init.Assign([1])), ValueError, r"shape \(2, 3\)"),
+        (lambda: nn.Linear(2, 3, init.Normal), TypeError, r"such as nn.initializer.Normal\(\)"),
+        (lambda: nn.Linear(2, 3, False), ValueError, "needs its weight"),
+        (lambda: ol.ParamAttr(init.Normal()), TypeError, "name must be a str"),
+        (lambda: ol.create_parameter([-1]), ValueError, "create_parameter: shape must have no"),
+        (lambda: init.KaimingNormal(-4), ValueError, "fan_in must be at least 0"),
+        (
+            lambda: nn.MultiHeadAttention(1, 1)(x := ol.ones([1, 1, 1]), x, x, x, is_causal=True),
+            ValueError,
+            "not both",
+        ),
         (lambda: nn.Embedding(4, 2, 4), ValueError, "padding_idx must be below 4"),
         (lambda: nn.Dropout(1.5), ValueError, "p must be from 0 to 1"),
         (lambda: nn.Conv2D(3, 4, 3, groups=2), ValueError, "groups must divide"),
@@ -263,6 +273,8 @@ def test_a_static_parameter_is_one_and_the_same_in_every_program():
         executor.run(startup)
         results = executor.run(second, fetch_list=layer.parameters())
     assert [item.item() for item in results] == [2, 0]
+    with pytest.raises(TypeError, match="static layer cannot be copied"):
+        copy.deepcopy(layer)
 
 
 def test_a_layer_starts_alike_in_both_modes():

@@ -8,6 +8,7 @@ from oarlock._autograd import mode
 from oarlock._containers import DenseTensor
 from oarlock._declare.shapes import may_equal
 from oarlock._dispatch.choice import choices_in_force
+from oarlock._dtypes import DType
 from oarlock._interchange import asarray
 from oarlock._mode import runs_eagerly
 from oarlock._native import Tensor
@@ -126,19 +127,34 @@ def checked_value(what: str, variable: Variable, value: Tensor) -> Tensor:
 
 def _fed(variable: Variable, feed: Mapping[str, Any], copies: bool, place: Place) -> Tensor:
     if variable.name not in feed:
+        if not isinstance(feed, Mapping):
+            raise TypeError(f"run: feed must be a dict by name, got {type(feed).__name__}")
         raise ValueError(f"run: feed {variable.name!r} is needed, but the feeds are {list(feed)}")
     given = feed[variable.name]
     try:
         value = _native.from_numpy(given, variable.dtype)
         if value is None:
             given = given._tensor() if isinstance(given, DenseTensor) else given
-            value = asarray(given, None if hasattr(given, "dtype") else variable.dtype).detach()
+            value = asarray(given, _dtype_for(given, variable.dtype)).detach()
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"run: feed {variable.name!r} is not a tensor's data: {error}") from None
     checked_value("feed", variable, value)
     if value.place._device is not place._device:
         return moved(value, place)
     return assign(value) if copies else value
+
+
+def _dtype_for(given: Any, declared: DType) -> DType | None:
+    """Python's numbers take the declared dtype, unless that would cut them to ints or bools."""
+    if hasattr(given, "dtype"):
+        return None
+    if declared.kind in ("float", "complex"):
+        return declared
+    import numpy as np
+
+    found = np.asarray(given)
+    fits = found.dtype.kind in ("b" if declared.kind == "bool" else "biuO")
+    return declared if fits or found.size == 0 else None
 
 
 def stored_value(parameter: Variable, place: Place | None = None) -> Tensor:

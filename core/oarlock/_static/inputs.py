@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -108,9 +108,12 @@ def create_parameter(
     names = (f"parameter_{number}" for number in _parameter_numbers)
     # A loaded model may have brought such names to the scope.
     name = name or next(item for item in names if global_scope().find_var(item) is None)
+    initial = checked_initializer(
+        "create_parameter", default_initializer or usual_initializer(is_bias)
+    )
     parameter = declare_parameter(name, shape, dtype)
     parameter._startup = default_startup_program()
-    parameter._start_as(default_initializer or usual_initializer(is_bias))
+    parameter._start_as(initial)
     return parameter
 
 
@@ -118,10 +121,25 @@ def usual_initializer(is_bias: bool) -> InitialValues:
     return Constant() if is_bias else XavierUniform()
 
 
-def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Parameter:
+def checked_initializer(caller: str, initializer: InitialValues) -> InitialValues:
+    if not callable(initializer) or isinstance(initializer, type):
+        raise TypeError(
+            f"{caller}: an initializer must be such as nn.initializer.Normal(), got {initializer!r}"
+        )
+    return initializer
+
+
+def parameter_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(shape, Iterable):
+        raise TypeError(f"create_parameter: shape must be a list of ints, got {shape!r}")
     lengths = tuple(map(operator.index, shape))
     if any(length < 0 for length in lengths):
         raise ValueError(f"create_parameter: shape must have no negative length, got {shape}")
+    return lengths
+
+
+def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Parameter:
+    lengths = parameter_shape(shape)
     parameter: Parameter = _declare("parameter", name, lengths, as_dtype(dtype, "create_parameter"))
     parameter.stop_gradient = False
     parameter._program._parameters.append(parameter)

@@ -10,7 +10,7 @@ from oarlock._ops.activations import DROPOUT_MODES
 from oarlock._ops.queries import is_tensor
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
-from oarlock.nn._parameters import AttrLike, zero_row
+from oarlock.nn._parameters import AttrLike, required, zero_row
 
 
 class Linear(Layer):
@@ -27,7 +27,7 @@ class Linear(Layer):
         super().__init__()
         rows = checked_count("Linear", "in_features", in_features, 0)
         columns = checked_count("Linear", "out_features", out_features, 0)
-        self.weight = self.create_parameter([rows, columns], weight_attr)
+        self.weight = self.create_parameter([rows, columns], required("Linear", weight_attr))
         self.bias = self.create_parameter([columns], bias_attr, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class Embedding(Layer):
             padding_idx %= rows
         self._padding_idx = padding_idx
         self._sparse = bool(sparse)
-        self.weight = self.create_parameter([rows, columns], weight_attr)
+        self.weight = self.create_parameter([rows, columns], required("Embedding", weight_attr))
         if padding_idx is not None:
             zero_row(self.weight, padding_idx)
 

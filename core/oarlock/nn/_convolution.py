@@ -9,7 +9,7 @@ from oarlock._ops.windows import as_pair
 from oarlock.nn import functional as F
 from oarlock.nn._functions import IntOrPair, Padding
 from oarlock.nn._layer import Layer
-from oarlock.nn._parameters import AttrLike
+from oarlock.nn._parameters import AttrLike, required
 
 
 class Conv2D(Layer):
@@ -52,7 +52,9 @@ class Conv2D(Layer):
         self._data_format = data_format
         spread = Normal(0, math.sqrt(2 / (inputs * math.prod(window))))
         self.weight = self.create_parameter(
-            [outputs, inputs // groups, *window], weight_attr, default_initializer=spread
+            [outputs, inputs // groups, *window],
+            required("Conv2D", weight_attr),
+            default_initializer=spread,
         )
         self.bias = self.create_parameter([outputs], bias_attr if bias else False, is_bias=True)
 

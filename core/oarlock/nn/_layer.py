@@ -228,9 +228,12 @@ class Layer:
         self._roles.pop(name, None)
         vars(self)["_revision"] = self._revision + 1
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["_stored"]:
+    def __getstate__(self) -> object:
+        if self._stored:
             raise TypeError("a static layer cannot be copied, since its values are in the Scope")
+        return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for _, parameter in self._members(_Role.PARAMETER):
             mark_as_parameter(parameter)

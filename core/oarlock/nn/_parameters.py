@@ -37,6 +37,12 @@ class ParamAttr:
     _: KW_ONLY
     trainable: bool = True
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str | None):
+            raise TypeError(f"ParamAttr: name must be a str, got {self.name!r}")
+        if self.initializer is not None:
+            inputs.checked_initializer("ParamAttr", self.initializer)
+
 
 # False asks for no parameter at all.
 AttrLike: TypeAlias = ParamAttr | InitialValues | bool | None
@@ -65,9 +71,10 @@ def create_parameter(
         )
     initial = attr.initializer or default_initializer or inputs.usual_initializer(is_bias)
     if in_dynamic_mode():
-        dtype = as_dtype(dtype, "create_parameter")
-        parameter: Any = to_tensor(initial(tuple(shape), dtype), dtype)
-        if parameter.shape != tuple(shape):
+        dtype, shape = as_dtype(dtype, "create_parameter"), inputs.parameter_shape(shape)
+        initial = inputs.checked_initializer("create_parameter", initial)
+        parameter: Any = to_tensor(initial(shape, dtype), dtype)
+        if parameter.shape != shape:
             raise ValueError(
                 f"create_parameter: the initializer must give shape {shape}, got {parameter.shape}"
             )
@@ -77,6 +84,12 @@ def create_parameter(
         parameter = inputs.create_parameter(shape, dtype, name, default_initializer=initial)
     parameter.stop_gradient = not attr.trainable
     return parameter
+
+
+def required(caller: str, weight_attr: AttrLike) -> AttrLike:
+    if weight_attr is False:
+        raise ValueError(f"{caller}: weight_attr cannot be False, since the layer needs its weight")
+    return weight_attr
 
 
 def zero_row(parameter: Any, row: int) -> None:
