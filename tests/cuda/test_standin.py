@@ -86,6 +86,26 @@ def test_the_pool_is_trimmed_before_memory_runs_out(standin):
     ]
 
 
+def test_ctrl_c_while_a_kernel_compiles(standin):
+    script = """
+        import signal, sys
+        x = ol.ones(3, device="gpu")
+        def interrupt(frame, event, _):
+            if frame.f_code.co_name == "cubin_for":
+                signal.raise_signal(signal.SIGINT)
+        try:
+            try:
+                sys.setprofile(interrupt)
+                -x
+            except Exception as error:
+                print(error)
+        except KeyboardInterrupt:
+            print("interrupted")
+        print((-x).tolist())
+    """
+    assert run_python(script, **standin).splitlines()[-2:] == ["interrupted", "[-1.0, -1.0, -1.0]"]
+
+
 def test_an_export_orders_the_consumers_stream(standin):
     script = """
         import ctypes

@@ -11,6 +11,7 @@ from oarlock.plugin import Backend
 from oarlock_cuda import _cache, _toolkit
 from oarlock_cuda._compilations import compilations
 
+_FAILED, _ANSWERED, _INTERRUPTED = range(3)  # As in services.h.
 _Service = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p)
 
 
@@ -49,11 +50,12 @@ def _library() -> ctypes.CDLL:
 def _service(function: Callable[[str, int], bytes]) -> Any:
     def serve(request: bytes, number: int, reply: int) -> int:
         try:
-            answer, succeeded = function(request.decode(), number), True
+            answer, outcome = function(request.decode(), number), _ANSWERED
         except BaseException as error:  # None can pass through the caller, not even Ctrl-C.
-            answer, succeeded = (str(error) or type(error).__name__).encode(errors="replace"), False
+            answer = (str(error) or type(error).__name__).encode(errors="replace")
+            outcome = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
         _library().oarlock_cuda_reply(reply, answer, len(answer))
-        return succeeded
+        return outcome
 
     return _Service(serve)
 

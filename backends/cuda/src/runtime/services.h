@@ -1,13 +1,16 @@
 // What the package's Python half does for this one, once for each kernel or library.
 #pragma once
 
+#include <csignal>
 #include <string>
 
 #include "runtime/failure.h"
 
 namespace oarlock_cuda {
 
-// Fills `reply` through `oarlock_cuda_reply`, with the answer if it returns 1 or else an error.
+enum Outcome : uint8_t { kFailed, kAnswered, kInterrupted };
+
+// Fills `reply` through `oarlock_cuda_reply`, with the answer or an error. Returns an Outcome.
 using Service = int (*)(const char* request, int number, void* reply);
 
 struct Services {
@@ -20,7 +23,10 @@ inline Services services;
 // It takes the GIL, so hold no lock.
 inline std::string ask(Service service, const std::string& request, int number = 0) {
   std::string reply = "it was interrupted";
-  if (service(request.c_str(), number, &reply) != 1) throw Failure(OARLOCK_RUNTIME_ERROR, reply);
+  const int outcome = service(request.c_str(), number, &reply);
+  // No exception can pass through a kernel, so Python gets the signal again once this one is over.
+  if (outcome == kInterrupted) std::raise(SIGINT);
+  if (outcome != kAnswered) throw Failure(OARLOCK_RUNTIME_ERROR, reply);
   return reply;
 }
 
