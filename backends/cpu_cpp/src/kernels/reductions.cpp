@@ -298,10 +298,27 @@ struct Position {
     return state;
   }
 
-  static void fold_columns(State* states, const T* row, const Block& block) {
-    for (int64_t line = 0; line < block.rows; ++line, row += block.pitch) {
-      for (int64_t i = 0; i < block.columns; ++i) {
-        if (beats(row[i], states[i].value)) states[i] = {row[i], block.position + line};
+  // Values and row numbers lie apart, and change without a branch, so that the loop is vectorised.
+  static void fold_columns(State* states, const T* first, const Block& block) {
+    using Line = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
+    constexpr int64_t kStretch = 1 << 12;
+    const int64_t columns = block.columns;
+    for (int64_t begin = 0; begin < block.rows; begin += kStretch) {
+      const T* row = first + begin * block.pitch;
+      T values[kMostStates];
+      Line lines[kMostStates];
+      std::copy_n(row, columns, values);
+      std::fill_n(lines, columns, 0);
+      for (Line line = 1; line < std::min(kStretch, block.rows - begin); ++line) {
+        row += block.pitch;
+        for (int64_t i = 0; i < columns; ++i) {
+          const bool wins = beats(row[i], values[i]);
+          lines[i] = std::max(lines[i], Line(line & -Line{wins}));
+          values[i] = Combine{}(values[i], row[i]);
+        }
+      }
+      for (int64_t i = 0; i < columns; ++i) {
+        states[i] = merge(states[i], {values[i], block.position + begin + lines[i]});
       }
     }
   }

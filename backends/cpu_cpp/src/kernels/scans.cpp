@@ -20,6 +20,26 @@ int32_t scan_into(const OarlockCall* call) {
     return std::is_same_v<Tag, Bool> && sizeof(Out) == 1 ? Out(total != Total(0)) : Out(total);
   };
   const Total identity = IsProduct ? Total(1) : -Total(0);
+  if (shape.inner == 1) {
+    parallel_for(call, shape.outer, grain_for(4 * shape.length),
+                 [&](int64_t begin, int64_t end, int /*worker*/) {
+                   const int64_t length = shape.length;
+                   const T* __restrict x = data_of<T>(call->inputs[0]) + begin * length;
+                   Out* __restrict output = data_of<Out>(call->outputs[0]) + begin * length;
+                   // Each step waits for the one before, so two rows take little longer than one.
+                   for (; begin + 1 < end; begin += 2, x += 2 * length, output += 2 * length) {
+                     Total totals[] = {identity, identity};
+                     for (int64_t i = 0; i < length; ++i) {
+                       output[i] = step(totals[0], x[i]);
+                       output[length + i] = step(totals[1], x[length + i]);
+                     }
+                   }
+                   Total total = identity;
+                   for (int64_t i = 0; i < length && begin < end; ++i)
+                     output[i] = step(total, x[i]);
+                 });
+    return OARLOCK_OK;
+  }
   const int64_t strips = ceil_div(shape.inner, kColumns);
   const int64_t work = 2 * shape.length * std::min(shape.inner, kColumns);
   parallel_each(call, shape.outer * strips, work, [&](int64_t task, int /*worker*/) {
@@ -27,11 +47,6 @@ int32_t scan_into(const OarlockCall* call) {
     const int64_t first = task / strips * shape.length * shape.inner + column;
     const T* __restrict x = data_of<T>(call->inputs[0]) + first;
     Out* __restrict output = data_of<Out>(call->outputs[0]) + first;
-    if (shape.inner == 1) {
-      Total total = identity;
-      for (int64_t i = 0; i < shape.length; ++i) output[i] = step(total, x[i]);
-      return;
-    }
     const int64_t width = std::min(kColumns, shape.inner - column);
     Total totals[kColumns];
     std::fill_n(totals, width, identity);

@@ -81,6 +81,8 @@ void copy_rows(Tile target, Tile source, int64_t rows, int64_t columns) {
       for (int64_t i = 0; i < columns; ++i) to[i] = value;
     } else if (target.column_stride == 1 && source.column_stride == -1) {
       for (int64_t i = 0; i < columns; ++i) to[i] = from[-i];
+    } else if (target.column_stride == 1 && source.column_stride == 2) {
+      for (int64_t i = 0; i < columns; ++i) to[i] = from[2 * i];
     } else {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < columns; ++i)
