@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 
+import oarlock as ol
 from support import run_python
 
 CAPS = """
@@ -143,3 +144,13 @@ def test_ten_times_the_ops_cost_ten_times_the_work_and_memory(step):
         print(*(large / small for small, large in zip(cost(10), cost(100))))
     """
     assert all(float(ratio) < 12 for ratio in run_capped(code).split())
+
+
+def test_shared_lists_that_no_memory_holds_are_refused_at_once():
+    shared = [1.0]
+    for _ in range(55):
+        shared = [shared, shared]
+    with pytest.raises(MemoryError):
+        ol.asarray(shared)
+    with pytest.raises(ValueError, match="too large"):
+        ol.asarray([shared] * 1000)

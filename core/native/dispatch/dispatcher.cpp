@@ -47,6 +47,14 @@ py::object call_body(const Op& op, const Arguments& arguments) {
   return apply_python(op.body, positional, keywords);
 }
 
+py::object record(const Op& op, const Arguments& arguments) {
+  return call_python(hooks.record_call, op.object, arguments.as_list());
+}
+
+py::object compose(const Op& op, const Arguments& arguments) {
+  return is_recording() ? record(op, arguments) : call_body(op, arguments);
+}
+
 }  // namespace
 
 void infer(Call& call, const Arguments& arguments) {
@@ -96,12 +104,11 @@ py::object dispatch(const Op& op, const Arguments& arguments) {
       std::count(arguments.values.begin(), arguments.values.end(), Py_None) == 0) {
     return dispatch(*op.shortcut, arguments);
   }
-  if (is_recording()) {
-    py::list values;
-    for (PyObject* value : arguments.values) values.append(py::handle(value));
-    return call_python(hooks.record_call, op.object, values);
+  if (op.body) {
+    const py::object plain = without_numpy_numbers(op, arguments);
+    return plain ? compose(op, Arguments(op, py::tuple(plain))) : compose(op, arguments);
   }
-  if (op.body) return call_body(op, arguments);
+  if (is_recording()) return record(op, arguments);
   if (py::object result = try_small_call(op, arguments)) return result;
   Call call(op);
   infer(call, arguments);

@@ -1,5 +1,7 @@
 #include "ops/arguments.h"
 
+#include <string_view>
+
 #include "python/places.h"
 #include "python/scalars.h"
 #include "python/tensor_object.h"
@@ -170,6 +172,27 @@ void read_attribute(Call& call, const Parameter& parameter, py::handle value) {
   }
 }
 
+bool is_from_numpy(py::handle value) {
+  return std::string_view(Py_TYPE(value.ptr())->tp_name).substr(0, 6) == "numpy.";
+}
+
+// Null if the value neither is nor holds any of NumPy's numbers.
+py::object with_python_numbers(py::handle value) {
+  if (is_from_numpy(value)) {
+    if (!py::hasattr(value, "tolist")) return {};
+    py::object plain = value.attr("tolist")();
+    return is_sequence(plain) ? py::tuple(plain) : plain;
+  }
+  if (!is_sequence(value)) return {};
+  PyObject** const items = PySequence_Fast_ITEMS(value.ptr());
+  if (std::none_of(items, items + PySequence_Fast_GET_SIZE(value.ptr()), is_from_numpy)) return {};
+  py::list plain;
+  for_each_item(value, [&](const py::object& item) {
+    plain.append(is_from_numpy(item) && py::hasattr(item, "tolist") ? item.attr("tolist")() : item);
+  });
+  return py::tuple(plain);
+}
+
 // The device of the first tensor that says where the call runs, or else the current one.
 const Device& device_of_operands(const Op& op, const Arguments& arguments) {
   const Device* of_object = nullptr;
@@ -233,10 +256,29 @@ Arguments::Arguments(const Op& op, PyObject* const* given, size_t positional_cou
   }
 }
 
+py::list Arguments::as_list() const {
+  py::list list;
+  for (PyObject* value : values) list.append(py::handle(value));
+  return list;
+}
+
 Arguments::Arguments(const Op& op, const py::tuple& bound) {
   if (bound.size() != op.parameters.size())
     fail(ErrorKind::Type, "its parameters are ", parameter_names(op));
   for (const py::handle value : bound) values.push_back(value.ptr());
+}
+
+py::object without_numpy_numbers(const Op& op, const Arguments& arguments) {
+  py::object bound;
+  for (size_t i = 0; i < arguments.values.size(); ++i) {
+    const ParameterKind kind = op.parameters[i].kind;
+    if (kind < ParameterKind::Int || kind > ParameterKind::Axes) continue;
+    const py::object plain = with_python_numbers(arguments.values[i]);
+    if (!plain) continue;
+    if (!bound) bound = arguments.as_list();
+    bound[py::int_(i)] = plain;
+  }
+  return bound;
 }
 
 py::object as_foreign_operand(py::handle value, bool allow_lists, const Device& device) {

@@ -16,11 +16,17 @@ struct Arguments {
   Arguments(const Op& op, const py::tuple& bound);
   explicit Arguments(SmallVector<PyObject*, 8> bound) : values(std::move(bound)) {}
 
+  py::list as_list() const;
+
   SmallVector<PyObject*, 8> values;
 
  private:
   py::object gathered_;
 };
+
+// The values, with Python's numbers for NumPy's among the attributes, or null if there are none. A
+// composed function does arithmetic on them, which would wrap or round in a narrow NumPy type.
+py::object without_numpy_numbers(const Op& op, const Arguments& arguments);
 
 // Each gives a Tensor or a Python scalar for `value`, or null if it is no kind of operand. An array
 // or a list has no place of its own, and goes to `device`.

@@ -13,26 +13,42 @@ bool is_scalar(PyObject* item) {
          PyComplex_CheckExact(item);
 }
 
-// Calls `visit` on each scalar in order. False if `item` does not have the shape. No Python code
-// runs meanwhile, so the lists cannot change.
+// Lets Ctrl-C end a long walk. Any step may run a signal's handler, and so any Python code.
+class Pace {
+ public:
+  void step() {
+    if (++steps_ == 0 && PyErr_CheckSignals() < 0) throw py::error_already_set();
+  }
+
+ private:
+  uint16_t steps_ = 0;
+};
+
+// Calls `visit` on each scalar in order. False if `item` does not have the shape, or loses it.
 template <class Visit>
-bool for_each_scalar(PyObject* item, const Dims& shape, size_t axis, Visit& visit) {
+bool for_each_scalar(PyObject* item, const Dims& shape, size_t axis, Visit& visit, Pace& pace) {
   if (axis == shape.size()) return is_scalar(item) && (visit(item), true);
-  if (!is_sequence(item) || PySequence_Fast_GET_SIZE(item) != shape[axis]) return false;
+  if (!is_sequence(item)) return false;
+  const py::object held = borrow(item);
   for (int64_t i = 0; i < shape[axis]; ++i) {
-    if (!for_each_scalar(PySequence_Fast_GET_ITEM(item, i), shape, axis + 1, visit)) return false;
+    pace.step();
+    if (PySequence_Fast_GET_SIZE(item) != shape[axis] ||
+        !for_each_scalar(PySequence_Fast_GET_ITEM(item, i), shape, axis + 1, visit, pace)) {
+      return false;
+    }
   }
   return true;
 }
 
-py::object lists_from(Array& cursor, size_t axis) {
+py::object lists_from(Array& cursor, size_t axis, Pace& pace) {
   if (axis == cursor.rank()) return first_element(cursor);
   py::object list = own(PyList_New(cursor.shape[axis]));
   char* const first = cursor.data;
   const int64_t step = cursor.strides[axis] * itemsize(cursor.dtype);
   for (int64_t i = 0; i < cursor.shape[axis]; ++i) {
+    pace.step();
     cursor.data = first + i * step;
-    PyList_SET_ITEM(list.ptr(), i, lists_from(cursor, axis + 1).release().ptr());
+    PyList_SET_ITEM(list.ptr(), i, lists_from(cursor, axis + 1, pace).release().ptr());
   }
   return list;
 }
@@ -41,30 +57,41 @@ py::object lists_from(Array& cursor, size_t axis) {
 
 std::optional<Array> from_lists(py::handle data, std::optional<DType> dtype) {
   Dims shape;
-  for (PyObject* item = data.ptr(); is_sequence(item); item = PySequence_Fast_GET_ITEM(item, 0)) {
-    if (PySequence_Fast_GET_SIZE(item) == 0 || shape.size() == OARLOCK_MAX_RANK) return {};
-    shape.push_back(PySequence_Fast_GET_SIZE(item));
+  PyObject* first = data.ptr();
+  for (; is_sequence(first); first = PySequence_Fast_GET_ITEM(first, 0)) {
+    if (PySequence_Fast_GET_SIZE(first) == 0 || shape.size() == OARLOCK_MAX_RANK) return {};
+    shape.push_back(PySequence_Fast_GET_SIZE(first));
   }
-  Category widest = Category::Bool;
+  if (!is_scalar(first)) return {};
+  Category widest = scalar_category(first).value_or(Category::Bool);
+  const auto stored_dtype = [&] {
+    const DType wanted = dtype.value_or(default_dtype(widest));
+    return is_half(wanted) ? DType::Float64 : wanted;
+  };
+  // Before any walk, since lists that share their items can stand for more than memory holds.
+  Array array = Array::allocate(shape, stored_dtype());
+  Pace pace;
   const auto widen = [&](PyObject* item) {
     widest = std::max(widest, scalar_category(item).value_or(widest));
   };
-  if (!for_each_scalar(data.ptr(), shape, 0, widen)) return {};
-  const DType wanted = dtype.value_or(default_dtype(widest));
-  Array array = Array::allocate(shape, is_half(wanted) ? DType::Float64 : wanted);
+  if (!for_each_scalar(data.ptr(), shape, 0, widen, pace)) return {};
+  if (array.dtype != stored_dtype()) array = Array::allocate(shape, stored_dtype());
   Array cursor = array;
   const auto store = [&](PyObject* item) {
     set_first_element(cursor, item, "data");
     cursor.data += itemsize(cursor.dtype);
   };
   try {
-    if (for_each_scalar(data.ptr(), shape, 0, store)) return array;
+    if (for_each_scalar(data.ptr(), shape, 0, store, pace)) return array;
   } catch (const Error&) {
     return {};
   }
   return {};
 }
 
-py::object to_lists(Array array) { return lists_from(array, 0); }
+py::object to_lists(Array array) {
+  Pace pace;
+  return lists_from(array, 0, pace);
+}
 
 }  // namespace oarlock
