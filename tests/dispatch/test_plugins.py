@@ -112,6 +112,21 @@ def test_installed_plugins_are_found_and_isolated(tmp_path):
     assert "no [bold]disk" in table.stdout
 
 
+@pytest.mark.parametrize(
+    ("variables", "count"),
+    [({}, 1), ({"OARLOCK_BACKEND": "numpy_ref"}, 0), ({"OARLOCK_DISABLE_PLUGINS": "cpu_cpp"}, 0)],
+)
+def test_a_default_that_fails_to_load_is_warned_of_once(variables, count):
+    code = (
+        "import sys; sys.modules['oarlock_cpu'] = None; import oarlock as ol\n"
+        "print(ol.ones(2).sum().item(), ol.get_backend())"
+    )
+    result = run_process("-W", "always", "-c", code, **variables)
+    assert result.stdout == "2.0 numpy_ref\n"
+    warning = "runs on numpy_ref, which is slow, since cpu_cpp failed to load: ModuleNotFoundError"
+    assert result.stderr.count(warning) == result.stderr.count("RuntimeWarning:") == count
+
+
 def test_discovery_goes_on_after_an_interrupt(tmp_path):
     interrupt_once = (
         "import os\nif os.environ.pop('INTERRUPT', None):\n    raise KeyboardInterrupt\n"

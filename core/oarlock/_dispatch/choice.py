@@ -1,6 +1,7 @@
 """The choice of backend and fallback policy: scoped, process-wide or from the environment."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,10 +10,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
 from oarlock._dispatch.backend import Backend, Role
-from oarlock._dispatch.discovery import all_backends, find_backend, unloaded_plugins
+from oarlock._dispatch.discovery import (
+    all_backends,
+    built_in_failures,
+    find_backend,
+    unloaded_plugins,
+)
 from oarlock._native import PendingCall
 from oarlock._places import HOST_KIND, current_place
-from oarlock._spelling import folded, unknown_name
+from oarlock._spelling import folded, plain, unknown_name
 
 Policy: TypeAlias = Literal["allow", "warn", "error"]
 Setting = TypeVar("Setting")
@@ -95,9 +101,20 @@ def chosen_backend(choice: Choice, place: str) -> Backend:
     if backend is not None and backend.place == place:
         return backend
     if defaults := _with_roles(place):
+        if place == HOST_KIND and defaults[0].role == "reference":
+            _warn_once_of_stand_in(defaults[0].name)
         return _usable(defaults[0].name)  # Passing over it in silence would hide a fallback.
     problems = [f"{name}: {item.reason}" for name, item in unloaded_plugins().items()]
     raise RuntimeError(f"no backend is installed for {place!r}. " + "; ".join(problems))
+
+
+@cache
+def _warn_once_of_stand_in(name: str) -> None:
+    if failures := built_in_failures():
+        causes = plain("; ".join(failures))
+        warnings.warn(
+            f"oarlock runs on {name}, which is slow, since {causes}", RuntimeWarning, stacklevel=1
+        )
 
 
 def chosen_policy(choice: Choice, place: str) -> Policy:

@@ -60,6 +60,15 @@ def find_backend(name: str) -> Backend:
     raise ValueError(why_unloaded(name) or unknown_name("backend", name, names))
 
 
+def built_in_failures() -> list[str]:
+    """Say why each plugin that ships with oarlock failed to load, if any did."""
+    with _lock:
+        _discover()
+        names = sorted(entry.name for entry in _tried if entry.package == "oarlock")
+        failed = (name for name in names if name in _unloaded and _unloaded[name].state == "failed")
+        return [f"{name} failed to load: {_unloaded[name].reason}" for name in failed]
+
+
 def why_unloaded(plugin: str) -> str | None:
     unloaded = {folded(name): item for name, item in unloaded_plugins().items()}
     if (found := unloaded.get(folded(plugin))) is None:
