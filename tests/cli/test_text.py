@@ -8,6 +8,8 @@ from click.testing import CliRunner
 import oarlock as ol
 from oarlock import plugin, testing
 from oarlock_cli import main
+from oarlock_cli._bench import plot
+from oarlock_cli._bench.measure import Result
 from support import install_plugins, new_backend, run_process, run_python
 
 TEXT = '[bold]\x1b]0;x\x07\r\x9b2J\u202e\ud800"$^$[/nothing]'
@@ -119,3 +121,26 @@ def test_a_files_text_in_a_comparison(tmp_path):
     case = {"name": TEXT, "dtype": TEXT, "seconds": 1, "peers": {}}
     (path := tmp_path / "run.json").write_text(json.dumps([case]))
     assert invoke("bench", "--compare", str(path), str(path)).stdout.count(ESCAPED) == 2
+
+
+def test_an_ops_name_in_another_script_in_plots_and_traces(tmp_path):
+    def _größe_λ(x: ol.Tensor) -> ol.Tensor: ...
+
+    backend = new_backend()
+    function = backend.op(dtypes="float32", reference=lambda x: abs(x), kernel=lambda x: abs(x))(
+        _größe_λ
+    )
+    name, x = f"{backend.name}._größe_λ", ol.ones(3)
+    (folder := tmp_path / 'a "$b^$" ü').mkdir()
+    with ol.profile() as recording:
+        function(x)
+    recording.export_chrome_trace(folder / "trace.json")
+    events = json.loads((folder / "trace.json").read_text("ascii"))["traceEvents"]
+    assert [(event["name"], event["cat"]) for event in events] == [(name, backend.name)]
+
+    results = [
+        Result(name, name, (size,), "float32", backend.name, False, 1e-6 * size, 0, 1, None, {})
+        for size in (16, 64)
+    ]
+    plot.draw(results, plot.Limits(1, 1), folder / "times.svg")
+    assert f"{name}, float32" in (folder / "times.svg").read_text("utf-8")

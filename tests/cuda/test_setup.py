@@ -85,6 +85,26 @@ def test_compile_only_reports_failures_and_having_nothing_to_do(tmp_path):
     assert oarlock("check", "cuda", "--compile-only", first=WITHOUT_EXTRA).returncode == 2
 
 
+def test_a_plugins_names_reach_no_source(standin, tmp_path):
+    """Its ops run as the kernels that they decompose into, whose sources are all known ahead."""
+    script = """
+        from oarlock import plugin
+        from oarlock_cuda import _launcher, _toolkit
+
+        def größe(x: ol.Tensor) -> ol.Tensor: ...
+
+        declare = plugin.registry.backend("a-b.c").op
+        größe = declare(dtypes="float32", reference=lambda x: -x, decomposition=lambda x: -x)(größe)
+        sources, compile_source = [], _toolkit.compile_source
+        _toolkit.compile_source = lambda *key: sources.append(key[0]) or compile_source(*key)
+        x = ol.to_tensor([2.0], place="gpu")
+        print(größe(x).item(), len(sources), set(sources) <= set(_launcher.kernel_sources()))
+    """
+    cache = tmp_path / 'a "b" ü\n#'
+    assert run_python(script, **standin | {"OARLOCK_CUDA_CACHE": str(cache)}) == "-2.0 1 True"
+    assert len(list(cache.iterdir())) == 1
+
+
 def test_the_oldest_architecture_compiles():
     source = next(item for item in _launcher.kernel_sources() if "Exp, bf16" in item)
     assert _toolkit.compile_source(source, 75).startswith(b"\x7fELF")
