@@ -160,3 +160,10 @@ def test_lapack_loads_on_first_use_and_starts_no_threads():
         print("numpy" in sys.modules, ol.linalg.LinAlgError.__module__)
     """
     assert run_python(code).split() == ["8.0", "False", "True", "False", "numpy.linalg"]
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3)])
+@pytest.mark.parametrize("name", ["cholesky", "det", "eig", "eigh", "inv"])
+def test_what_is_no_square_matrix_raises_as_in_numpy(name, shape):
+    with pytest.raises(np.linalg.LinAlgError, match=f"{name}: x must"):
+        getattr(ol.linalg, name)(ol.ones(shape))

@@ -229,19 +229,22 @@ def test_spellings_of_padding():
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_vast_padding_takes_no_memory(dtype):
-    x, weight = (
-        ol.ones(
-            [1, 1, 3, 3],
-            dtype,
-        )
-        for _ in range(2)
-    )
+    x, weight = (ol.ones([1, 1, 3, 3], dtype) for _ in range(2))
     x.stop_gradient = weight.stop_gradient = False
     y = F.conv2d(x, weight, padding=10**9, dilation=10**9)
     assert_values(y, x.tolist())
     x_grad, weight_grad = ol.grad(y, [x, weight])
     assert_values(x_grad, x.tolist())
     assert_values(weight_grad[0, 0], [[0, 0, 0], [0, 9, 0], [0, 0, 0]])
+
+
+def test_vast_padding_around_many_windows():
+    x = ol.ones([1, 1, 3, 3])
+    y = F.conv2d(x, x, padding=(0, 10**9), stride=(1, 10**4))
+    assert (y.sum().item(), y[0, 0, 0, 10**5].item()) == (9, 9)
+    for stride in (10, 100):
+        with pytest.raises(MemoryError, match="cannot allocate"):
+            F.conv2d(x, x, padding=10**9, stride=stride)
 
 
 def test_channels_last():

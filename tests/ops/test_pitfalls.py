@@ -87,6 +87,17 @@ def test_empty_inputs_can_have_outputs_to_fill(run, slope):
         assert_values(run(lambda x, ord=ord: linalg.vector_norm(x, ord), ol.ones([0])), 0)
 
 
+def test_an_empty_batch_spoils_no_weight_or_statistic(slope):
+    mean, variance = t([2.0]), t([3.0])
+
+    def normalise(weight):
+        return F.batch_norm(ol.ones((0, 1)), mean * 1, variance * 1, weight, training=True)
+
+    assert_values(slope(normalise, t([1.0])), [0])
+    F.batch_norm(ol.ones((0, 1)), mean, variance, training=True)
+    assert_values(ol.concat([mean, variance]), [2, 3])
+
+
 def test_zero_dimensional_tensors_stay_so(run):
     for function in (ol.sum, ol.max, ol.sort, ol.flip, F.relu, linalg.vector_norm):
         assert_values(run(function, t(2.5)), 2.5)
@@ -163,7 +174,7 @@ def test_saturating_functions(run, slope):
 
 # Where their slopes do not exist, or the result is a step.
 UNDEFINED = {
-    "pow": lambda x, y: (x < 0) | y.isinf(),
+    "pow": lambda x, y: x < 0,
     "adam_step": lambda x, first, second: second == 0,
 }
 
@@ -200,6 +211,60 @@ def test_nothing_overflows_or_underflows_on_the_way(run, slope):
     assert_values(slope(lambda y: t([INF, 0, 0]) ** y, t([-1.0, 0, -1])), [0, 0, -INF])
     assert_close(run(ol.sign, t([3e38 + 3e38j])), t([(1 + 1j) * 0.5**0.5]))
     assert run(lambda z: ol.isclose(z, z), t([complex(INF, 0)])).all()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("length", [2, 9, 70, 100_000])
+def test_totals_may_pass_the_end_of_float32_on_the_way(run, dtype, length):
+    large = 1.5 * 2.0**127
+    x = t([large, -large, 3, INF], dtype).broadcast_to((length, 4)).clone()
+    assert_values(run(lambda x: x.mean(0), x), [large, -large, 3, INF])
+    assert_values(run(lambda x: x.mean(1), x.T.clone()), [large, -large, 3, INF])
+    assert_values(run(lambda x: x[:, :2].sum(), x), 0)
+    assert_values(run(lambda x: ol.concat([x, -x[1:]])[:, :2].sum(0), x), [large, -large])
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 2.0**100), ("float64", 2.0**1000)])
+def test_a_product_of_large_and_small_factors_is_not_nan(run, dtype, size):
+    assert_values(run(ol.prod, t([size, 1 / size] * 40, dtype)), 1)
+    columns = t([[0, 2], *[[1, 1]] * 7, *[[size, 1]] * 8], dtype)
+    assert_values(run(lambda x: x.prod(0), columns), [0, 2])
+
+
+def test_running_products_have_gradients_at_zeros_and_infinities(slope):
+    for x, expected in [
+        ([INF, 2, 3], [9, INF, INF]),
+        ([2, INF, 3], [INF, 8, INF]),
+        ([2, 0, 3, 0, 5], [1, 8, 0, 0, 0]),
+        ([2.0**-100, 2.0**-100, 2.0**100], [2, 1, 0]),
+    ]:
+        assert_values(slope(lambda x: x.cumprod(1), t([x, x], "float32")), [expected] * 2)
+    assert_values(slope(lambda x: x.cumprod()[1], t([2, 3, INF])), [3, 2, 0])
+    tiny = t([2.0**-600, 2.0**-600, 2.0**600], "float64")
+    assert_values(slope(ol.cumprod, tiny), [2, 1, 0])
+
+
+def test_running_products_have_second_gradients_at_zeros():
+    x = leaf([0.0, 0, 3])
+    (first,) = ol.grad(x.cumprod(), x, create_graph=True)
+    rows = [ol.grad(first[i], x, retain_graph=True)[0] for i in range(3)]
+    assert_values(ol.stack(rows), [[0, 4, 0], [4, 0, 0], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_infinite_power_is_flat(slope, dtype):
+    assert_values(slope(lambda x: x**INF, t([-0.5, 0, 0.5, 1], dtype)), [0] * 4)
+    assert_values(slope(lambda x: x**-INF, t([-2, 2, INF], dtype)), [0] * 3)
+
+
+def test_half_precision_need_not_hold_the_factor_of_dropout(run, slope):
+    def drop(x):
+        return F.dropout(x, 1 - 2**-16)
+
+    ol.seed(0)
+    x = ol.full([2**20], 2**-8, "float16")
+    for result in (run(drop, x), slope(drop, x, 2**-8)):
+        assert_values(ol.unique_values(result[result != 0]), [256], "float16")
 
 
 @pytest.mark.parametrize(("dtype", "end"), [("float16", 6e4), ("float32", 3e38)])
@@ -262,6 +327,16 @@ def test_long_sums_within_other_ops_stay_accurate(run, slope):
     assert_near(gradient, [[0.1 * n] * 3 for n in (3, 0, count / 2 - 2, count / 2 - 1)])
 
 
+def test_gradients_from_very_many_windows_stay_accurate(slope):
+    x = ol.ones([1, 9, 1, 1])
+    for pool, total in [
+        (lambda x: F.adaptive_avg_pool2d(x, 50), 0.1 * 50**2),
+        (lambda x: F.max_pool2d(x, 24, 1, 23), 0.1 * 24**2),
+        (lambda x: F.avg_pool2d(x, 24, 1, 23), 0.1 * 24**2),
+    ]:
+        assert_near(slope(pool, x, 0.1), np.full(x.shape, total), 1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_often_repeated_indices_add_up_in_every_strip_and_slice(dtype):
     random = np.random.default_rng(0)
@@ -300,6 +375,31 @@ def test_integers_never_pass_through_floats(run):
     assert run(lambda x: ol.full_like(x, 2**64 - 1), t(0, "uint64")).item() == 2**64 - 1
     assert run(lambda x: x + ol.arange(2**53, 2**53 + 2), t(0)).tolist() == [2**53, 2**53 + 1]
     assert_values(run(ol.isin, t([2**53 + 1]), t([2**53])), [False])
+
+
+@pytest.mark.parametrize(("dtype", "start"), [("int64", 2**62), ("uint64", 2**64 - 3)])
+def test_long_integers_are_subtracted_before_they_become_floats(run, dtype, start):
+    x = t([start, start + 2], dtype)
+    many = ol.tile(x[:, None], [40_000, 3])
+    assert_values(run(ol.var, many), 1, "float32")
+    assert_values(run(lambda x: x.std(0), many), [1] * 3)
+    for name in ("var", "std"):
+        decomposition = introspect.find_op(name).decomposition
+        assert_values(decomposition(x, axis=(0,), correction=0, keepdims=False), 1, "float32")
+    assert_values(run(ol.std, t([ol.iinfo(dtype).min, ol.iinfo(dtype).max], dtype)), 2.0**63)
+    assert_values(run(lambda x: ol.isclose(x, x[:1], 0, 1), x), [True, False])
+    assert_values(run(lambda x: ol.isclose(x, start + 2, 0, 0), x), [False, True])
+    assert_values(run(lambda x: ol.isclose(x, x.flip(), 0, 2), x), [True, True])
+    assert_values(run(lambda x: ol.isclose(x, 2.0**62, 0, 0), x), [start == 2**62, False])
+
+
+def test_numpys_integers_do_not_wrap_in_arguments(run):
+    x = ol.arange(9).reshape(3, 3)
+    assert_values(run(lambda x: linalg.diagonal(x, np.uint8(1)), x), [1, 5])
+    assert_values(run(lambda x: ol.roll(x[0], np.uint8(1)), x), [2, 0, 1])
+    for counts in ([np.int8(100)], np.array([100], "int8")):
+        assert run(lambda x, counts=counts: ol.tile(x[0], counts), x).shape == (300,)
+    assert_values(run(lambda x: linalg.matrix_norm(x, np.int64(1)), x), 15)
 
 
 def test_huge_shapes(run):
@@ -375,6 +475,11 @@ def test_indices_are_checked_at_both_ends(run, index):
         run(F.embedding, index, ol.ones([5, 2]))
     with pytest.raises(IndexError, match="out of range"):
         run(lambda x, index: x[index], ol.arange(5), index)
+
+
+def test_an_index_past_int64_is_out_of_range():
+    with pytest.raises(IndexError, match="out of the range"):
+        ol.arange(5)[[2**70]]
 
 
 @pytest.mark.parametrize("scatter", [ol.index_add, ol.index_copy])

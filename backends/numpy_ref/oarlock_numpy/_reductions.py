@@ -30,6 +30,8 @@ def _average(x: Array, axis: Axes, keepdims: bool, correction: float = 0) -> Arr
 
 
 def _variance(x: Array, *, axis: Axes, correction: float, keepdims: bool) -> Array:
+    if x.dtype.kind in "iu" and x.size > 0:  # Doubles may not tell large integers apart.
+        x = np.subtract(x, x.min(axis, keepdims=True), dtype=np.uint64, casting="unsafe")
     centred = in_double(x) - _average(in_double(x), axis, keepdims=True)
     return _average(centred**2, axis, keepdims, correction)
 

@@ -48,6 +48,7 @@ def _of_kinds(*kinds: _dtypes.Kind) -> tuple[DType, ...]:
 
 
 ANY = DTypeRule(_dtypes.ALL, "of any dtype")
+WIDENING = ANY.giving(Result.WIDENED)
 NUMERIC = DTypeRule(_of_kinds("int", "uint", "float", "complex"), "numeric")
 ORDERED = DTypeRule(_of_kinds("bool", "int", "uint", "float"), "real or bool")
 REAL = DTypeRule(_of_kinds("int", "uint", "float"), "integer or floating point")

@@ -60,4 +60,9 @@ def dropout(
     if p == 0 or not training:
         return x if upscales or p == 0 else x * (1 - p)
     shape = [length if item in varying else 1 for item, length in enumerate(x._lengths())]
-    return (rand(shape) >= p).where(x * (1 / (1 - p)) if upscales and p < 1 else x, 0)
+    is_kept = rand(shape) >= p
+    if not upscales or p == 1:
+        return is_kept.where(x, 0)
+    if x.dtype.kind == "float" and x.dtype.itemsize < 4:  # It may not hold the factor.
+        return is_kept.where(x.astype("float32") * (1 / (1 - p)), 0).astype(x.dtype)
+    return is_kept.where(x * (1 / (1 - p)), 0)

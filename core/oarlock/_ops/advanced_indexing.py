@@ -31,6 +31,8 @@ def _read_item(item: Any) -> Any:
                 index = asarray(item)
             except TypeError:
                 index = None
+            except OverflowError:
+                raise IndexError("indexing: an index is out of the range of int64") from None
             if index is not None and index.size == 0 and not hasattr(item, "dtype"):
                 index = asarray(item, _dtypes.int64)
         elif hasattr(item, "__index__"):

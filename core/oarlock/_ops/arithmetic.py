@@ -138,6 +138,7 @@ def _pow_size(out: Tensor, x: Operand, y: Operand) -> Tensor | float:
 
 
 def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    y = y.isinf().where(0, y)  # Such a power is a step.
     return grad * y * x ** (y == 0).where(0, y - 1)  # Not 0 * inf at 0 ** 0.
 
 

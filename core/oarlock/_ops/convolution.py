@@ -15,6 +15,7 @@ from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import may_equal, require_shape
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops.conversion import in_float32
+from oarlock._ops.creation import empty
 from oarlock._ops.pooling import max_pool2d
 from oarlock._ops.windows import (
     as_padding,
@@ -162,8 +163,10 @@ def _planes(y: Tensor, groups: int) -> Tensor:
 
 
 def _conv(x: Tensor, weight: Tensor, bias: Tensor | None, **geometry: Any) -> Tensor:
+    shape = _result_shape("conv2d", x.shape, weight.shape, **geometry)
+    empty(shape, x.dtype)  # If that is too much, it fails before the windows are listed.
     y = _filters(weight, geometry["groups"]) @ _patches(x, weight.shape[2:], **geometry)
-    y = y.reshape(_result_shape("conv2d", x.shape, weight.shape, **geometry))
+    y = y.reshape(shape)
     return y if bias is None else y + bias[:, None, None]
 
 

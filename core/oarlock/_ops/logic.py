@@ -10,6 +10,7 @@ from oarlock._declare.parameters import Condition, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
 from oarlock._ops.creation import zeros
+from oarlock._ops.queries import is_tensor
 
 __all__ = [
     "bitwise_and",
@@ -172,15 +173,24 @@ def where(condition: Condition, x: Operand | None = None, y: Operand | None = No
     return _where(condition, x, y)  # type: ignore[arg-type]
 
 
+def _split(x: Any) -> tuple[Any, Any]:
+    """Return two parts that add up to `x`, each of which a double holds if `x` is an integer."""
+    is_long = isinstance(x, int) or (is_tensor(x) and x.dtype.name in ("int64", "uint64"))
+    low = x & 0x7FF if is_long else 0
+    return (x - low if is_long else x), low
+
+
 @composite()
 def isclose(
     x: Tensor, y: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
     """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
     zero = zeros((), "complex128" if x.dtype.kind == "complex" else "float64")
-    first, second = zero + x, zero + y
-    is_near = (abs(first - second) <= atol + rtol * abs(second)) & isfinite(second)
-    is_close = is_near | (first == second)
+    (x_high, x_low), (y_high, y_low) = _split(x), _split(y)
+    first, second = zero + x_high, zero + y_high
+    rest = (zero + x_low) - y_low
+    is_near = abs(first - second + rest) <= atol + rtol * abs(zero + y)
+    is_close: Tensor = (is_near & isfinite(second)) | ((first == second) & (rest == 0))
     return is_close | (isnan(first) & isnan(second)) if equal_nan else is_close
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from oarlock._declare.catalog import op
 from oarlock._declare.samples import Inputs, MatrixKind, Sample, Sampler, Shape, call
@@ -15,9 +15,15 @@ from oarlock._ops.creation import arange
 matrix_op = partial(op, complex_gradient="direct", costly=True, method=False)
 
 
+def _refuse(message: str) -> NoReturn:
+    from numpy.linalg import LinAlgError
+
+    raise LinAlgError(message)
+
+
 def checked_matrices(caller: str, shape: Shape) -> Shape:
     if len(shape) < 2:
-        raise ValueError(f"{caller}: x must have at least two axes, got shape {_shown(shape)}")
+        _refuse(f"{caller}: x must have at least two axes, got shape {_shown(shape)}")
     return shape
 
 
@@ -25,7 +31,7 @@ def checked_square(caller: str, shape: Shape) -> Shape:
     """Return the shape, in which one known length of the matrices stands for both."""
     *batch, rows, columns = checked_matrices(caller, shape)
     if not may_equal([rows], [columns]):
-        raise ValueError(f"{caller}: x must hold square matrices, got shape {_shown(shape)}")
+        _refuse(f"{caller}: x must hold square matrices, got shape {_shown(shape)}")
     return (*batch, *[max(rows, columns)] * 2)
 
 

@@ -1,6 +1,7 @@
 """The functions of `oarlock.linalg` that are composed of other ops."""
 
 import math
+from numbers import Real
 from typing import Any
 
 from oarlock._declare.catalog import composite
@@ -130,6 +131,7 @@ def matrix_norm(x: Tensor, /, ord: object = "fro", *, keepdims: bool = False) ->
     negatives give the least.
     """
     checked_matrices("matrix_norm", x.shape)
+    ord = ord.item() if isinstance(ord, Real) and hasattr(ord, "item") else ord  # NumPy's scalars.
     if not isinstance(ord, str | int | float) or ord not in _MATRIX_NORMS:
         raise ValueError(f"matrix_norm: ord must be one of {_MATRIX_NORMS}, got {ord!r}")
     if isinstance(ord, str):

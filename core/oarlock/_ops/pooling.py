@@ -133,7 +133,7 @@ def _adaptive_mean_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 def _covered_positions(x: Tensor, geometry: dict[str, Any]) -> Tensor:
     """Return each window's positions in a flat image. Padding repeats the nearest of them."""
     rows, columns = (
-        asarray([[min(max(item, 0), slide.length - 1) for item in row] for row in slide.table()])
+        asarray(slide.table().clip(0, slide.length - 1))
         for slide in _slides("max_pool2d", x.shape[2:], **geometry)
     )
     return (rows[:, None, :, None] * x.shape[3] + columns[:, None]).flatten(2)
@@ -173,17 +173,19 @@ def _sliding_means(size: Shape, geometry: dict[str, Any]) -> Iterator[_Means]:
     for axis, slide in enumerate(_slides("avg_pool2d", size, **geometry)):
         table = slide.table()
         low, high = (0, 0) if geometry["exclusive"] else (slide.before, slide.after)
-        divisors = [min(row[-1] + 1, slide.length + high) - max(row[0], -low) for row in table]
+        divisors = ((table >= -low) & (table < slide.length + high)).sum(1).tolist()
         if geometry["divisor"] is not None:
             divisors = [geometry["divisor"] if axis else 1] * slide.windows
         yield _Means(slide.length, table, divisors)
 
 
 def _adaptive_means(size: Shape, counts: Shape) -> Iterator[_Means]:
+    import numpy as np
+
     for length, count in zip(size, counts, strict=True):
         spans = [range(i * length // count, -(-(i + 1) * length // count)) for i in range(count)]
         longest = max(map(len, spans))
-        table = [[*span, *[-1] * (longest - len(span))] for span in spans]
+        table = np.array([[*span, *[-1] * (longest - len(span))] for span in spans])
         yield _Means(length, table, list(map(len, spans)))
 
 

@@ -1,7 +1,7 @@
 """Reductions. `axis` is an int or several; None or `[]` means all, and `()` none."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from oarlock._declare import accuracy
@@ -76,7 +76,19 @@ def _var(x: Tensor, *, axis: tuple[int, ...], correction: float, keepdims: bool)
     return sum(centred * centred, axis, keepdims=keepdims) / _freedom(x.shape, axis, correction)
 
 
-_WIDENING = rules.ANY.giving(Result.WIDENED)
+def _from_the_least(decomposition: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """As `in_float32`. Integers lose their least first, since a float may not tell them apart."""
+    widened = in_float32(decomposition)
+
+    def shifted(x: Tensor, *, axis: tuple[int, ...], **attributes: Any) -> Tensor:
+        if x.dtype.kind in ("int", "uint") and x.dtype.itemsize > 2 and x.size > 0:
+            # The difference may wrap, and is then right as an unsigned number.
+            x = (x - min(x, axis, keepdims=True)).astype(f"uint{8 * x.dtype.itemsize}")
+        return widened(x, axis=axis, **attributes)
+
+    return shifted
+
+
 _SPREAD = rules.ORDERED.giving(Result.FLOAT)
 _POSITION = rules.ORDERED.giving(Result.INDEX)
 
@@ -91,7 +103,7 @@ def _shared_among(grad: Tensor, count: Tensor | float) -> Tensor:
     return at_least_float32(grad) / count
 
 
-@op(_WIDENING, "reduction", _sum_samples, gradient=_unreduced, accuracy=accuracy.SUMMED)
+@op(rules.WIDENING, "reduction", _sum_samples, gradient=_unreduced, accuracy=accuracy.SUMMED)
 def sum(
     x: Tensor, /, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False
 ) -> Tensor:
@@ -112,7 +124,13 @@ def _prod_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...]) -> Tensor:
     return _unreduced(grad, x.shape, axis) * others.reshape(moved.shape).moveaxis(first, axis)
 
 
-@op(_WIDENING, "reduction", _prod_samples, gradient=_prod_gradient, accuracy=accuracy.MULTIPLIED)
+@op(
+    rules.WIDENING,
+    "reduction",
+    _prod_samples,
+    gradient=_prod_gradient,
+    accuracy=accuracy.MULTIPLIED,
+)
 def prod(
     x: Tensor, /, axis: Axes | None = None, keepdims: bool = False, dtype: DTypeLike | None = None
 ) -> Tensor:
@@ -166,7 +184,7 @@ def _std_gradient(
     _SPREAD,
     "reduction",
     _spread_samples,
-    decomposition=in_float32(_var),
+    decomposition=_from_the_least(_var),
     aliases={"correction": "unbiased"},
     gradient=lambda grad, x, axis, correction: 2 * _spread_gradient(grad, x, axis, correction),
     accuracy=accuracy.summed_beside(_variance_size),
@@ -184,7 +202,7 @@ def var(
     _SPREAD,
     "reduction",
     _spread_samples,
-    decomposition=in_float32(lambda x, **attributes: sqrt(var(x, **attributes))),
+    decomposition=_from_the_least(lambda x, **attributes: sqrt(var(x, **attributes))),
     aliases={"correction": "unbiased"},
     gradient=_std_gradient,
     accuracy=accuracy.summed_beside(_mean_size),

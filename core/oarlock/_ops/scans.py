@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
-from oarlock._declare.dtype_rules import Result
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import checked_axis
 from oarlock._dtypes import DTypeLike
@@ -15,8 +14,6 @@ from oarlock._ops.creation import full
 from oarlock._ops.indexing import concat
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
-
-_WIDENING = rules.ANY.giving(Result.WIDENED)
 
 
 def _along_each_axis(x: Tensor) -> Iterable[Sample]:
@@ -37,7 +34,7 @@ def _summed_from_the_end(x: Tensor, axis: int) -> Tensor:
 
 
 @op(
-    _WIDENING,
+    rules.WIDENING,
     "along_axis",
     lambda make, shape: _along_each_axis(make(shape)),
     gradient=lambda grad, axis: _summed_from_the_end(grad, axis),
@@ -47,16 +44,40 @@ def _cumulative_sum(x: Tensor, /, axis: int, dtype: DTypeLike | None = None) -> 
     """Return, at each position, the sum up to and including it. Dtypes are as for `sum`."""
 
 
-def _prod_gradient(grad: Tensor, out: Tensor, x: Tensor, axis: int) -> Tensor:
-    """With no division by zero: past the first zero of a line, nothing reaches the result."""
-    is_zero = x == 0
-    is_first_zero = is_zero & (_cumulative_sum(is_zero, axis) == 1)
-    skipping = _cumulative_prod(is_first_zero.where(1, x), axis)
-    elsewhere = _summed_from_the_end(grad * out, axis) / is_zero.where(1, x)
-    return is_first_zero.where(_summed_from_the_end(grad * skipping, axis), elsewhere)
+def _times(x: Tensor, y: Tensor) -> Tensor:
+    """Zero times an infinity is zero: what does not reach the result has no slope."""
+    return (x.isinf() & (y == 0)).where(0, x) * (y.isinf() & (x == 0)).where(0, y)
 
 
-@op(_WIDENING, "along_axis", _prod_samples, gradient=_prod_gradient, accuracy=accuracy.MULTIPLIED)
+def _without_division(grad: Tensor, x: Tensor) -> Tensor:
+    """The gradient along axis 0. `later[i] = grad[i] + x[i + 1] * later[i + 1]`, by doubling."""
+    later, factors, reach = grad, x[1:], 1
+    while reach < x.shape[0]:
+        later = concat([later[:-reach] + _times(factors, later[reach:]), later[-reach:]])
+        factors = _times(factors[:-reach], factors[reach:])
+        reach *= 2
+    return concat([later[:1], _times(_cumulative_prod(x[:-1], 0), later[1:])])
+
+
+def _prod_gradient(grad: Tensor, x: Tensor, axis: int) -> Tensor:
+    """In the range of float64. Dividing is quicker, where no product has lost its factors."""
+    if x.ndim == 0:
+        return grad
+    x = x.astype("complex128" if x.dtype.kind == "complex" else "float64", copy=False)
+    products = _cumulative_prod(x, axis)
+    if ((abs(products) > 1e-200) & (abs(products) < 1e200)).all():
+        return _summed_from_the_end(grad * products, axis) / x
+    lines = (item.moveaxis(axis, 0) for item in (grad.broadcast_to(x.shape), x))
+    return _without_division(*lines).moveaxis(0, axis)
+
+
+@op(
+    rules.WIDENING,
+    "along_axis",
+    _prod_samples,
+    gradient=_prod_gradient,
+    accuracy=accuracy.MULTIPLIED,
+)
 def _cumulative_prod(x: Tensor, /, axis: int, dtype: DTypeLike | None = None) -> Tensor:
     """Return, at each position, the product up to and including it. Dtypes are as for `prod`."""
 

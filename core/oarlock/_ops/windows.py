@@ -6,7 +6,7 @@ of None is "SAME": the least that gives `ceil(length / stride)` windows, with an
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from oarlock._declare.samples import Shape
 from oarlock._interchange import asarray
@@ -14,8 +14,12 @@ from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops.creation import zeros
 from oarlock._ops.indexing import concat, index_add, take
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 # For each window along an axis, the positions that it covers.
-Table = list[list[int]]
+Table: TypeAlias = "NDArray[np.int64]"
 
 _LIMIT = 2**31
 
@@ -32,8 +36,10 @@ class Slide(NamedTuple):
     windows: int
 
     def table(self) -> Table:
-        starts = (window * self.stride - self.before for window in range(self.windows))
-        return [[start + tap * self.dilation for tap in range(self.size)] for start in starts]
+        import numpy as np
+
+        starts = np.arange(self.windows) * self.stride - self.before
+        return starts[:, None] + np.arange(self.size) * self.dilation
 
 
 def checked_images(caller: str, name: str, shape: Shape) -> Shape:
@@ -87,7 +93,9 @@ def slides(
 
 def _indices(table: Table, length: int) -> Tensor:
     """A position outside the image becomes `length`."""
-    return asarray([[item if 0 <= item < length else length for item in row] for row in table])
+    positions = table.clip(-1, length)
+    positions[positions < 0] = length
+    return asarray(positions)
 
 
 def unfolded(x: Tensor, axis: int, table: Table) -> Tensor:

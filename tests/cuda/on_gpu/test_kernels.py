@@ -58,6 +58,13 @@ def test_lines_that_are_cut_into_chunks(shape, axis, dtype):
         compare(lambda x: getattr(x, name)(axis), shape, dtype=dtype)  # noqa: B023
 
 
+@pytest.mark.parametrize(("dtype", "start"), [("int64", -(2**62)), ("uint64", 2**64 - 3)])
+def test_the_spread_of_long_integers(dtype, start):
+    x = ol.tile(ol.to_tensor([[start], [start + 2]], dtype, "gpu"), [20_000, 3])
+    assert_close(x.var().to("cpu"), ol.ones([], device="cpu"))
+    assert_close(x.std(0).to("cpu"), ol.ones([3], device="cpu"))
+
+
 @pytest.mark.parametrize("length", [2048, 2049, 4096, 6145, 20_000])
 def test_sorts_that_merge(length):
     compare(lambda x: x.argsort(0, descending=True), (length, 2), dtype="int8")

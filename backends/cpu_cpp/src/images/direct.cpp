@@ -104,9 +104,9 @@ struct Staging {
     const int64_t per_step = down.base(down.step());
     const int64_t fitting = kStagedBytes / row_bytes / per_step * down.step();
     const int64_t overlap = (down.highest() - down.lowest()) / per_step * down.step();
-    const int64_t wanted =
-        std::max({std::min(fitting, kMostPixels * down.step() * across.step() / across.targets()),
-                  ceil_div(kFewestPixels, across.targets()), 2 * overlap});
+    const int64_t most_pixels = capped_product({kMostPixels, down.step(), across.step()});
+    const int64_t wanted = std::max({std::min(fitting, most_pixels / across.targets()),
+                                     ceil_div(kFewestPixels, across.targets()), 2 * overlap});
     // Where there is little to read beside the weight, threads had better share out the weight.
     const int64_t rows = shape.images * down.targets();
     const bool is_small = rows <= wanted && rows * across.targets() < 2 * made;

@@ -10,5 +10,8 @@ template <class T>
 Loop relu_loop();
 template <class T>
 Loop gelu_loop(bool approximate);
+// What `pow` runs for an exponent of 3.
+template <class T>
+const Map& cube_map();
 
 }  // namespace oarlock_cpu

@@ -253,6 +253,13 @@ Loop relu_loop() {
 template Loop relu_loop<float>();
 template Loop relu_loop<double>();
 
+template <class T>
+const Map& cube_map() {
+  return kScalarMap<kCube, T>;
+}
+template const Map& cube_map<float>();
+template const Map& cube_map<double>();
+
 void add_arithmetic(KernelTable& table) {
   add_scalar_map<kAdd, Reals>(table, "add");
   add_scalar_map<kMaximum, Bools>(table, "add");

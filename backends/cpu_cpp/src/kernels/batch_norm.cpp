@@ -175,8 +175,9 @@ template <class T>
   });
   const auto variance = [&](int64_t i) { return strip.at(call->inputs[3], i); };
   for (int64_t i = 0; i < strip.count; ++i) {
+    // An empty batch has a variance of NaN, which must not reach the weight.
     data_of<T>(call->outputs[1])[strip.first + i] =
-        T(sums[1][i] * strip.inverse_deviation(variance(i)));
+        strip.size() == 0 ? 0 : T(sums[1][i] * strip.inverse_deviation(variance(i)));
     data_of<T>(call->outputs[2])[strip.first + i] = T(sums[0][i]);
   }
   const auto level = strip.spread([&](int64_t i) { return sums[0][i] / strip.size(); });

@@ -2,6 +2,7 @@
 // gives the very bits that its ops give one by one.
 #include <string_view>
 
+#include "kernels/activations.h"
 #include "kernels/families.h"
 #include "loops/elementwise.h"
 #include "loops/tiled_loop.h"
@@ -24,8 +25,6 @@ constexpr int kCubeStage = 9;
 constexpr int kGeluTanhStage = 24;
 
 using Maps = std::array<const Map*, std::size(kStages)>;
-
-constexpr auto kCubed = [](auto x) { return x * x * x; };
 
 template <class T>
 class Chain {
@@ -168,7 +167,7 @@ const Maps& maps_in(const KernelTable& table) {
         maps[stage] = static_cast<const Map*>(kernel.user_data);
     }
   }
-  maps[kCubeStage] = &kScalarMap<kCubed, T>;
+  maps[kCubeStage] = &cube_map<T>();
   ++maps[kGeluTanhStage];  // The kernel of gelu has a map for each form.
   return maps;
 }

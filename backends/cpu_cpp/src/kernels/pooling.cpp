@@ -10,6 +10,8 @@ namespace {
 
 constexpr int64_t kBandBytes = 24 << 10;
 constexpr int64_t kLongestChain = 128;
+// A pixel that is in more windows than this has its gradient added up in double precision.
+constexpr int64_t kMostOverlap = 256;
 
 // The sum of a block of vectors, each of whose running totals stays short.
 template <class T>
@@ -43,6 +45,16 @@ struct Axis {
   int64_t windows;
   Span* spans;  // Null if memory ran out.
 };
+
+// The most windows that cover one position.
+int64_t overlap_along(const Axis& axis) {
+  int64_t most = 0;
+  for (int64_t first = 0, last = 0; last < axis.windows; ++last) {
+    while (axis.spans[first].end <= axis.spans[last].begin) ++first;
+    most = std::max(most, last - first + 1);
+  }
+  return most;
+}
 
 enum class Kind : uint8_t { Largest, Mean, AdaptiveMean };
 
@@ -160,6 +172,7 @@ struct Patch {
   T* image;  // Buffers for `pixels()` vectors, as is `gradient`, and for `windows()`.
   T* gradient;
   T* results;
+  double* totals;  // Laid out as `gradient`, where windows overlap too much for that. Or null.
 };
 
 // Runs `body(patch)` so that each window is met once or, `backward`, so that each row of the image
@@ -200,7 +213,11 @@ int32_t for_each_patch(const OarlockCall* call, Kind kind, const OarlockTensor& 
   }
   const int64_t size = round_up(((backward ? 2 : 1) * pixels + windows) * kLanes<T>, 64);
   T* const buffers = scratch<T>(call, size * call->num_threads);
-  if (buffers == nullptr) return OARLOCK_MEMORY_ERROR;
+  const bool drifts = backward && std::is_same_v<T, float> &&
+                      overlap_along(down) * overlap_along(across) > kMostOverlap;
+  double* const totals =
+      drifts ? scratch<double>(call, pixels * kLanes<T> * call->num_threads) : nullptr;
+  if (buffers == nullptr || (drifts && totals == nullptr)) return OARLOCK_MEMORY_ERROR;
 
   const int64_t planes = x.shape[0] * x.shape[1];
   parallel_each(call, ceil_div(planes, kLanes<T>) * bands, 4 * size, [&](int64_t task, int worker) {
@@ -210,6 +227,7 @@ int32_t for_each_patch(const OarlockCall* call, Kind kind, const OarlockTensor& 
     patch.results = buffers + worker * size;
     patch.image = patch.results + windows * kLanes<T>;
     patch.gradient = patch.image + pixels * kLanes<T>;
+    patch.totals = drifts ? totals + worker * pixels * kLanes<T> : nullptr;
     body(call, patch);
   });
   return OARLOCK_OK;
@@ -286,20 +304,11 @@ void locate_patch(const OarlockCall* call, const Patch<T>& patch) {
   });
 }
 
-template <class T, Kind Pool>
-[[gnu::flatten]] void spread_patch(const OarlockCall* call, const Patch<T>& patch) {
-  T* const image = patch.image;
-  T* const gradient = patch.gradient;
-  T* const results = patch.results;
-  copy_in(results, kLanes<T>, patch.in_results(data_of<const T>(call->inputs[0])), patch.windows());
-  if constexpr (Pool == Kind::Largest) {
-    copy_in(image, kLanes<T>, patch.in_images(data_of<const T>(call->inputs[1]), patch.top),
-            patch.pixels());
-  }
-  std::fill_n(gradient, patch.pixels() * kLanes<T>, 0);
-  const auto add = [=](int64_t offset, Vec<T> share) {
-    store(gradient + offset, load(gradient + offset) + share);
-  };
+// Calls `add(offset, share)` with each window's share of the gradient for each of its pixels.
+template <class T, Kind Pool, class Add>
+[[gnu::flatten]] void for_each_share(const Patch<T>& patch, Add add) {
+  const T* const image = patch.image;
+  const T* const results = patch.results;
   patch.for_each_window([=](const auto& window, int64_t result) {
     const Vec<T> whole = load(results + result);
     if constexpr (Pool == Kind::Largest) {
@@ -310,6 +319,32 @@ template <class T, Kind Pool>
       window.for_each([&, share = whole / window.divisor](int64_t offset) { add(offset, share); });
     }
   });
+}
+
+template <class T, Kind Pool>
+void spread_patch(const OarlockCall* call, const Patch<T>& patch) {
+  T* const gradient = patch.gradient;
+  copy_in(patch.results, kLanes<T>, patch.in_results(data_of<const T>(call->inputs[0])),
+          patch.windows());
+  if constexpr (Pool == Kind::Largest) {
+    copy_in(patch.image, kLanes<T>, patch.in_images(data_of<const T>(call->inputs[1]), patch.top),
+            patch.pixels());
+  }
+  const int64_t size = patch.pixels() * kLanes<T>;
+  if (patch.totals == nullptr) {
+    std::fill_n(gradient, size, 0);
+    for_each_share<T, Pool>(patch, [=](int64_t offset, Vec<T> share) {
+      store(gradient + offset, load(gradient + offset) + share);
+    });
+  } else if constexpr (std::is_same_v<T, float>) {
+    std::fill_n(patch.totals, size, 0);
+    for_each_share<T, Pool>(patch, [totals = patch.totals](int64_t offset, Vec<T> share) {
+      T lanes[kLanes<T>];
+      store(lanes, share);
+      for (int64_t i = 0; i < kLanes<T>; ++i) totals[offset + i] += lanes[i];
+    });
+    std::copy_n(patch.totals, size, gradient);
+  }
   const int64_t columns = patch.across.length;
   copy_out(patch.in_images(data_of<T>(call->outputs[0]), patch.own_top),
            (patch.own_bottom - patch.own_top) * columns,

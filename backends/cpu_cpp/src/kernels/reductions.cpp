@@ -20,6 +20,8 @@ struct Plus {
   T operator()(T a, T b) const {
     return a + b;
   }
+  // Whether a result of floats may have left their range on the way.
+  static bool is_in_doubt(double result) { return !std::isfinite(result); }
 };
 
 struct Times {
@@ -29,6 +31,8 @@ struct Times {
   T operator()(T a, T b) const {
     return times(a, b);
   }
+  // One lane may have overflowed and another underflowed.
+  static bool is_in_doubt(double result) { return std::isnan(result); }
 };
 
 struct Larger {
@@ -149,20 +153,37 @@ struct ComplexMean : ComplexAccumulation<Plus, Z> {
 template <class T>
 struct Variance {
   using Element = T;
+  // A double cannot hold every 64-bit integer, so those are first measured from one of them.
+  static constexpr bool kIsLong = std::is_integral_v<T> && sizeof(T) == 8;
+  struct NoOrigin {
+    constexpr NoOrigin(T /*element*/) {}
+  };
+  using Origin = std::conditional_t<kIsLong, T, NoOrigin>;
   struct State {
     double count;
-    double mean;
+    double mean;  // Of each `offset(element, origin)`.
     double squares;
+    [[no_unique_address]] Origin origin;
   };
-  static constexpr State kStart{0, 0, 0};
+  static constexpr State kStart{0, 0, 0, 0};
+
+  static double offset(T x, Origin origin) {
+    if constexpr (kIsLong) {
+      return x < origin ? -double(uint64_t(origin) - uint64_t(x))
+                        : double(uint64_t(x) - uint64_t(origin));
+    } else {
+      return double(x);
+    }
+  }
 
   static State merge(State state, State later) {
     if (state.count == 0 || later.count == 0) return state.count == 0 ? later : state;
     const double count = state.count + later.count;
-    const double gap = later.mean - state.mean;
+    double gap = later.mean - state.mean;
+    if constexpr (kIsLong) gap += offset(later.origin, state.origin);
     const double share = later.count / count;
     return {count, state.mean + gap * share,
-            state.squares + later.squares + gap * gap * state.count * share};
+            state.squares + later.squares + gap * gap * state.count * share, state.origin};
   }
 
   static double variance(const OarlockCall* call, State state) {
@@ -179,14 +200,16 @@ struct Variance {
     for (int64_t begin = 0; begin < length; begin += kMostStates) {
       const int64_t count = std::min(kMostStates, length - begin);
       double values[kMostStates];
-      std::copy_n(row + begin, count, values);
+      const Origin origin = row[begin];
+      std::transform(row + begin, row + begin + count, values,
+                     [=](T x) { return offset(x, origin); });
       const double mean =
           sum_vectors<double>(count, [&](auto at) { return at.read(values); }) / double(count);
       const double squares = sum_vectors<double>(count, [&](auto at) {
         const Vec<double> deviation = at.read(values) - mean;
         return deviation * deviation;
       });
-      state = merge(state, {double(count), mean, squares});
+      state = merge(state, {double(count), mean, squares, origin});
     }
     return state;
   }
@@ -195,12 +218,13 @@ struct Variance {
     constexpr int64_t kStretch = 64;
     for (int64_t begin = 0; begin < block.rows; begin += kStretch) {
       const int64_t count = std::min(kStretch, block.rows - begin);
+      const T* const origins = first + begin * block.pitch;
       double means[kMostStates];
       double squares[kMostStates];
       const auto for_each_element = [&](auto visit) {
         for (int64_t row = begin; row < begin + count; ++row) {
           for (int64_t i = 0; i < block.columns; ++i)
-            visit(i, double(first[row * block.pitch + i]));
+            visit(i, offset(first[row * block.pitch + i], origins[i]));
         }
       };
       for (int64_t i = 0; i < block.columns; ++i) means[i] = squares[i] = 0;
@@ -208,7 +232,7 @@ struct Variance {
       for (int64_t i = 0; i < block.columns; ++i) means[i] /= double(count);
       for_each_element([&](int64_t i, double x) { squares[i] += (x - means[i]) * (x - means[i]); });
       for (int64_t i = 0; i < block.columns; ++i) {
-        states[i] = merge(states[i], {double(count), means[i], squares[i]});
+        states[i] = merge(states[i], {double(count), means[i], squares[i], origins[i]});
       }
     }
   }
@@ -335,6 +359,42 @@ void store_result(const OarlockTensor& output, int64_t offset, Out value) {
   }
 }
 
+// Combines the floats again, in order and in double precision.
+template <class Combine, class T>
+constexpr SecondPass kInOrder = {
+    [](const double* states, int64_t count) {
+      return Combine::is_in_doubt(
+          sum_vectors<double>(count, [=](auto at) { return xsimd::abs(at.read(states)); }));
+    },
+    Combine::is_in_doubt,
+    [](void* states, const Block& block) {
+      for (int64_t line = 0; line < block.rows; ++line) {
+        const T* const row = static_cast<const T*>(block.data) + line * block.pitch;
+        double state = static_cast<double*>(states)[line];
+        for (int64_t i = 0; i < block.columns && state == state; ++i)
+          state = Combine{}(state, double(row[i]));
+        static_cast<double*>(states)[line] = state;
+      }
+    },
+    [](void* states, const Block& block) {
+      double* __restrict totals = static_cast<double*>(states);
+      for (int64_t line = 0; line < block.rows; ++line) {
+        const T* const row = static_cast<const T*>(block.data) + line * block.pitch;
+        for (int64_t i = 0; i < block.columns; ++i)
+          totals[i] = Combine{}(totals[i], double(row[i]));
+      }
+    }};
+
+// A sum of doubles would gain nothing from it.
+template <class Op>
+constexpr const SecondPass* kSecondPass = nullptr;
+template <>
+constexpr const SecondPass* kSecondPass<Accumulation<Plus, float>> = &kInOrder<Plus, float>;
+template <>
+constexpr const SecondPass* kSecondPass<Mean<float>> = &kInOrder<Plus, float>;
+template <class T>
+constexpr const SecondPass* kSecondPass<Fold<Times, T, double, T>> = &kInOrder<Times, T>;
+
 template <class Op, class State = typename Op::State, class T = typename Op::Element>
 constexpr Reducer kReducer = {
     sizeof(State),
@@ -363,7 +423,8 @@ constexpr Reducer kReducer = {
         store_result(output, offset + i * stride,
                      Op::finish(call, static_cast<const State*>(states)[i], folded));
       }
-    }};
+    },
+    kSecondPass<Op>};
 
 template <class Op>
 void add_reducer(KernelTable& table, const char* op, const char* dtype) {

@@ -107,6 +107,19 @@ class Reduction {
 
   // Folds elements `begin` to `end - 1`, counted over all reduced axes, into fresh states.
   void fold(const Group& group, int64_t begin, int64_t end, void* states) const {
+    fold_by(by_rows_ ? reducer_.fold_rows : reducer_.fold_columns, group, begin, end, states);
+    const SecondPass* const second = reducer_.second_pass;
+    auto* const quick = static_cast<double*>(states);
+    if (second == nullptr || !second->is_needed(quick, group.size)) return;
+    double sure[kMostStates];
+    fold_by(by_rows_ ? second->fold_rows : second->fold_columns, group, begin, end, sure);
+    for (int64_t i = 0; i < group.size; ++i) {
+      if (second->is_in_doubt(quick[i])) quick[i] = sure[i];
+    }
+  }
+
+  void fold_by(FoldBlock fold_block, const Group& group, int64_t begin, int64_t end,
+               void* states) const {
     reducer_.start(states, group.size);
     const int itemsize = itemsize_of(x_);
     const int64_t step = by_rows_ ? reduced_.strides[0] : kept_.strides[0];
@@ -126,7 +139,7 @@ class Reduction {
         block.data = buffer;
         block.pitch = block.columns;
       }
-      (by_rows_ ? reducer_.fold_rows : reducer_.fold_columns)(states, block);
+      fold_block(states, block);
       begin += run;
     }
   }

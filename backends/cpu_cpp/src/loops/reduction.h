@@ -15,20 +15,31 @@ struct Block {
 };
 
 inline constexpr int64_t kMostStates = 1024;  // No block has more states to fold into.
-inline constexpr size_t kLargestState = 24;
+inline constexpr size_t kLargestState = 32;
+
+using FoldBlock = void (*)(void* states, const Block& block);
+
+// A slower and surer way to fold, for states that are doubles. It replaces those that are in doubt.
+struct SecondPass {
+  bool (*is_needed)(const double* states, int64_t count);
+  bool (*is_in_doubt)(double state);
+  FoldBlock fold_rows;
+  FoldBlock fold_columns;
+};
 
 // A state is the running result for one element of the output.
 struct Reducer {
   size_t state_size;
   void (*start)(void* states, int64_t count);
   // One state for each row, or for each column.
-  void (*fold_rows)(void* states, const Block& block);
-  void (*fold_columns)(void* states, const Block& block);
+  FoldBlock fold_rows;
+  FoldBlock fold_columns;
   // `later` has seen elements that come after those of `states`.
   void (*merge)(void* states, const void* later, int64_t count);
   // `folded` is how many elements each state has seen.
   void (*finish)(const OarlockCall* call, const void* states, int64_t count, int64_t folded,
                  int64_t output_offset, int64_t output_stride);
+  const SecondPass* second_pass;  // Or null.
 };
 
 // Runs the Reducer in `user_data`. How the work is split depends on the layout alone, so results do

@@ -105,7 +105,7 @@ struct Lines {
   i32 lane_bits;
 };
 
-constexpr int kLargestState = 24;  // In bytes.
+constexpr int kLargestState = 32;  // In bytes.
 constexpr int kPacksPerLane = 4;   // Loaded at once, by a reduction.
 
 // States are laid out as [outer][chunk][inner].

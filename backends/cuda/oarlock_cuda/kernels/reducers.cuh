@@ -94,11 +94,54 @@ struct Variance {
     return state;
   }
 
-  static void finish(const ReduceArguments& a, i64 index, const State& state) {
+  static f64 result(const ReduceArguments& a, const State& state) {
     const f64 variance = state.squares / a.divisor;
-    store_result(a, index, narrow<FloatFor<T>>(a.takes_root ? sqrt(variance) : variance));
+    return a.takes_root ? sqrt(variance) : variance;
+  }
+
+  static void finish(const ReduceArguments& a, i64 index, const State& state) {
+    store_result(a, index, narrow<FloatFor<T>>(result(a, state)));
   }
 };
+
+// For 64-bit integers, which f64 cannot all hold: the variance of their offsets from one of them.
+template <class T>
+struct LongVariance {
+  using Element = T;
+  using OfOffsets = Variance<f64>;
+  struct State {
+    OfOffsets::State offsets;
+    T origin;
+  };
+
+  static f64 offset(T x, T origin) {
+    return x < origin ? -f64(u64(origin) - u64(x)) : f64(u64(x) - u64(origin));
+  }
+
+  static State identity() { return {}; }
+
+  static State combine(const State& a, const State& b) {
+    if (a.offsets.count == 0) return b;
+    OfOffsets::State moved = b.offsets;
+    moved.mean += offset(b.origin, a.origin);
+    return {OfOffsets::combine(a.offsets, moved), a.origin};
+  }
+
+  template <int N>
+  static State of(const Wide<T> (&x)[N], i64 first, i64 step) {
+    f64 offsets[N];
+#pragma unroll
+    for (int i = 0; i < N; ++i) offsets[i] = offset(x[i], x[0]);
+    return {OfOffsets::of(offsets, first, step), x[0]};
+  }
+
+  static void finish(const ReduceArguments& a, i64 index, const State& state) {
+    store_result(a, index, f32(OfOffsets::result(a, state.offsets)));
+  }
+};
+
+template <class T>
+using Spread = If<(kIsFloat<T> || sizeof(T) < 8), Variance<T>, LongVariance<T>>;
 
 template <class T, bool IsMax>
 struct Extreme {

@@ -198,8 +198,8 @@ void add_reductions(Table& table) {
   add("prod", DType::kOrdered, "Prod", nullptr);
   add("mean", DType::kFloat, "Sum", nullptr, Finish::kMean);
   add("mean", DType::kInteger | DType::kBool, "Sum", "f64", Finish::kMean);
-  add("var", DType::kOrdered, "Variance", nullptr, Finish::kVariance);
-  add("std", DType::kOrdered, "Variance", nullptr, Finish::kDeviation);
+  add("var", DType::kOrdered, "Spread", nullptr, Finish::kVariance);
+  add("std", DType::kOrdered, "Spread", nullptr, Finish::kDeviation);
   add("max", DType::kOrdered, "Extreme", "true");
   add("min", DType::kOrdered, "Extreme", "false");
   add("any", DType::kBool, "Extreme", "true");
