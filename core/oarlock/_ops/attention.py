@@ -56,12 +56,14 @@ def scaled_dot_product_attention(
 
     The operands and the result are `(batch, length, heads, width)`, and may lack the batch.
     `attn_mask` broadcasts to `(batch, heads, queries, keys)`; one of bool is True where a query
-    may look. `is_causal` takes its place, and lets query `i` see keys 0 to `i`. In `training`, the
+    may look. `is_causal`, given instead, lets query `i` see keys 0 to `i`. In `training`, the
     share `dropout_p` of the weights is dropped. `scale` defaults to `1 / sqrt(width)`. With
     `enable_gqa`, each head of `key` and `value` may serve several neighbouring heads of `query`.
     A query that may see no key gives zeros.
     """
     _check(query, key, value, enable_gqa)
+    if is_causal and attn_mask is not None:
+        raise ValueError(f"{_NAME}: give attn_mask or is_causal, not both")
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"{_NAME}: dropout_p must be from 0 to 1, got {dropout_p}")
     if scale is None:

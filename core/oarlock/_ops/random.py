@@ -42,12 +42,12 @@ class _Stream:
 _stream = _Stream(int.from_bytes(os.urandom(8), signed=True))
 
 
-def seed(value: int) -> None:
+def seed(seed: int) -> None:
     """Restart the process's random stream. Until this is called, it starts from a random seed."""
     global _stream
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"seed: value must be an int, got {value!r}")
-    _stream = _Stream(as_int64(operator.index(value)))
+    if not hasattr(seed, "__index__"):
+        raise TypeError(f"seed must be an int, got {seed!r}")
+    _stream = _Stream(as_int64(operator.index(seed)))
 
 
 def get_rng_state() -> list[int]:

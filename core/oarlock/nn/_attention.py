@@ -53,8 +53,6 @@ class MultiHeadAttention(Layer):
         scores, and one of bools or integers is not 0 where a query may look. `is_causal` may be
         given instead, and hides later positions.
         """
-        if is_causal and attn_mask is not None:
-            raise ValueError("MultiHeadAttention: give attn_mask or is_causal, not both")
         if attn_mask is not None and attn_mask.dtype.kind in ("int", "uint"):
             attn_mask = attn_mask != 0
         mixed = F.scaled_dot_product_attention(
