@@ -66,7 +66,7 @@ from oarlock._places import CUDAPlace as GPUPlace
 from oarlock._threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
-    from oarlock import jit, nn, optimizer, static, testing
+    from oarlock import introspect, jit, nn, optimizer, plugin, static, testing
     from oarlock._checkpoints import load, save
     from oarlock._static.operator import Operator
     from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
@@ -132,6 +132,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "introspect",
     "is_compiled_with_cuda",
     "isdtype",
     "jit",
@@ -143,6 +144,7 @@ __all__ = [
     "no_grad",
     "optimizer",
     "pi",
+    "plugin",
     "profile",
     "result_type",
     "save",

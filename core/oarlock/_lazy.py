@@ -5,7 +5,7 @@ from typing import Any
 
 import oarlock
 
-_SUBMODULES = ("jit", "nn", "optimizer", "static", "testing")
+_SUBMODULES = ("introspect", "jit", "nn", "optimizer", "plugin", "static", "testing")
 _MODULE_OF = {
     "DataParallel": "distributed._data_parallel",
     "Operator": "_static.operator",

@@ -1,0 +1,68 @@
+"""Programs written against a release keep working. docs/compatibility.md has the promise."""
+
+import json
+
+import pytest
+
+from support import ROOT, run_python
+from surface import breaks, recorded
+
+
+def test_the_surface_is_as_recorded():
+    code = "import json, surface; print(json.dumps(surface.current()))"
+    current = json.loads(run_python(code, PYTHONPATH=str(ROOT / "tests/surface")))
+    assert breaks(recorded(), current) == []
+    added = [name for name, words in current.items() if recorded().get(name) != words]
+    assert added == [], "make these private, or promise them: python tests/surface/surface.py"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "is_compatible"),
+    [
+        ("x y=1", "x y=1 z=2", True),
+        ("x y=1", "x y|why=1 * z=2", True),
+        ("x y", "x y=1", True),
+        ("_ * y=1", "x y=1", True),
+        ("* y=1 z=2", "* z=2 y=1", True),
+        ("*_", "*_ y=1", True),
+        ("x y=1", "x", False),
+        ("x y=1", "x y", False),
+        ("x y=1", "x y=2", False),
+        ("x y=1", "x why=1", False),
+        ("x y|why=1", "x y=1", False),
+        ("x y=1", "x z=2 y=1", False),
+        ("x y=1", "x * y=1", False),
+        ("x y=1", "_ y=1", False),
+        ("x y=1", "x y=1 * z", False),
+        ("x **_", "x", False),
+        ("*_", "x=1 *_", False),
+    ],
+)
+def test_which_signatures_take_every_earlier_call(earlier, later, is_compatible):
+    assert (breaks({"f()": earlier.split()}, {"f()": later.split()}) == []) == is_compatible
+
+
+def test_each_kind_of_loss_is_found():
+    planted = """
+        import surface
+        from oarlock_cli import main
+        ol.__all__.remove("erf")
+        del ol.Tensor.tolist, ol.Tensor.__iter__, ol.nn.Layer.eval
+        del ol.static.Scope().var("x").__class__.get_lod_tensor_array
+        ol.nn.Linear.__init__.__defaults__ = (None, False, None)
+        main.commands["check"].params[-2].opts = ["--renamed"]
+        surface.json_surface = lambda folder: {"json ops": ["[].name"]}
+        print(*surface.breaks(surface.recorded(), surface.current()), sep="\\n")
+    """
+    found = run_python(planted, PYTHONPATH=str(ROOT / "tests/surface"))
+    for line in (
+        "oarlock.erf() is gone",
+        "oarlock.Tensor.tolist() is gone",
+        "oarlock.Tensor has lost ['__iter__']",
+        "oarlock.nn.Layer.eval() is gone",
+        "oarlock.static.Scope.var() result.get_lod_tensor_array() is gone",
+        "oarlock.nn.Linear() took",
+        "command check() took",
+        "json ops has lost ['[].kernels'",
+    ):
+        assert line in found
