@@ -8,6 +8,22 @@ namespace {
 
 constexpr int64_t kColumns = 256;  // Scanned side by side.
 
+// Each step waits for the one before, so two rows take little longer than one.
+template <class Out, class T, class Total, class Step>
+void scan_rows(Out* __restrict output, const T* __restrict x, int64_t rows, int64_t length,
+               Total identity, Step step) {
+  for (; rows >= 2; rows -= 2, x += 2 * length, output += 2 * length) {
+    Total totals[] = {identity, identity};
+    for (int64_t i = 0; i < length; ++i) {
+      output[i] = step(totals[0], x[i]);
+      output[length + i] = step(totals[1], x[length + i]);
+    }
+  }
+  if (rows == 0) return;
+  Total total = identity;
+  for (int64_t i = 0; i < length; ++i) output[i] = step(total, x[i]);
+}
+
 template <bool IsProduct, class Tag, class Out>
 int32_t scan_into(const OarlockCall* call) {
   using T = Stored<Tag>;
@@ -21,23 +37,12 @@ int32_t scan_into(const OarlockCall* call) {
   };
   const Total identity = IsProduct ? Total(1) : -Total(0);
   if (shape.inner == 1) {
-    parallel_for(call, shape.outer, grain_for(4 * shape.length),
-                 [&](int64_t begin, int64_t end, int /*worker*/) {
-                   const int64_t length = shape.length;
-                   const T* __restrict x = data_of<T>(call->inputs[0]) + begin * length;
-                   Out* __restrict output = data_of<Out>(call->outputs[0]) + begin * length;
-                   // Each step waits for the one before, so two rows take little longer than one.
-                   for (; begin + 1 < end; begin += 2, x += 2 * length, output += 2 * length) {
-                     Total totals[] = {identity, identity};
-                     for (int64_t i = 0; i < length; ++i) {
-                       output[i] = step(totals[0], x[i]);
-                       output[length + i] = step(totals[1], x[length + i]);
-                     }
-                   }
-                   Total total = identity;
-                   for (int64_t i = 0; i < length && begin < end; ++i)
-                     output[i] = step(total, x[i]);
-                 });
+    const auto scan_range = [&](int64_t begin, int64_t end, int /*worker*/) {
+      const int64_t first = begin * shape.length;
+      scan_rows(data_of<Out>(call->outputs[0]) + first, data_of<T>(call->inputs[0]) + first,
+                end - begin, shape.length, identity, step);
+    };
+    parallel_for(call, shape.outer, grain_for(4 * shape.length), scan_range);
     return OARLOCK_OK;
   }
   const int64_t strips = ceil_div(shape.inner, kColumns);

@@ -94,7 +94,8 @@ template <class T, int Few>
 // The dot product of row `i` of `many` with row `j` of `few` goes to
 // `outputs[i * many_pitch + j * few_pitch]`.
 template <class T>
-void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix<T> many, int64_t many_count, Matrix<T> few, int64_t few_count, int64_t depth) {
+void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix<T> many,
+                       int64_t many_count, Matrix<T> few, int64_t few_count, int64_t depth) {
   static constexpr std::array kLoops{dot_products<T, 1>, dot_products<T, 2>, dot_products<T, 3>};
   constexpr int64_t kAtOnce = kDotsAtOnce<T>;
   const int64_t passes = ceil_div(few_count, kFewAtOnce);
@@ -104,11 +105,8 @@ void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix
   // It does that best along vectors that are far apart, each of which runs on into the next.
   const int64_t groups = ceil_div(many_count, kAtOnce);
   const int64_t spacing = passes > 1 ? 1 : groups;
-  Dots<T> job{{},
-              few.row_stride,
-              depth,
-              nullptr,
-              fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
+  Dots<T> job{
+      {}, few.row_stride, depth, nullptr, fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
   for (int64_t group = 0; group < groups; ++group) {
     const int64_t i = passes > 1 ? group * kAtOnce : group;
     const auto exists = [&](int64_t n) { return i + n * spacing < many_count; };
@@ -214,7 +212,8 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
   if (few_count == 1 && many_pitch == 1 && part.depth <= kShortDepth<T>) {
     short_dot_products(part.output, many, many_count, few.data, part.depth);
   } else {
-    long_dot_products(part.output, many_pitch, few_pitch, many, many_count, few, few_count, part.depth);
+    long_dot_products(part.output, many_pitch, few_pitch, many, many_count, few, few_count,
+                      part.depth);
   }
   for (int64_t row = 0; row < part.rows && part.bias != nullptr; ++row) {
     add_row(part.output + row * part.pitch, part.bias, part.columns);

@@ -35,7 +35,8 @@ class TiledLoop {
                       std::all_of(&rows_.strides[1], rows_.strides.data() + count_,
                                   [](int64_t stride) { return stride == 0 || stride == 1; });
     if (buffers_output_) std::swap(rows_, columns_);
-    joins_rows_ = columns_.length < kShortRow || (columns_.length < kShortRepeatedRow && rows_.length >= kManyRows && only_repeats_rows());
+    joins_rows_ = columns_.length < kShortRow || (columns_.length < kShortRepeatedRow &&
+                                                  rows_.length >= kManyRows && only_repeats_rows());
   }
 
   int count() const { return count_; }
