@@ -14,11 +14,12 @@ constexpr size_t kMostAxes = 5;
 // What the tensors among the arguments have in common.
 struct Common {
   const Dims* shape = nullptr;  // Of the largest.
-  std::optional<DType> dtype;   // Of the promoted ones.
+  DType dtype = DType::Bool;    // Of the promoted ones.
 };
 
 bool find_common(const Op& op, const Arguments& arguments, Common& common) {
   int64_t most_elements = 0;
+  bool has_dtype = false;
   for (size_t i = 0; i < arguments.values.size(); ++i) {
     const ParameterKind kind = op.parameters[i].kind;
     const py::handle value = arguments.values[i];
@@ -30,8 +31,9 @@ bool find_common(const Op& op, const Arguments& arguments, Common& common) {
     if (!array.storage.device().is_host() || (is_tracked(value) && gradients_enabled()))
       return false;
     if (kind == ParameterKind::Tensor || kind == ParameterKind::TensorOrScalar) {
-      if (common.dtype.value_or(array.dtype) != array.dtype) return false;
+      if (has_dtype && common.dtype != array.dtype) return false;
       common.dtype = array.dtype;
+      has_dtype = true;
     } else if (kind != ParameterKind::Condition || array.dtype != DType::Bool) {
       return false;
     }
@@ -42,7 +44,7 @@ bool find_common(const Op& op, const Arguments& arguments, Common& common) {
   }
   // The GIL is kept, so the tensors stay as they are without being held.
   const auto tensors = int64_t(arguments.values.size() + 1);
-  return common.dtype && common.shape != nullptr && common.shape->size() <= kMostAxes &&
+  return has_dtype && common.shape != nullptr && common.shape->size() <= kMostAxes &&
          most_elements <= int64_t{kReleaseGilAbove} / tensors;
 }
 
@@ -97,8 +99,9 @@ py::object try_small_call(const Op& op, const Arguments& arguments) {
     return {};
   }
   const Dims& shape = *common.shape;
-  const std::optional<DType> result_dtype = unconverted_result(op.dtypes, *common.dtype);
-  const Kernel* kernel = find_certain_kernel(op, *common.dtype);
+  const DType dtype = common.dtype;
+  const std::optional<DType> result_dtype = unconverted_result(op.dtypes, dtype);
+  const Kernel* kernel = find_certain_kernel(op, dtype);
   if (!result_dtype || kernel == nullptr) return {};
 
   SmallOperand operands[kMostOperands];
@@ -112,7 +115,7 @@ py::object try_small_call(const Op& op, const Arguments& arguments) {
     }
     const char* name = op.parameters[i].name.c_str();
     if (is_tensor(value) ? !operands[i].take_tensor(array_of(value), shape, seen[i])
-                         : !operands[i].take_scalar(value, *common.dtype, shape, name, seen[i])) {
+                         : !operands[i].take_scalar(value, dtype, shape, name, seen[i])) {
       return {};
     }
     inputs[i] = &seen[i];

@@ -91,7 +91,7 @@ py::object Prepared::repeat(const Run& run) {
     operand.data = given.data;
     if (input.is_weight) attach_weight(input);
   }
-  py::object result = view_ ? write_to_view(run) : launch(run, target);
+  py::object result = view_ ? write_to(view_->taken(run), run) : launch(run, target);
   let_go(run);
   return result;
 }
@@ -229,9 +229,8 @@ py::object Prepared::launch(const Run& run, py::handle target) {
   return make_tensor(std::move(output));
 }
 
-py::object Prepared::write_to_view(const Run& run) {
+py::object Prepared::write_to(const Array& target, const Run& run) {
   Call& call = *call_;
-  const Array target = view_->taken(run);
   // The write-back that ends `x[i] += y`.
   if (call.op.object.is(hooks.clone) && call.array(0).has_same_elements(target)) return py::none();
   if (!run.is_observed && can_write_to(*kernel_, call, target)) {

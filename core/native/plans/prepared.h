@@ -69,7 +69,7 @@ class Prepared {
   py::handle dying_input(const Run& run) const;
   void attach_weight(Input& input);
   py::object launch(const Run& run, py::handle target);
-  py::object write_to_view(const Run& run);
+  py::object write_to(const Array& target, const Run& run);
   void let_go(const Run& run);
 
   bool is_repeatable_ = false;
