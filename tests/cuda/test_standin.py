@@ -89,6 +89,7 @@ def test_the_pool_is_trimmed_before_memory_runs_out(standin):
 def test_ctrl_c_while_a_kernel_compiles(standin):
     script = """
         import signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         x = ol.ones(3, device="gpu")
         def interrupt(frame, event, _):
             if frame.f_code.co_name == "cubin_for":

@@ -43,7 +43,9 @@ ODD = [
 ]
 MUTANTS_PER_EXAMPLE = 20
 MOST_FED = 20_000  # Elements.
-MOST_MEMORY = 2**28  # Beyond what the process has as it starts.
+# Beyond what the process has as it starts. The allocator's cache alone may hold a third of it, and
+# Hypothesis grows with each example.
+MOST_MEMORY = 3 * 2**28
 # In CPU seconds. A file may hold an endless loop or hours of work, but Ctrl-C must stop it.
 INTERRUPT_AFTER, KILL_AFTER = 0.3, 20
 ORDINARY = ValueError, TypeError, IndexError, ArithmeticError, MemoryError, RuntimeError
