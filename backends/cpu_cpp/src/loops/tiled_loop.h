@@ -177,7 +177,7 @@ class TiledLoop {
       tile = {buffers[i].fill(tile, rows_repeat ? 1 : rows, columns, itemsize_of(*tensors_[i])),
               rows_repeat ? 0 : columns, 1};
     }
-    char* output = static_cast<char*>(const_cast<void*>(tiles[0].data));
+    char* output = const_cast<char*>(static_cast<const char*>(tiles[0].data));
     Rows inputs{};
     std::array<int64_t, kTensors> pitches{};  // In bytes.
     for (int i = 0; i < count_; ++i) pitches[i] = tiles[i].row_stride * itemsize_of(*tensors_[i]);
