@@ -66,3 +66,19 @@ def test_products_of_stacks_that_repeat_or_are_empty():
     assert (native(ol.matmul, ol.asarray(x), ol.asarray(y).mT) == x @ y.mT).all()
     nothing = ol.zeros([2, 0], "complex64")
     assert native(F.linear, nothing, nothing.T, ol.asarray([1j, 2])).tolist() == [[1j, 2]] * 2
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(4, 1, 1), (9, 0, 2), (11, 7, 3), (12, 7, 3), (301, 67, 5)])
+def test_products_of_tall_matrices(shape, dtype):
+    rows, depth, columns = shape
+    random = np.random.default_rng(0)
+    a, b = (
+        (random.integers(-4, 5, (*lengths, 2)) @ [1, 1j]).astype(dtype)
+        for lengths in [(rows, depth + 1), (depth, columns)]
+    )
+    for x in (a[:, 1:], a[::-1, :-1], np.asfortranarray(a[:, 1:])):
+        for y in (b, b[::-1, ::-1], np.asfortranarray(b), b[:, 0]):
+            assert np.array_equal(native(ol.matmul, ol.asarray(x), ol.asarray(y)), x @ y)
+        biased = native(F.linear, ol.asarray(x), ol.asarray(b), ol.full([columns], 1j, dtype))
+        assert np.array_equal(biased, x @ b + 1j)

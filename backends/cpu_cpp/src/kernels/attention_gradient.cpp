@@ -138,7 +138,7 @@ class AttentionGradient {
       const auto is_shown = [=](auto at) {
         return xsimd::select(at.read(added) == -kInfinity<T>, Vec<T>(T(0)), Vec<T>(T(1)));
       };
-      const auto larger = [](Vec<T> a, Vec<T> b) { return xsimd::max(a, b); };
+      const auto larger = [](auto a, auto b) { return xsimd::max(a, b); };
       if (fold_vectors<T>(seen, keys_, 0, is_shown, larger) == 0) continue;
       for (seen = keys_; added[seen - 1] == -kInfinity<T>;) --seen;
       seen = round_up(seen, kPanel<T>);

@@ -93,9 +93,38 @@ constexpr auto kJoin = [](auto a, auto b) { return a + decltype(a)(-b.imag(), b.
 constexpr auto kJoinWithBias = [](auto a, auto b, auto bias) { return kJoin(a, b) + bias; };
 
 // The user data is the real `matmul` kernel.
+int32_t multiply_reals(const OarlockCall* call, Stack left, Stack right, Stack target) {
+  const OarlockTensor* const inputs[] = {&left.tensor(), &right.tensor()};
+  const OarlockTensor* const outputs[] = {&target.tensor()};
+  return run_inner(call, *static_cast<const OarlockKernel*>(call->user_data), inputs, 2, outputs);
+}
+
+// Copies the smaller `y` instead of `x`, whose parts then meet a row of `y` and one of `i * y`.
+template <class Z>
+int32_t multiply_tall_matrix(const OarlockCall* call) {
+  const OarlockTensor& y = *call->inputs[1];
+  Stack right(y);
+  if (!right.allocate(call, 2)) return OARLOCK_MEMORY_ERROR;
+  Z* target = data_of<Z>(&right.tensor());
+  const int64_t columns = y.shape[1];
+  for (int64_t row = 0; row < y.shape[0]; ++row, target += 2 * columns) {
+    for (int64_t i = 0; i < columns; ++i) {
+      target[i] = data_of<Z>(&y)[row * y.strides[0] + i * y.strides[1]];
+      target[columns + i] = Z(-target[i].imag(), target[i].real());
+    }
+  }
+  return multiply_reals(call, Stack(*call->inputs[0]).as_real(), right.as_real(),
+                        Stack(*call->outputs[0]).as_real());
+}
+
 template <class Z>
 int32_t multiply(const OarlockCall* call) {
+  const OarlockTensor& output = *call->outputs[0];
   const Stack x(*call->inputs[0]);
+  const bool has_bias = call->num_inputs > 2 && call->inputs[2] != nullptr;
+  const bool is_tall = output.ndim == 2 && output.shape[0] / 4 >= output.shape[1];
+  if (is_tall && x.has_contiguous_rows() && !has_bias) return multiply_tall_matrix<Z>(call);
+
   Stack left = x.part(0);
   if (!left.allocate(call, 2)) return OARLOCK_MEMORY_ERROR;
   for (const int index : {0, 1}) left.every_other_row(index).copy_from(call, x.part(index));
@@ -106,20 +135,14 @@ int32_t multiply(const OarlockCall* call) {
     y.copy_from(call, Stack(*call->inputs[1]));
   }
 
-  const OarlockTensor& output = *call->outputs[0];
   Stack products(output);
   if (!products.allocate(call, 2)) return OARLOCK_MEMORY_ERROR;
-  Stack right = y.as_real();
-  Stack target = products.as_real();
-  const OarlockTensor* const inputs[] = {&left.tensor(), &right.tensor()};
-  const OarlockTensor* const outputs[] = {&target.tensor()};
-  const int32_t status =
-      run_inner(call, *static_cast<const OarlockKernel*>(call->user_data), inputs, 2, outputs);
+  const int32_t status = multiply_reals(call, left, y.as_real(), products.as_real());
   if (status != OARLOCK_OK) return status;
 
   Stack a = products.every_other_row(0);
   Stack b = products.every_other_row(1);
-  if (call->num_inputs > 2 && call->inputs[2] != nullptr) {
+  if (has_bias) {
     Stack bias = a.repeating(*call->inputs[2]);
     run_map(call, kScalarMap<kJoinWithBias, Z>, output, {&a.tensor(), &b.tensor(), &bias.tensor()});
   } else {

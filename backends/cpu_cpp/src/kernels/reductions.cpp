@@ -395,6 +395,11 @@ constexpr const SecondPass* kSecondPass<Mean<float>> = &kInOrder<Plus, float>;
 template <class T>
 constexpr const SecondPass* kSecondPass<Fold<Times, T, double, T>> = &kInOrder<Times, T>;
 
+template <class Op>
+constexpr int64_t kFewestColumns = 4;
+template <class Combine, class T>
+constexpr int64_t kFewestColumns<Position<Combine, T>> = 16;
+
 template <class Op, class State = typename Op::State, class T = typename Op::Element>
 constexpr Reducer kReducer = {
     sizeof(State),
@@ -424,7 +429,8 @@ constexpr Reducer kReducer = {
                      Op::finish(call, static_cast<const State*>(states)[i], folded));
       }
     },
-    kSecondPass<Op>};
+    kSecondPass<Op>,
+    kFewestColumns<Op>};
 
 template <class Op>
 void add_reducer(KernelTable& table, const char* op, const char* dtype) {

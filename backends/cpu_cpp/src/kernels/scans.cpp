@@ -6,22 +6,32 @@
 namespace oarlock_cpu {
 namespace {
 
-constexpr int64_t kColumns = 256;  // Scanned side by side.
+constexpr int64_t kColumns = 256;   // Scanned side by side.
+constexpr int64_t kFewColumns = 6;  // Up to this many, totals had better stay in registers.
 
-// Each step waits for the one before, so two rows take little longer than one.
+// Lines that begin `gap` elements apart, and whose own elements are `stride` apart.
+struct Lines {
+  int64_t count;
+  int64_t gap;
+  int64_t length;
+  int64_t stride;
+};
+
+// Each step waits for the one before, so two lines take little longer than one.
 template <class Out, class T, class Total, class Step>
-void scan_rows(Out* __restrict output, const T* __restrict x, int64_t rows, int64_t length,
-               Total identity, Step step) {
-  for (; rows >= 2; rows -= 2, x += 2 * length, output += 2 * length) {
+[[gnu::noinline]] void scan_lines(Out* __restrict output, const T* __restrict x, Lines lines,
+                                  Total identity, Step step) {
+  auto [count, gap, length, stride] = lines;
+  for (; count >= 2; count -= 2, x += 2 * gap, output += 2 * gap) {
     Total totals[] = {identity, identity};
-    for (int64_t i = 0; i < length; ++i) {
+    for (int64_t i = 0; i != length * stride; i += stride) {
       output[i] = step(totals[0], x[i]);
-      output[length + i] = step(totals[1], x[length + i]);
+      output[gap + i] = step(totals[1], x[gap + i]);
     }
   }
-  if (rows == 0) return;
+  if (count == 0) return;
   Total total = identity;
-  for (int64_t i = 0; i < length; ++i) output[i] = step(total, x[i]);
+  for (int64_t i = 0; i != length * stride; i += stride) output[i] = step(total, x[i]);
 }
 
 template <bool IsProduct, class Tag, class Out>
@@ -39,8 +49,8 @@ int32_t scan_into(const OarlockCall* call) {
   if (shape.inner == 1) {
     const auto scan_range = [&](int64_t begin, int64_t end, int /*worker*/) {
       const int64_t first = begin * shape.length;
-      scan_rows(data_of<Out>(call->outputs[0]) + first, data_of<T>(call->inputs[0]) + first,
-                end - begin, shape.length, identity, step);
+      scan_lines(data_of<Out>(call->outputs[0]) + first, data_of<T>(call->inputs[0]) + first,
+                 {end - begin, shape.length, shape.length, 1}, identity, step);
     };
     parallel_for(call, shape.outer, grain_for(4 * shape.length), scan_range);
     return OARLOCK_OK;
@@ -53,6 +63,8 @@ int32_t scan_into(const OarlockCall* call) {
     const T* __restrict x = data_of<T>(call->inputs[0]) + first;
     Out* __restrict output = data_of<Out>(call->outputs[0]) + first;
     const int64_t width = std::min(kColumns, shape.inner - column);
+    if (shape.inner <= kFewColumns)
+      return scan_lines(output, x, {width, 1, shape.length, width}, identity, step);
     Total totals[kColumns];
     std::fill_n(totals, width, identity);
     for (int64_t i = 0; i < shape.length; ++i, x += shape.inner, output += shape.inner) {

@@ -137,7 +137,7 @@ struct Exponentials {
       // A NaN may be missed here, but it then spreads through the sum.
       : peak(fold_vectors<T>(
             0, length, -kInfinity<T>, [=](auto at) { return at.read(x); },
-            [](Vec<T> a, Vec<T> b) { return xsimd::max(a, b); })),
+            [](auto a, auto b) { return xsimd::max(a, b); })),
         total(sum_vectors<T>(length, [=, shift = peak](auto at) {
           const Vec<T> term = exp_of_negative(at.read(x) - shift);
           if (terms != nullptr) at.write(terms, term);

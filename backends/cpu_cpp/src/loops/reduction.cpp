@@ -10,7 +10,6 @@ constexpr int64_t kBufferBytes = 16384;
 // With fewer groups of outputs than this, the reduced axes are split into segments as well.
 constexpr int64_t kEnoughTasks = 16;
 constexpr int64_t kShortestSegment = 64;
-constexpr int64_t kFewColumns = 4;
 constexpr int64_t kLongAxis = 64;
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kElementsPerTask = 2 * kWorkPerTask;
@@ -47,7 +46,8 @@ class Reduction {
         reduced_.length > 1 && std::abs(reduced_.strides[0]) <= std::abs(kept_.strides[0]);
     // What would fill few lanes as it lies is transposed first.
     const bool has_short_rows = lies_by_rows && folded_ <= kShortRow && kept_.length >= kLongAxis;
-    const bool has_few_columns = kept_.length < kFewColumns && reduced_.length >= kLongAxis;
+    const bool has_few_columns =
+        kept_.length < reducer_.fewest_columns && reduced_.length >= kLongAxis;
     by_rows_ = kept_.length == 1 || has_few_columns || (lies_by_rows && !has_short_rows);
     int64_t most = by_rows_ ? kWorkPerTask / std::max<int64_t>(folded_, 1) : kMostStates;
     if (has_short_rows) most = kBufferBytes / itemsize_of(x_) / kShortRow;

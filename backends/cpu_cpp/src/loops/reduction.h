@@ -40,6 +40,7 @@ struct Reducer {
   void (*finish)(const OarlockCall* call, const void* states, int64_t count, int64_t folded,
                  int64_t output_offset, int64_t output_stride);
   const SecondPass* second_pass;  // Or null.
+  int64_t fewest_columns;         // With fewer, transposing and folding rows is quicker.
 };
 
 // Runs the Reducer in `user_data`. How the work is split depends on the layout alone, so results do

@@ -58,9 +58,13 @@ inline void prefetch(uintptr_t address) {
 // True in the first `count` lanes, where `count` is from 0 to kLanes.
 template <class T>
 inline xsimd::batch_bool<T> first_lanes(int64_t count) {
+#if defined(__AVX512F__)
+  return typename xsimd::batch_bool<T>::register_type((1U << count) - 1);
+#else
   static constexpr T kPositions[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   static_assert(kLanes<T> <= 16);
   return load(kPositions) < Vec<T>(T(count));
+#endif
 }
 
 // These two touch only the first `count` floats or doubles. The other lanes load as zero.
@@ -132,16 +136,23 @@ struct XorPattern {
 };
 
 // Lane `i` of the result is lane `i ^ Mask`. For lanes of four or eight bytes.
-template <int Mask, class T>
-inline Vec<T> swap_lanes(Vec<T> values) {
+template <int Mask, class T, class Arch>
+inline xsimd::batch<T, Arch> swap_lanes(xsimd::batch<T, Arch> values) {
   using Index = std::make_unsigned_t<BitsOf<T>>;
-  return xsimd::swizzle(values, xsimd::make_batch_constant<Index, XorPattern<Mask>>());
+  return xsimd::swizzle(values, xsimd::make_batch_constant<Index, XorPattern<Mask>, Arch>());
 }
 
-template <class T, int Distance = kLanes<T> / 2, class Combine>
-inline T fold_lanes(Vec<T> values, Combine combine) {
+// `combine` must take vectors of any width, since some processors work on the widest in two steps.
+template <class T, int Distance = kLanes<T> / 2, class Lanes, class Combine>
+inline T fold_lanes(Lanes values, Combine combine) {
   if constexpr (Distance == 0) {
     return values.first();
+  } else if constexpr (sizeof(Lanes) == 64) {
+    using Half = xsimd::make_sized_batch_t<T, Distance>;
+    T lanes[kLanes<T>];
+    store(lanes, values);
+    return fold_lanes<T, Distance / 2>(
+        combine(Half::load_unaligned(lanes), Half::load_unaligned(lanes + Distance)), combine);
   } else {
     return fold_lanes<T, Distance / 2>(combine(values, swap_lanes<Distance>(values)), combine);
   }
@@ -180,24 +191,24 @@ template <class T, class Term>
   double total = 0;
   for (int64_t begin = 0; begin < length; begin += kBlock) {
     total += fold_vectors<T>(begin, std::min(begin + kBlock, length), 0, term,
-                             [](Vec<T> a, Vec<T> b) { return a + b; });
+                             [](auto a, auto b) { return a + b; });
   }
   return total;
 }
 
 // IEEE 754's maximum and minimum, for scalars and vectors: NaN spreads, and +0 is above -0. So the
 // order in which elements are combined cannot change the result.
-template <class T>
-inline Vec<T> minimum(Vec<T> a, Vec<T> b) {
+template <class T, class Arch>
+inline xsimd::batch<T, Arch> minimum(xsimd::batch<T, Arch> a, xsimd::batch<T, Arch> b) {
   return xsimd::min(a, b) | xsimd::min(b, a);
 }
 
-template <class T>
-inline Vec<T> maximum(Vec<T> a, Vec<T> b) {
-  const Vec<T> one = xsimd::max(a, b);
-  const Vec<T> other = xsimd::max(b, a);
+template <class T, class Arch>
+inline xsimd::batch<T, Arch> maximum(xsimd::batch<T, Arch> a, xsimd::batch<T, Arch> b) {
+  const auto one = xsimd::max(a, b);
+  const auto other = xsimd::max(b, a);
   // The two differ only in the sign of a zero, or where one is NaN.
-  return (one | other) ^ ((one ^ other) & Vec<T>(T(-0.0)));
+  return (one | other) ^ ((one ^ other) & xsimd::batch<T, Arch>(T(-0.0)));
 }
 
 template <class T>
