@@ -97,7 +97,7 @@ def unique_all(x: Tensor, /) -> UniqueAll:
 
 
 @composite()
-def isin(x: Operand, test_x: Operand, /, invert: bool = False) -> Tensor:
+def isin(x: Operand, test_x: Operand, /, *, invert: bool = False) -> Tensor:
     """Return whether each element of `x` equals one of `test_x`, or with `invert`, none."""
     if not is_tensor(x) and not is_tensor(test_x):
         raise TypeError("isin: x or test_x must be a Tensor, got two scalars")
