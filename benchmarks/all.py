@@ -18,13 +18,14 @@ import click
 from reporting import FIGURES_VARIABLE, amount
 
 HERE = Path(__file__).resolve().parent
-ROUNDS_OF_SUITE = {"small": 8, "small-odd": 8, "large": 4, "large-odd": 4}
+SUITES = ["small", "small-odd", "large", "large-odd"]
+ROUNDS = 8
 SCRIPTS = {
     path.stem.removesuffix("_speed"): path
     for path in [*sorted(HERE.glob("*_speed.py")), HERE / "footprint.py"]
     if not path.name.startswith("cuda")
 }
-PARTS = [*ROUNDS_OF_SUITE, *SCRIPTS]
+PARTS = [*SUITES, *SCRIPTS]
 PEER_NAMES = {"numpy": "NumPy", "torch": "PyTorch", "paddle": "Paddle"}
 TITLES = {
     "small": "Small ops",
@@ -57,7 +58,7 @@ def timed_beside_peers(figures: list[Figure]) -> list[Figure]:
 
 
 def run_suite(suite: str) -> dict[str, Any]:
-    options = ["--suite", suite, "--rounds", str(ROUNDS_OF_SUITE[suite]), "--json"]
+    options = ["--suite", suite, "--rounds", str(ROUNDS), "--json"]
     options += ["--backend", "cpu_cpp"]
     cases = json.loads(
         subprocess.check_output([sys.executable, "-m", "oarlock_cli", "bench", *options])
@@ -96,7 +97,7 @@ def markdown(part: str, results: dict[str, Any]) -> str:
                 best = min(peers, key=peers.get)
                 cells[2:] = best, amount(peers[best], item["unit"]), f"{ratio(item):.2f}"
             lines.append(f"| {' | '.join(cells)} |")
-        if part in ROUNDS_OF_SUITE:
+        if part in SUITES:
             mean = statistics.geometric_mean(map(ratio, timed_beside_peers(figures)))
             lines.append(f"| **Geometric mean** | | | | **{mean:.2f}** |")
         lines.append("")
