@@ -33,6 +33,7 @@ TITLES = {
     "large": "Large ops",
     "large-odd": "Large ops, odd shapes",
     "gpt2": "GPT-2",
+    "losses": "Known losses",
     "minilm": "all-MiniLM-L6-v2",
     "resnet": "ResNet-18",
     "static": "Static programs",

@@ -1,0 +1,98 @@
+"""Time the cases outside the suites on which oarlock is known to lose, beside NumPy and PyTorch."""
+
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from reporting import report
+from turns import Contenders
+
+ROUNDS = 8
+SECONDS_PER_TURN = 0.1
+PEERS = {"numpy": "NumPy", "torch": "PyTorch"}
+
+# Each takes a library and its operands. It returns the call to time, or None if there is none.
+Call = Callable[[], Any] | None
+
+
+def add_transposed(xp: Any, a: Any, b: Any) -> Call:
+    return lambda: a.T + b.T
+
+
+def matmul(xp: Any, a: Any, b: Any) -> Call:
+    return lambda: a @ b
+
+
+def max_of_columns(xp: Any, a: Any) -> Call:
+    largest = xp.amax if xp.__name__ == "torch" else xp.max
+    return lambda: largest(a, 0)
+
+
+def padded_conv2d(xp: Any, x: Any, weight: Any) -> Call:
+    return None if xp is np else lambda: xp.nn.functional.conv2d(x, weight, padding=1)
+
+
+def max_pool2d_gradient(xp: Any, x: Any) -> Call:
+    if xp is np:
+        return None
+    if xp.__name__ == "torch":
+        x.requires_grad, grad = True, xp.autograd.grad
+    else:
+        x.stop_gradient, grad = False, xp.grad
+    y = xp.nn.functional.max_pool2d(x, 3, 2, 1)
+    weights = xp.ones_like(y)
+    return lambda: grad(y, x, weights, retain_graph=True)[0]
+
+
+CASES = {
+    "a.T + b.T, 1000x1000": (add_transposed, (1000, 1000), (1000, 1000)),
+    "a.T + b.T, 1024x1024": (add_transposed, (1024, 1024), (1024, 1024)),
+    "max_pool2d's gradient, 32x64x48x48": (max_pool2d_gradient, (32, 64, 48, 48)),
+    "conv2d, 32x512x3x3": (padded_conv2d, (32, 512, 3, 3), (512, 512, 3, 3)),
+    "conv2d, 32x256x6x6": (padded_conv2d, (32, 256, 6, 6), (256, 256, 3, 3)),
+    "max axis 0, 3x50000": (max_of_columns, (3, 50000)),
+    "matmul 1000x300x20": (matmul, (1000, 300), (300, 20)),
+    "matmul 200x200x200": (matmul, (200, 200), (200, 200)),
+}
+
+
+def run(library: str, case: str) -> tuple[float, Any] | None:
+    """Return the best time of a turn, and the result."""
+    xp = import_module(library)
+    if library == "oarlock":
+        xp.set_backend("cpu_cpp", fallback="error")
+    prepare, *shapes = CASES[case]
+    random = np.random.default_rng(0)
+    operands = (random.standard_normal(shape, np.float32) for shape in shapes)
+    call = prepare(xp, *(xp.asarray(operand, copy=True) for operand in operands))
+    if call is None:
+        return None
+    times = []
+    deadline = time.perf_counter() + SECONDS_PER_TURN
+    while (start := time.perf_counter()) < deadline or not times:
+        call()
+        times.append(time.perf_counter() - start)
+    return min(times), np.asarray(call())
+
+
+def main() -> None:
+    with Contenders(["oarlock", *PEERS]) as contenders:
+        for case in CASES:
+            turns = contenders.take_turns(ROUNDS, run, case)
+            (_, found), (_, expected) = turns["oarlock"][0], turns["torch"][0]
+            if not np.abs(found - expected).max() <= 1e-5 * np.abs(expected).max():
+                sys.exit(f"{case}: the results differ")
+            best = {
+                name: min(seconds for seconds, _ in results)
+                for name, results in turns.items()
+                if results[0] is not None
+            }
+            report(case, best.pop("oarlock"), {PEERS[name]: best[name] for name in best})
+
+
+if __name__ == "__main__":
+    main()
