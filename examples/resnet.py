@@ -16,8 +16,8 @@ from oarlock.nn import functional as F
 from text_files import shown
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
-# timm's files do not name ImageNet's classes, but this model's settings do.
-DEFAULT_LABELS = "microsoft/resnet-18"
+# timm's files do not name ImageNet's classes. This model's settings do, and only they are fetched.
+DEFAULT_LABELS = "microsoft/resnet-50"
 # How many blocks each of the four stages has.
 _DEPTHS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 

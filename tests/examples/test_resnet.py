@@ -39,7 +39,7 @@ def test_logits_match_pytorch(folder):
 def test_the_script_names_the_tower(folder):
     result = classify(CHINA, "--model", folder, "--top", 2, "--profile")
     assert result.exit_code == 0
-    assert "bell cote" in result.stdout.splitlines()[0]
+    assert "bell cote" in result.stdout.splitlines()[0], result.stderr
     assert "fused_conv2d" in result.stdout and "batch_norm" not in result.stdout
 
 
