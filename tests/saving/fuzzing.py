@@ -203,6 +203,14 @@ def interrupt(*_):
     raise Interrupted
 
 
+def repeat_lost_interruption(lost):
+    """Python drops what is raised in a finalizer, or in Hypothesis' garbage collection callback."""
+    if lost.exc_type is Interrupted:
+        signal.setitimer(signal.ITIMER_PROF, INTERRUPT_AFTER)
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def outcome_of(random, prefix, known):
     try:
         with interrupted_after(KILL_AFTER / 4):
@@ -256,6 +264,7 @@ if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.register(signal.SIGXCPU, chain=True)
     signal.signal(signal.SIGPROF, interrupt)
+    sys.unraisablehook = repeat_lost_interruption
     warnings.simplefilter("ignore")  # Of casts, and of overflows in NumPy.
     ol.linalg.inv(ol.eye(2)) @ ol.ones([2, 2**16])  # Loads the libraries and starts the threads.
     numpy_dtype(ol.bfloat16)  # Or an interruption could come in the middle of its import.
