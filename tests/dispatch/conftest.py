@@ -11,14 +11,6 @@ from oarlock_vault.memory import Vault
 _serial = itertools.count()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def plugins_withdrawn():
-    """Other tests go through every place and every op, and must not meet the ones made here."""
-    before = [item.name for item in discovery.all_backends()]
-    yield
-    discovery._withdraw_all_but(before)
-
-
 @pytest.fixture(scope="module")
 def vault():
     """The place of the example device."""
