@@ -195,32 +195,6 @@ def test_ctrl_c_ends_a_plan_and_leaves_the_process_usable(body):
     assert run_python(code).split() == ["True", "True", "2.0"]
 
 
-def test_signals_are_handled_while_lists_are_converted():
-    code = """
-        import signal, time
-
-        def with_alarm(handler, convert):
-            signal.signal(signal.SIGALRM, handler)
-            signal.setitimer(signal.ITIMER_REAL, 0.02)
-            try:
-                return convert()
-            except KeyboardInterrupt:
-                return "interrupted"
-
-        def empty_them(*_):
-            shared[0].clear()
-            shared.clear()
-
-        ol.ones(1)
-        shared = [[[True] * 1000] * 1000] * 1000
-        print(with_alarm(empty_them, lambda: ol.asarray(shared).size))
-        rows = ol.broadcast_to(ol.asarray(True), [1000] * 3)
-        before = time.process_time()
-        print(with_alarm(signal.default_int_handler, rows.tolist), time.process_time() - before < 2)
-    """
-    assert run_python(code).split() == ["0", "interrupted", "True"]
-
-
 @pytest.mark.parametrize("name", ["cpu_cpp", "numpy_ref"])
 def test_the_process_exits_with_work_and_exports_alive(name):
     code = """

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from support import DTYPES, assert_values
+from support import DTYPES, assert_values, run_python
 
 
 def test_default_dtypes():
@@ -47,6 +47,33 @@ def test_plain_lists_are_read_as_any_others_are(dtype):
     values = [True, 0, -1, 300, 2051, 2**63, 2**70, -0.0, 2.7, 1e300, float("nan"), 2j, None, [1]]
     for pair in itertools.product(values, values):
         assert outcome([pair, list(pair)]) == outcome(Row([pair, list(pair)])), pair
+
+
+def test_signals_are_handled_while_lists_are_converted():
+    """Not for ThreadSanitizer, which holds a signal back while a loop makes no call to libc."""
+    code = """
+        import signal, time
+
+        def with_alarm(handler, convert):
+            signal.signal(signal.SIGALRM, handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.02)
+            try:
+                return convert()
+            except KeyboardInterrupt:
+                return "interrupted"
+
+        def empty_them(*_):
+            shared[0].clear()
+            shared.clear()
+
+        ol.ones(1)
+        shared = [[[True] * 1000] * 1000] * 1000
+        print(with_alarm(empty_them, lambda: ol.asarray(shared).size))
+        rows = ol.broadcast_to(ol.asarray(True), [1000] * 3)
+        before = time.process_time()
+        print(with_alarm(signal.default_int_handler, rows.tolist), time.process_time() - before < 2)
+    """
+    assert run_python(code).split() == ["0", "interrupted", "True"]
 
 
 def test_what_shares_and_what_copies():
