@@ -17,6 +17,8 @@ from oarlock._kit.reference import comparable, results_in
 from oarlock._kit.tolerance import relative_tolerance
 
 ROOT = Path(__file__).parent.parent
+# Whether to run whole matrices, or the samples that keep CI short.
+IS_FULL = bool(os.environ.get("OARLOCK_FULL_KIT"))
 DTYPES = introspect.find_op("clone").dtypes
 KERNEL_OPS = [info for info in introspect.ops() if info.needs_kernel]
 # These are NumPy's, so numpy_ref alone has them.
@@ -86,7 +88,7 @@ def run_process(*arguments, **variables):
         env=clean_environment(**variables),
         capture_output=True,
         text=True,
-        timeout=None if os.environ.get("OARLOCK_FULL_KIT") else 900,
+        timeout=None if IS_FULL else 900,
     )
 
 

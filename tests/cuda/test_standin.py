@@ -12,7 +12,7 @@ import emulation
 import oarlock as ol
 from oarlock import introspect
 from oarlock_cuda import _launcher, _toolkit
-from support import ROOT, run_process, run_python
+from support import IS_FULL, ROOT, run_process, run_python
 
 JOBS = str(min(len(os.sched_getaffinity(0)), 8))
 LAUNCH_CODE = ROOT / "backends/cuda/src"
@@ -23,8 +23,7 @@ def check(*arguments, **variables):
 
 
 def test_the_kit_passes(standin):
-    is_full = os.environ.get("OARLOCK_FULL_KIT")
-    result = check("--json", "--jobs", JOBS, *([] if is_full else ["--quick"]), **standin)
+    result = check("--json", "--jobs", JOBS, *([] if IS_FULL else ["--quick"]), **standin)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
     unsupported = [
         item for item in json.loads(result.stdout)["kernels"] if item["status"] != "passed"

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from oarlock import introspect
 from oarlock.testing import check_backend
 from support import (
     FOURIER_OPS,
+    IS_FULL,
     KERNEL_OPS,
     assert_close,
     assert_values,
@@ -45,27 +45,13 @@ def test_kernels_match_the_reference(info):
     brief += [
         dtype for dtype in dtypes if dtype.kind == "complex" and info.name in COMPLEX_FORMULAS
     ]
-    if os.environ.get("OARLOCK_SAMPLE_DTYPES"):
+    if not IS_FULL:
         brief = [dtype for dtype in dtypes if dtype not in (ol.float32, ol.int32)]
     for chosen, quick in [([item for item in dtypes if item not in brief], False), (brief, True)]:
         if chosen:
             report = check_backend("cpu_cpp", ops=info.name, dtypes=chosen, quick=quick, jobs=0)
             report.assert_passed()
             assert report.counts["passed"] == len(chosen)
-
-
-@pytest.mark.parametrize(
-    "info", [item for item in NATIVE_OPS if not item._is_costly], ids=mark_lapack
-)
-def test_the_number_of_threads_changes_no_bit(info, threads):
-    dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[-1]
-    for shape in (300, 500), (6, 16, 24, 24), (20, 5000):
-        for sample in itertools.islice(info.samples(dtype, shape), 2):
-            outcomes = set()
-            for count in 1, 2, 5:
-                threads(count)
-                outcomes.add(tuple(x.numpy().tobytes() for x in call_for_all(info, sample)))
-            assert len(outcomes) == 1
 
 
 def scale_of(info, sample, expected, terms_repeat):
@@ -136,7 +122,8 @@ def test_decompositions_match_the_reference(info):
             lacking.kernel(other.name)(delegate(other, "numpy_ref"))
     decomposing.kernel(info.name, strided=True)(delegate(info, lacking.name))
     check_backend(decomposing.name, quick=True, jobs=0).assert_passed()
-    check_backend(decomposing.name, dtypes=["float32", "int64"], jobs=0).assert_passed()
+    if IS_FULL:
+        check_backend(decomposing.name, dtypes=["float32", "int64"], jobs=0).assert_passed()
 
 
 def test_the_decomposed_variance_of_large_integers_is_finite():
@@ -148,8 +135,9 @@ def test_the_decomposed_variance_of_large_integers_is_finite():
 @pytest.mark.parametrize("info", NATIVE_OPS, ids=mark_lapack)
 def test_results_do_not_depend_on_the_thread_count(info, threads):
     dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[0]
-    for shape in [(40, 21, 17)] if info._is_costly else [(300_007,), (331, 419), (7, 9, 2001)]:
-        for sample in info.samples(dtype, shape):
+    shapes = [(300_007,), (331, 419), (7, 9, 2001), (300, 500), (6, 16, 24, 24), (20, 5000)]
+    for shape in [(40, 21, 17)] if info._is_costly else shapes:
+        for sample in itertools.islice(info.samples(dtype, shape), None if IS_FULL else 2):
             results = set()
             for count in (1, 2, 5):
                 threads(count)
@@ -166,6 +154,6 @@ def test_other_instruction_sets(isa, request):
         *("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", folder, folder.parent / "plans"),
         *("-k", "not (other_instruction_sets or decompositions or test_reference or lapack)"),
         OARLOCK_CPU_ISA=isa,
-        OARLOCK_SAMPLE_DTYPES="" if os.environ.get("OARLOCK_FULL_KIT") else "1",
+        OARLOCK_FULL_KIT="1" if IS_FULL else "",
     )
     assert result.returncode == 0, result.stdout

@@ -1,15 +1,14 @@
 """Every way of running a random program gives what the reference gives eagerly."""
 
-import os
-
 import numpy as np
 import pytest
 
 import oarlock as ol
 from oarlock import static
 from random_programs import ARGUMENTS, WEIGHTS, Program
+from support import IS_FULL
 
-SEEDS = range(3000 if os.environ.get("OARLOCK_FULL_KIT") else 40)
+SEEDS = range(3000 if IS_FULL else 40)
 CALLS = [(0, True), (0, True), (1, False), (0, True)]  # The variant of the inputs, and the flag.
 
 

@@ -1,8 +1,6 @@
 """Reference counts and memory stay flat over a million ops, errors among them."""
 
-import os
-
-from support import run_python
+from support import IS_FULL, run_python
 
 ROUND = """
     import gc, resource, sys
@@ -55,7 +53,7 @@ ROUND = """
 
 
 def test_nothing_leaks():
-    rounds = 100_000 if os.environ.get("OARLOCK_FULL_KIT") else 10_000
+    rounds = 100_000 if IS_FULL else 10_000
     code = f"""{ROUND}
     before, after = measure(500), measure({rounds})
     print(before[0] == after[0], *(late - early for early, late in zip(before[1:], after[1:])))

@@ -1,12 +1,11 @@
 """Past each limit of docs/limits.md comes a refusal, under a cap on memory and processor time."""
 
-import os
 import textwrap
 
 import pytest
 
 import oarlock as ol
-from support import run_python
+from support import IS_FULL, run_python
 
 CAPS = """
 import resource
@@ -97,7 +96,7 @@ def test_nesting_is_limited():
 
 def test_the_size_of_a_program_is_limited():
     # Reaching the real limit takes a minute, which is left to the full run.
-    limit = 1_000_000 if os.environ.get("OARLOCK_FULL_KIT") else 5000
+    limit = 1_000_000 if IS_FULL else 5000
     code = f"""
         from oarlock._static import program
         print(program.MOST_NODES)

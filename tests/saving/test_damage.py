@@ -15,9 +15,8 @@ import oarlock as ol
 from oarlock import _checkpoints, _stored_json, static
 from oarlock._static.program import MOST_NESTING
 from oarlock.static.nn import cond
-from support import ROOT, run_process, run_python
+from support import IS_FULL, ROOT, run_process, run_python
 
-IS_FULL = bool(os.environ.get("OARLOCK_FULL_KIT"))
 PATHS = os.pathsep.join([str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])])
 X, STORED = {"value": 0}, {"tensor": "t"}
 TENSORS = {"t": np.array([0, 1, 7], "uint8").view(bool), "z": np.ones((3, 2))}
