@@ -134,9 +134,9 @@ def test_the_decomposed_variance_of_large_integers_is_finite():
 
 @pytest.mark.parametrize("info", NATIVE_OPS, ids=mark_lapack)
 def test_results_do_not_depend_on_the_thread_count(info, threads):
-    dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[0]
+    dtypes = [ol.float32] if ol.float32 in info.dtypes else {info.dtypes[0], info.dtypes[-1]}
     shapes = [(300_007,), (331, 419), (7, 9, 2001), (300, 500), (6, 16, 24, 24), (20, 5000)]
-    for shape in [(40, 21, 17)] if info._is_costly else shapes:
+    for dtype, shape in itertools.product(dtypes, [(40, 21, 17)] if info._is_costly else shapes):
         for sample in itertools.islice(info.samples(dtype, shape), None if IS_FULL else 2):
             results = set()
             for count in (1, 2, 5):
