@@ -12,7 +12,7 @@ import click
 import oarlock
 from oarlock import introspect
 
-_FAMILIES = ("oarlock._ops.", "oarlock._dtype_queries", "oarlock._interchange", "oarlock.fft")
+_FAMILIES = ("oarlock._ops.", "oarlock._interchange.", "oarlock.fft")
 
 
 def _functions(module: ModuleType) -> Iterator[tuple[str, Any]]:

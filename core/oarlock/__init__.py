@@ -3,17 +3,9 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from oarlock import _array_api, _lazy, _ops, _tensor, distributed, fft, linalg, tensor
-from oarlock._array_api import __array_namespace_info__
+from oarlock import _hooks, _lazy, _ops, _tensor, distributed, fft, linalg, tensor
 from oarlock._autograd.engine import grad
-from oarlock._autograd.mode import no_grad
-from oarlock._containers import DenseTensor, SelectedRows
-from oarlock._dispatch.choice import get_backend, set_backend, use_backend
-from oarlock._dispatch.explain import Explanation, explain
-from oarlock._dispatch.profile import Profile, profile
-from oarlock._dispatch.routing import FallbackWarning, NoKernelError
-from oarlock._dtype_queries import can_cast, finfo, iinfo, isdtype, result_type
-from oarlock._dtypes import (
+from oarlock._base.dtypes import (
     DType,
     bfloat16,
     complex64,
@@ -30,29 +22,10 @@ from oarlock._dtypes import (
     uint32,
     uint64,
 )
-from oarlock._dtypes import bool_ as bool
-from oarlock._include import get_include
-from oarlock._interchange import asarray, from_dlpack
-from oarlock._native import AxisError, Shape, Tensor
-from oarlock._ops.arithmetic import *
-from oarlock._ops.arrangement import *
-from oarlock._ops.assignment import *
-from oarlock._ops.complex_numbers import *
-from oarlock._ops.conversion import *
-from oarlock._ops.creation import *
-from oarlock._ops.indexing import *
-from oarlock._ops.linalg import *
-from oarlock._ops.logic import *
-from oarlock._ops.maths import *
-from oarlock._ops.products import *
-from oarlock._ops.queries import *
-from oarlock._ops.random import *
-from oarlock._ops.reductions import *
-from oarlock._ops.scans import *
-from oarlock._ops.searching import *
-from oarlock._ops.sets import *
-from oarlock._ops.views import *
-from oarlock._places import (
+from oarlock._base.dtypes import bool_ as bool
+from oarlock._base.grad_mode import no_grad
+from oarlock._base.include import get_include
+from oarlock._base.places import (
     CPUPlace,
     CUDAPlace,
     CustomPlace,
@@ -62,12 +35,39 @@ from oarlock._places import (
     set_device,
     synchronize,
 )
-from oarlock._places import CUDAPlace as GPUPlace
-from oarlock._threads import get_num_threads, set_num_threads
+from oarlock._base.places import CUDAPlace as GPUPlace
+from oarlock._base.threads import get_num_threads, set_num_threads
+from oarlock._dispatch.choice import get_backend, set_backend, use_backend
+from oarlock._dispatch.explain import Explanation, explain
+from oarlock._dispatch.profile import Profile, profile
+from oarlock._dispatch.routing import FallbackWarning, NoKernelError
+from oarlock._interchange.arrays import asarray, from_dlpack
+from oarlock._native import AxisError, Shape, Tensor
+from oarlock._ops.creation.assignment import *
+from oarlock._ops.creation.containers import DenseTensor, SelectedRows
+from oarlock._ops.creation.filled import *
+from oarlock._ops.creation.random import *
+from oarlock._ops.elementwise.arithmetic import *
+from oarlock._ops.elementwise.complex_numbers import *
+from oarlock._ops.elementwise.conversion import *
+from oarlock._ops.elementwise.dtype_queries import can_cast, finfo, iinfo, isdtype, result_type
+from oarlock._ops.elementwise.logic import *
+from oarlock._ops.elementwise.maths import *
+from oarlock._ops.indexing.gathering import *
+from oarlock._ops.indexing.searching import *
+from oarlock._ops.indexing.sets import *
+from oarlock._ops.linalg.matmul import *
+from oarlock._ops.linalg.products import *
+from oarlock._ops.reductions.scans import *
+from oarlock._ops.reductions.statistics import *
+from oarlock._ops.shape.arrangement import *
+from oarlock._ops.shape.queries import *
+from oarlock._ops.shape.views import *
+from oarlock._tensor.array_api import __array_namespace_info__
 
 if TYPE_CHECKING:
     from oarlock import introspect, jit, nn, optimizer, plugin, static, testing
-    from oarlock._checkpoints import load, save
+    from oarlock._formats.checkpoints import load, save
     from oarlock._static.operator import Operator
     from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
     from oarlock.distributed._data_parallel import DataParallel
@@ -77,7 +77,7 @@ else:
 del TYPE_CHECKING
 
 __version__ = "0.1.0"
-__array_api_version__ = _array_api.VERSIONS[-1]
+__array_api_version__ = _tensor.array_api.VERSIONS[-1]
 
 newaxis = None
 
@@ -161,24 +161,24 @@ __all__ = [
     "uint64",
     "use_backend",
 ]
-__all__ += _ops.arithmetic.__all__
-__all__ += _ops.arrangement.__all__
-__all__ += _ops.assignment.__all__
-__all__ += _ops.complex_numbers.__all__
-__all__ += _ops.conversion.__all__
-__all__ += _ops.creation.__all__
-__all__ += _ops.indexing.__all__
-__all__ += _ops.linalg.__all__
-__all__ += _ops.logic.__all__
-__all__ += _ops.maths.__all__
-__all__ += _ops.products.__all__
-__all__ += _ops.queries.__all__
-__all__ += _ops.random.__all__
-__all__ += _ops.reductions.__all__
-__all__ += _ops.scans.__all__
-__all__ += _ops.searching.__all__
-__all__ += _ops.sets.__all__
-__all__ += _ops.views.__all__
+__all__ += _ops.elementwise.arithmetic.__all__
+__all__ += _ops.shape.arrangement.__all__
+__all__ += _ops.creation.assignment.__all__
+__all__ += _ops.elementwise.complex_numbers.__all__
+__all__ += _ops.elementwise.conversion.__all__
+__all__ += _ops.creation.filled.__all__
+__all__ += _ops.indexing.gathering.__all__
+__all__ += _ops.linalg.matmul.__all__
+__all__ += _ops.elementwise.logic.__all__
+__all__ += _ops.elementwise.maths.__all__
+__all__ += _ops.linalg.products.__all__
+__all__ += _ops.shape.queries.__all__
+__all__ += _ops.creation.random.__all__
+__all__ += _ops.reductions.statistics.__all__
+__all__ += _ops.reductions.scans.__all__
+__all__ += _ops.indexing.searching.__all__
+__all__ += _ops.indexing.sets.__all__
+__all__ += _ops.shape.views.__all__
 
 _ops.declare_all()
-_tensor.add_members()
+_hooks.install()

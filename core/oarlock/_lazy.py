@@ -14,8 +14,8 @@ _MODULE_OF = {
     "disable_static": "_static.program",
     "enable_static": "_static.program",
     "in_dynamic_mode": "_static.program",
-    "load": "_checkpoints",
-    "save": "_checkpoints",
+    "load": "_formats.checkpoints",
+    "save": "_formats.checkpoints",
 }
 
 

@@ -4,23 +4,11 @@ from typing import overload
 
 from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
-from oarlock._ops import (
-    arithmetic,
-    arrangement,
-    complex_numbers,
-    conversion,
-    indexing,
-    linalg,
-    logic,
-    maths,
-    products,
-    queries,
-    reductions,
-    scans,
-    searching,
-    sets,
-    views,
-)
+from oarlock._ops.elementwise import arithmetic, complex_numbers, conversion, logic, maths
+from oarlock._ops.indexing import gathering, searching, sets
+from oarlock._ops.linalg import matmul, products
+from oarlock._ops.reductions import scans, statistics
+from oarlock._ops.shape import arrangement, queries, views
 
 class Methods:
     abs = arithmetic.abs
@@ -60,13 +48,13 @@ class Methods:
     astype = conversion.astype
     cast = conversion.astype
     clone = conversion.clone
-    argsort = indexing.argsort
-    index_add = indexing.index_add
-    index_copy = indexing.index_copy
-    sort = indexing.sort
-    take = indexing.take
-    take_along_axis = indexing.take_along_axis
-    matmul = linalg.matmul
+    argsort = gathering.argsort
+    index_add = gathering.index_add
+    index_copy = gathering.index_copy
+    sort = gathering.sort
+    take = gathering.take
+    take_along_axis = gathering.take_along_axis
+    matmul = matmul.matmul
     bitwise_and = logic.bitwise_and
     bitwise_invert = logic.bitwise_invert
     bitwise_left_shift = logic.bitwise_left_shift
@@ -123,17 +111,17 @@ class Methods:
     is_integer = queries.is_integer
     numel = queries.numel
     rank = queries.rank
-    all = reductions.all
-    any = reductions.any
-    argmax = reductions.argmax
-    argmin = reductions.argmin
-    max = reductions.max
-    mean = reductions.mean
-    min = reductions.min
-    prod = reductions.prod
-    std = reductions.std
-    sum = reductions.sum
-    var = reductions.var
+    all = statistics.all
+    any = statistics.any
+    argmax = statistics.argmax
+    argmin = statistics.argmin
+    max = statistics.max
+    mean = statistics.mean
+    min = statistics.min
+    prod = statistics.prod
+    std = statistics.std
+    sum = statistics.sum
+    var = statistics.var
     cumprod = scans.cumprod
     cumsum = scans.cumsum
     cumulative_prod = scans.cumulative_prod

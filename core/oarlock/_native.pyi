@@ -2,8 +2,8 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, SupportsIndex, final, overload
 
-from oarlock._dtypes import DType
-from oarlock._places import Place
+from oarlock._base.dtypes import DType
+from oarlock._base.places import Place
 
 if TYPE_CHECKING:  # So that mypy reads the ops before their aliases there.
     from oarlock._methods import Methods
@@ -46,6 +46,8 @@ class Tensor(Methods):
     grad: Tensor | None
     stop_gradient: bool
     _node: Any
+    _frozen_leaf: Any
+    _is_parameter: bool
     _lod: Any
     _version: int
     _is_stale: bool
@@ -195,7 +197,7 @@ def run_in_place(op: object, values: tuple[Any, ...], /) -> None: ...
 def make_op(signature: object, dtypes: object, shape: object, /) -> Op: ...
 def make_composite(signature: object, body: Callable[..., Any], shortcut: object, /) -> Op: ...
 def bind_operator(name: str, op: Op, /) -> None: ...
-def set_hook(name: str, value: object, /) -> None: ...
+def set_hooks(**hooks: object) -> None: ...
 def load_kernel_library(
     path: str, backend: str, runs_on_host: bool, /
 ) -> tuple[list[tuple[str, str, Kernel]], PlaceKind | None]: ...

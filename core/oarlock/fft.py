@@ -8,16 +8,16 @@ square root in both.
 from collections.abc import Sequence
 from typing import Any
 
+from oarlock._base.dtypes import DTypeLike, as_dtype, float32
+from oarlock._base.places import PlaceLike
 from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Ints
 from oarlock._declare.shapes import as_ints, checked_axes, checked_axis
-from oarlock._dtypes import DTypeLike, as_dtype, float32
 from oarlock._native import Tensor
-from oarlock._ops.complex_numbers import conj, conjugated
-from oarlock._ops.creation import arange
-from oarlock._ops.fourier import _fft, _irfft, _rfft
-from oarlock._ops.indexing import concat
-from oarlock._places import PlaceLike
+from oarlock._ops.creation.filled import arange
+from oarlock._ops.elementwise.complex_numbers import conj, conjugated
+from oarlock._ops.indexing.gathering import concat
+from oarlock._ops.linalg.fourier import _fft, _irfft, _rfft
 
 __all__ = [
     "fft",

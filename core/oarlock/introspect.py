@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from oarlock._base.dtypes import DType, as_dtype
+from oarlock._base.places import HOST_KIND
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Sample
 from oarlock._dispatch import discovery
 from oarlock._dispatch.backend import Backend
 from oarlock._dispatch.discovery import find_op
-from oarlock._dtypes import DType, as_dtype
 from oarlock._ops.primitives import PRIMITIVES
-from oarlock._places import HOST_KIND
 
 __all__ = [
     "BackendInfo",

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from oarlock._ops.eigenvalues import eig, eigh, eigvals, eigvalsh
-from oarlock._ops.linalg import matmul
-from oarlock._ops.matrix_functions import (
+from oarlock._ops.linalg.eigenvalues import eig, eigh, eigvals, eigvalsh
+from oarlock._ops.linalg.matmul import matmul
+from oarlock._ops.linalg.matrix_functions import (
     cross,
     diagonal,
     matrix_norm,
@@ -13,11 +13,11 @@ from oarlock._ops.matrix_functions import (
     trace,
     vector_norm,
 )
-from oarlock._ops.products import tensordot, vecdot
-from oarlock._ops.singular_values import matrix_rank, pinv, svd, svdvals
-from oarlock._ops.solving import det, inv, slogdet, solve
-from oarlock._ops.triangular import cholesky, qr
-from oarlock._ops.views import matrix_transpose
+from oarlock._ops.linalg.products import tensordot, vecdot
+from oarlock._ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
+from oarlock._ops.linalg.solving import det, inv, slogdet, solve
+from oarlock._ops.linalg.triangular import cholesky, qr
+from oarlock._ops.shape.views import matrix_transpose
 
 if TYPE_CHECKING:
     from numpy.linalg import LinAlgError

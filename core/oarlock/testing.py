@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from oarlock._base.places import Place, as_place, known_kinds
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import all_backends
-from oarlock._places import Place, as_place, known_kinds
 from oarlock._static.operator import Operator
 from oarlock._static.scope import Scope
 

@@ -10,8 +10,9 @@ from click.testing import CliRunner
 
 import oarlock as ol
 from oarlock import introspect, plugin
+from oarlock._declare.catalog import decomposition_on_devices
 from oarlock._kit.aspects import check_gradient, check_result
-from oarlock._ops.primitives import PRIMITIVES, decomposition_on_devices
+from oarlock._ops.primitives import PRIMITIVES
 from oarlock.testing import Case
 from oarlock_cli import main
 from oarlock_vault.kernels import launch

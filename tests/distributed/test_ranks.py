@@ -68,16 +68,16 @@ def test_ranks_that_cannot_meet_do_not_train_alone(setup, message):
 
 def test_ranks_share_the_cores_that_they_have_in_common():
     code = """
-        from oarlock import _threads
-        _threads.usable_cores = lambda: set(range(12))
-        _threads.cgroup_limits = lambda: iter(limits)
+        from oarlock._base import threads
+        threads.usable_cores = lambda: set(range(12))
+        threads.cgroup_limits = lambda: iter(limits)
         mine, apart = set(range(12)), set(range(12, 24))
         for limits, ranks in [([], [mine] * 3), ([], [mine, apart]), ([], [mine] * 20),
                               ([8], [mine, apart])]:
-            _threads.share_cores(ranks)
+            threads.share_cores(ranks)
             print(ol.get_num_threads())
         ol.set_num_threads(7)
-        _threads.share_cores([mine] * 3)
+        threads.share_cores([mine] * 3)
         print(ol.get_num_threads())
     """
     assert run_python(code).split() == ["4", "12", "1", "4", "7"]

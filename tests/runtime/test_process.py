@@ -2,7 +2,7 @@
 
 import pytest
 
-from oarlock._threads import cgroup_limits
+from oarlock._base.threads import cgroup_limits
 from support import run_python
 
 

@@ -27,8 +27,8 @@ from hypothesis import strategies as st
 
 import oarlock as ol
 from oarlock import _native, introspect, static
-from oarlock._dtypes import numpy_dtype
-from oarlock._static.encoding import _INTRINSICS
+from oarlock._base.dtypes import numpy_dtype
+from oarlock._formats.nodes import _INTRINSICS
 from saved_models import FEED, PARTS, samples_of, save_calls, save_parts
 from support import DTYPES, cap_memory
 

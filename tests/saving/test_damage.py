@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oarlock as ol
-from oarlock import _checkpoints, _stored_json, static
+from oarlock import static
+from oarlock._formats import checkpoints, stored_json
 from oarlock._static.program import MOST_NESTING
 from oarlock.static.nn import cond
 from support import IS_FULL, ROOT, run_process, run_python
@@ -48,9 +49,9 @@ def write_model(prefix, /, *nodes, **changes):
 
 def write_state(path, state):
     """Write any text as a state, under the right checksum."""
-    digests = {name: _checkpoints._digest(array) for name, array in TENSORS.items()}
-    values = "1", state, _checkpoints._checksum(state, digests)
-    safetensors.numpy.save_file(TENSORS, path, dict(zip(_checkpoints._KEYS, values, strict=True)))
+    digests = {name: checkpoints._digest(array) for name, array in TENSORS.items()}
+    values = "1", state, checkpoints._checksum(state, digests)
+    safetensors.numpy.save_file(TENSORS, path, dict(zip(checkpoints._KEYS, values, strict=True)))
     return path
 
 
@@ -85,7 +86,7 @@ def test_any_state_loads_and_saves_again_or_is_refused(tmp_path_factory, state):
     except ValueError as error:
         assert str(error).startswith(f"cannot load {path}: ") and str(error).isprintable()
     else:
-        _checkpoints._encode(loaded, (), {})
+        checkpoints._encode(loaded, (), {})
 
 
 @pytest.mark.parametrize(
@@ -137,7 +138,7 @@ def test_a_model_that_an_editor_saved(tmp_path, encoding):
 
 def test_what_could_not_be_loaded_is_not_saved(tmp_path):
     deep = 0
-    for _ in range(_stored_json.MOST_DEPTH // 3):
+    for _ in range(stored_json.MOST_DEPTH // 3):
         deep = {'["': deep}
     ol.save([deep, 10**1000 - 1], path := tmp_path / "state")
     for state, cause in [([[deep]], "nested"), (10**1000, "digits"), ({-(10**5000): 0}, "digits")]:

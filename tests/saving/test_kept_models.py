@@ -6,7 +6,7 @@ from pathlib import Path
 import oarlock as ol
 from oarlock import static
 from oarlock._declare.catalog import OPS
-from oarlock._static.encoding import _INTRINSICS
+from oarlock._formats.nodes import _INTRINSICS
 from saved_models import FEED, PARTS
 from support import DTYPES, assert_close, leaf
 

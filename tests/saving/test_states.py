@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oarlock as ol
-from oarlock import _checkpoints
+from oarlock._formats import checkpoints
 from support import DTYPES, run_process, run_python
 
 SHARED_DTYPES = [dtype for dtype in DTYPES if dtype is not ol.complex128]
@@ -230,7 +230,7 @@ def test_files_that_cannot_be_loaded_say_why(saved, monkeypatch):
     write_by_hand(saved, {"w": {"dtype": "F32", "shape": [0, 2**63], "data_offsets": [0, 0]}}, b"")
     refused("")
     with monkeypatch.context() as patch:
-        patch.setattr(_checkpoints, "VERSION", 2)
+        patch.setattr(checkpoints, "VERSION", 2)
         ol.save(1, saved)
     refused("has version 2")
     with pytest.raises(FileNotFoundError, match="absent"):

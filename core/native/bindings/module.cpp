@@ -36,7 +36,15 @@ Enum enum_from(py::handle value) {
   return Enum(value.cast<int>());
 }
 
-// The three `read_` functions take the records of oarlock._declare.
+// The `read_` functions take the records of oarlock._declare, before any hook is set.
+DType read_dtype(py::handle record) {
+  const auto name = record.attr("name").cast<std::string>();
+  const auto has_name = [&](const DTypeInfo& item) { return name == item.name; };
+  const DTypeInfo* found = std::find_if(std::begin(kDTypes), std::end(kDTypes), has_name);
+  if (found == std::end(kDTypes)) fail(ErrorKind::Type, "no dtype is named ", name);
+  return DType(found - kDTypes);
+}
+
 Parameter read_parameter(py::handle record) {
   Parameter parameter{record.attr("name").cast<std::string>(),
                       enum_from<ParameterKind>(record.attr("kind")),
@@ -54,14 +62,13 @@ DTypeRule read_dtype_rule(py::handle record) {
                  enum_from<DTypeRule::Cast>(record.attr("cast")),
                  enum_from<DTypeRule::Result>(record.attr("result")),
                  {},
-                 parse_dtype(record.attr("default"), "op"),
+                 read_dtype(record.attr("default")),
                  {}};
   for (const py::handle result : record.attr("results"))
     rule.results.push_back(enum_from<DTypeRule::Result>(result));
   for (const auto& [given, result] : py::dict(record.attr("listed")))
-    rule.listed[code(parse_dtype(given, "op"))] = parse_dtype(result, "op");
-  for (const py::handle dtype : record.attr("accepts"))
-    rule.accepted.set(code(parse_dtype(dtype, "op")));
+    rule.listed[code(read_dtype(given))] = read_dtype(result);
+  for (const py::handle dtype : record.attr("accepts")) rule.accepted.set(code(read_dtype(dtype)));
   return rule;
 }
 
@@ -101,7 +108,7 @@ void bind_declarations(py::module_& module) {
   module.def("bind_operator", [](const std::string& name, py::handle op) {
     bind_operator(name, checked_op_of(op));
   });
-  module.def("set_hook", set_hook);
+  module.def("set_hooks", set_hooks);
 }
 
 void bind_places(py::module_& module) {

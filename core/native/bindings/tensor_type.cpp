@@ -1,4 +1,5 @@
-// Tensor's native members. Ops add themselves as methods, and _tensor.py adds the slow members.
+// Tensor's native members. Ops add themselves as methods, and oarlock/_tensor adds the slow
+// members.
 
 #include "bindings/types.h"
 #include "dispatch/transfer.h"
@@ -16,6 +17,7 @@ void deallocate(PyObject* self) {
   if (tensor.weak_references != nullptr) PyObject_ClearWeakRefs(self);
   Py_XDECREF(tensor.shape);
   Py_XDECREF(tensor.node);
+  Py_XDECREF(tensor.frozen_leaf);
   Py_XDECREF(tensor.lod);
   tensor.array.~Array();
   PyObject_Free(self);
@@ -236,6 +238,8 @@ PyTypeObject* make_tensor_type() {
       {"T", property<transposed>, nullptr, "A transposed view of a matrix.", nullptr},
       {"_node", property<optional_field<&TensorObject::node>>,
        set_optional_field<&TensorObject::node>, nullptr, nullptr},
+      {"_frozen_leaf", property<optional_field<&TensorObject::frozen_leaf>>,
+       set_optional_field<&TensorObject::frozen_leaf>, nullptr, nullptr},
       {"_lod", property<optional_field<&TensorObject::lod>>, set_optional_field<&TensorObject::lod>,
        nullptr, nullptr},
       {"_version", property<version>, nullptr, nullptr, nullptr},
@@ -253,9 +257,11 @@ PyTypeObject* make_tensor_type() {
       {"_renew_history", renew_history, METH_NOARGS, nullptr},
       {"__complex__", to_complex, METH_NOARGS, nullptr},
       {}};
-  static PyMemberDef members[] = {{"__weaklistoffset__", T_PYSSIZET,
-                                   offsetof(TensorObject, weak_references), READONLY, nullptr},
-                                  {}};
+  static PyMemberDef members[] = {
+      {"__weaklistoffset__", T_PYSSIZET, offsetof(TensorObject, weak_references), READONLY,
+       nullptr},
+      {"_is_parameter", T_BOOL, offsetof(TensorObject, is_parameter), 0, nullptr},
+      {}};
   Slots slots = operator_slots();
   slots.insert(
       slots.end(),

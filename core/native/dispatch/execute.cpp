@@ -201,20 +201,20 @@ py::object run_decomposition(py::handle decomposition, const Call& call) {
 // Gives `run(kernel)`, or `adopt` of what the decomposition returns, or `allocate()` for a probe.
 template <class Allocate, class Adopt, class Run>
 auto run_routed(Call& call, Allocate allocate, Adopt adopt, Run run) {
-  const Scope scope = Scope::current();
-  if (!scope.probe().is_none()) {
+  const DispatchState state = DispatchState::current();
+  if (!state.probe().is_none()) {
     upload_scalars(call);
-    call_python(scope.probe(), py::cast(call));
+    call_python(state.probe(), py::cast(call));
     return allocate();
   }
-  const Kernel* kernel = find_routed_kernel(call, scope);
+  const Kernel* kernel = find_routed_kernel(call, state);
   if (kernel == nullptr) {
     upload_scalars(call);
     const py::object chosen = call_python(hooks.choose, py::cast(call));
     if (!py::isinstance<Kernel>(chosen)) return adopt(run_decomposition(chosen, call));
     kernel = chosen.cast<const Kernel*>();
   }
-  return scope.is_profiled() ? run_profiled(*kernel, call, run) : run(*kernel);
+  return state.is_profiled() ? run_profiled(*kernel, call, run) : run(*kernel);
 }
 
 Call one_operand_call(py::handle op, const Array& source, DType result_dtype) {

@@ -36,10 +36,10 @@ std::shared_ptr<const Route> route_for(const Call& call, py::handle choice) {
 
 }  // namespace
 
-Scope Scope::current() {
-  Scope scope;
-  scope.tuple_ = value_of(hooks.scope);
-  return scope;
+DispatchState DispatchState::current() {
+  DispatchState state;
+  state.tuple_ = value_of(hooks.dispatch_state);
+  return state;
 }
 
 void invalidate_routes() { ++generation; }
@@ -51,8 +51,8 @@ py::object reason_to_decline(const Kernel& kernel, const Call& call) {
                             : ask_python_predicate(kernel, call);
 }
 
-const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {
-  const std::shared_ptr<const Route> route = route_for(call, scope.choice());
+const Kernel* find_routed_kernel(const Call& call, const DispatchState& state) {
+  const std::shared_ptr<const Route> route = route_for(call, state.choice());
   for (const Kernel* kernel : route->kernels) {
     if (!kernel->has_predicate() || reason_to_decline(*kernel, call).is_none()) return kernel;
   }
@@ -60,9 +60,9 @@ const Kernel* find_routed_kernel(const Call& call, const Scope& scope) {
 }
 
 const Kernel* find_certain_kernel(const Op& op, DType dtype) {
-  const Scope scope = Scope::current();
-  if (scope.is_profiled() || !scope.probe().is_none()) return nullptr;
-  const auto* route = cached_route(op, dtype, host_device, scope.choice());
+  const DispatchState state = DispatchState::current();
+  if (state.is_profiled() || !state.probe().is_none()) return nullptr;
+  const auto* route = cached_route(op, dtype, host_device, state.choice());
   const Kernel* first =
       route != nullptr && !(*route)->kernels.empty() ? (*route)->kernels[0] : nullptr;
   return first != nullptr && first->is_native() && !first->has_predicate() ? first : nullptr;

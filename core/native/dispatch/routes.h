@@ -5,10 +5,11 @@
 
 namespace oarlock {
 
-// The fields of the Python Scope in force, which `use_backend`, `profile` and `explain` set.
-class Scope {
+// The fields of the Python DispatchState in force, which `use_backend`, `profile` and `explain`
+// set.
+class DispatchState {
  public:
-  static Scope current();
+  static DispatchState current();
 
   py::handle choice() const { return field(0); }
   bool is_profiled() const { return PyTuple_GET_SIZE(field(1).ptr()) > 0; }
@@ -28,7 +29,7 @@ uint64_t routes_generation();
 // The reason why the kernel declines the call, or None.
 py::object reason_to_decline(const Kernel& kernel, const Call& call);
 // Null where the cached route does not settle the call, and Python must.
-const Kernel* find_routed_kernel(const Call& call, const Scope& scope);
+const Kernel* find_routed_kernel(const Call& call, const DispatchState& state);
 // The native kernel that gets every call on the host in this dtype. Null if that is not yet known,
 // or if a profile or a probe must see the call. It runs no Python code.
 const Kernel* find_certain_kernel(const Op& op, DType dtype);

@@ -71,9 +71,9 @@ Array PreparedView::taken(const Run& run) const {
 
 Run::Run(const py::list& slots)
     : slots(slots),
-      scope(Scope::current()),
+      state(DispatchState::current()),
       tracks_gradients(gradients_enabled()),
-      is_observed(scope.is_profiled() || !scope.probe().is_none() || outputs_are_guarded) {}
+      is_observed(state.is_profiled() || !state.probe().is_none() || outputs_are_guarded) {}
 
 py::object Prepared::repeat(const Run& run) {
   if (!is_repeatable_ || (view_ && !view_->fits(run))) return {};
@@ -82,7 +82,7 @@ py::object Prepared::repeat(const Run& run) {
     const py::handle value = slot_at(run.slots, input.slot);
     if (!run.is_plain(value) || !input.layout.describes(array_of(value))) return {};
   }
-  if (!choice_.is(run.scope.choice()) || generation_ != routes_generation()) return {};
+  if (!choice_.is(run.state.choice()) || generation_ != routes_generation()) return {};
   const py::handle target = run.is_observed ? py::handle() : dying_input(run);
   for (Input& input : inputs_) {
     const Array& given = array_of(slot_at(run.slots, input.slot));
@@ -173,10 +173,10 @@ void Prepared::prepare_write(const Step& step, const Run& run, const Arguments& 
 // Follows a launch, which has brought the operands into the form that the kernel takes.
 void Prepared::choose_kernel(const Step& step, const Run& run) {
   const Call& call = *call_;
-  choice_ = borrow(run.scope.choice().ptr());
+  choice_ = borrow(run.state.choice().ptr());
   generation_ = routes_generation();
   if (element_count(call.shape) == 0) return;
-  const Kernel* kernel = find_routed_kernel(call, run.scope);
+  const Kernel* kernel = find_routed_kernel(call, run.state);
   if (kernel == nullptr || !kernel->is_native() || kernel->runs_on_host != call.device->is_host())
     return;
   kernel_ = kernel;

@@ -20,7 +20,7 @@ struct Run {
   }
 
   const py::list& slots;
-  Scope scope;
+  DispatchState state;
   bool tracks_gradients;
   bool is_observed;  // Whether something must see each call, as a profile does.
 };

@@ -4,7 +4,7 @@
 
 namespace oarlock {
 
-void set_hook(std::string_view name, py::object value) {
+void set_hooks(const py::kwargs& values) {
   const std::map<std::string_view, py::handle*> slots = {
       {"dtypes", &hooks.dtypes},
       {"dtype_codes", &hooks.dtype_codes},
@@ -13,7 +13,7 @@ void set_hook(std::string_view name, py::object value) {
       {"as_device", &hooks.as_device},
       {"scoped_place", &hooks.scoped_place},
       {"as_operand", &hooks.as_operand},
-      {"scope", &hooks.scope},
+      {"dispatch_state", &hooks.dispatch_state},
       {"route", &hooks.route},
       {"choose", &hooks.choose},
       {"mover", &hooks.mover},
@@ -32,7 +32,11 @@ void set_hook(std::string_view name, py::object value) {
       {"track_index", &hooks.track_index},
       {"track_write", &hooks.track_write},
       {"track_in_place", &hooks.track_in_place}};
-  *slots.at(name) = value.release();
+  for (const auto& [name, slot] : slots) {
+    if (!values.contains(py::str(name))) fail(ErrorKind::Type, "the hook ", name, " is not set");
+    *slot = py::object(values[py::str(name)]).release();
+  }
+  if (values.size() != slots.size()) fail(ErrorKind::Type, "one of the hooks is unknown");
 }
 
 DType parse_dtype(py::handle spelling, const char* op) {

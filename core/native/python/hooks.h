@@ -1,4 +1,4 @@
-// What the runtime asks of the Python half of the package, which sets each hook as it is imported.
+// What the runtime asks of the Python half of the package: oarlock/_hooks.py sets them all.
 #pragma once
 
 #include <array>
@@ -16,16 +16,16 @@ struct Hooks {
   py::handle as_dtype;     // (any spelling, op name) -> DType
   py::handle numpy_dtype;  // (DType) -> numpy.dtype
   py::handle as_device;  // (a place, or None for the current one) -> Device; raises if it is absent
-  py::handle scoped_place;  // A context variable that overrides `set_device`.
-  py::handle as_operand;    // (object, lists allowed, Place) -> Tensor, Python scalar or None
-  py::handle asarray;       // (nested lists, DType, Place) -> Tensor
-  py::handle scope;         // The context variable that holds a Scope.
-  py::handle route;         // (op, Place, DType, choice) -> the kernels to try natively
-  py::handle choose;        // (PendingCall) -> a kernel or a decomposition
-  py::handle mover;         // The choice whose route is one kernel for the runtime's own copies.
-  py::handle leave_device;  // (PendingCall, backend) -> None, before such a kernel of the host's
-  py::handle record;        // (op, kernel, Place, start, end) -> None, while a profile is open
-  py::handle clone;         // The two ops that the runtime itself needs.
+  py::handle scoped_place;    // A context variable that overrides `set_device`.
+  py::handle as_operand;      // (object, lists allowed, Place) -> Tensor, Python scalar or None
+  py::handle asarray;         // (nested lists, DType, Place) -> Tensor
+  py::handle dispatch_state;  // The context variable that holds a DispatchState.
+  py::handle route;           // (op, Place, DType, choice) -> the kernels to try natively
+  py::handle choose;          // (PendingCall) -> a kernel or a decomposition
+  py::handle mover;           // The choice whose route is one kernel for the runtime's own copies.
+  py::handle leave_device;    // (PendingCall, backend) -> None, before such a kernel of the host's
+  py::handle record;          // (op, kernel, Place, start, end) -> None, while a profile is open
+  py::handle clone;           // The two ops that the runtime itself needs.
   py::handle astype;
   py::handle read_advanced;   // (tensor, key) -> Tensor, for a key that selects no view
   py::handle write_advanced;  // (tensor, key, value) -> None
@@ -46,7 +46,8 @@ struct Hooks {
 
 inline Hooks hooks;
 
-void set_hook(std::string_view name, py::object value);
+// Requires a value for every hook.
+void set_hooks(const py::kwargs& values);
 
 inline py::handle dtype_object(DType dtype) {
   return PyTuple_GET_ITEM(hooks.dtypes.ptr(), code(dtype));

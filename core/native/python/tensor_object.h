@@ -11,10 +11,12 @@ struct TensorObject {
   Array array;
   PyObject* shape;  // Made on first use.
   PyObject* weak_references;
-  PyObject* node;   // Its place in the graph of gradients. Null if it needs none.
-  PyObject* lod;    // Its sequence offsets, or null.
-  int64_t history;  // The storage's, when this tensor last knew it; or kDetached.
+  PyObject* node;         // Its node on the tape. Null if it needs no gradient.
+  PyObject* frozen_leaf;  // The leaf that keeps its `grad` while `stop_gradient` is set, or null.
+  PyObject* lod;          // Its sequence offsets, or null.
+  int64_t history;        // The storage's, when this tensor last knew it; or kDetached.
   bool is_view;
+  bool is_parameter;  // Whether a Layer registers it when it is assigned to an attribute.
 };
 
 inline constexpr int64_t kDetached = -1;
@@ -53,7 +55,9 @@ inline py::object make_tensor(Array&& array) {
   tensor->shape = nullptr;
   tensor->weak_references = nullptr;
   tensor->node = nullptr;
+  tensor->frozen_leaf = nullptr;
   tensor->lod = nullptr;
+  tensor->is_parameter = false;
   tensor->history = tensor->array.storage.history();
   tensor->is_view = !tensor->array.storage.is_unique();
   return own(&tensor->base);

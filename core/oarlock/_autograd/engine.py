@@ -8,15 +8,15 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from oarlock._autograd.graph import Edge, Leaf, Node, source_of
-from oarlock._autograd.mode import recording
-from oarlock._containers import as_tensor
-from oarlock._dtypes import DType
-from oarlock._mode import eagerly, refuse_in_trace
+from oarlock._autograd.tape import Edge, Leaf, TapeNode, source_of
+from oarlock._base.dtypes import DType
+from oarlock._base.grad_mode import recording
+from oarlock._base.modes import eagerly, refuse_in_trace
+from oarlock._base.places import HOST, placed_on, scoped_place
 from oarlock._native import Tensor
-from oarlock._ops.complex_numbers import real
-from oarlock._ops.creation import ones
-from oarlock._places import HOST, placed_on, scoped_place
+from oarlock._ops.creation.containers import as_tensor
+from oarlock._ops.creation.filled import ones
+from oarlock._ops.elementwise.complex_numbers import real
 
 # Threads may differentiate different losses of the same leaves.
 _accumulating = threading.Lock()
@@ -117,8 +117,8 @@ def _tensors(name: str, given: object) -> list[Tensor]:
 
 def _seeds(
     caller: str, outputs: Sequence[Tensor], given: Sequence[Tensor | None]
-) -> dict[Node, Tensor]:
-    seeds: dict[Node, Tensor] = {}
+) -> dict[TapeNode, Tensor]:
+    seeds: dict[TapeNode, Tensor] = {}
     for output, seed in zip(outputs, given, strict=True):
         if seed is None:
             seed = ones(output.shape, output.dtype, device=output.place)
@@ -133,11 +133,11 @@ def _seeds(
     return seeds
 
 
-def _add(totals: dict[Node, Tensor], node: Node, value: Tensor) -> None:
+def _add(totals: dict[TapeNode, Tensor], node: TapeNode, value: Tensor) -> None:
     totals[node] = totals[node] + value if node in totals else value
 
 
-def _reachable(roots: dict[Node, Tensor]) -> list[Node]:
+def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
     """Return the nodes that lead to the roots, each after all that it depends on."""
     seen = set(roots)
     stack = list(roots)
@@ -150,13 +150,13 @@ def _reachable(roots: dict[Node, Tensor]) -> list[Node]:
 
 
 def _propagate(
-    totals: dict[Node, Tensor], is_wanted: Callable[[Node], bool], retain_graph: bool
-) -> dict[Node, Tensor]:
+    totals: dict[TapeNode, Tensor], is_wanted: Callable[[TapeNode], bool], retain_graph: bool
+) -> dict[TapeNode, Tensor]:
     """Return the gradients of the wanted nodes, computing none that they do not need.
 
     It moves the place of new tensors along with the gradient, so call it within `placed_on`.
     """
-    useful: dict[Node, Sequence[Edge]] = {}
+    useful: dict[TapeNode, Sequence[Edge]] = {}
     for node in _reachable(totals):
         edges = node.edges
         if edges is None and not is_wanted(node):
@@ -181,7 +181,9 @@ def _propagate(
     return found
 
 
-def _pass_on(node: Node, edges: Sequence[Edge], total: Tensor, totals: dict[Node, Tensor]) -> None:
+def _pass_on(
+    node: TapeNode, edges: Sequence[Edge], total: Tensor, totals: dict[TapeNode, Tensor]
+) -> None:
     if type(total) is not Tensor:
         total = as_tensor(total)  # Only a leaf keeps a gradient as SelectedRows.
     scoped_place.set(total.place)

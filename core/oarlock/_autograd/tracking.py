@@ -2,26 +2,25 @@
 
 from typing import Any, TypeAlias
 
-from oarlock import _native
-from oarlock._autograd.graph import Edge, Node, Saved, carries_gradient, source_of
-from oarlock._autograd.mode import enabled
+from oarlock._autograd.tape import Edge, Saved, TapeNode, carries_gradient, source_of
+from oarlock._base.dtypes import DType
+from oarlock._base.grad_mode import enabled
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.gradients import GradientRules, OperandRule
-from oarlock._declare.parameters import Kind
-from oarlock._dtypes import DType
+from oarlock._declare.parameters import ParameterKind
 from oarlock._native import Op, Tensor
-from oarlock._ops.complex_numbers import conjugated
-from oarlock._ops.creation import full
+from oarlock._ops.creation.filled import full
+from oarlock._ops.elementwise.complex_numbers import conjugated
 
 # The edges of each of an op's several results, by its name.
 Siblings: TypeAlias = dict[str, list[Edge]]
 
 # Looked up once, since this file runs for every op of a training step.
-_PROMOTED, _INDICES = Kind.TENSOR_OR_SCALAR, Kind.INDICES
+_PROMOTED, _INDICES = ParameterKind.TENSOR_OR_SCALAR, ParameterKind.INDICES
 _new = tuple.__new__
 
 
-def _track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
+def track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
     info = OPS[op.__name__]
     if info._gradient.by_decomposition and info.decomposition:
         operands = [arguments.pop(name) for name in info.operands]
@@ -29,7 +28,7 @@ def _track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
         return
     if not info.results:
         if edges := _edges(info, "out", arguments, {"out": returned}):
-            returned._node = Node(info.name, edges)
+            returned._node = TapeNode(info.name, edges)
         return
     results = returned._asdict()
     siblings = {name: _edges(info, name, arguments, results) for name in results}
@@ -37,10 +36,10 @@ def _track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
         result._node = _node_among(siblings, name, info.name)
 
 
-def _node_among(siblings: Siblings, result: str, op: str) -> Node | None:
+def _node_among(siblings: Siblings, result: str, op: str) -> TapeNode | None:
     """Make a result's node afresh, since nodes that kept each other would form a cycle."""
     edges = [edge._replace(arguments=(*edge.arguments, siblings)) for edge in siblings[result]]
-    return Node(op, edges) if edges else None
+    return TapeNode(op, edges) if edges else None
 
 
 def _edges(
@@ -85,12 +84,12 @@ def _keep(rule: OperandRule, arguments: dict[str, Any], results: dict[str, Tenso
     return kept
 
 
-def _refuse(node: Node, grad: Tensor, qualifier: str, *_: object) -> Tensor:
+def _refuse(node: TapeNode, grad: Tensor, qualifier: str, *_: object) -> Tensor:
     raise NotImplementedError(f"backward: {node.name} has no gradient{qualifier}")
 
 
 def _apply(
-    node: Node,
+    node: TapeNode,
     grad: Tensor,
     rules: GradientRules,
     rule: OperandRule,
@@ -126,6 +125,3 @@ def _apply(
         )
     result = rule.formula(grad, *values)
     return result if position is None else result(position)
-
-
-_native.set_hook("track_op", _track_op)

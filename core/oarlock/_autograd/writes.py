@@ -3,11 +3,10 @@
 import operator
 from typing import Any
 
-from oarlock import _native
-from oarlock._autograd.graph import Edge, Leaf, Node, carries_gradient, source_of
-from oarlock._autograd.mode import no_grad
+from oarlock._autograd.tape import Edge, Leaf, TapeNode, carries_gradient, source_of
+from oarlock._base.grad_mode import no_grad
 from oarlock._native import Op, Tensor
-from oarlock._ops.creation import zeros
+from oarlock._ops.creation.filled import zeros
 
 
 def _frozen(key: Any) -> Any:
@@ -19,26 +18,26 @@ def _frozen(key: Any) -> Any:
     return key if key is None or key is ... else operator.index(key)
 
 
-def _spread(node: Node, grad: Tensor, shape: tuple[int, ...], key: Any) -> Tensor:
+def _spread(node: TapeNode, grad: Tensor, shape: tuple[int, ...], key: Any) -> Tensor:
     result = zeros(shape, grad.dtype)
     result[key] = grad
     return result
 
 
-def _select(node: Node, grad: Tensor, key: Any) -> Tensor:
+def _select(node: TapeNode, grad: Tensor, key: Any) -> Tensor:
     return grad[key]
 
 
-def _without(node: Node, grad: Tensor, key: Any) -> Tensor:
+def _without(node: TapeNode, grad: Tensor, key: Any) -> Tensor:
     result = grad.clone()
     result[key] = 0
     return result
 
 
-def _track_index(x: Tensor, key: Any, view: Tensor) -> None:
+def track_index(x: Tensor, key: Any, view: Tensor) -> None:
     if (source := source_of(x, "indexing")) is not None:
         edge = Edge(source, x.shape, x.dtype, _spread, (x.shape, _frozen(key)))
-        view._node = Node("indexing", [edge])
+        view._node = TapeNode("indexing", [edge])
 
 
 def _check_target(target: Tensor, caller: str) -> None:
@@ -54,7 +53,7 @@ def _check_target(target: Tensor, caller: str) -> None:
         )
 
 
-def _track_write(target: Tensor, key: Any, value: Any, caller: str = "item assignment") -> None:
+def track_write(target: Tensor, key: Any, value: Any, caller: str = "item assignment") -> None:
     edges = []
     if carries_gradient(target.dtype):
         key = _frozen(key)
@@ -70,17 +69,12 @@ def _track_write(target: Tensor, key: Any, value: Any, caller: str = "item assig
     with no_grad():
         target[key] = value
     if edges:
-        target._node = Node(caller, edges)
+        target._node = TapeNode(caller, edges)
         target._renew_history()
 
 
-def _track_in_place(op: Op, target: Tensor, other: object) -> None:
+def track_in_place(op: Op, target: Tensor, other: object) -> None:
     if carries_gradient(target.dtype):
         _check_target(target, op.__name__)
     before = target.clone()  # The gradient may need the old values.
-    _track_write(target, ..., op(before, before if other is target else other), op.__name__)
-
-
-_native.set_hook("track_index", _track_index)
-_native.set_hook("track_write", _track_write)
-_native.set_hook("track_in_place", _track_in_place)
+    track_write(target, ..., op(before, before if other is target else other), op.__name__)

@@ -3,18 +3,18 @@
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
+from oarlock._base.dtypes import DType, DTypeKind, DTypeLike, as_dtype
+from oarlock._base.messages import unknown_name
+from oarlock._base.places import HOST, PlaceLike, as_place
 from oarlock._declare.accuracy import Accuracy, default_accuracy
 from oarlock._declare.dtype_rules import DTypeRule
 from oarlock._declare.gradients import ComplexGradient, Gradient, GradientRules, read_gradient
-from oarlock._declare.parameters import Kind, Signature, read_signature
+from oarlock._declare.parameters import ParameterKind, Signature, read_signature
 from oarlock._declare.samples import Extremes, Inputs, Layout, Raises, Sample, Sampler
-from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import Op, Tensor
-from oarlock._places import HOST, PlaceLike, as_place
-from oarlock._spelling import unknown_name
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,7 +52,18 @@ class OpInfo:
     _accuracy: Accuracy = field(repr=False)
     _raises: Raises | None = field(repr=False)
     _is_costly: bool = field(repr=False)
-    _is_elementwise: bool = field(repr=False)
+    _shape_rule: KernelRule | KernelFreeRule | PythonRule = field(repr=False)
+    _is_fused: bool = field(repr=False)
+    _run_time_attributes: tuple[str, ...] = field(repr=False)
+
+    @property
+    def _is_elementwise(self) -> bool:
+        return self._shape_rule == "elementwise"
+
+    @property
+    def _is_view(self) -> bool:
+        """Whether its result shares the memory of its one operand, where the strides allow."""
+        return not self.needs_kernel and bool(self.operands)
 
     def samples(
         self,
@@ -82,12 +93,20 @@ class OpInfo:
     ) -> Iterator[Sample]:
         place = as_place(device)
         kinds = self._gradient.kinds
-        placed = {name: str(place) for name, kind in kinds.items() if kind is Kind.PLACE}
+        placed = {name: str(place) for name, kind in kinds.items() if kind is ParameterKind.PLACE}
         made = sampler(Inputs(as_dtype(dtype), layout, extremes, place), tuple(shape))
         return (Sample(args, kwargs | placed) for args, kwargs in made)
 
 
+class OnDevices(NamedTuple):
+    """A decomposition that applies off the host alone, to dtypes of these kinds."""
+
+    kinds: Sequence[DTypeKind]
+    decomposition: Callable[..., Tensor]
+
+
 OPS: dict[str, OpInfo] = {}
+DEVICE_DECOMPOSITIONS: dict[str, OnDevices] = {}
 # What each public name calls: ops, their aliases, and functions composed of them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 OPERATORS: dict[str, Op] = {}
@@ -104,6 +123,8 @@ def op(
     accuracy: Accuracy | None = None,
     raises: Raises | None = None,
     costly: bool = False,
+    fused: bool = False,
+    run_time: Collection[str] = (),
     operator: str | None = None,
     method: bool = True,
     aliases: Mapping[str, str] = {},
@@ -118,6 +139,9 @@ def op(
     accuracy: see accuracy.py, which also gives the default.
     raises: the values that its kernels must refuse.
     costly: whether its time grows so much faster than its operands that checks keep them small.
+    fused: whether it stands for the ops of its decomposition. It then never falls back whole, which
+        would pass over the chosen backend's kernels for those.
+    run_time: the attributes, beside `shape`, that a graph may compute from its open lengths.
     operator: the special method that it implements, such as "add" for `+` and `+=`.
     method: whether Tensor gets it, if its first parameter is a tensor.
     aliases: for a parameter, the other keyword that is accepted.
@@ -156,7 +180,9 @@ def op(
             _accuracy=accuracy or default_accuracy(dtypes),
             _raises=raises,
             _is_costly=costly,
-            _is_elementwise=shape == "elementwise",
+            _shape_rule=shape,
+            _is_fused=fused,
+            _run_time_attributes=("shape", *run_time),
         )
         if operator is not None:
             _native.bind_operator(operator, native)
@@ -197,13 +223,18 @@ def _publish(native: Op, function: Function, signature: Signature, method: bool)
     native._signature = signature
     FUNCTIONS[signature.name] = native
     if method and signature.parameters[0].kind in (
-        Kind.TENSOR,
-        Kind.TENSOR_OR_SCALAR,
-        Kind.CONDITION,
-        Kind.OBJECT,
+        ParameterKind.TENSOR,
+        ParameterKind.TENSOR_OR_SCALAR,
+        ParameterKind.CONDITION,
+        ParameterKind.OBJECT,
     ):
         setattr(Tensor, signature.name, native)
     return cast(Function, native)
+
+
+def decomposition_on_devices(info: OpInfo, dtype: DType) -> Callable[..., Tensor] | None:
+    rule = DEVICE_DECOMPOSITIONS.get(info.name)
+    return rule.decomposition if rule and dtype.kind in rule.kinds else info.decomposition
 
 
 def find_op(name: str) -> OpInfo:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
-from oarlock import _dtypes
-from oarlock._dtypes import DType
+from oarlock._base import dtypes
+from oarlock._base.dtypes import DType
 
 
 class Cast(IntEnum):
@@ -35,7 +35,7 @@ class DTypeRule(NamedTuple):
     in_words: str
     cast: Cast = Cast.KEEP
     result: Result = Result.SAME
-    default: DType = _dtypes.float32  # For a call with neither operands nor a `dtype`.
+    default: DType = dtypes.float32  # For a call with neither operands nor a `dtype`.
     listed: Mapping[DType, DType] = {}  # The result's dtype for each that is accepted.
     results: tuple[Result, ...] = ()  # One for each, if the op has several.
 
@@ -43,23 +43,23 @@ class DTypeRule(NamedTuple):
         return self._replace(result=results[0], results=results if len(results) > 1 else ())
 
 
-def _of_kinds(*kinds: _dtypes.Kind) -> tuple[DType, ...]:
-    return tuple(dtype for dtype in _dtypes.ALL if dtype.kind in kinds)
+def _of_kinds(*kinds: dtypes.DTypeKind) -> tuple[DType, ...]:
+    return tuple(dtype for dtype in dtypes.ALL if dtype.kind in kinds)
 
 
-ANY = DTypeRule(_dtypes.ALL, "of any dtype")
+ANY = DTypeRule(dtypes.ALL, "of any dtype")
 WIDENING = ANY.giving(Result.WIDENED)
 NUMERIC = DTypeRule(_of_kinds("int", "uint", "float", "complex"), "numeric")
 ORDERED = DTypeRule(_of_kinds("bool", "int", "uint", "float"), "real or bool")
 REAL = DTypeRule(_of_kinds("int", "uint", "float"), "integer or floating point")
-INTEGER = DTypeRule(_of_kinds("int", "uint"), "integer", default=_dtypes.int64)
+INTEGER = DTypeRule(_of_kinds("int", "uint"), "integer", default=dtypes.int64)
 BITS = DTypeRule(_of_kinds("bool", "int", "uint"), "integer or bool")
 FLOAT = DTypeRule(_of_kinds("float"), "real floating point")
 COMPLEX = DTypeRule(_of_kinds("complex"), "complex")
 AS_FLOAT = DTypeRule(_of_kinds("float"), "real", Cast.INTEGERS_TO_FLOAT)
 AS_INEXACT = DTypeRule(_of_kinds("float", "complex"), "numeric", Cast.INTEGERS_TO_FLOAT)
 AS_SINGLE_OR_DOUBLE = DTypeRule(
-    (_dtypes.float32, _dtypes.float64, _dtypes.complex64, _dtypes.complex128),
+    (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128),
     "of single or double precision",
     Cast.INTEGERS_TO_FLOAT,
 )

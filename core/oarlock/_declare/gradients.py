@@ -30,7 +30,7 @@ from itertools import cycle
 from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock._declare.parameters import Kind, Signature
+from oarlock._declare.parameters import ParameterKind, Signature
 
 Formula: TypeAlias = Callable[..., Any]
 # By operand, or one formula for the first. An operand that is left out stops the gradient.
@@ -53,7 +53,7 @@ class Need(NamedTuple):
 
     name: str  # Of a result or an argument.
     fact: str = ""  # "shape" or "place", if it asks for that alone.
-    kind: Kind = Kind.OBJECT  # The argument's.
+    kind: ParameterKind = ParameterKind.OBJECT  # The argument's.
     shared: "OperandRule | None" = None  # The formula that gives it, if one does.
 
 
@@ -65,7 +65,7 @@ class OperandRule(NamedTuple):
 
 class GradientRules(NamedTuple):
     by_result: dict[str, tuple[OperandRule, ...]]  # A lone result is "out".
-    kinds: dict[str, Kind]
+    kinds: dict[str, ParameterKind]
     for_complex: ComplexGradient  # None if the formulas hold for real numbers alone.
     by_decomposition: bool = False
 
@@ -93,9 +93,9 @@ def read_gradient(
 
 
 def _operand_rules(
-    signature: Signature, kinds: dict[str, Kind], gradient: Gradient | None
+    signature: Signature, kinds: dict[str, ParameterKind], gradient: Gradient | None
 ) -> tuple[OperandRule, ...]:
-    operands = [name for name, kind in kinds.items() if kind <= Kind.TENSOR_LIST]
+    operands = [name for name, kind in kinds.items() if kind <= ParameterKind.TENSOR_LIST]
     if gradient is None:
         return tuple(OperandRule(name, None, ()) for name in operands)
     known = {

@@ -8,9 +8,9 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, TypeAlias, Union, get_args, get_origin
 
-from oarlock._dtypes import DType, DTypeLike
+from oarlock._base.dtypes import DType, DTypeLike
+from oarlock._base.places import Place, PlaceLike
 from oarlock._native import Tensor
-from oarlock._places import Place, PlaceLike
 
 # Beside these, a parameter may be a Tensor, Sequence[Tensor], bool, int, float, DTypeLike or
 # PlaceLike, and any of them `| None`. A composite's may also be `object`, which is not checked.
@@ -22,8 +22,8 @@ Ints: TypeAlias = int | Sequence[int]
 Axes: TypeAlias = Annotated[int | Sequence[int], "[] means every axis"]
 
 
-class Kind(IntEnum):
-    """As the native ParameterKind."""
+class ParameterKind(IntEnum):
+    """Numbered as the native enum of the same name."""
 
     TENSOR = 0
     TENSOR_OR_SCALAR = 1
@@ -49,23 +49,23 @@ def _alternatives(annotation: object) -> frozenset[object]:
 _KINDS = {
     _alternatives(annotation): kind
     for annotation, kind in [
-        (Tensor, Kind.TENSOR),
-        (Operand, Kind.TENSOR_OR_SCALAR),
-        (Sequence[Tensor], Kind.TENSOR_LIST),
-        (Condition, Kind.CONDITION),
-        (Indices, Kind.INDICES),
-        (bool, Kind.BOOL),
-        (int, Kind.INT),
-        (float, Kind.FLOAT),
-        (Number, Kind.NUMBER),
-        (Ints, Kind.INTS),
-        (Sequence[int], Kind.INTS),
-        (Axes, Kind.AXES),
-        (DTypeLike, Kind.DTYPE),
-        (DType, Kind.DTYPE),
-        (PlaceLike, Kind.PLACE),
-        (Place, Kind.PLACE),
-        (object, Kind.OBJECT),
+        (Tensor, ParameterKind.TENSOR),
+        (Operand, ParameterKind.TENSOR_OR_SCALAR),
+        (Sequence[Tensor], ParameterKind.TENSOR_LIST),
+        (Condition, ParameterKind.CONDITION),
+        (Indices, ParameterKind.INDICES),
+        (bool, ParameterKind.BOOL),
+        (int, ParameterKind.INT),
+        (float, ParameterKind.FLOAT),
+        (Number, ParameterKind.NUMBER),
+        (Ints, ParameterKind.INTS),
+        (Sequence[int], ParameterKind.INTS),
+        (Axes, ParameterKind.AXES),
+        (DTypeLike, ParameterKind.DTYPE),
+        (DType, ParameterKind.DTYPE),
+        (PlaceLike, ParameterKind.PLACE),
+        (Place, ParameterKind.PLACE),
+        (object, ParameterKind.OBJECT),
     ]
 }
 
@@ -73,9 +73,9 @@ _KINDS = {
 _COMMON_ALIASES = {"keepdims": "keepdim", "device": "place"}
 
 
-class Parameter(NamedTuple):
+class OpParameter(NamedTuple):
     name: str
-    kind: Kind
+    kind: ParameterKind
     takes_none: bool
     reaches_kernels: bool
     required: bool
@@ -84,14 +84,14 @@ class Parameter(NamedTuple):
 
     @property
     def is_operand(self) -> bool:
-        return self.kind <= Kind.INDICES
+        return self.kind <= ParameterKind.INDICES
 
 
 class Signature(NamedTuple):
     """What the runtime needs to bind a call."""
 
     name: str
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[OpParameter, ...]
     positional_count: int
     gathers_ints: bool
     results_type: Any  # The named tuple that it is annotated to return, or None.
@@ -103,7 +103,7 @@ class Signature(NamedTuple):
 
 
 @cache
-def _kind_of(annotation: object) -> tuple[Kind | None, bool]:
+def _kind_of(annotation: object) -> tuple[ParameterKind | None, bool]:
     alternatives = _alternatives(annotation)
     return _KINDS.get(alternatives - {NoneType}), NoneType in alternatives
 
@@ -128,11 +128,11 @@ def read_signature(
             )
         labels = [item.name, aliases[item.name]] if item.name in aliases else [item.name]
         parameters.append(
-            Parameter(
+            OpParameter(
                 name=item.name,
                 kind=kind,
                 takes_none=takes_none,
-                reaches_kernels=kind is not Kind.PLACE and item.name not in consumed,
+                reaches_kernels=kind is not ParameterKind.PLACE and item.name not in consumed,
                 required=item.default is item.empty,
                 default=item.default,
                 labels=tuple(map(sys.intern, labels)),

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from oarlock._declare.parameters import Kind, Signature
+from oarlock._base.dtypes import DType, int64
+from oarlock._declare.parameters import ParameterKind, Signature
 from oarlock._declare.samples import Inputs, Sample, Sampler, Shape
-from oarlock._dtypes import DType, int64
 from oarlock._native import Tensor
 
 Arguments: TypeAlias = Mapping[str, Any]
@@ -34,18 +34,20 @@ class ExpectedValues:
             if all(
                 _can_hold(dtype, value)
                 for name, value in arguments.items()
-                if self._kinds[name] <= Kind.TENSOR_LIST and value is not None
+                if self._kinds[name] <= ParameterKind.TENSOR_LIST and value is not None
             )
         ]
 
     def samples(self, make: Inputs, shape: Shape) -> Iterator[Sample]:
-        def argument(kind: Kind, value: Any) -> Any:
-            is_scalar = kind is not Kind.TENSOR and isinstance(value, int | float | complex)
-            if value is None or is_scalar or kind > Kind.INDICES:
+        def argument(kind: ParameterKind, value: Any) -> Any:
+            is_scalar = kind is not ParameterKind.TENSOR and isinstance(
+                value, int | float | complex
+            )
+            if value is None or is_scalar or kind > ParameterKind.INDICES:
                 return value
-            if kind is Kind.TENSOR_LIST:
+            if kind is ParameterKind.TENSOR_LIST:
                 return list(map(make.given, value))
-            return make.given(value, int64 if kind is Kind.INDICES else None)
+            return make.given(value, int64 if kind is ParameterKind.INDICES else None)
 
         for written, _ in self.in_dtype(make.dtype):
             made = {name: argument(self._kinds[name], value) for name, value in written.items()}
@@ -60,7 +62,7 @@ def sampler_for(
             raise TypeError(f"{signature.name}: samples must be a function, got {samples!r}")
         return lambda make, shape: (_as_sample(signature, item) for item in samples(make, shape))
     required = [item for item in signature.parameters if item.required]
-    needs_more = any(item.kind > Kind.TENSOR_OR_SCALAR for item in required)
+    needs_more = any(item.kind > ParameterKind.TENSOR_OR_SCALAR for item in required)
     if expected.cases and (needs_more or not is_elementwise):
         return expected.samples
     if needs_more:

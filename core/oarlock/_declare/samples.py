@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock._dtypes import DType, int64, numpy_dtype
-from oarlock._interchange import asarray
+from oarlock._base.dtypes import DType, int64, numpy_dtype
+from oarlock._base.places import HOST, Place
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._places import HOST, Place
 
 Shape: TypeAlias = tuple[int, ...]
 # "strided" is every other element, with the first axis running backwards. "offset" is contiguous,

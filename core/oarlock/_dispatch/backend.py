@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
+from oarlock._base.dtypes import DType, DTypeLike, as_dtype
+from oarlock._base.messages import lowercased
+from oarlock._base.places import HOST_KIND, canonical_kind
 from oarlock._declare.catalog import OpInfo, find_op
 from oarlock._declare.gradients import Gradient
 from oarlock._declare.plugin_samples import Arguments, Samples
@@ -15,10 +18,7 @@ from oarlock._dispatch import new_ops
 from oarlock._dispatch.new_ops import ResultDType, ShapeRule
 from oarlock._dispatch.python_kernels import python_kernel, source_of
 from oarlock._dispatch.python_places import Device, PythonPlaceKind
-from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import Kernel, PlaceKind, Tensor
-from oarlock._places import HOST_KIND, canonical_kind
-from oarlock._spelling import folded
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Role: TypeAlias = Literal["default", "reference"]
@@ -267,7 +267,7 @@ class Registry:
         if not re.fullmatch(r"[a-z]\w*", place, re.ASCII):
             raise ValueError(f"place must be a word such as 'cpu' or 'gpu', got {place!r}")
         for other in self._existing():
-            if folded(other.name) == folded(name):
+            if lowercased(other.name) == lowercased(name):
                 raise ValueError(f"there is already a backend named {other.name!r}")
             if role is not None and (other.place, other.role) == (place, role):
                 raise ValueError(f"{other.name!r} is already the {role} backend for {place!r}")

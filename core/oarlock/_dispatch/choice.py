@@ -9,6 +9,8 @@ from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
+from oarlock._base.messages import lowercased, plain, unknown_name
+from oarlock._base.places import HOST_KIND, current_place
 from oarlock._dispatch.backend import Backend, Role
 from oarlock._dispatch.discovery import (
     all_backends,
@@ -17,8 +19,6 @@ from oarlock._dispatch.discovery import (
     unloaded_plugins,
 )
 from oarlock._native import PendingCall
-from oarlock._places import HOST_KIND, current_place
-from oarlock._spelling import folded, plain, unknown_name
 
 Policy: TypeAlias = Literal["allow", "warn", "error"]
 Setting = TypeVar("Setting")
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
     fallback: Policy | None
 
 
-class Scope(NamedTuple):
+class DispatchState(NamedTuple):
     """The runtime reads these fields by position on every call."""
 
     choice: Choice
@@ -42,20 +42,20 @@ class Scope(NamedTuple):
 # The runtime's cache compares choices by identity.
 make_choice = cache(Choice)
 
-_OUTERMOST = Scope(make_choice(None, None), (), None)
-scope: ContextVar[Scope] = ContextVar("oarlock.scope", default=_OUTERMOST)
+_OUTERMOST = DispatchState(make_choice(None, None), (), None)
+dispatch_state: ContextVar[DispatchState] = ContextVar("oarlock.dispatch_state", default=_OUTERMOST)
 _process_choice = make_choice(None, None)
 # The ops whose fallback has been warned of since the choice last changed.
 warned: set[str] = set()
 
 
 @contextmanager
-def changed_scope(**fields: Any) -> Iterator[None]:
-    token = scope.set(scope.get()._replace(**fields))
+def changed_dispatch_state(**fields: Any) -> Iterator[None]:
+    token = dispatch_state.set(dispatch_state.get()._replace(**fields))
     try:
         yield
     finally:
-        scope.reset(token)
+        dispatch_state.reset(token)
 
 
 def set_backend(name: str | None, *, fallback: Policy | None = None) -> None:
@@ -76,9 +76,9 @@ def use_backend(name: str | None, *, fallback: Policy | None = None) -> Iterator
 
     None for either keeps what is in force.
     """
-    inner, outer = _checked(name, fallback), scope.get().choice
+    inner, outer = _checked(name, fallback), dispatch_state.get().choice
     warned.clear()
-    with changed_scope(
+    with changed_dispatch_state(
         choice=make_choice(inner.backend or outer.backend, inner.fallback or outer.fallback)
     ):
         yield
@@ -86,12 +86,12 @@ def use_backend(name: str | None, *, fallback: Policy | None = None) -> Iterator
 
 def get_backend() -> str:
     """Return the name of the backend that is tried first on the place of new tensors."""
-    return chosen_backend(scope.get().choice, current_place().kind).name
+    return chosen_backend(dispatch_state.get().choice, current_place().kind).name
 
 
 def choices_in_force() -> tuple[Choice, Choice]:
     """Return what settles the backend and the policy here, as a key for what depends on them."""
-    return scope.get().choice, _process_choice
+    return dispatch_state.get().choice, _process_choice
 
 
 def chosen_backend(choice: Choice, place: str) -> Backend:
@@ -151,9 +151,9 @@ def _usable(name: str) -> Backend:
 
 
 def _policy(name: str) -> Policy:
-    if not isinstance(name, str) or folded(name) not in get_args(Policy):
+    if not isinstance(name, str) or lowercased(name) not in get_args(Policy):
         raise ValueError(unknown_name("fallback policy", name, get_args(Policy)))
-    return cast(Policy, folded(name))
+    return cast(Policy, lowercased(name))
 
 
 @cache
@@ -166,6 +166,3 @@ def _from_environment(variable: str, parse: Callable[[str], Setting]) -> Setting
         return parse(text) if (text := _environment(variable)) else None
     except ValueError as error:
         raise ValueError(f"{variable}: {error}") from None
-
-
-_native.set_hook("scope", scope)

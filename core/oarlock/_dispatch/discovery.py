@@ -3,17 +3,17 @@
 import os
 import re
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from oarlock import _native
+from oarlock._base.messages import lowercased, unknown_name
+from oarlock._base.places import HOST_KIND
 from oarlock._declare import catalog
 from oarlock._declare.catalog import OpInfo
 from oarlock._dispatch import entry_points, new_ops
 from oarlock._dispatch.backend import Backend, Registry
-from oarlock._places import HOST_KIND, set_openers
-from oarlock._spelling import folded, unknown_name
 
 _DISABLING = "OARLOCK_DISABLE_PLUGINS"
 
@@ -54,7 +54,7 @@ def find_backend(name: str) -> Backend:
         raise TypeError(f"a backend's name must be a string, got {name!r}")
     backends = all_backends()
     for backend in backends:
-        if folded(backend.name) == folded(name):
+        if lowercased(backend.name) == lowercased(name):
             return backend
     names = [backend.name for backend in backends]
     raise ValueError(why_unloaded(name) or unknown_name("backend", name, names))
@@ -70,8 +70,8 @@ def built_in_failures() -> list[str]:
 
 
 def why_unloaded(plugin: str) -> str | None:
-    unloaded = {folded(name): item for name, item in unloaded_plugins().items()}
-    if (found := unloaded.get(folded(plugin))) is None:
+    unloaded = {lowercased(name): item for name, item in unloaded_plugins().items()}
+    if (found := unloaded.get(lowercased(plugin))) is None:
         return None
     state = "failed to load" if found.state == "failed" else "is disabled"
     return f"plugin {plugin!r} {state}: {found.reason}"
@@ -148,12 +148,12 @@ def _load_installed_plugins() -> None:
     def order(entry: entry_points.EntryPoint) -> tuple[bool, str]:
         return entry.package != "oarlock", entry.name
 
-    disabled = re.split(r"[\s,]+", folded(os.environ.get(_DISABLING, "")))
+    disabled = re.split(r"[\s,]+", lowercased(os.environ.get(_DISABLING, "")))
     for entry in sorted(entry_points.installed(), key=order):
         if entry in _tried:
             continue
         try:
-            if folded(entry.name) in disabled:
+            if lowercased(entry.name) in disabled:
                 _unloaded[entry.name] = Unloaded("disabled", f"{_DISABLING} names it")
             else:
                 with _undone_on_failure():
@@ -163,10 +163,10 @@ def _load_installed_plugins() -> None:
         _tried.add(entry)
 
 
-set_openers(
-    lambda: {
+def device_openers() -> dict[str, Callable[[int], _native.Device]]:
+    """Return, for each kind of place, the function that opens a device from its number."""
+    return {
         backend.place: backend._open
         for backend in all_backends()
         if backend.role == "default" and backend.place != HOST_KIND
     }
-)

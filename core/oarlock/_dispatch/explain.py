@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from oarlock._base.messages import plain
 from oarlock._declare.catalog import FUNCTIONS
-from oarlock._dispatch.choice import changed_scope
+from oarlock._dispatch.choice import changed_dispatch_state
 from oarlock._dispatch.discovery import find_op
 from oarlock._dispatch.routing import verdicts
 from oarlock._native import Op, PendingCall
-from oarlock._spelling import plain
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def explain(op: str | Callable[..., Any], /, *args: Any, **attrs: Any) -> Explan
     """
     function = op if isinstance(op, Op) else _function_named(op)
     calls: list[Explanation] = []
-    with changed_scope(probe=lambda call: calls.append(_explain_call(call))):
+    with changed_dispatch_state(probe=lambda call: calls.append(_explain_call(call))):
         function(*args, **attrs)
     # The last call makes the result: those before it prepare its operands.
     main = calls.pop() if calls else Explanation(function.__name__, "core")
@@ -73,20 +73,20 @@ def _function_named(name: Any) -> Callable[..., Any]:
 def _explain_call(call: PendingCall) -> Explanation:
     winner = None
     candidates: list[Candidate] = []
-    for step, objection in verdicts(call):
+    for option, objection in verdicts(call):
         wins = winner is None and objection is None
         if wins:
-            winner = step.backend.name
-            if step.decomposes:
+            winner = option.backend.name
+            if option.decomposes:
                 reason = "runs it as other ops"
-            elif step.is_fallback:
+            elif option.is_fallback:
                 reason = "is the first fallback to take it"
             else:
                 reason = "declared the op" if candidates else "is chosen"
         else:
             reason = objection or "could run it, but comes later"
         candidates.append(
-            Candidate(step.backend.name, step.decomposes, step.is_fallback, wins, reason)
+            Candidate(option.backend.name, option.decomposes, option.is_fallback, wins, reason)
         )
     place = str(call.place)
     return Explanation(call.op.__name__, winner, call.dtype.name, place, tuple(candidates))

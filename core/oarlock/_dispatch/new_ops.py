@@ -7,17 +7,16 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock import _dtypes
+from oarlock._base.dtypes import ALL, DType, DTypeLike, as_dtype, float32
 from oarlock._declare import catalog
 from oarlock._declare.accuracy import rounded_beside, summed_beside
 from oarlock._declare.catalog import FUNCTIONS, OPS, OpInfo
 from oarlock._declare.dtype_rules import Cast, DTypeRule, Result
 from oarlock._declare.gradients import Gradient
-from oarlock._declare.parameters import Kind, Signature, read_signature
+from oarlock._declare.parameters import ParameterKind, Signature, read_signature
 from oarlock._declare.plugin_samples import Arguments, ExpectedValues, Samples, sampler_for
 from oarlock._declare.samples import Shape
 from oarlock._dispatch.python_kernels import check_signature
-from oarlock._dtypes import DType, DTypeLike, as_dtype
 from oarlock._native import UNKNOWN, Tensor
 
 ShapeRule: TypeAlias = Literal["elementwise"] | Callable[..., Sequence[int]]
@@ -119,26 +118,26 @@ def _checked_signature(declaration: Callable[..., Any]) -> Signature:
     if signature.results:
         raise TypeError(f"{name} must have one result")
     for item in signature.parameters:
-        if item.kind is Kind.OBJECT:
+        if item.kind is ParameterKind.OBJECT:
             raise TypeError(f"{name}: {item.name} must have a type that a kernel can take")
         if item.name in ("grad", "out"):
             raise TypeError(f"{name}: kernels and gradients reserve the name {item.name}")
-        if item.name == "dtype" and item.kind is not Kind.DTYPE:
+        if item.name == "dtype" and item.kind is not ParameterKind.DTYPE:
             raise TypeError(f"{name}: dtype must be annotated as a DType")
     return signature
 
 
 def _dtype_rule(name: str, dtypes: Sequence[DType], result: ResultDType | None) -> DTypeRule:
-    accepts = tuple(dtype for dtype in _dtypes.ALL if dtype in dtypes)
+    accepts = tuple(dtype for dtype in ALL if dtype in dtypes)
     if not accepts:
         raise ValueError(f"{name} must take at least one dtype")
-    has_float32 = _dtypes.float32 in accepts
+    has_float32 = float32 in accepts
     is_inexact = all(dtype.kind in ("float", "complex") for dtype in accepts)
     rule = DTypeRule(
         accepts,
         " or ".join(dtype.name for dtype in accepts),
         Cast.INTEGERS_TO_FLOAT if is_inexact and has_float32 else Cast.KEEP,
-        default=_dtypes.float32 if has_float32 else accepts[0],
+        default=float32 if has_float32 else accepts[0],
     )
     if result is None:
         return rule

@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from oarlock import _native
-from oarlock._dispatch.choice import changed_scope, chosen_backend, scope
+from oarlock._base.places import Place
+from oarlock._dispatch.choice import changed_dispatch_state, chosen_backend, dispatch_state
 from oarlock._dispatch.discovery import find_backend
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._native import Kernel, Op
-from oarlock._places import Place
 
 # Totals go on past this many calls, but the trace does not.
 MOST_TRACE_EVENTS = 1_000_000
@@ -97,12 +96,12 @@ def profile() -> Iterator[Profile]:
     On a device it waits for each kernel, so that the times are the kernels' own.
     """
     recording = Profile()
-    with changed_scope(profiles=(*scope.get().profiles, recording)):
+    with changed_dispatch_state(profiles=(*dispatch_state.get().profiles, recording)):
         yield recording
 
 
-def _record(op: Op, kernel: Kernel, place: Place, start_ns: int, end_ns: int) -> None:
-    current = scope.get()
+def record_kernel(op: Op, kernel: Kernel, place: Place, start_ns: int, end_ns: int) -> None:
+    current = dispatch_state.get()
     is_fallback = kernel.backend != chosen_backend(current.choice, place.kind).name
     if (new := NEW_OPS.get(op.__name__)) and new.owner == kernel.backend:
         is_fallback = find_backend(new.owner).place != place.kind
@@ -111,6 +110,3 @@ def _record(op: Op, kernel: Kernel, place: Place, start_ns: int, end_ns: int) ->
     )
     for recording in current.profiles:
         recording._add(event)
-
-
-_native.set_hook("record", _record)

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from oarlock._base.dtypes import DType
 from oarlock._declare.catalog import OpInfo
-from oarlock._dtypes import DType
 from oarlock._native import Kernel, Tensor
 
 

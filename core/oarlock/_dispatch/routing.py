@@ -5,19 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-from oarlock import _native
-from oarlock._declare.catalog import OPS, OpInfo, find_op
+from oarlock._base.dtypes import DType
+from oarlock._base.messages import plain
+from oarlock._base.places import HOST_KIND, Place, placed_on
+from oarlock._base.threads import configure_threads
+from oarlock._declare.catalog import OPS, OpInfo, decomposition_on_devices, find_op
 from oarlock._dispatch import choice as choices
 from oarlock._dispatch.backend import Backend
 from oarlock._dispatch.choice import Choice, Policy
 from oarlock._dispatch.discovery import all_backends
 from oarlock._dispatch.new_ops import NEW_OPS
-from oarlock._dtypes import DType
 from oarlock._native import Kernel, Op, PendingCall, Tensor
-from oarlock._ops.primitives import decomposition_on_devices
-from oarlock._places import HOST_KIND, Place, placed_on
-from oarlock._spelling import plain
-from oarlock._threads import configure_threads
 
 
 class NoKernelError(NotImplementedError):
@@ -28,7 +26,7 @@ class FallbackWarning(UserWarning):
     """An op left the chosen backend while the fallback policy was "warn"."""
 
 
-class Step(NamedTuple):
+class Option(NamedTuple):
     """One candidate: a backend's kernel, if it has one, or the op's decomposition."""
 
     backend: Backend
@@ -41,11 +39,11 @@ class Step(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    step: Step
+    option: Option
     objection: str | None  # None for the winner.
 
 
-def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
+def options(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Option]:
     configure_threads()
     is_host = place == HOST_KIND
     decomposition = info.decomposition if is_host else decomposition_on_devices(info, dtype)
@@ -53,15 +51,15 @@ def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
     first = dict.fromkeys([chosen, *(item for item in owners if item.place == place)])
     later = [item for item in (*owners, *choices.fallback_backends(place)) if item not in first]
 
-    if _is_fused(info):
+    if info._is_fused:
         later = []
 
-    def kernels(backends: Iterable[Backend], is_fallback: bool) -> list[Step]:
+    def kernels(backends: Iterable[Backend], is_fallback: bool) -> list[Option]:
         unique = dict.fromkeys(backends)
-        return [Step(item, _kernel_of(item, info, dtype), is_fallback) for item in unique]
+        return [Option(item, _kernel_of(item, info, dtype), is_fallback) for item in unique]
 
-    def decompositions(backends: Iterable[Backend], is_fallback: bool) -> list[Step]:
-        return [Step(item, decomposition, is_fallback) for item in backends if decomposition]
+    def decompositions(backends: Iterable[Backend], is_fallback: bool) -> list[Option]:
+        return [Option(item, decomposition, is_fallback) for item in backends if decomposition]
 
     on_device = [] if is_host else [item for item in later if item.place == place]
     return [
@@ -73,13 +71,8 @@ def steps(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Step]:
     ]
 
 
-def _is_fused(info: OpInfo) -> bool:
-    """Such an op never falls back whole, which would pass over the chosen kernels for its parts."""
-    return info.name.startswith("fused_") and info.name not in NEW_OPS
-
-
 def chosen_backend_has(op: str, dtype: DType, place: Place) -> bool:
-    backend = choices.chosen_backend(choices.scope.get().choice, place.kind)
+    backend = choices.chosen_backend(choices.dispatch_state.get().choice, place.kind)
     return (op, dtype) in backend._kernels
 
 
@@ -106,24 +99,24 @@ def _reference_kernel(backend: str, function: Callable[..., None]) -> Kernel:
 
 def verdicts(call: PendingCall) -> Iterator[Verdict]:
     """Yield each candidate with the objection to it, if any. The first with none wins."""
-    choice = choices.scope.get().choice
+    choice = choices.dispatch_state.get().choice
     policy = choices.chosen_policy(choice, call.place.kind)
     info = find_op(call.op.__name__)
-    order = steps(info, call.place.kind, call.dtype, choice)
-    has_kernel = not _is_fused(info) and any(isinstance(step.runner, Kernel) for step in order)
-    for step in order:
-        yield Verdict(step, _objection(step, call, policy, has_kernel))
+    order = options(info, call.place.kind, call.dtype, choice)
+    has_kernel = not info._is_fused and any(isinstance(option.runner, Kernel) for option in order)
+    for option in order:
+        yield Verdict(option, _objection(option, call, policy, has_kernel))
 
 
-def _objection(step: Step, call: PendingCall, policy: Policy, has_kernel: bool) -> str | None:
-    if step.runner is None:
+def _objection(option: Option, call: PendingCall, policy: Policy, has_kernel: bool) -> str | None:
+    if option.runner is None:
         return f"has no {call.dtype.name} kernel"
-    if step.is_fallback and policy == "error":
+    if option.is_fallback and policy == "error":
         return "would be a fallback, and the fallback policy is 'error'"
-    if not isinstance(step.runner, Kernel):
+    if not isinstance(option.runner, Kernel):
         # With no kernel anywhere, each part is dispatched by itself and may fall back.
-        return _missing_part(step.backend, step.runner, call) if has_kernel else None
-    reason = call.declined_by(step.runner)
+        return _missing_part(option.backend, option.runner, call) if has_kernel else None
+    reason = call.declined_by(option.runner)
     return None if reason is None else f"declined: {reason}"
 
 
@@ -144,31 +137,31 @@ def _missing_part(
 
     try:
         choice = choices.make_choice(backend, "error")
-        with placed_on(call.place), choices.changed_scope(choice=choice, probe=probe):
+        with placed_on(call.place), choices.changed_dispatch_state(choice=choice, probe=probe):
             decomposition(*call.operands(), **call.attributes())
     except _MissingPart as missing:
         return str(missing)
     return None
 
 
-def _choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
+def choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
     """Settle a call that its cached route did not."""
     losers: list[Verdict] = []
     for verdict in verdicts(call):
         if verdict.objection is None:
-            if verdict.step.is_fallback:
-                first, winner = losers[0], verdict.step.backend
+            if verdict.option.is_fallback:
+                first, winner = losers[0], verdict.option.backend
                 target = winner.name + ", through the host" * (winner.place != call.place.kind)
-                _warn_of_fallback(call, target, f"{first.step.backend.name} {first.objection}")
-            return verdict.step.runner
+                _warn_of_fallback(call, target, f"{first.option.backend.name} {first.objection}")
+            return verdict.option.runner
         losers.append(verdict)
     raise NoKernelError(_no_kernel_message(call, losers))
 
 
-def _leave_device(call: PendingCall, backend: str) -> None:
+def leave_device(call: PendingCall, backend: str) -> None:
     """Apply the policy to a copy that the runtime needs for itself, and a device cannot make."""
     reason = f"{call.place} has no strided {call.dtype.name} kernel without a predicate"
-    if choices.chosen_policy(choices.scope.get().choice, call.place.kind) == "error":
+    if choices.chosen_policy(choices.dispatch_state.get().choice, call.place.kind) == "error":
         raise NoKernelError(
             f"clone: a copy would pass through the host, since {reason}, "
             "and the fallback policy is 'error'"
@@ -178,7 +171,7 @@ def _leave_device(call: PendingCall, backend: str) -> None:
 
 def _warn_of_fallback(call: PendingCall, target: str, reason: str) -> None:
     name = call.op.__name__
-    policy = choices.chosen_policy(choices.scope.get().choice, call.place.kind)
+    policy = choices.chosen_policy(choices.dispatch_state.get().choice, call.place.kind)
     if policy == "warn" and name not in choices.warned:
         warnings.warn(
             f"{name} falls back to {target}: {plain(reason)}", FallbackWarning, stacklevel=3
@@ -190,8 +183,8 @@ def _no_kernel_message(call: PendingCall, losers: list[Verdict]) -> str:
     name = call.op.__name__
     lines = [f"{name}: nothing can run this call in {call.dtype.name}"]
     lines += [
-        f"  {step.backend.name}{', by decomposition,' if step.decomposes else ''} {objection}"
-        for step, objection in losers
+        f"  {option.backend.name}{', by decomposition,' if option.decomposes else ''} {objection}"
+        for option, objection in losers
     ]
     lines.append(f"Kernels for {name}:")
     for backend in all_backends():
@@ -201,21 +194,21 @@ def _no_kernel_message(call: PendingCall, losers: list[Verdict]) -> str:
 
 
 # Stands in for a choice when the runtime needs a copy or a conversion for itself.
-_MOVER = Choice(None, None)
+MOVER = Choice(None, None)
 
 
-def _route(op: Op, place: Place, dtype: DType, choice: Choice) -> list[Kernel]:
+def route(op: Op, place: Place, dtype: DType, choice: Choice) -> list[Kernel]:
     """Return the leading candidates that the runtime can try without coming back here."""
     info = find_op(op.__name__)
-    if choice is _MOVER:
+    if choice is MOVER:
         return [_mover(info, place.kind, dtype)]
     allows_fallback = choices.chosen_policy(choice, place.kind) == "allow"
     kernels = []
-    for step in steps(info, place.kind, dtype, choice):
-        if step.decomposes or (step.is_fallback and not allows_fallback):
+    for option in options(info, place.kind, dtype, choice):
+        if option.decomposes or (option.is_fallback and not allows_fallback):
             break
-        if isinstance(step.runner, Kernel):
-            kernels.append(step.runner)
+        if isinstance(option.runner, Kernel):
+            kernels.append(option.runner)
     return kernels
 
 
@@ -226,9 +219,3 @@ def _mover(info: OpInfo, place: str, dtype: DType) -> Kernel:
         if kernel is not None and kernel.is_strided and not kernel.has_predicate:
             return kernel
     raise NoKernelError(f"{info.name}: no backend has a strided {dtype.name} kernel")
-
-
-_native.set_hook("route", _route)
-_native.set_hook("choose", _choose)
-_native.set_hook("leave_device", _leave_device)
-_native.set_hook("mover", _MOVER)

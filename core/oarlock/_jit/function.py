@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from oarlock import _native
-from oarlock._autograd import mode
+from oarlock._base import grad_mode
+from oarlock._base.places import current_place, scoped_place
 from oarlock._dispatch.choice import choices_in_force
 from oarlock._jit.structure import builder, describe
 from oarlock._native import Tensor
-from oarlock._places import current_place, scoped_place
 from oarlock._static.program import Value, in_dynamic_mode
 from oarlock._static.tracing import Trace, layer_state
 
@@ -92,7 +92,7 @@ class StaticFunction:
             describe(args, tensors),
             describe(kwargs, tensors) if kwargs else None,
             _native.signature(tensors),
-            mode.enabled.get(),
+            grad_mode.enabled.get(),
             current_place()._device,
             choices_in_force(),
         )

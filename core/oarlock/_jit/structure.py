@@ -8,10 +8,10 @@ from enum import Enum
 from itertools import repeat
 from typing import Any
 
-from oarlock._dtypes import DType
-from oarlock._interchange import asarray
+from oarlock._base.dtypes import DType
+from oarlock._base.places import Place
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._places import Place
 from oarlock._static.program import Value
 
 _BY_VALUE = (int, str, bytes, range, Enum, DType, Place, frozenset, type(None))

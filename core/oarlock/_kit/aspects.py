@@ -9,18 +9,18 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from oarlock._autograd.engine import grad
+from oarlock._base.dtypes import DType, numpy_dtype
+from oarlock._base.places import HOST, Place
 from oarlock._declare.catalog import OPERATORS, OpInfo
 from oarlock._declare.samples import Layout, Sample, arranged, call
 from oarlock._dispatch.new_ops import NEW_OPS
-from oarlock._dtypes import DType, numpy_dtype
-from oarlock._interchange import asarray
+from oarlock._interchange.arrays import asarray
 from oarlock._kit.arguments import tensors_in, with_tensors
 from oarlock._kit.compare import Mismatch, have_same_bits, require_close
+from oarlock._kit.gradcheck import require_true_slopes
 from oarlock._kit.reference import comparable, expected_result, on_host, on_reference, results_in
-from oarlock._kit.slopes import require_true_slopes
 from oarlock._kit.tolerance import gradient_bound, result_bound
 from oarlock._native import Tensor, run_in_place
-from oarlock._places import HOST, Place
 
 Aspect: TypeAlias = Literal["result", "in_place", "gradient", "error", "expected", "formula"]
 # Optimizers and indexed writes run these in place, though they have no operator.

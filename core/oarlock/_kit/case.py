@@ -7,16 +7,16 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Literal, TypeAlias
 
 from oarlock import _native
+from oarlock._base.dtypes import as_dtype
+from oarlock._base.places import HOST, Place, as_place
 from oarlock._declare.samples import Extremes, Layout, Sample, Shape
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import find_backend, find_op
 from oarlock._dispatch.explain import explain
 from oarlock._dispatch.new_ops import NEW_OPS
-from oarlock._dtypes import as_dtype
 from oarlock._kit.arguments import describe_call
 from oarlock._kit.aspects import CHECKS, Aspect, Trial
 from oarlock._kit.compare import Mismatch
-from oarlock._places import HOST, Place, as_place
 
 # A "trivial" case is no evidence for a kernel: the aspect does not apply, or the result is empty,
 # so that the kernel's predicate had no chance to decline.

@@ -6,7 +6,7 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from oarlock import introspect
-from oarlock._dtypes import ALL, DType, DTypeLike, as_dtype
+from oarlock._base.dtypes import ALL, DType, DTypeLike, as_dtype
 from oarlock._kit.kernel import Task, check_kernel
 from oarlock._kit.report import BackendReport, KernelReport
 from oarlock._kit.worker import CannotStart, Worker

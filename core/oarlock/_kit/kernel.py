@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from oarlock._base.dtypes import as_dtype
 from oarlock._declare.catalog import find_op
-from oarlock._dtypes import as_dtype
 from oarlock._kit.case import Case, Outcome, under_test
 from oarlock._kit.compare import Mismatch
 from oarlock._kit.plan import batches

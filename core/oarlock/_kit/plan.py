@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
+from oarlock._base.dtypes import DType, float32, float64, int32
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Extremes, Layout, Shape
 from oarlock._dispatch.new_ops import NEW_OPS
-from oarlock._dtypes import DType, float32, float64, int32
 from oarlock._kit.aspects import Aspect, has_gradient, runs_in_place
 
 

@@ -5,12 +5,12 @@ from functools import cache
 from typing import Any
 
 from oarlock import _native
+from oarlock._base.places import HOST, HOST_KIND
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Sample
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import all_backends
 from oarlock._native import Tensor
-from oarlock._places import HOST, HOST_KIND
 
 
 @cache

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
+from oarlock._base.messages import plain
 from oarlock._kit.case import Case
-from oarlock._spelling import plain
 
 Status: TypeAlias = Literal["passed", "failed", "unsupported"]
 Fault: TypeAlias = Literal["wrong", "exception", "crash", "hang"]

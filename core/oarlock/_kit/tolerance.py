@@ -17,16 +17,16 @@ from typing import Any
 
 import numpy as np
 
-from oarlock import _dtypes
+from oarlock._base import dtypes
+from oarlock._base.dtypes import DType
+from oarlock._base.places import HOST
 from oarlock._declare.catalog import OpInfo
-from oarlock._declare.parameters import Kind
+from oarlock._declare.parameters import ParameterKind
 from oarlock._declare.samples import Sample
-from oarlock._dtypes import DType
-from oarlock._interchange import asarray
+from oarlock._interchange.arrays import asarray
 from oarlock._kit.arguments import changed, tensors_in
 from oarlock._kit.reference import expected_result, on_host, on_reference
 from oarlock._native import Tensor
-from oarlock._places import HOST
 
 # Maths libraries are within 5 units in the last place, the reference's too, and a kernel may chain
 # two of their functions.
@@ -34,7 +34,7 @@ ULPS = 16
 # A gradient is a formula of several ops, each of which rounds, and in which terms cancel.
 _OPS_IN_A_GRADIENT = 8
 # The epsilon, and the smallest number above zero.
-_HALVES = {_dtypes.float16: (2.0**-10, 2.0**-24), _dtypes.bfloat16: (2.0**-7, 2.0**-133)}
+_HALVES = {dtypes.float16: (2.0**-10, 2.0**-24), dtypes.bfloat16: (2.0**-7, 2.0**-133)}
 
 
 def _computed_in(dtype: DType) -> Any:
@@ -114,9 +114,9 @@ def _arguments(info: OpInfo, sample: Sample, widen: Callable[[Any], Any]) -> ins
     bound = inspect.signature(info.function).bind(*sample.args, **sample.kwargs)
     bound.apply_defaults()
     for name, kind in info._gradient.kinds.items():
-        if kind is Kind.DTYPE:
+        if kind is ParameterKind.DTYPE:
             bound.arguments[name] = None
-        elif kind <= Kind.TENSOR_LIST:
+        elif kind <= ParameterKind.TENSOR_LIST:
             bound.arguments[name] = changed(
                 bound.arguments[name], lambda item: asarray(widen(on_host(item)), device=HOST)
             )

@@ -12,11 +12,11 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection, Pipe
 
+from oarlock._base.threads import get_num_threads
 from oarlock._dispatch.discovery import find_backend
 from oarlock._kit.case import Case
 from oarlock._kit.kernel import Task, check_kernel
 from oarlock._kit.report import Fault, KernelReport
-from oarlock._threads import get_num_threads
 
 _MAIN = "from oarlock._kit.worker import serve; serve()"
 _LEAST_SECONDS_TO_START = 120

@@ -4,15 +4,15 @@ These decompositions apply on devices alone. On the host, a fallback is quicker 
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, get_args
+from collections.abc import Sequence
+from typing import Any, get_args
 
-from oarlock._declare.catalog import OpInfo
+from oarlock._base.dtypes import DType, DTypeKind, bool_, float32, float64, int64
+from oarlock._declare.catalog import DEVICE_DECOMPOSITIONS, OnDevices
 from oarlock._declare.samples import Shape
-from oarlock._dtypes import DType, Kind, bool_, float32, float64, int64
 from oarlock._native import Tensor
-from oarlock._ops.creation import arange, empty
-from oarlock._ops.random import _rand
+from oarlock._ops.creation.filled import arange, empty
+from oarlock._ops.creation.random import _rand
 
 # With the dtypes that a model in float32 needs.
 PRIMITIVES: dict[str, tuple[DType, ...]] = {
@@ -76,16 +76,11 @@ def _randn(seed: Tensor, draw: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
     return result.flatten()[:count].reshape(shape).astype(dtype)
 
 
-class _Rule(NamedTuple):
-    kinds: Sequence[Kind]
-    decomposition: Callable[..., Tensor]
-
-
-_ANY: Sequence[Kind] = get_args(Kind)
-_BOOL: Sequence[Kind] = ["bool"]
-_FLOAT: Sequence[Kind] = ["float"]
-_REAL: Sequence[Kind] = ["int", "uint", "float"]
-_ORDERED: Sequence[Kind] = ["bool", *_REAL]
+_ANY: Sequence[DTypeKind] = get_args(DTypeKind)
+_BOOL: Sequence[DTypeKind] = ["bool"]
+_FLOAT: Sequence[DTypeKind] = ["float"]
+_REAL: Sequence[DTypeKind] = ["int", "uint", "float"]
+_ORDERED: Sequence[DTypeKind] = ["bool", *_REAL]
 
 
 def _full(fill_value: Tensor, *, shape: Shape, dtype: DType) -> Tensor:
@@ -100,44 +95,41 @@ def _min(x: Tensor, **attributes: Any) -> Tensor:
     return _reversed_order(_reversed_order(x).max(**attributes))
 
 
-_RULES = {
-    "full": _Rule(_ANY, _full),
-    "eye": _Rule(_ANY, _eye),
-    "randn": _Rule(_FLOAT, _randn),
-    "concat": _Rule(_ANY, _concat),
-    "negative": _Rule(_REAL, _negative),
-    "subtract": _Rule(_REAL, lambda x, y: x + -y),
-    "abs": _Rule(_REAL, _abs),
-    "sign": _Rule(_REAL, _sign),
-    "maximum": _Rule(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
-    "minimum": _Rule(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
-    "not_equal": _Rule(_ANY, lambda x, y: ~(x == y)),
-    "greater": _Rule(_ORDERED, lambda x, y: y < x),
-    "less_equal": _Rule(_ORDERED, lambda x, y: (x < y) | (x == y)),
-    "greater_equal": _Rule(_ORDERED, lambda x, y: (y < x) | (x == y)),
-    "isnan": _Rule(_FLOAT, lambda x: x != x),
-    "isinf": _Rule(_FLOAT, lambda x: (x == math.inf) | (x == -math.inf)),
-    "isfinite": _Rule(_FLOAT, lambda x: x * 0 == 0),
+DEVICE_DECOMPOSITIONS |= {
+    "full": OnDevices(_ANY, _full),
+    "eye": OnDevices(_ANY, _eye),
+    "randn": OnDevices(_FLOAT, _randn),
+    "concat": OnDevices(_ANY, _concat),
+    "negative": OnDevices(_REAL, _negative),
+    "subtract": OnDevices(_REAL, lambda x, y: x + -y),
+    "abs": OnDevices(_REAL, _abs),
+    "sign": OnDevices(_REAL, _sign),
+    "maximum": OnDevices(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
+    "minimum": OnDevices(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
+    "not_equal": OnDevices(_ANY, lambda x, y: ~(x == y)),
+    "greater": OnDevices(_ORDERED, lambda x, y: y < x),
+    "less_equal": OnDevices(_ORDERED, lambda x, y: (x < y) | (x == y)),
+    "greater_equal": OnDevices(_ORDERED, lambda x, y: (y < x) | (x == y)),
+    "isnan": OnDevices(_FLOAT, lambda x: x != x),
+    "isinf": OnDevices(_FLOAT, lambda x: (x == math.inf) | (x == -math.inf)),
+    "isfinite": OnDevices(_FLOAT, lambda x: x * 0 == 0),
     **dict.fromkeys(
-        ["logical_not", "bitwise_invert"], _Rule(_BOOL, lambda x: x.where(False, True))
+        ["logical_not", "bitwise_invert"], OnDevices(_BOOL, lambda x: x.where(False, True))
     ),
     **dict.fromkeys(
-        ["logical_and", "bitwise_and", "multiply"], _Rule(_BOOL, lambda x, y: x.where(y, False))
+        ["logical_and", "bitwise_and", "multiply"], OnDevices(_BOOL, lambda x, y: x.where(y, False))
     ),
     **dict.fromkeys(
-        ["logical_or", "bitwise_or", "add"], _Rule(_BOOL, lambda x, y: x.where(True, y))
+        ["logical_or", "bitwise_or", "add"], OnDevices(_BOOL, lambda x, y: x.where(True, y))
     ),
-    **dict.fromkeys(["logical_xor", "bitwise_xor"], _Rule(_BOOL, lambda x, y: x.where(~y, y))),
-    "equal": _Rule(_BOOL, lambda x, y: x.where(y, ~y)),
-    "sum": _Rule(_BOOL, _sum),
-    "any": _Rule(_BOOL, lambda x, *, axis, keepdims: _count(x, axis, keepdims) > 0),
-    "all": _Rule(_BOOL, lambda x, *, axis, keepdims: _count(~x, axis, keepdims) == 0),
-    "min": _Rule(_ORDERED, _min),
-    "argmax": _Rule(_ORDERED, _argmax),
-    "argmin": _Rule(_ORDERED, lambda x, **attributes: _argmax(_reversed_order(x), **attributes)),
+    **dict.fromkeys(["logical_xor", "bitwise_xor"], OnDevices(_BOOL, lambda x, y: x.where(~y, y))),
+    "equal": OnDevices(_BOOL, lambda x, y: x.where(y, ~y)),
+    "sum": OnDevices(_BOOL, _sum),
+    "any": OnDevices(_BOOL, lambda x, *, axis, keepdims: _count(x, axis, keepdims) > 0),
+    "all": OnDevices(_BOOL, lambda x, *, axis, keepdims: _count(~x, axis, keepdims) == 0),
+    "min": OnDevices(_ORDERED, _min),
+    "argmax": OnDevices(_ORDERED, _argmax),
+    "argmin": OnDevices(
+        _ORDERED, lambda x, **attributes: _argmax(_reversed_order(x), **attributes)
+    ),
 }
-
-
-def decomposition_on_devices(info: OpInfo, dtype: DType) -> Callable[..., Tensor] | None:
-    rule = _RULES.get(info.name)
-    return rule.decomposition if rule and dtype.kind in rule.kinds else info.decomposition

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from oarlock._ops.chain import MOST_OPERANDS, MOST_STAGES, Stage, fused_elementwise
-from oarlock._ops.creation import full
+from oarlock._ops.creation.filled import full
+from oarlock._ops.fused.chain import MOST_OPERANDS, MOST_STAGES, Stage, fused_elementwise
 from oarlock._plans.graph import Slot, Step
 from oarlock._plans.rewriting import Rewriter
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from oarlock._ops.arithmetic import add, multiply, subtract
-from oarlock._ops.convolution import fused_conv2d
-from oarlock._ops.maths import rsqrt
+from oarlock._ops.elementwise.arithmetic import add, multiply, subtract
+from oarlock._ops.elementwise.maths import rsqrt
+from oarlock._ops.nn.convolution import fused_conv2d
 from oarlock._plans.graph import Slot, Step
 from oarlock._plans.rewriting import Rewriter, other_operand
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from oarlock._base.dtypes import DType
+from oarlock._base.places import Place
 from oarlock._declare.catalog import OPS, OpInfo
-from oarlock._dtypes import DType
-from oarlock._places import Place
 
 
 @dataclass(eq=False, slots=True)

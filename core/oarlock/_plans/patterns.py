@@ -2,9 +2,14 @@
 
 from typing import Any
 
-from oarlock._ops.fused import Activation, fused_add_layer_norm, fused_attention, fused_linear
-from oarlock._ops.nn import linear
-from oarlock._ops.views import matrix_transpose
+from oarlock._ops.fused.blocks import (
+    Activation,
+    fused_add_layer_norm,
+    fused_attention,
+    fused_linear,
+)
+from oarlock._ops.nn.basic import linear
+from oarlock._ops.shape.views import matrix_transpose
 from oarlock._plans.graph import Slot, Step
 from oarlock._plans.rewriting import Rewriter, other_operand
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from oarlock import _native
+from oarlock._base.modes import eagerly
 from oarlock._declare.shapes import may_equal
 from oarlock._dispatch.routing import chosen_backend_has
-from oarlock._mode import eagerly
 from oarlock._plans.graph import Body, Graph, Slot, Step, with_leaves
 
 _OUTSIDE = "any input of the graph"

@@ -4,6 +4,6 @@ A program is a list of calls of the same functions that run eagerly, and running
 calls. So the two modes share every rule, gradients included.
 """
 
-from oarlock._static import recording, variable  # noqa: F401 (The first sets the runtime's hook.)
+from oarlock._static import variable
 
 variable.add_members()

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock import _native
-from oarlock._autograd import mode
-from oarlock._containers import DenseTensor
+from oarlock._base import grad_mode
+from oarlock._base.dtypes import DType
+from oarlock._base.modes import runs_eagerly
+from oarlock._base.places import Place, PlaceLike, place_or_current, scoped_place
 from oarlock._declare.shapes import may_equal
 from oarlock._dispatch.choice import choices_in_force
-from oarlock._dtypes import DType
-from oarlock._interchange import asarray
-from oarlock._mode import runs_eagerly
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._ops.assignment import assign, moved
-from oarlock._places import Place, PlaceLike, place_or_current, scoped_place
+from oarlock._ops.creation.assignment import assign, moved
+from oarlock._ops.creation.containers import DenseTensor
 from oarlock._plans.compiling import Plan
 from oarlock._static.inputs import Parameter
 from oarlock._static.planning import make_plan, needed_nodes
@@ -57,7 +57,7 @@ class Executor:
         key = (place._device, choices_in_force(), *[value._slot for value in fetches])
         plan = program._plans.get(key) or _new_plan(program, fetches, place, key)
         # Set by hand, since context managers would cost as much as ten small ops.
-        tokens = runs_eagerly.set(True), mode.enabled.set(True), scoped_place.set(place)
+        tokens = runs_eagerly.set(True), grad_mode.enabled.set(True), scoped_place.set(place)
         try:
             inputs = [_fed(variable, feed or {}, copies, place) for variable, copies in plan.feeds]
             for parameter in plan.parameters:
@@ -65,7 +65,7 @@ class Executor:
             return list(map(_as_numpy if return_numpy else _as_copy, plan.steps.run(inputs)))
         finally:
             runs_eagerly.reset(tokens[0])
-            mode.enabled.reset(tokens[1])
+            grad_mode.enabled.reset(tokens[1])
             scoped_place.reset(tokens[2])
 
 
@@ -171,7 +171,7 @@ def stored_value(parameter: Variable, place: Place | None = None) -> Tensor:
 
 
 def _as_copy(value: Any) -> Any:
-    with mode.no_grad():
+    with grad_mode.no_grad():
         return assign(value)
 
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oarlock._autograd.engine import grad
-from oarlock._autograd.graph import carries_gradient
+from oarlock._autograd.tape import carries_gradient
 from oarlock._declare.catalog import OPS
 from oarlock._native import Tensor
-from oarlock._ops.creation import zeros_like
+from oarlock._ops.creation.filled import zeros_like
 from oarlock._static.program import Node, Value, append, default_main_program, values_in
 from oarlock._static.variable import Variable
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from oarlock import _native
-from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._initializers import Constant, XavierUniform
-from oarlock._mode import refuse_in_trace
+from oarlock._base.dtypes import DType, DTypeLike, as_dtype
+from oarlock._base.modes import refuse_in_trace
 from oarlock._native import Tensor
+from oarlock._ops.nn.initializers import Constant, XavierUniform
 from oarlock._static.program import (
     Node,
     Program,

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-from oarlock import _dtypes
-from oarlock._autograd import mode
+from oarlock._base import dtypes, grad_mode
+from oarlock._base.modes import eagerly
+from oarlock._base.places import current_place
 from oarlock._declare.shapes import may_equal
-from oarlock._interchange import copy_of
-from oarlock._mode import eagerly
+from oarlock._interchange.arrays import copy_of
 from oarlock._native import Shape, Tensor
-from oarlock._ops import assignment, creation, queries, random
-from oarlock._ops.conversion import clone
-from oarlock._ops.sequences import checked_pool_type, sequence_pool
-from oarlock._places import current_place
+from oarlock._ops.creation import assignment, filled, random
+from oarlock._ops.elementwise.conversion import clone
+from oarlock._ops.nn.sequences import checked_pool_type, sequence_pool
+from oarlock._ops.shape import queries
 from oarlock._static.program import (
     Node,
     Value,
@@ -58,21 +58,21 @@ def _to_tensor(data: object, dtype: Any, place: Any, stop_gradient: bool) -> Any
 
 
 def _shape(x: Variable) -> Variable:
-    result = Variable([queries.checked_tensor("shape", x).ndim], _dtypes.int64)
+    result = Variable([queries.checked_tensor("shape", x).ndim], dtypes.int64)
     result._known = tuple(x.shape)
     return record("shape", queries.shape, {"x": x}, result)
 
 
 def _numel(x: Variable) -> Any:
     arguments = {"x": queries.checked_tensor("numel", x)}
-    return record("numel", queries.numel, arguments, Variable((), _dtypes.int64))
+    return record("numel", queries.numel, arguments, Variable((), dtypes.int64))
 
 
 def _draw() -> tuple[Variable, ...]:
     def draw() -> list[Tensor]:
         return [copy_of("draw", number, None, None) for number in random.next_draw()]
 
-    outputs = [Variable((), _dtypes.int64), Variable((), _dtypes.int64)]
+    outputs = [Variable((), dtypes.int64), Variable((), dtypes.int64)]
     append(Node("draw", draw, {}, outputs))
     return tuple(outputs)
 
@@ -80,11 +80,11 @@ def _draw() -> tuple[Variable, ...]:
 def _arange(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> Any:
     bounds = {"start": start, "stop": stop, "step": step}
     if not any(isinstance(item, Value) for item in bounds.values()):
-        return inspect.unwrap(creation.arange)(start, stop, step, dtype, device=device)
+        return inspect.unwrap(filled.arange)(start, stop, step, dtype, device=device)
     is_exact = {_is_whole(name, item) for name, item in bounds.items()} == {True}
-    dtype = _dtypes.as_dtype((int if is_exact else float) if dtype is None else dtype, "arange")
+    dtype = dtypes.as_dtype((int if is_exact else float) if dtype is None else dtype, "arange")
     arguments = bounds | {"dtype": dtype, "device": device}
-    return record("range", creation.arange, arguments, Variable((-1,), dtype))
+    return record("range", filled.arange, arguments, Variable((-1,), dtype))
 
 
 def _is_whole(name: str, bound: Any) -> bool:
@@ -114,7 +114,7 @@ def _assign_array(x: ArrayVariable, output: Any) -> Any:
 
 def _assign_tensor(x: Any, output: Any) -> Any:
     _require_same_kind(x, output, Variable)
-    x = x if mode.enabled.get() else x.detach()
+    x = x if grad_mode.enabled.get() else x.detach()
     if any(output._storage() is item._storage() for item in output._program._parameters):
         if not may_equal(x.shape, output.shape):
             raise ValueError(f"assign: x must have the shape of parameter {output}, got {x}")
@@ -130,7 +130,7 @@ def _assign_tensor(x: Any, output: Any) -> Any:
 
 
 def assign_no_grad(x: object, output: object = None) -> Any:
-    with mode.no_grad():
+    with grad_mode.no_grad():
         return assignment.assign(x, output)
 
 
@@ -149,7 +149,7 @@ def _overwrite(x: Any, output: Any, is_replaced: bool) -> Any:
     if output.dtype is not x.dtype and not is_replaced:
         raise TypeError(f"assign: here x must keep the dtype of {output}, got {x}")
     name, function = "assign", assignment.assign
-    if not mode.enabled.get():
+    if not grad_mode.enabled.get():
         name, function = "assign_no_grad", assign_no_grad
         # As eagerly, an output that is written in place keeps its own history.
         is_replaced &= output.dtype is not x.dtype or not may_equal(
@@ -175,7 +175,7 @@ def _checked_array(caller: str, array: object) -> ArrayVariable:
 
 
 def _create_array(dtype: Any) -> Any:
-    array = ArrayVariable(_dtypes.as_dtype(dtype, "create_array"), None)
+    array = ArrayVariable(dtypes.as_dtype(dtype, "create_array"), None)
     return record("create_array", assignment.create_array, {"dtype": array.dtype}, array)
 
 
@@ -204,7 +204,7 @@ def _array_length(array: Any) -> Any:
         return copy_of("array_length", [len(array)], None, None)
 
     arguments = {"array": _checked_array("array_length", array)}
-    return record("array_length", length, arguments, Variable((1,), _dtypes.int64))
+    return record("array_length", length, arguments, Variable((1,), dtypes.int64))
 
 
 def _sequence_pool(x: Any, pool_type: object, pad_value: float) -> Variable:
@@ -221,7 +221,7 @@ RECORDERS: dict[Any, Callable[..., Any]] = {
     assignment.array_write: _array_write,
     assignment.array_read: _array_read,
     assignment.array_length: _array_length,
-    creation.arange: _arange,
+    filled.arange: _arange,
     queries.shape: _shape,
     queries.numel: _numel,
     random.next_draw: _draw,

@@ -4,13 +4,13 @@ import itertools
 from numbers import Integral, Real
 from typing import Any
 
-from oarlock._autograd.mode import no_grad
-from oarlock._containers import DenseTensor, SelectedRows, TensorArray
-from oarlock._dtypes import DType, as_dtype
-from oarlock._mode import eagerly
+from oarlock._base.dtypes import DType, as_dtype
+from oarlock._base.grad_mode import no_grad
+from oarlock._base.modes import eagerly
+from oarlock._base.places import PlaceLike, as_place, placed_on
 from oarlock._native import Tensor
-from oarlock._ops.assignment import assign
-from oarlock._places import PlaceLike, as_place, placed_on
+from oarlock._ops.creation.assignment import assign
+from oarlock._ops.creation.containers import DenseTensor, SelectedRows, TensorArray
 from oarlock._static import operator_info
 from oarlock._static.operator_info import Attribute
 from oarlock._static.scope import Scope

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from oarlock._declare.parameters import Kind
+from oarlock._base.dtypes import DType
+from oarlock._base.messages import unknown_name
+from oarlock._declare.parameters import ParameterKind
 from oarlock._dispatch.discovery import all_ops
-from oarlock._dtypes import DType
 from oarlock._native import Tensor
-from oarlock._ops.assignment import assign
-from oarlock._ops.queries import shape
-from oarlock._ops.sequences import sequence_pool
-from oarlock._spelling import unknown_name
+from oarlock._ops.creation.assignment import assign
+from oarlock._ops.nn.sequences import sequence_pool
+from oarlock._ops.shape.queries import shape
 
 
 class Slot(NamedTuple):
@@ -53,13 +53,13 @@ _COMPOSED = {
 }
 
 _ATTRIBUTE_TYPES = {
-    Kind.BOOL: bool,
-    Kind.INT: int,
-    Kind.FLOAT: float,
-    Kind.NUMBER: float,
-    Kind.INTS: list,
-    Kind.AXES: list,
-    Kind.DTYPE: DType,
+    ParameterKind.BOOL: bool,
+    ParameterKind.INT: int,
+    ParameterKind.FLOAT: float,
+    ParameterKind.NUMBER: float,
+    ParameterKind.INTS: list,
+    ParameterKind.AXES: list,
+    ParameterKind.DTYPE: DType,
 }
 
 
@@ -77,7 +77,7 @@ def definition_of(name: str) -> Definition:
     inputs, attributes = {}, {}
     for item in function._signature.parameters:
         if item.is_operand:
-            is_list = item.kind is Kind.TENSOR_LIST
+            is_list = item.kind is ParameterKind.TENSOR_LIST
             slot = "X" if is_list else _slot_name(item.name)
             inputs[slot] = Slot(item.name, not item.required, is_list)
         elif item.kind in _ATTRIBUTE_TYPES:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from oarlock._base.places import Place, placed_on
 from oarlock._native import Tensor
-from oarlock._ops.assignment import assign, assign_to_fresh_memory
-from oarlock._places import Place, placed_on
+from oarlock._ops.creation.assignment import assign, assign_to_fresh_memory
 from oarlock._plans.compiling import Plan
 from oarlock._plans.graph import Body, Graph, Slot, Step, call
 from oarlock._plans.passes import improve

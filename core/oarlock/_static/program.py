@@ -10,8 +10,8 @@ from types import FrameType
 from typing import Any
 
 from oarlock import _native
-from oarlock._autograd import mode
-from oarlock._mode import active_trace, runs_eagerly, trace
+from oarlock._base import grad_mode
+from oarlock._base.modes import active_trace, runs_eagerly, trace
 from oarlock._native import Tensor
 from oarlock._plans.graph import leaves, with_leaves
 
@@ -200,7 +200,7 @@ def append(node: Node) -> None:
     while frame.f_back is not None and is_ours(frame):
         frame = frame.f_back
     node.location = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    if not mode.enabled.get() and node.name not in ("data", "parameter"):
+    if not grad_mode.enabled.get() and node.name not in ("data", "parameter"):
         for output in node.outputs:
             output._needs_gradient, output._chosen_stop = False, True
     for value in node.writes:

@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from oarlock import _native
-from oarlock._autograd.graph import carries_gradient
+from oarlock._autograd.tape import carries_gradient
+from oarlock._base.modes import active_trace, eagerly
+from oarlock._base.places import current_place, placed_on
 from oarlock._declare.catalog import OPS
-from oarlock._declare.parameters import Kind, Parameter
-from oarlock._mode import active_trace, eagerly
+from oarlock._declare.parameters import OpParameter, ParameterKind
 from oarlock._native import UNKNOWN, Tensor
-from oarlock._ops import assignment
-from oarlock._places import current_place, placed_on
+from oarlock._ops.creation import assignment
 from oarlock._static.gradients import differentiated_operands
 from oarlock._static.intrinsics import RECORDERS, constant
 from oarlock._static.program import (
@@ -25,7 +25,7 @@ from oarlock._static.program import (
 from oarlock._static.variable import Variable
 
 
-def _record_call(op: Any, values: list[Any]) -> Any:
+def record_call(op: Any, values: list[Any]) -> Any:
     if active_trace() is None:
         return _record(op, values)
     values = captured(values)
@@ -82,16 +82,16 @@ def _has_tensor(argument: object) -> bool:
     return isinstance(argument, Tensor)
 
 
-def _recordable(parameter: Parameter, value: Any) -> Any:
+def _recordable(parameter: OpParameter, value: Any) -> Any:
     """Return an argument that nothing outside the program can change."""
-    if parameter.kind is Kind.TENSOR_LIST and isinstance(value, list | tuple):
-        return [_recordable(parameter._replace(kind=Kind.TENSOR), item) for item in value]
+    if parameter.kind is ParameterKind.TENSOR_LIST and isinstance(value, list | tuple):
+        return [_recordable(parameter._replace(kind=ParameterKind.TENSOR), item) for item in value]
     if hasattr(value, "__dlpack__"):
         return constant(parameter.name, value) if parameter.is_operand else value.tolist()
     return substituted(value, lambda item: item)
 
 
-def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Any:
+def _record_op(op: Any, arguments: list[tuple[OpParameter, Any]]) -> Any:
     name = op.__name__
     with eagerly():
         inferred = _native.infer(op, tuple(_for_inference(name, *pair) for pair in arguments))
@@ -110,7 +110,7 @@ def _record_op(op: Any, arguments: list[tuple[Parameter, Any]]) -> Any:
     return result
 
 
-def _for_inference(caller: str, parameter: Parameter, value: Any) -> Any:
+def _for_inference(caller: str, parameter: OpParameter, value: Any) -> Any:
     if parameter.is_operand:
         return substituted(value, lambda item: _placeholder(caller, parameter, item))
     if next(values_in(value), None) is None:
@@ -127,7 +127,7 @@ def _for_inference(caller: str, parameter: Parameter, value: Any) -> Any:
     ]
 
 
-def _placeholder(caller: str, parameter: Parameter, value: Value) -> Tensor:
+def _placeholder(caller: str, parameter: OpParameter, value: Value) -> Tensor:
     if not isinstance(value, Variable):
         raise TypeError(f"{caller}: {parameter.name} must be a tensor, got a tensor array")
     return _native.placeholder([UNKNOWN if size < 0 else size for size in value.shape], value.dtype)
@@ -141,6 +141,3 @@ def _lengths_in(caller: str, value: Value, count: int) -> list[int]:
     if count == 1 and value.shape not in ((), (1,), (-1,)):
         raise ValueError(f"{caller}: each entry of shape must be one number, got {value}")
     return [UNKNOWN if size < 0 else size for size in value._known or [-1] * count]
-
-
-_native.set_hook("record_call", _record_call)

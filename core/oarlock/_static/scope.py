@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from oarlock._containers import DenseTensor, SelectedRows, TensorArray
+from oarlock._ops.creation.containers import DenseTensor, SelectedRows, TensorArray
 
-Kind = TypeVar("Kind")
+Content = TypeVar("Content")
 
 
 class ScopeVariable:
@@ -28,7 +28,7 @@ class ScopeVariable:
 
     get_lod_tensor_array = get_dense_tensor_array
 
-    def _as_kind(self, kind: type[Kind]) -> Kind:
+    def _as_kind(self, kind: type[Content]) -> Content:
         if self._content is None:
             self._content = kind()
         if not isinstance(self._content, kind):

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
-from oarlock import _mode, _native
-from oarlock._autograd import mode
+from oarlock import _native
+from oarlock._base import grad_mode, modes
+from oarlock._base.places import Place, current_place, place_or_current
 from oarlock._native import Shape, Tensor
-from oarlock._ops.assignment import assign, to_tensor
-from oarlock._ops.queries import is_tensor
-from oarlock._places import Place, current_place, place_or_current
+from oarlock._ops.creation.assignment import assign, to_tensor
+from oarlock._ops.shape.queries import is_tensor
 from oarlock._plans.compiling import Plan
 from oarlock._static.inputs import set_outside_the_plan
 from oarlock._static.planning import make_plan, needed_nodes
@@ -58,7 +58,7 @@ class _Traced(Variable):
         self._needs_gradient = not stops
 
     def backward(self, *args: object, **kwargs: object) -> None:
-        _mode.refuse_in_trace("backward")
+        modes.refuse_in_trace("backward")
         raise RuntimeError(f"backward: {self.name} belongs to a trace, and has no value")
 
     def set_value(self, value: object) -> None:
@@ -118,7 +118,7 @@ class Trace(Program):
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Gradients are on meanwhile, so that only the function's own `no_grad` is recorded."""
-        tokens = _mode.trace.set(self), _mode.runs_eagerly.set(False), mode.enabled.set(True)
+        tokens = modes.trace.set(self), modes.runs_eagerly.set(False), grad_mode.enabled.set(True)
         _native.count_open_traces(1)
         try:
             yield
@@ -135,14 +135,14 @@ class Trace(Program):
         place = max(places, key=places.__getitem__, default=current_place())
         lasting = dict.fromkeys(value._slot for value in self.arguments)
         lasting |= {value._slot: key for key, value in self._variables.items()}
-        tracks_gradients = mode.enabled.get() and any(
+        tracks_gradients = grad_mode.enabled.get() and any(
             item.arguments.get("stops") is False for node in nodes for item in node.with_inner()
         )
         return make_plan(nodes, inputs, results, place, lasting, tracks_gradients), place
 
     def _input_like(self, tensor: Tensor) -> Variable:
         stops = tensor._node is None and not tensor._is_stale
-        with building([self._body]), mode.recording(True):
+        with building([self._body]), grad_mode.recording(True):
             variable = Variable(tensor.shape, tensor.dtype)
             arguments = {"device": tensor.place, "stops": stops}
             append(Node("input", set_outside_the_plan, arguments, [variable]))

@@ -4,16 +4,16 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from oarlock._autograd import mode
-from oarlock._autograd.graph import carries_gradient
+from oarlock._autograd.tape import carries_gradient
+from oarlock._base import grad_mode
+from oarlock._base.dtypes import DType
+from oarlock._base.places import current_place
 from oarlock._declare.catalog import OPERATORS
-from oarlock._dtypes import DType
 from oarlock._native import Op, Shape, Tensor
-from oarlock._ops.advanced_indexing import read_advanced, write_advanced
-from oarlock._ops.assignment import to_tensor
-from oarlock._ops.queries import numel, shape
-from oarlock._ops.views import matrix_transpose
-from oarlock._places import current_place
+from oarlock._ops.creation.assignment import to_tensor
+from oarlock._ops.indexing.advanced import read_advanced, write_advanced
+from oarlock._ops.shape.queries import numel, shape
+from oarlock._ops.shape.views import matrix_transpose
 from oarlock._static.indexing import indexed_shape, is_advanced
 from oarlock._static.program import Node, Value, append, captured, default_main_program, substituted
 
@@ -146,7 +146,7 @@ class Variable(Value):
         return view
 
     def _write(self, name: str, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
-        if not mode.enabled.get() and name != "set_lod":
+        if not grad_mode.enabled.get() and name != "set_lod":
             # Under `no_grad`, a write passes the graph by.
             arguments = {key: substituted(item, Variable.detach) for key, item in arguments.items()}
         append(Node(name, function, arguments, [], writes=[self]))

@@ -2,7 +2,7 @@
 
 import operator
 
-from oarlock._mode import eagerly, refuse_in_trace
+from oarlock._base.modes import eagerly, refuse_in_trace
 from oarlock._native import Tensor
 from oarlock.distributed._transfers import ReduceOp, gathered, overwrite_from, reduced
 from oarlock.distributed._world import World, world

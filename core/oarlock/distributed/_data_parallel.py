@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from oarlock._autograd import mode
 from oarlock._autograd.engine import AFTER_BACKWARD
-from oarlock._autograd.graph import Leaf
-from oarlock._containers import SelectedRows, as_tensor, selected_rows
+from oarlock._autograd.tape import Leaf
+from oarlock._base import grad_mode
 from oarlock._native import Tensor
-from oarlock._ops.creation import zeros
-from oarlock._ops.indexing import concat
+from oarlock._ops.creation.containers import SelectedRows, as_tensor, selected_rows
+from oarlock._ops.creation.filled import zeros
+from oarlock._ops.indexing.gathering import concat
 from oarlock.distributed._collectives import whole_world
 from oarlock.distributed._transfers import ReduceOp, combine, gathered, overwrite_from, reduced
 from oarlock.distributed._world import world
@@ -78,7 +78,7 @@ class DataParallel(Layer):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         # So that a rank whose result depends on no parameter still joins the others.
-        self._turn.awaits_backward |= self._layers.training and mode.enabled.get()
+        self._turn.awaits_backward |= self._layers.training and grad_mode.enabled.get()
         return self._layers(*args, **kwargs)
 
     @contextmanager

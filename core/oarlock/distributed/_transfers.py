@@ -3,18 +3,19 @@
 from enum import Enum
 from typing import Any
 
-from oarlock import _dtypes, _native
-from oarlock._dtypes import DType
-from oarlock._interchange import asarray
+from oarlock import _native
+from oarlock._base import dtypes
+from oarlock._base.dtypes import DType
+from oarlock._base.places import HOST
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._places import HOST
 from oarlock.distributed._world import world
 
 # MPI has no arithmetic on these.
 _REDUCED_IN = {
-    _dtypes.bool_: _dtypes.int32,
-    _dtypes.float16: _dtypes.float32,
-    _dtypes.bfloat16: _dtypes.float32,
+    dtypes.bool_: dtypes.int32,
+    dtypes.float16: dtypes.float32,
+    dtypes.bfloat16: dtypes.float32,
 }
 
 
@@ -102,7 +103,7 @@ def gathered(tensor: Tensor) -> list[Tensor]:
         return [_as(tensor, own)]
     rows = np.zeros(world().size, np.int64)
     world().communicator.Allgather(np.array([len(own) if own.ndim else 1], np.int64), rows)
-    joined = np.empty((rows.sum(), *own.shape[1:]), _dtypes.numpy_dtype(own.dtype))
+    joined = np.empty((rows.sum(), *own.shape[1:]), dtypes.numpy_dtype(own.dtype))
     counts = (rows * joined[:1].nbytes).tolist()
     world().communicator.Allgatherv(_bytes(own), (joined.reshape(-1).view("uint8"), counts))
     parts = np.split(joined, rows.cumsum()[:-1])

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from oarlock._threads import share_cores, usable_cores
+from oarlock._base.threads import share_cores, usable_cores
 
 # What MPICH's and Open MPI's launchers, and Slurm's, tell a process.
 _SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"

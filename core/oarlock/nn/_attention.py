@@ -1,6 +1,6 @@
 """The attention layer."""
 
-from oarlock._arguments import checked_count, checked_number
+from oarlock._base.arguments import checked_count, checked_number
 from oarlock._native import Tensor
 from oarlock.nn import functional as F
 from oarlock.nn._basic import Linear

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock._arguments import checked_count, checked_number, require_choice
-from oarlock._interchange import asarray
+from oarlock._base.arguments import checked_count, checked_number, require_choice
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._ops.activations import DROPOUT_MODES
-from oarlock._ops.queries import is_tensor
+from oarlock._ops.nn.activations import DROPOUT_MODES
+from oarlock._ops.shape.queries import is_tensor
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
 from oarlock.nn._parameters import AttrLike, required, zero_row

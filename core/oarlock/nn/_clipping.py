@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from oarlock._arguments import checked_number
+from oarlock._base.arguments import checked_number
 from oarlock._native import Tensor
-from oarlock._ops.maths import sqrt
+from oarlock._ops.elementwise.maths import sqrt
 
 
 class GradientClip:

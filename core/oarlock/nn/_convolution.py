@@ -2,10 +2,10 @@
 
 import math
 
-from oarlock._arguments import checked_count, require_choice
-from oarlock._initializers import Normal
+from oarlock._base.arguments import checked_count, require_choice
 from oarlock._native import Tensor
-from oarlock._ops.windows import as_pair
+from oarlock._ops.nn.initializers import Normal
+from oarlock._ops.nn.windows import as_pair
 from oarlock.nn import functional as F
 from oarlock.nn._functions import IntOrPair, Padding
 from oarlock.nn._layer import Layer

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from oarlock._native import Tensor
-from oarlock._ops.views import flatten
+from oarlock._ops.shape.views import flatten
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
 

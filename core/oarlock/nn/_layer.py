@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
+from operator import itemgetter
 from textwrap import indent
 from typing import Any, Self
 
-from oarlock._autograd.members import leaf_of
-from oarlock._dtypes import DType, DTypeLike, as_dtype
-from oarlock._mode import active_trace, eagerly, trace
+from oarlock._base.dtypes import DType, DTypeLike, as_dtype
+from oarlock._base.modes import active_trace, eagerly, trace
+from oarlock._base.nested import distinct
+from oarlock._base.places import Place, PlaceLike, as_place
+from oarlock._formats.states import checked_state
 from oarlock._native import Tensor
-from oarlock._places import Place, PlaceLike, as_place
-from oarlock._state import checked_state
 from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues, Parameter, in_main_program
 from oarlock._static.program import values_in
 from oarlock._static.variable import Variable
+from oarlock._tensor.gradients import leaf_of
 from oarlock.nn._parameters import (
     AttrLike,
     create_parameter,
@@ -301,10 +303,7 @@ def _joined(prefix: str, name: str) -> str:
 
 
 def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    first: dict[int, tuple[str, Any]] = {}
-    for item in named:
-        first.setdefault(id(item[1]), item)
-    return iter(first.values())
+    return iter(distinct(named, key=itemgetter(1)))
 
 
 def _converted(x: Any, place: Place | None, dtype: DType | None) -> Any:

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
 
-from oarlock._dtypes import DTypeLike, as_dtype
-from oarlock._initializers import Assign
-from oarlock._mode import eagerly
+from oarlock._base.dtypes import DTypeLike, as_dtype
+from oarlock._base.modes import eagerly
+from oarlock._base.places import HOST, placed_on
 from oarlock._native import Tensor
-from oarlock._ops.assignment import to_tensor
-from oarlock._places import HOST, placed_on
+from oarlock._ops.creation.assignment import to_tensor
+from oarlock._ops.nn.initializers import Assign
 from oarlock._static import inputs
 from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues
@@ -23,9 +22,6 @@ from oarlock._static.program import (
     program_guard,
 )
 from oarlock._static.variable import Variable
-
-# By id, since a Tensor has neither subclasses nor room for a mark.
-_eager_parameters: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -119,9 +115,9 @@ def stored_copy(variable: Variable) -> Any:
 
 
 def mark_as_parameter(value: object) -> None:
-    if isinstance(value, Tensor):
-        _eager_parameters[id(value)] = value
+    if type(value) is Tensor:
+        value._is_parameter = True
 
 
 def is_parameter(value: object) -> bool:
-    return isinstance(value, inputs.Parameter) or id(value) in _eager_parameters
+    return isinstance(value, inputs.Parameter) or (type(value) is Tensor and value._is_parameter)

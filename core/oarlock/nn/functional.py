@@ -1,15 +1,15 @@
 """The ops of neural networks."""
 
-from oarlock._ops.activations import dropout, elu, leaky_relu, silu, softplus
-from oarlock._ops.attention import scaled_dot_product_attention
-from oarlock._ops.batch_norm import batch_norm
-from oarlock._ops.convolution import conv2d
-from oarlock._ops.labels import one_hot
-from oarlock._ops.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
-from oarlock._ops.maths import sigmoid, tanh
-from oarlock._ops.nn import embedding, gelu, layer_norm, linear, log_softmax, relu, softmax
-from oarlock._ops.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
-from oarlock._ops.sequences import sequence_pool
+from oarlock._ops.elementwise.maths import sigmoid, tanh
+from oarlock._ops.nn.activations import dropout, elu, leaky_relu, silu, softplus
+from oarlock._ops.nn.attention import scaled_dot_product_attention
+from oarlock._ops.nn.basic import embedding, gelu, layer_norm, linear, log_softmax, relu, softmax
+from oarlock._ops.nn.batch_norm import batch_norm
+from oarlock._ops.nn.convolution import conv2d
+from oarlock._ops.nn.labels import one_hot
+from oarlock._ops.nn.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from oarlock._ops.nn.pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from oarlock._ops.nn.sequences import sequence_pool
 
 __all__ = [
     "adaptive_avg_pool2d",

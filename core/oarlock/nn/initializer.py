@@ -1,6 +1,6 @@
 """The initial values of parameters."""
 
-from oarlock._initializers import (
+from oarlock._ops.nn.initializers import (
     Assign,
     Constant,
     KaimingNormal,

@@ -4,17 +4,18 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
-from oarlock._arguments import checked_number
-from oarlock._autograd.graph import Leaf
-from oarlock._containers import SelectedRows, as_tensor
-from oarlock._dtypes import DType, float32, float64
-from oarlock._interchange import asarray
-from oarlock._mode import eagerly, refuse_in_trace
+from oarlock._autograd.tape import Leaf
+from oarlock._base.arguments import checked_number
+from oarlock._base.dtypes import DType, float32, float64
+from oarlock._base.modes import eagerly, refuse_in_trace
+from oarlock._base.nested import distinct
+from oarlock._base.places import HOST
+from oarlock._formats.states import checked_state
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._ops.creation import zeros
-from oarlock._ops.sets import unique_inverse
-from oarlock._places import HOST
-from oarlock._state import checked_state
+from oarlock._ops.creation.containers import SelectedRows, as_tensor
+from oarlock._ops.creation.filled import zeros
+from oarlock._ops.indexing.sets import unique_inverse
 from oarlock._static.executor import stored_value
 from oarlock._static.gradients import append_backward
 from oarlock._static.inputs import Parameter, in_main_program, store
@@ -171,13 +172,13 @@ class Optimizer:
     def _minimize_eagerly(self, given: Iterable[Any] | None) -> list[tuple[Any, Any]]:
         self._require_eager("minimize")
         chosen = self._parameters if given is None else _checked_parameters("minimize", given)
-        states = dict(zip(map(id, self._parameters), self._states, strict=True))
-        if any(id(item) not in states for item in chosen):
+        states = dict(zip(self._parameters, self._states, strict=True))
+        if any(item not in states for item in chosen):
             raise ValueError("minimize: parameters must be among those of the optimizer")
         pairs = [(item, item.grad) for item in chosen if _gradient_of(item) is not None]
         if not pairs:
             raise RuntimeError("minimize: no parameter has a gradient; call loss.backward() first")
-        self._step((item, states[id(item)]) for item in chosen)
+        self._step((item, states[item]) for item in chosen)
         return pairs
 
     def _apply(self, work: list[tuple[Tensor, Any, State]]) -> None:
@@ -303,7 +304,7 @@ def _checked_parameters(caller: str, given: Iterable[Any]) -> list[Any]:
             f"{caller}: parameters must be a list, such as layer.parameters(), "
             f"got {type(given).__name__}"
         )
-    items = list({id(item): item for item in given}.values())
+    items = distinct(given)
     if not items:
         raise ValueError(f"{caller}: parameters is empty")
     for position, item in enumerate(items):

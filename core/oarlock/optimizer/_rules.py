@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from oarlock._arguments import checked_number
+from oarlock._base.arguments import checked_number
 from oarlock._native import Tensor, run_in_place
-from oarlock._ops.updates import adam_step, scaled_add
+from oarlock._ops.nn.updates import adam_step, scaled_add
 from oarlock.nn._clipping import GradientClip
 from oarlock.optimizer._optimizer import Optimizer, State
 from oarlock.optimizer.lr import LRScheduler

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from oarlock._arguments import checked_count, checked_number
-from oarlock._state import checked_state
+from oarlock._base.arguments import checked_count, checked_number
+from oarlock._formats.states import checked_state
 
 __all__ = [
     "CosineAnnealingDecay",

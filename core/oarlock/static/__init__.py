@@ -1,5 +1,6 @@
 """Static programs: record a computation once, and run it with an Executor."""
 
+from oarlock._formats.programs import load_inference_model, save_inference_model
 from oarlock._static.executor import Executor
 from oarlock._static.gradients import append_backward, gradients
 from oarlock._static.inputs import create_parameter, data
@@ -9,7 +10,6 @@ from oarlock._static.program import (
     default_startup_program,
     program_guard,
 )
-from oarlock._static.saving import load_inference_model, save_inference_model
 from oarlock._static.scope import Scope, global_scope, scope_guard
 from oarlock._static.variable import Variable
 from oarlock.static import nn

@@ -1,0 +1,1 @@
+"""What every other package builds on: dtypes, places, threads, modes and messages."""

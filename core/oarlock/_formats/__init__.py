@@ -1,0 +1,1 @@
+"""Files: checkpoints and saved programs, written atomically."""

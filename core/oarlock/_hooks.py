@@ -1,0 +1,56 @@
+"""Connects the native runtime to the Python packages. core/native/python/hooks.h describes each
+hook, and the runtime refuses a set that lacks one.
+"""
+
+from typing import Any
+
+from oarlock import _native
+from oarlock._autograd import tracking, writes
+from oarlock._base import dtypes, grad_mode, modes, places
+from oarlock._dispatch import choice, discovery, routing
+from oarlock._dispatch.profile import record_kernel
+from oarlock._interchange.arrays import as_operand, asarray
+from oarlock._ops.elementwise.conversion import astype, clone
+from oarlock._ops.indexing.advanced import read_advanced, write_advanced
+from oarlock._tensor import members
+
+
+def _record_call(op: Any, values: list[Any]) -> Any:
+    from oarlock._static.recording import record_call  # Eager programs never load it.
+
+    return record_call(op, values)
+
+
+def install() -> None:
+    members.add_members()
+    places.set_openers(discovery.device_openers)
+    _native.set_hooks(
+        dtypes=dtypes.ALL,
+        dtype_codes={
+            key: code for code, dtype in enumerate(dtypes.ALL) for key in (dtype, dtype.name)
+        },
+        as_dtype=dtypes.as_dtype,
+        numpy_dtype=dtypes.numpy_dtype,
+        as_device=lambda spelling: places.place_or_current(spelling)._device,
+        scoped_place=places.scoped_place,
+        as_operand=as_operand,
+        asarray=lambda data, dtype, place: asarray(data, dtype, device=place),
+        dispatch_state=choice.dispatch_state,
+        route=routing.route,
+        choose=routing.choose,
+        mover=routing.MOVER,
+        leave_device=routing.leave_device,
+        record=record_kernel,
+        clone=clone,
+        astype=astype,
+        read_advanced=read_advanced,
+        write_advanced=write_advanced,
+        gradients_enabled=grad_mode.enabled,
+        track_op=tracking.track_op,
+        track_index=writes.track_index,
+        track_write=writes.track_write,
+        track_in_place=writes.track_in_place,
+        trace=modes.trace,
+        runs_eagerly=modes.runs_eagerly,
+        record_call=_record_call,
+    )

@@ -1,0 +1,1 @@
+"""Tensors from and to Python data, NumPy and DLPack."""

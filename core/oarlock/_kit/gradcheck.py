@@ -1,0 +1,54 @@
+"""Checking a plugin's gradient formula, which the reference would only repeat."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock._autograd.engine import grad
+from oarlock._declare.samples import Sample
+from oarlock._interchange.arrays import asarray
+from oarlock._kit.arguments import tensors_in, with_tensors
+from oarlock._kit.compare import Mismatch
+from oarlock._kit.reference import on_host
+from oarlock._native import Tensor
+
+# Balances the error of a central difference against that of rounding, in float64.
+_STEP = 1e-6
+_TOLERANCE = 1e-5
+
+
+def require_true_slopes(function: Callable[..., Tensor], sample: Sample) -> bool:
+    """Compare each leaf's gradient with finite differences. Return whether any could be."""
+    result = function(*sample.args, **sample.kwargs)
+    leaves = [item for item in tensors_in(sample) if not item.stop_gradient]
+    if result.stop_gradient or result.dtype.name != "float64":
+        return False
+    random = np.random.default_rng(1)
+    weights = np.asarray(random.uniform(-1, 1, result.shape))
+    gradients = grad(result, leaves, asarray(weights, device=result.place), allow_unused=True)
+
+    def rise(leaf: Tensor, step: Any) -> float:
+        shifted = asarray(on_host(leaf) + step, device=leaf.place)
+        args, kwargs = with_tensors(sample, lambda item: shifted if item is leaf else item)
+        return float(((on_host(function(*args, **kwargs)) - on_host(result)) * weights).sum())
+
+    applied = False
+    for position, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
+        if gradient is None:
+            continue
+        direction = random.uniform(-1, 1, leaf.shape)
+        with np.errstate(all="ignore"):
+            ahead, behind = (rise(leaf, step * direction) / step for step in (_STEP, -_STEP))
+            terms = on_host(gradient) * direction
+            size = np.abs(terms[np.isfinite(terms)]).sum() + np.abs(on_host(result)).sum() * 1e-3
+        allowed = _TOLERANCE * (size + abs(ahead))
+        if not abs(ahead - behind) <= allowed:
+            continue  # At a kink, a jump or a NaN, differences say nothing.
+        applied = True
+        if not abs(terms.sum() - (ahead + behind) / 2) <= allowed:
+            raise Mismatch(
+                f"along a random direction, the gradient for float operand {position} has the "
+                f"slope {terms.sum():.8g}, but finite differences give {(ahead + behind) / 2:.8g}"
+            )
+    return applied

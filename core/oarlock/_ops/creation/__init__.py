@@ -1,0 +1,1 @@
+"""Making tensors, copying them, and the containers that hold them."""

@@ -1,0 +1,1 @@
+"""Ops that select, scatter, order or find elements."""

@@ -1,0 +1,192 @@
+"""Ops that gather, join or order elements."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from oarlock._declare import accuracy
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import composite, op
+from oarlock._declare.dtype_rules import Result
+from oarlock._declare.gradients import passed_on
+from oarlock._declare.parameters import Indices
+from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call
+from oarlock._declare.shapes import checked_axis
+from oarlock._native import Tensor
+from oarlock._ops.creation.filled import ones, positions_below, zeros
+
+__all__ = ["argsort", "concat", "index_add", "index_copy", "sort", "take", "take_along_axis"]
+
+
+def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    x = make(shape)
+    for axis, length in enumerate(shape):
+        if length > 0:
+            yield call(x, make.indices((length,), length), axis=axis)
+            yield call(x, make.indices((), length), axis=axis)
+    if x.size > 0:
+        yield call(x, make.indices((2, 3), x.size))
+
+
+def _bad_takes(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for axis in (0, 1):
+        yield from (call(make((3, 3)), item, axis=axis) for item in make.bad_indices(shape, 3))
+
+
+def _concat_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    x = make(shape)
+    for axis in range(len(shape)):
+        yield call([x, make(shape)], axis=axis)
+        shorter = [make((*shape[:axis], length, *shape[axis + 1 :])) for length in (1, 0)]
+        yield call([*shorter, x], axis=axis)
+    yield call([x, make((3,))], axis=None)
+
+
+_SORT_SAMPLES = along_each_axis({"descending": True})
+
+
+def _scatter_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for axis, length in enumerate(shape):
+        if length > 0:
+            value = make((*shape[:axis], 5, *shape[axis + 1 :]))
+            yield call(make(shape), make.indices((5,), length), axis, value)
+    if shape:  # Many slices for each position, so that threads contend.
+        yield call(make((3, *shape[1:])), make.indices(shape[:1], 3), 0, make(shape))
+
+
+def _bad_scatters(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for index in make.bad_indices(shape[:1], 3):
+        yield call(make((3, *shape[1:])), index, 0, make(shape))
+
+
+@op(
+    rules.NUMERIC,
+    "scatter",
+    _scatter_samples,
+    gradient={"x": passed_on, "value": lambda grad, index, axis: grad.take(index, axis)},
+    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+    raises=Raises(IndexError, _bad_scatters),
+)
+def index_add(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
+    """Return `x` with each slice of `value` added at its `index` along an axis. Repeats add up."""
+
+
+def _index_copy(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor:
+    """Sorting finds the last slice for each position, so that nothing depends on a race."""
+    if index.size == 0:
+        return x.clone()
+    length = x.shape[axis]
+    targets = flat_positions([index], [length])
+    order = targets.argsort()
+    targets = take(targets, order)
+    is_last = concat([targets[1:] != targets[:-1], ones(1, "bool")])
+    sources = index_add(zeros(length, "int64"), targets, 0, is_last.where(order + length, 0))
+    return take(concat([x, value], axis), sources.maximum(positions_below(length)), axis)
+
+
+def _copied_gradient(grad: Tensor, x_shape: Shape, index: Tensor, axis: int) -> Tensor:
+    turns = positions_below(index.size)
+    is_last = take(index_copy(zeros(x_shape[axis], "int64"), index, 0, turns), index) == turns
+    return is_last[(..., *[None] * (grad.ndim - 1 - axis))].where(take(grad, index, axis), 0)
+
+
+@op(
+    rules.ANY,
+    "scatter",
+    _scatter_samples,
+    decomposition=_index_copy,
+    gradient={
+        "x": lambda grad, index, axis, value_shape: grad.index_copy(
+            index, axis, zeros(value_shape, grad.dtype)
+        ),
+        "value": _copied_gradient,
+    },
+    raises=Raises(IndexError, _bad_scatters),
+)
+def index_copy(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
+    """Return `x` with each slice of `value` put at its `index` along an axis. The last one wins."""
+
+
+def take_gradient(grad: Tensor, x_shape: Shape, indices: Tensor, axis: int | None) -> Tensor:
+    shape, axis = ((math.prod(x_shape),), 0) if axis is None or not x_shape else (x_shape, axis)
+    value = grad.reshape((*shape[:axis], indices.size, *shape[axis + 1 :]))
+    return index_add(zeros(shape, grad.dtype), indices.flatten(), axis, value).reshape(x_shape)
+
+
+@op(
+    rules.ANY,
+    "take",
+    _take_samples,
+    aliases={"indices": "index"},
+    gradient=take_gradient,
+    raises=Raises(IndexError, _bad_takes),
+)
+def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
+    """Return the slices of `x` at `indices`, whose axes replace `axis`. With no axis, `x` is flat.
+
+    A negative index counts from the end. One that is out of range raises IndexError.
+    """
+
+
+def flat_positions(indices: Sequence[Tensor], lengths: Sequence[int]) -> Tensor:
+    """Return the row-major position at each set of indices, which are checked and broadcast."""
+    flat, *others = (
+        take(positions_below(length), index) for index, length in zip(indices, lengths, strict=True)
+    )
+    for positions, length in zip(others, lengths[1:], strict=True):
+        flat = flat * length + positions
+    return flat
+
+
+@composite(aliases={"x": "arr"})
+def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
+    """Return, from each line of `x` along an axis, the elements at that line's `indices`.
+
+    Both have the same rank, and their other axes broadcast. Indices are as for `take`.
+    """
+    axis = checked_axis("take_along_axis", axis, x.ndim)
+    if indices.ndim != x.ndim:
+        raise ValueError(
+            f"take_along_axis: x and indices must have one rank, got {x.shape} and {indices.shape}"
+        )
+    lengths = x._lengths()
+    grids = [
+        indices if other == axis else positions_below(length)[(..., *[None] * (x.ndim - 1 - other))]
+        for other, length in enumerate(lengths)
+    ]
+    return take(x, flat_positions(grids, lengths))
+
+
+def _concat_gradient(
+    grad: Tensor, arrays_shape: list[Shape], axis: int | None
+) -> Callable[[int], Tensor]:
+    def part(position: int) -> Tensor:
+        lengths = [
+            math.prod(shape) if axis is None else shape[axis]
+            for shape in arrays_shape[: position + 1]
+        ]
+        key = (*[slice(None)] * (axis or 0), slice(sum(lengths[:-1]), sum(lengths)))
+        return grad[key].reshape(arrays_shape[position])
+
+    return part
+
+
+@op(rules.ANY, "concat", _concat_samples, aliases={"arrays": "x"}, gradient=_concat_gradient)
+def concat(arrays: Sequence[Tensor], /, axis: int | None = 0) -> Tensor:
+    """Join tensors along an axis that they have. With `axis=None` they are flattened first."""
+
+
+def _sort_gradient(grad: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:
+    """Each element takes the gradient at the place where it ended up."""
+    if x.ndim == 0:
+        return grad
+    return take_along_axis(grad, x.argsort(axis, descending).argsort(axis), axis)
+
+
+@op(rules.ORDERED, "along_axis", _SORT_SAMPLES, consumed=["stable"], gradient=_sort_gradient)
+def sort(x: Tensor, /, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """Return `x` sorted along an axis. It is always stable, and NaN counts as the largest."""
+
+
+@op(rules.ORDERED.giving(Result.INDEX), "along_axis", _SORT_SAMPLES, consumed=["stable"])
+def argsort(x: Tensor, /, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """Return the positions from which `sort` takes its elements."""

@@ -1,0 +1,142 @@
+"""The functions of `oarlock.linalg` that are composed of other ops."""
+
+import math
+from numbers import Real
+from typing import Any
+
+from oarlock._base.dtypes import DTypeLike
+from oarlock._declare.catalog import composite
+from oarlock._declare.parameters import Axes
+from oarlock._declare.shapes import checked_axes, checked_axis, may_equal
+from oarlock._native import Tensor
+from oarlock._ops.elementwise.dtype_queries import finfo
+from oarlock._ops.indexing.gathering import concat
+from oarlock._ops.linalg.matrices import checked_matrices, checked_square, diagonal_mask, inexact
+from oarlock._ops.linalg.singular_values import svdvals
+from oarlock._ops.linalg.solving import inv
+from oarlock._ops.shape.arrangement import stack
+
+
+@composite(method=False)
+def diagonal(x: Tensor, /, offset: int = 0) -> Tensor:
+    """Return a copy of the diagonal of each matrix that is `offset` places above the main one."""
+    checked_matrices("diagonal", x.shape)
+    corner = x[..., max(-offset, 0) :, max(offset, 0) :]
+    *batch, _, columns = corner._lengths()
+    block = corner[..., :columns, :]
+    flat = block.reshape([*batch, block._lengths()[-2] * columns])
+    return flat[..., :: columns + 1].clone()
+
+
+@composite(method=False)
+def trace(x: Tensor, /, offset: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Return the sum of each `diagonal`, in the dtype that `sum` gives."""
+    checked_matrices("trace", x.shape)
+    return diagonal(x, offset).sum(-1, dtype)
+
+
+@composite(method=False)
+def outer(x: Tensor, y: Tensor, /) -> Tensor:
+    """Return the matrix of products `x[i] * y[j]` of two vectors."""
+    if (x.ndim, y.ndim) != (1, 1):
+        raise ValueError(f"outer: x and y must be vectors, got shapes {x.shape} and {y.shape}")
+    return x[:, None] * y
+
+
+@composite(method=False)
+def cross(x: Tensor, y: Tensor, /, axis: int = -1) -> Tensor:
+    """Return the cross product along an axis of length 3 in each. The other axes broadcast."""
+    left, right = (item.moveaxis(checked_axis("cross", axis, item.ndim), -1) for item in (x, y))
+    if not may_equal([left.shape[-1], right.shape[-1]], [3, 3]):
+        raise ValueError(
+            f"cross: axis {axis} must have length 3, got shapes {x.shape} and {y.shape}"
+        )
+    # If the length was unknown, this refuses a wrong one when it runs.
+    left, right = (item.reshape([*item._lengths()[:-1], 3]) for item in (left, right))
+    pairs = [(1, 2), (2, 0), (0, 1)]
+    return stack(
+        [left[..., i] * right[..., j] - left[..., j] * right[..., i] for i, j in pairs], axis
+    )
+
+
+@composite(method=False)
+def matrix_power(x: Tensor, n: int, /) -> Tensor:
+    """Return the product of `n` copies of each matrix, or of its inverse if `n` is negative."""
+    checked_square("matrix_power", x.shape)
+    if n == 0:
+        return diagonal_mask(x._lengths()[-1]).broadcast_to(x._lengths()).astype(x.dtype)
+    base = result = inv(x) if n < 0 else x
+    for bit in f"{abs(int(n)):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result.clone() if result is x else result
+
+
+def _largest(sizes: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    """As `max`, but 0 where there are no elements."""
+    if 0 in sizes.shape:
+        return sizes.sum(axis, None, keepdims)
+    if -1 in sizes.shape:  # A run may find no elements, so each such axis gets a 0.
+        reduced = range(sizes.ndim) if axis in (None, []) else axis
+        for item in checked_axes("vector_norm", reduced, sizes.ndim):
+            if sizes.shape[item] < 0:
+                nothing = sizes[(*[slice(None)] * item, slice(0))]
+                sizes = concat([sizes, nothing.sum(item, keepdims=True)], item)
+    return sizes.max(axis, keepdims)
+
+
+def _unit(sizes: Tensor, ord: float, axis: Any) -> Tensor:
+    """Return what to measure in, so that no power leaves the dtype's range. Mostly it is 1."""
+    sizes = sizes.detach()
+    leading = _largest(sizes if ord > 0 else 1 / sizes, axis, keepdims=True)
+    is_extreme = (leading.log() * ord).abs() > math.log(finfo(sizes.dtype).max) / 2
+    is_usable = is_extreme & (leading > 0) & leading.isfinite()
+    return is_usable.where(leading if ord > 0 else 1 / leading, 1)
+
+
+@composite(method=False, aliases={"ord": "p"})
+def vector_norm(
+    x: Tensor, /, ord: float = 2, axis: Axes | None = None, keepdims: bool = False
+) -> Tensor:
+    """Return `sum(abs(x) ** ord) ** (1 / ord)` over some axes, by default all.
+
+    An `ord` of inf or -inf gives the largest or least magnitude, and 0 counts nonzero elements.
+    """
+    sizes, ord = inexact(x).abs(), float(ord)
+    if math.isinf(ord):
+        return _largest(sizes, axis, keepdims) if ord > 0 else sizes.min(axis, keepdims)
+    wide = sizes.astype("float32") if sizes.dtype.itemsize < 4 else sizes
+    unit = _unit(wide, ord, axis) if abs(ord) > 1 else None
+    wide = wide if unit is None else wide / unit
+    terms = wide != 0 if ord == 0 else wide if ord == 1 else wide * wide if ord == 2 else wide**ord
+    total = terms.sum(axis, None, keepdims)
+    if ord > 1:
+        is_zero = total == 0  # There the root has no slope, and the gradient is taken as 0.
+        total = is_zero.where(1, total)
+        total = is_zero.where(0, total.sqrt() if ord == 2 else total ** (1 / ord))
+    elif ord not in (0, 1):
+        total = total ** (1 / ord)
+    if unit is not None:
+        total = total * unit.reshape(total._lengths())
+    return total.astype(sizes.dtype, copy=False)
+
+
+_MATRIX_NORMS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+@composite(method=False, aliases={"ord": "p"})
+def matrix_norm(x: Tensor, /, ord: object = "fro", *, keepdims: bool = False) -> Tensor:
+    """Return a norm of each matrix: "fro", "nuc" (the sum of singular values), or by number.
+
+    1, 2 and inf give the largest column sum of magnitudes, singular value and row sum. Their
+    negatives give the least.
+    """
+    checked_matrices("matrix_norm", x.shape)
+    ord = ord.item() if isinstance(ord, Real) and hasattr(ord, "item") else ord  # NumPy's scalars.
+    if not isinstance(ord, str | int | float) or ord not in _MATRIX_NORMS:
+        raise ValueError(f"matrix_norm: ord must be one of {_MATRIX_NORMS}, got {ord!r}")
+    if isinstance(ord, str):
+        result = vector_norm(x, 2, (-2, -1)) if ord == "fro" else svdvals(x).sum(-1)
+    else:
+        sizes = svdvals(x) if abs(ord) == 2 else inexact(x).abs().sum(-2 if abs(ord) == 1 else -1)
+        result = _largest(sizes, -1, keepdims=False) if ord > 0 else sizes.min(-1)
+    return result[..., None, None] if keepdims else result

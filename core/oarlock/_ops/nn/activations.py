@@ -1,0 +1,68 @@
+"""Activations that are composed of ops, and dropout."""
+
+from oarlock._base.arguments import checked_number, require_choice
+from oarlock._declare.catalog import composite
+from oarlock._declare.parameters import Ints
+from oarlock._declare.shapes import checked_axes
+from oarlock._native import Tensor
+from oarlock._ops.creation.random import rand
+from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid
+
+DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
+
+
+@composite(method=False)
+def leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """Return `x` where it is above 0, and `negative_slope * x` elsewhere."""
+    bounded = x if negative_slope else x.clip(min=-1.0)  # Not 0 * inf.
+    return (x > 0).where(x, bounded * float(negative_slope))
+
+
+@composite(method=False)
+def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """Return `x` where it is above 0, and `alpha * (exp(x) - 1)` elsewhere."""
+    return (x > 0).where(x, expm1(x.clip(max=0)) * alpha)
+
+
+@composite(method=False)
+def silu(x: Tensor) -> Tensor:
+    """Return `x * sigmoid(x)`."""
+    # Beyond these bounds the sigmoid is 0 or 1, and an infinity would give NaN.
+    bounded = x.clip(-1000.0, 1000.0)
+    return (x > 1000).where(x, bounded * sigmoid(bounded))
+
+
+@composite(method=False)
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
+    """Return `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
+    scaled = x * float(beta)
+    return (scaled > threshold).where(x, logaddexp(scaled, 0) / beta)
+
+
+@composite(method=False)
+def dropout(
+    x: Tensor,
+    p: float = 0.5,
+    axis: Ints | None = None,
+    training: bool = True,
+    *,
+    mode: object = "upscale_in_train",
+) -> Tensor:
+    """In `training`, return `x` with each element zeroed by the chance `p`.
+
+    With `axis`, the choice varies along those axes alone. The mean is kept by dividing by `1 - p`
+    in training, or with `mode="downscale_in_infer"` by multiplying by it otherwise.
+    """
+    p = checked_number("dropout", "p", p, 0, 1)
+    require_choice("dropout", "mode", mode, *DROPOUT_MODES)
+    varying = range(x.ndim) if axis is None else checked_axes("dropout", axis, x.ndim)
+    upscales = mode == "upscale_in_train"
+    if p == 0 or not training:
+        return x if upscales or p == 0 else x * (1 - p)
+    shape = [length if item in varying else 1 for item, length in enumerate(x._lengths())]
+    is_kept = rand(shape) >= p
+    if not upscales or p == 1:
+        return is_kept.where(x, 0)
+    if x.dtype.kind == "float" and x.dtype.itemsize < 4:  # It may not hold the factor.
+        return is_kept.where(x.astype("float32") * (1 / (1 - p)), 0).astype(x.dtype)
+    return is_kept.where(x * (1 / (1 - p)), 0)

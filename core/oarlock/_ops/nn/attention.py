@@ -1,0 +1,94 @@
+"""Attention as Paddle lays it out, composed of ops."""
+
+import math
+from typing import NoReturn
+
+from oarlock._declare.catalog import composite
+from oarlock._native import Tensor
+from oarlock._ops.creation.filled import arange, zeros
+from oarlock._ops.elementwise.conversion import at_least_float32
+from oarlock._ops.elementwise.dtype_queries import result_type
+from oarlock._ops.fused.blocks import attention_weights, fused_attention
+from oarlock._ops.nn.activations import dropout
+
+_NAME = "scaled_dot_product_attention"
+
+
+def _heads_first(x: Tensor) -> Tensor:
+    return x.permute_dims((0, 2, 1, 3) if x.ndim == 4 else (1, 0, 2))
+
+
+def _shared_among(x: Tensor, heads: int) -> Tensor:
+    """Repeat each head of keys or values for the heads of queries that share it."""
+    own = x.shape[-2]
+    return x if own == heads or min(own, heads) <= 0 else x.repeat(heads // own, axis=-2)
+
+
+def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
+    def refuse(rule: str) -> NoReturn:
+        shapes = ", ".join(str(tuple(x.shape)) for x in (query, key, value))
+        raise ValueError(f"{_NAME}: {rule}, got shapes {shapes}")
+
+    if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
+        refuse("query, key and value must all be (batch, length, heads, width), or lack the batch")
+    heads, shared = query.shape[-2], key.shape[-2]
+    if min(heads, shared) > 0 and (heads % shared if enable_gqa else heads != shared):
+        rule = "a multiple of key's" if enable_gqa else "as many as key's"
+        refuse(f"the heads of query must be {rule}")
+    if query.dtype.kind != "float":
+        raise TypeError(f"{_NAME}: query must be real floating point, got {query.dtype.name}")
+
+
+@composite(method=False)
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+) -> Tensor:
+    """Return `softmax(query @ key.mT * scale + attn_mask) @ value` for each head.
+
+    The operands and the result are `(batch, length, heads, width)`, and may lack the batch.
+    `attn_mask` broadcasts to `(batch, heads, queries, keys)`; one of bool is True where a query
+    may look. `is_causal`, given instead, lets query `i` see keys 0 to `i`. In `training`, the
+    share `dropout_p` of the weights is dropped. `scale` defaults to `1 / sqrt(width)`. With
+    `enable_gqa`, each head of `key` and `value` may serve several neighbouring heads of `query`.
+    A query that may see no key gives zeros.
+    """
+    _check(query, key, value, enable_gqa)
+    if is_causal and attn_mask is not None:
+        raise ValueError(f"{_NAME}: give attn_mask or is_causal, not both")
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{_NAME}: dropout_p must be from 0 to 1, got {dropout_p}")
+    if scale is None:
+        if query.shape[-1] < 0:
+            raise ValueError(f"{_NAME}: scale must be given while the width is unknown")
+        scale = 1 / math.sqrt(max(query.shape[-1], 1))
+    key, value = (_heads_first(_shared_among(x, query.shape[-2])) for x in (key, value))
+    query = _heads_first(query)
+
+    mask = attn_mask
+    if is_causal:
+        mask = arange(query._lengths()[-2])[:, None] >= arange(key._lengths()[-2])
+    if mask is not None and mask.dtype.kind == "bool":
+        mask = mask.where(zeros((), query.dtype), -math.inf)
+
+    def attend(mask: Tensor | None) -> Tensor:
+        if not training or dropout_p == 0:
+            return fused_attention(query, key, value, mask, scale)
+        # Half precision may not hold the scores.
+        weights = attention_weights(at_least_float32(query) * scale, key, mask, 1)
+        given = (item for item in (query, key, value, mask) if item is not None)
+        return (dropout(weights, dropout_p) @ value).astype(result_type(*given), copy=False)
+
+    if mask is None or is_causal:
+        return _heads_first(attend(mask))
+    # The softmax of a row that is hidden throughout would be 0 / 0.
+    is_blind = (mask == -math.inf).all(-1, keepdims=True)
+    return _heads_first(is_blind.where(0, attend(is_blind.where(0, mask))))

@@ -1,0 +1,202 @@
+"""Functions that rearrange elements, composed of views, `take` and `where`."""
+
+import operator
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+from oarlock._declare.catalog import composite
+from oarlock._declare.parameters import Axes, Indices, Ints
+from oarlock._declare.shapes import as_ints, broadcast_shape, checked_axis, may_equal
+from oarlock._native import Tensor
+from oarlock._ops.creation.filled import full, positions_below, zeros, zeros_like
+from oarlock._ops.indexing.gathering import concat, take
+from oarlock._ops.indexing.searching import is_dry_run, repeat_positions
+from oarlock._ops.shape.queries import checked_tensor
+from oarlock._ops.shape.views import expand_dims
+
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "diff",
+    "meshgrid",
+    "repeat",
+    "roll",
+    "stack",
+    "tile",
+    "tril",
+    "triu",
+    "unstack",
+]
+
+
+def _known_length(caller: str, x: Tensor, axis: int) -> int:
+    if x.shape[axis] < 0:
+        raise ValueError(f"{caller}: axis {axis} must have a known length, got shape {x.shape}")
+    return x.shape[axis]
+
+
+@composite(aliases={"arrays": "x"})
+def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    first = arrays[0].shape
+    for item in arrays:
+        if not may_equal(item.shape, first):
+            raise ValueError(f"stack: arrays must have one shape, got {first} and {item.shape}")
+    axis = checked_axis("stack", axis, len(first) + 1)
+    return concat([expand_dims(item, axis) for item in arrays], axis)
+
+
+@composite()
+def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
+    """Return a view of each slice along an axis."""
+    axis = checked_axis("unstack", axis, x.ndim)
+    before = [slice(None)] * axis
+    return tuple(x[(*before, index)] for index in range(_known_length("unstack", x, axis)))
+
+
+@composite(aliases={"shift": "shifts"})
+def roll(x: Tensor, /, shift: Ints, axis: Axes | None = None) -> Tensor:
+    """Move elements on by `shift` places, wrapping around. With no axis, `x` is taken as flat."""
+    if axis is None:
+        return roll(x.flatten(), shift, 0).reshape(x._lengths())
+    axes, shifts = as_ints(axis), as_ints(shift)
+    if len(shifts) not in (1, len(axes)):
+        raise ValueError(
+            f"roll: shift must be one int or one for each axis, got {shift} and {axis}"
+        )
+    result = x if axes else x.clone()
+    for one_axis, places in zip(axes, shifts * len(axes), strict=False):
+        one_axis = checked_axis("roll", one_axis, x.ndim)
+        length = x._lengths()[one_axis]
+        cut = -places % (length + (length == 0))
+        before = [slice(None)] * one_axis
+        parts = [result[(*before, slice(cut, None))], result[(*before, slice(cut))]]
+        result = concat(parts, one_axis)
+    return result
+
+
+@composite(aliases={"repetitions": "repeat_times"})
+def tile(x: Tensor, /, repetitions: Ints) -> Tensor:
+    """Repeat `x` as a whole, this many times along each of the last axes."""
+    counts = as_ints(repetitions)
+    if min(counts, default=0) < 0:
+        raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
+    rank = max(x.ndim, len(counts))
+    lengths = (*[1] * (rank - x.ndim), *x._lengths())
+    pairs = list(zip([1] * (rank - len(counts)) + counts, lengths, strict=True))
+    spread = x.reshape([size for length in lengths for size in (1, length)])
+    repeated = spread.broadcast_to([size for pair in pairs for size in pair]).clone()
+    return repeated.reshape([count * length for count, length in pairs])
+
+
+@composite()
+def repeat(x: Tensor, repeats: Indices, /, axis: int | None = None) -> Tensor:
+    """Repeat each slice along an axis, by one count or by one each. With no axis, `x` is flat.
+
+    >>> ol.repeat(ol.asarray([4, 5, 6]), ol.asarray([2, 0, 1])).tolist()
+    [4, 4, 6]
+    """
+    x = x.flatten() if axis is None else x
+    axis = checked_axis("repeat", axis or 0, x.ndim)
+    if isinstance(repeats, int) and repeats >= 0:  # No count need be read, nor a length unknown.
+        shape = [*x._lengths()[: axis + 1], repeats, *x._lengths()[axis + 1 :]]
+        return expand_dims(x, axis + 1).broadcast_to(shape).clone().flatten(axis, axis + 1)
+    counts: Any = full((), repeats) if isinstance(repeats, int | float | complex) else repeats
+    if counts.dtype.kind not in ("int", "uint"):
+        raise TypeError(f"repeat: repeats must have an integer dtype, got {counts.dtype.name}")
+    if counts.shape not in ((), (1,)) and not may_equal(counts.shape, [x.shape[axis]]):
+        raise ValueError(
+            f"repeat: repeats must be one count or {x.shape[axis]}, got shape {counts.shape}"
+        )
+    counts = counts.astype("int64", copy=False).broadcast_to([x._lengths()[axis]])
+    is_bad = (counts < 0).any() | (counts.sum(dtype="float64") >= 2**62)
+    if is_dry_run():
+        return take(x, repeat_positions(counts, [1]), axis)
+    if isinstance(is_bad, Tensor) and is_bad:
+        raise ValueError("repeat: repeats must not be negative, and must add up to less than 2**62")
+    total = is_bad.where(-1, counts.sum())  # A program refuses the negative length when it runs.
+    return take(x, repeat_positions(counts, [total]), axis)
+
+
+@composite()
+def diff(
+    x: Tensor,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """Return the differences between neighbours along an axis, taken `n` times.
+
+    `prepend` and `append` are joined to `x` first. For bool, the result is where they differ.
+    """
+    axis = checked_axis("diff", axis, x.ndim)
+    if n < 0:
+        raise ValueError(f"diff: n must not be negative, got {n}")
+    parts = [part for part in (prepend, x, append) if part is not None]
+    result = concat(parts, axis) if len(parts) > 1 or n == 0 else x
+    before = [slice(None)] * axis
+    for _ in range(n):
+        later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
+        result = later != earlier if result.dtype.kind == "bool" else later - earlier
+        if result.shape[axis] == 0:
+            break
+    return result
+
+
+def broadcast_shapes(*shapes: Sequence[int | None]) -> tuple[int | None, ...]:
+    """Return the shape that tensors of these shapes broadcast to. None is an unknown length."""
+    if any(length is not None and operator.index(length) < 0 for item in shapes for length in item):
+        raise ValueError(f"broadcast_shapes: lengths must not be negative, got {shapes}")
+    known = [[-1 if length is None else length for length in item] for item in shapes]
+    result = broadcast_shape("broadcast_shapes", known)
+    return tuple(None if length < 0 else length for length in result)
+
+
+def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
+    """Return views of the tensors, all in the shape that they broadcast to."""
+    shapes = [checked_tensor("broadcast_arrays", item).shape for item in arrays]
+    shape = broadcast_shape("broadcast_arrays", shapes)
+    if -1 in shape:  # Only a run knows it.
+        shape = reduce(operator.or_, (zeros_like(item, "bool") for item in arrays))._lengths()
+    return tuple(item.broadcast_to(shape) for item in arrays)
+
+
+def _diagonal_numbers(caller: str, x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise ValueError(f"{caller}: x must have at least two axes, got shape {x.shape}")
+    rows, columns = map(positions_below, x._lengths()[-2:])
+    return columns - rows[:, None]
+
+
+@composite(aliases={"k": "diagonal"})
+def tril(x: Tensor, /, k: int = 0) -> Tensor:
+    """Return `x` with zeros above the diagonal that is `k` places above the main one."""
+    return (_diagonal_numbers("tril", x) <= k).where(x, zeros((), x.dtype))
+
+
+@composite(aliases={"k": "diagonal"})
+def triu(x: Tensor, /, k: int = 0) -> Tensor:
+    """Return `x` with zeros below the diagonal that is `k` places above the main one."""
+    return (_diagonal_numbers("triu", x) >= k).where(x, zeros((), x.dtype))
+
+
+def meshgrid(*arrays: Tensor, indexing: str = "xy", name: str | None = None) -> tuple[Tensor, ...]:
+    """Return each vector repeated over the grid of them all.
+
+    "xy" puts the first vector along axis 1 and the second along axis 0; "ij" keeps their order.
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
+    if any(getattr(item, "ndim", None) != 1 or not hasattr(item, "_lengths") for item in arrays):
+        raise ValueError("meshgrid: each of arrays must be a tensor with one axis")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[1::-1]
+    shape = [arrays[axis]._lengths()[0] for axis in axes]
+    return tuple(
+        expand_dims(item, [other for other in axes if other != axis]).broadcast_to(shape).clone()
+        for item, axis in zip(arrays, axes, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""The members of Tensor that are written in Python."""
