@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-
 from reporting import FIGURES_VARIABLE, amount
 
 HERE = Path(__file__).resolve().parent

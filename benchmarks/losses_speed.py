@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-
 from reporting import report
 from turns import Contenders
 

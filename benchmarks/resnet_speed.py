@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 from reporting import report
 from turns import Contenders
 
@@ -27,7 +26,7 @@ def load(library: str, folder: Path) -> Callable[[Any], Any]:
     if library == "torch":
         import torch
 
-        from resnet_twin import load_twin
+        from tests.support.resnet_twin import load_twin
 
         twin = torch.inference_mode()(load_twin(folder))
         return lambda images: twin(torch.from_numpy(images))

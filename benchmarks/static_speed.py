@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from reporting import report
 
 import oarlock as ol
 from oarlock import static
 from oarlock.nn import functional as F
-from reporting import report
 
 FEED = {"x": np.ones((4, 4), np.float32), "y": np.full((4, 4), 0.5, np.float32)}
 Step = Callable[[Any, Any], Any]

@@ -10,11 +10,19 @@ from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
+from reporting import report
+from turns import Contenders
 
 import oarlock as ol
-from reporting import report
-from training_twins import conv_net, mlp, our_model, our_step, their_model, their_step, transformer
-from turns import Contenders
+from tests.support.training_twins import (
+    conv_net,
+    mlp,
+    our_model,
+    our_step,
+    their_model,
+    their_step,
+    transformer,
+)
 
 ROUNDS = 3
 SECONDS = 0.25  # For each library in each round.

@@ -1,13 +1,17 @@
 """Timing libraries in turns, each in a process of its own."""
 
 import multiprocessing
+import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from reporting import peak_megabytes
+
+sys.path.append(str(Path(__file__).parent.parent))  # For `tests.support`.
 
 _SECONDS_TO_GO_IDLE = 0.1  # Until then, a library's threads spin and would slow the next.
 

@@ -1,7 +1,13 @@
+import sys
+
 import pytest
 
 import oarlock as ol
 from oarlock._dispatch import discovery
+from tests.support import ROOT
+
+# The examples are scripts, which import the files beside them by their bare names.
+sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "examples/vault_device")]
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import oarlock as ol
 import oarlock_cli
 from oarlock._declare.catalog import FUNCTIONS
-from support import ROOT, run_python
+from tests.support import ROOT, run_python
 
 # What the declaration in adding-an-op.md has around it, and a call of it.
 DECLARING = """

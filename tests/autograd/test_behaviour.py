@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from support import assert_values, leaf, run_python
+from tests.support import assert_values, leaf, run_python
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from support import FOURIER_OPS, call_for_unique
+from tests.support import FOURIER_OPS, call_for_unique
 
 SHAPES = [(), (1,), (4,), (0,), (3, 4), (1, 3), (2, 0, 3), (2, 3, 2)]
 COMPLEX_CASES = [((), "contiguous"), ((3, 4), "contiguous"), ((2, 3, 2), "strided")]

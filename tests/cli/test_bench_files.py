@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from oarlock_cli import main
 from oarlock_cli._bench import command, plot
 from oarlock_cli._bench.measure import PeerResult, Result
-from support import ROOT, run_process
+from tests.support import ROOT, run_process
 
 
 def bench(*arguments):

@@ -11,7 +11,7 @@ from oarlock_cli._bench.libraries import OURS
 from oarlock_cli._bench.measure import _check_ours, _check_peer
 from oarlock_cli._bench.worker import Worker
 from oarlock_cli._terminal import parse_shape
-from support import FOURIER_OPS, install_plugins, run_process
+from tests.support import FOURIER_OPS, install_plugins, run_process
 
 
 def run(command):

@@ -10,7 +10,7 @@ from oarlock import plugin, testing
 from oarlock_cli import main
 from oarlock_cli._bench import plot
 from oarlock_cli._bench.measure import Result
-from support import install_plugins, new_backend, run_process, run_python
+from tests.support import install_plugins, new_backend, run_process, run_python
 
 TEXT = '[bold]\x1b]0;x\x07\r\x9b2J\u202e\ud800"$^$[/nothing]'
 ESCAPED = r'[bold]\x1b]0;x\x07\r\x9b2J\u202e\ud800"$^$[/nothing]'

@@ -8,7 +8,7 @@ collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]
 @pytest.fixture(scope="session")
 def standin(request, tmp_path_factory):
     """Gives the variables under which a new process finds the stand-in's GPUs."""
-    import emulation
+    from tests.cuda import emulation
 
     cache = getattr(request.config, "cache", None)
     return emulation.build(cache.mkdir("standin") if cache else tmp_path_factory.mktemp("standin"))

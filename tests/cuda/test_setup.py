@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from oarlock_cuda import _cache, _compilations, _launcher, _toolkit
-from support import ROOT, install_plugins, run_process, run_python
+from tests.support import ROOT, install_plugins, run_process, run_python
 
 SOURCE = next(source for source in _launcher.kernel_sources() if "Eye<u8>" in source)
 WITHOUT_EXTRA = "import sys; sys.modules['cuda'] = None"

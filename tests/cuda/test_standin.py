@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-import emulation
 import oarlock as ol
 from oarlock import introspect
 from oarlock_cuda import _launcher, _toolkit
-from support import IS_FULL, ROOT, run_process, run_python
+from tests.cuda import emulation
+from tests.support import IS_FULL, ROOT, run_process, run_python
 
 JOBS = str(min(len(os.sched_getaffinity(0)), 8))
 LAUNCH_CODE = ROOT / "backends/cuda/src"

@@ -11,7 +11,7 @@ import pytest
 import oarlock as ol
 from oarlock import plugin
 from oarlock.testing import check_backend
-from support import assert_values, new_backend
+from tests.support import assert_values, new_backend
 
 FROZEN = Path(__file__).with_name("abi_1")
 HEADER = Path(ol.get_include(), "oarlock.h").read_text()

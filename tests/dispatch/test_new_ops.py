@@ -11,7 +11,7 @@ import oarlock as ol
 from oarlock import DType, Tensor, introspect, plugin, static
 from oarlock.testing import check_backend
 from oarlock_vault.kernels import launch
-from support import assert_values, install_plugins, leaf, new_backend, run_process, run_python
+from tests.support import assert_values, install_plugins, leaf, new_backend, run_process, run_python
 
 FLOATS = ["float32", "float64"]
 

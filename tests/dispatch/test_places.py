@@ -16,7 +16,7 @@ from oarlock.nn import functional as F
 from oarlock_vault import memory
 from oarlock_vault.kernels import launch
 from oarlock_vault.memory import Vault
-from support import ROOT, assert_values, leaf, run_python
+from tests.support import ROOT, assert_values, leaf, run_python
 
 VALUES = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 VIEWS = [

@@ -10,7 +10,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock._dispatch import entry_points
-from support import assert_values, install_plugins, new_backend, run_process, run_python
+from tests.support import assert_values, install_plugins, new_backend, run_process, run_python
 
 
 def test_what_a_python_kernel_gets():

@@ -17,7 +17,7 @@ from oarlock.testing import Case
 from oarlock_cli import main
 from oarlock_vault.kernels import launch
 from oarlock_vault.memory import Vault
-from support import KERNEL_OPS, ROOT, new_backend
+from tests.support import KERNEL_OPS, ROOT, new_backend
 
 SHAPES = [(), (7,), (3, 4), (5, 0), (2, 3, 5)]
 SETTINGS = [("strided", False), *(("contiguous", item) for item in (True, "lowest", "zero"))]

@@ -8,7 +8,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import assert_values, new_backend, run_process, run_python
+from tests.support import assert_values, new_backend, run_process, run_python
 
 X = ol.ones([2, 2])
 

@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from support import assert_values, leaf, new_backend
+from tests.support import assert_values, leaf, new_backend
 
 SHAPES = [(), (1,), (0,), (3,), (1, 3), (3, 1), (3, 3), (2,), (2, 1, 3), (1,) * 5 + (3,)]
 SCALARS = [True, 2, 300, -1, 2**70, 0.1, 1e300, 1j, None, "1"]

@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import nn
-from training_twins import conv_net, our_model, our_step, transformer
+from tests.support.training_twins import conv_net, our_model, our_step, transformer
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 import oarlock as ol
 from oarlock import distributed as dist
 from oarlock import nn, static
-from support import ROOT, clean_environment, run_process, run_python
+from tests.support import ROOT, clean_environment, run_process, run_python
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
 DEVICE = str(ROOT / "examples/vault_device")

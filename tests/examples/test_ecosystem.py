@@ -2,7 +2,7 @@
 
 import re
 
-from support import ROOT, run_process
+from tests.support import ROOT, run_process
 
 
 def test_results_are_tensors_with_numpys_values():

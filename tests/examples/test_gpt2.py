@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from gpt2 import DEFAULT_MODEL, GPT2, find_model
-from support import ROOT, run_process
+from tests.support import ROOT, run_process
 
 
 @pytest.fixture(scope="module")

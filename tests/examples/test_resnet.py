@@ -10,7 +10,7 @@ from PIL import Image
 
 import oarlock as ol
 from resnet import DEFAULT_MODEL, ResNet, find_model, main, read_picture
-from resnet_twin import load_twin
+from tests.support.resnet_twin import load_twin
 
 CHINA, FLOWER = (files("sklearn.datasets.images") / f"{name}.jpg" for name in ("china", "flower"))
 

@@ -8,7 +8,7 @@ import pytest
 import oarlock as ol
 from minilm import DEFAULT_MODEL, SentenceEncoder, find_model
 from semantic_search import read_lines
-from support import ROOT, run_process
+from tests.support import ROOT, run_process
 
 SCRIPT = ROOT / "examples/semantic_search.py"
 SENTENCES = ROOT / "examples/sentences.txt"

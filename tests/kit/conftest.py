@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import oarlock as ol
-from support import install_plugins, run_process
+from tests.support import install_plugins, run_process
 
 HERE = Path(__file__).parent
 LIBRARIES = {

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import oarlock as ol
 from oarlock.testing import Case, check_backend
 from oarlock_cli import main
-from support import install_plugins, new_backend, run_process, run_python
+from tests.support import install_plugins, new_backend, run_process, run_python
 
 
 def with_kernel(op, function, dtype="float32", **options):

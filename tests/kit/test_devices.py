@@ -1,6 +1,6 @@
 """The kit on a place whose memory the host cannot read."""
 
-from support import KERNEL_OPS, run_python
+from tests.support import KERNEL_OPS, run_python
 
 
 def test_native_kernels(check):

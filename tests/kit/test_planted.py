@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import clean_environment, run_process
+from tests.support import clean_environment, run_process
 
 PLANTS = runpy.run_path(str(Path(__file__).with_name("planted.py")))["PLANTS"]
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from programs import MODES, PROGRAMS, RESULTS
-from scenarios import OUTCOMES, SCENARIOS, outcome
+from tests.like_paddle.programs import MODES, PROGRAMS, RESULTS
+from tests.like_paddle.scenarios import OUTCOMES, SCENARIOS, outcome
 
 RECORDED = json.loads(RESULTS.read_text())
 # For these, Paddle's static mode is at fault, and its eager mode gives the answer for both of ours.

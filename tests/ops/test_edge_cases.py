@@ -8,7 +8,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import assert_values
+from tests.support import assert_values
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -10,7 +10,7 @@ from torch.nn import functional as T
 import oarlock as ol
 from oarlock import introspect, static
 from oarlock.nn import functional as F
-from support import assert_values, run
+from tests.support import assert_values, run
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -1,7 +1,7 @@
 """The ways in which tensor libraries go wrong, on each CPU backend, eagerly and in plans.
 
 Faults that every op could have are the conformance kit's. Those of threads, forks, pickles and
-files have their tests in tests/runtime and tests/saving.
+files have their tests in tests/runtime, tests/interchange and tests/formats.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect, linalg, nn, static
 from oarlock.nn import functional as F
-from support import assert_close, assert_values, leaf
+from tests.support import assert_close, assert_values, leaf
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -14,7 +14,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.nn import functional as F
-from support import KERNEL_OPS, assert_close, assert_values
+from tests.support import KERNEL_OPS, assert_close, assert_values
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -351,5 +351,5 @@ def test_every_op_has_expected_values():
     covered = {*UNARY, *ON_FLOATS, *ON_INTEGERS, *PREDICATES, *(row[0] for row in EXAMPLES)}
     covered |= {*ol.linalg.__all__, *ol.fft.__all__} & {
         info.name for info in KERNEL_OPS
-    }  # tests/linalg
+    }  # test_linalg.py and test_fft.py
     assert covered == {info.name for info in introspect.ops()}

@@ -5,8 +5,8 @@ import pytest
 
 import oarlock as ol
 from oarlock import static
-from random_programs import ARGUMENTS, WEIGHTS, Program
-from support import IS_FULL
+from tests.plans.random_programs import ARGUMENTS, WEIGHTS, Program
+from tests.support import IS_FULL
 
 SEEDS = range(3000 if IS_FULL else 40)
 CALLS = [(0, True), (0, True), (1, False), (0, True)]  # The variant of the inputs, and the flag.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from support import assert_values, leaf, new_backend
+from tests.support import assert_values, leaf, new_backend
 
 
 def update(x, y):

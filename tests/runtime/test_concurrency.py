@@ -10,7 +10,7 @@ import pytest
 import oarlock as ol
 from oarlock import static
 from oarlock.nn import functional as F
-from support import leaf, new_backend, run_process, run_python
+from tests.support import leaf, new_backend, run_process, run_python
 
 
 @pytest.fixture(autouse=True)

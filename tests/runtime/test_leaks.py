@@ -1,6 +1,6 @@
 """Reference counts and memory stay flat over a million ops, errors among them."""
 
-from support import IS_FULL, run_python
+from tests.support import IS_FULL, run_python
 
 ROUND = """
     import gc, resource, sys

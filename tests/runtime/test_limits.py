@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import oarlock as ol
-from support import IS_FULL, run_python
+from tests.support import IS_FULL, run_python
 
 CAPS = """
 import resource

@@ -3,7 +3,7 @@
 import pytest
 
 from oarlock._base.threads import cgroup_limits
-from support import run_python
+from tests.support import run_python
 
 
 def test_idle_workers_sleep():

@@ -1,7 +1,7 @@
 import pytest
 
 from oarlock import static
-from support import run
+from tests.support import run
 
 
 @pytest.fixture

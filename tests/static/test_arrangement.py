@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import static
-from support import leaf, run, slopes
+from tests.support import leaf, run, slopes
 
 CALLS = [
     *("xp.roll(x, 4)", "xp.roll(x, -1, 0)", "xp.roll(x, (1, 5), (0, -1))", "xp.roll(x, 1, (0, 1))"),

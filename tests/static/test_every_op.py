@@ -8,7 +8,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect, static
-from support import call_for_all
+from tests.support import call_for_all
 
 SHAPES = [(), (1,), (5,), (3, 4), (2, 0, 3), (2, 3, 4)]
 

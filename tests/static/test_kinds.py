@@ -10,7 +10,7 @@ from oarlock import static
 from oarlock.nn import functional as F
 from oarlock.static.nn import cond
 from oarlock.tensor import array_read, array_write
-from support import leaf, run, slopes
+from tests.support import leaf, run, slopes
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -4,7 +4,7 @@ import pytest
 import oarlock as ol
 from oarlock import Operator, introspect, static
 from oarlock.testing import check_op
-from support import call_for_all
+from tests.support import call_for_all
 
 CPU = ol.CPUPlace()
 X, W, B = np.float32([[1, 2]]), np.float32([[1, 0], [2, 1]]), np.float32([10, 20])

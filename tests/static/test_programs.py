@@ -10,7 +10,7 @@ from oarlock import static
 from oarlock.nn.initializer import Constant
 from oarlock.static.nn import cond, while_loop
 from oarlock.tensor import array_length, array_read, array_write, create_array
-from support import leaf, run, slopes, start
+from tests.support import leaf, run, slopes, start
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -9,7 +9,7 @@ from oarlock import nn, static
 from oarlock.nn.initializer import Constant
 from oarlock.static.nn import cond, while_loop
 from oarlock.tensor import array_read, array_write
-from support import DTYPES, ROOT, run, run_process, start
+from tests.support import DTYPES, ROOT, run, run_process, start
 
 pytestmark = pytest.mark.usefixtures("building")
 

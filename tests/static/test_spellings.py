@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import leaf, slopes
+from tests.support import leaf, slopes
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from support import ROOT, run_python
-from surface import breaks, recorded
+from tests.support import TESTS_PATH, run_python
+from tests.surface.surface import breaks, recorded
 
 
 def test_the_surface_is_as_recorded():
-    code = "import json, surface; print(json.dumps(surface.current()))"
-    current = json.loads(run_python(code, PYTHONPATH=str(ROOT / "tests/surface")))
+    code = "import json; from tests.surface import surface; print(json.dumps(surface.current()))"
+    current = json.loads(run_python(code, PYTHONPATH=TESTS_PATH))
     assert breaks(recorded(), current) == []
     added = [name for name, words in current.items() if recorded().get(name) != words]
     assert added == [], "make these private, or promise them: python tests/surface/surface.py"
@@ -44,7 +44,7 @@ def test_which_signatures_take_every_earlier_call(earlier, later, is_compatible)
 
 def test_each_kind_of_loss_is_found():
     planted = """
-        import surface
+        from tests.surface import surface
         from oarlock_cli import main
         ol.__all__.remove("erf")
         del ol.Tensor.tolist, ol.Tensor.__iter__, ol.nn.Layer.eval
@@ -54,7 +54,7 @@ def test_each_kind_of_loss_is_found():
         surface.json_surface = lambda folder: {"json ops": ["[].name"]}
         print(*surface.breaks(surface.recorded(), surface.current()), sep="\\n")
     """
-    found = run_python(planted, PYTHONPATH=str(ROOT / "tests/surface"))
+    found = run_python(planted, PYTHONPATH=TESTS_PATH)
     for line in (
         "oarlock.erf() is gone",
         "oarlock.Tensor.tolist() is gone",

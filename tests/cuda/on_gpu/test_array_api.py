@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from support import assert_close
+from tests.support import assert_close
 
 
 @pytest.mark.parametrize("name", ["index_copy", "repeat_positions"])

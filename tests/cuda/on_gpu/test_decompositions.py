@@ -8,7 +8,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect, nn
 from oarlock.nn import functional as F
-from support import call_for_all
+from tests.support import call_for_all
 
 OWN = introspect.find_backend("cuda").kernels
 DECOMPOSED = [

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from minilm import DEFAULT_MODEL, find_model
-from support import ROOT, run_process
+from tests.support import ROOT, run_process
 
 
 def test_the_search_gives_what_it_gives_on_the_cpu(tmp_path):

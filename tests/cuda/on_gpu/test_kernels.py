@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import assert_close
+from tests.support import assert_close
 
 
 def compare(function, *shapes, dtype="float32", scale=1):

@@ -10,7 +10,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from support import DTYPES, assert_values, run_python
+from tests.support import DTYPES, assert_values, run_python
 
 GPU = "gpu:0"
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import oarlock as ol
 from oarlock import static
-from support import assert_values, leaf
+from tests.support import assert_values, leaf
 
 SHAPE = (3, 4, 2, 3)
 SOURCE = np.arange(72.0).reshape(SHAPE)

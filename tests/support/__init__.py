@@ -16,7 +16,9 @@ from oarlock import introspect, plugin, static
 from oarlock._kit.reference import comparable, results_in
 from oarlock._kit.tolerance import relative_tolerance
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
+# With this as its PYTHONPATH, a new process can import `tests`.
+TESTS_PATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 # Whether to run whole matrices, or the samples that keep CI short.
 IS_FULL = bool(os.environ.get("OARLOCK_FULL_KIT"))
 DTYPES = introspect.find_op("clone").dtypes

@@ -9,7 +9,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import static
-from support import DTYPES, assert_values, leaf
+from tests.support import DTYPES, assert_values, leaf
 
 X = np.array(
     [[[3.0, -1, 0, 3], [0, 5, -4, 2], [2, 2, 7, -1]], [[1, 0, 0, 9], [5, 5, 1, 3], [4] * 4]]

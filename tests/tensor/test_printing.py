@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from support import DTYPES, run_python
+from tests.support import DTYPES, run_python
 
 SHAPES = [(), (1,), (7,), (60,), (2000,), (0, 3), (3, 30), (40, 40), (2, 3, 4), (9, 2, 100)]
 

@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import nn, static
 from oarlock.nn import initializer as init
-from support import assert_values
+from tests.support import assert_values
 
 
 class Net(nn.Layer):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import oarlock as ol
-from support import DTYPES
+from tests.support import DTYPES
 
 VIEWS = {
     "whole": lambda x: x,

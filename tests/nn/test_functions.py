@@ -10,7 +10,7 @@ import torch.nn.functional as T
 import oarlock as ol
 from oarlock import nn, static
 from oarlock.nn import functional as F
-from support import assert_values, leaf
+from tests.support import assert_values, leaf
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(0, 3, (6, 4, 5))

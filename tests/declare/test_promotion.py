@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from support import DTYPES
+from tests.support import DTYPES
 
 RANK = {"bool": 0, "int": 1, "uint": 1, "float": 2, "complex": 3}
 

@@ -10,7 +10,7 @@ import oarlock as ol
 from oarlock import nn, static
 from oarlock.nn import functional as F
 from oarlock.optimizer import SGD, Adam, AdamW, Momentum, lr
-from support import assert_values, leaf
+from tests.support import assert_values, leaf
 
 START = np.random.default_rng(0).normal(size=(5, 3))
 RULES = {

@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import linalg, static
-from support import run_python
+from tests.support import run_python
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -16,9 +16,8 @@ from oarlock import static
 from oarlock._formats import checkpoints, stored_json
 from oarlock._static.program import MOST_NESTING
 from oarlock.static.nn import cond
-from support import IS_FULL, ROOT, run_process, run_python
+from tests.support import IS_FULL, TESTS_PATH, run_process, run_python
 
-PATHS = os.pathsep.join([str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])])
 X, STORED = {"value": 0}, {"tensor": "t"}
 TENSORS = {"t": np.array([0, 1, 7], "uint8").view(bool), "z": np.ones((3, 2))}
 
@@ -57,7 +56,7 @@ def write_state(path, state):
 
 def test_mutated_models_run_or_raise(tmp_path):
     script, examples = Path(__file__).with_name("fuzzing.py"), 10_000 if IS_FULL else 60
-    result = run_process(script, tmp_path, examples, PYTHONPATH=PATHS)
+    result = run_process(script, tmp_path, examples, PYTHONPATH=TESTS_PATH)
     assert result.returncode == 0, f"{result.stderr}\nSee {tmp_path / 'mutant.json'}"
     outcomes = json.loads(result.stdout)
     assert outcomes["ran"] > 3 * examples and outcomes["refused"] and outcomes["raised"]
@@ -176,11 +175,11 @@ def run_capped(code, seconds=20):
     caps = f"""
         import resource, time
         from oarlock import static
-        from support import cap_memory
+        from tests.support import cap_memory
         ol.ones(2**16).sum().numpy()
         cap_memory(2**29)
         resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + {seconds},) * 2)"""
-    return run_python(caps + code, PYTHONPATH=PATHS)
+    return run_python(caps + code, PYTHONPATH=TESTS_PATH)
 
 
 def growing_loops(depth):

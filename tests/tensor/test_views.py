@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import oarlock as ol
-from support import assert_values
+from tests.support import assert_values
 
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=7, min_side=0, max_side=4)
 REPEATABLE = settings(derandomize=True, database=None, deadline=None, max_examples=300)

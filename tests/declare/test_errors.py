@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.nn import functional as F
-from support import call_for_all
+from tests.support import call_for_all
 
 NAMES = {"ol": ol, "F": F, "np": np, "x": ol.ones([2, 3])}
 

@@ -10,7 +10,7 @@ import pytest
 
 import oarlock as ol
 from oarlock.nn import functional as F
-from support import DTYPES, assert_values
+from tests.support import DTYPES, assert_values
 
 
 def test_repr():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from support import DTYPES, assert_values, run_python
+from tests.support import DTYPES, assert_values, run_python
 
 
 def test_default_dtypes():

@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.testing import check_backend
-from support import (
+from tests.support import (
     FOURIER_OPS,
     IS_FULL,
     KERNEL_OPS,

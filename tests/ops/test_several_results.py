@@ -10,7 +10,7 @@ import pytest
 import oarlock as ol
 from oarlock import linalg
 from oarlock.testing import check_backend
-from support import ROOT, leaf, new_backend, run_python
+from tests.support import ROOT, leaf, new_backend, run_python
 
 A = [[4.0, 2], [2, 10]]
 

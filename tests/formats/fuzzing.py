@@ -1,6 +1,6 @@
 """Mutates saved models, then loads and runs them. A crash ends it, so tests give it a process.
 
-    python fuzzing.py FOLDER EXAMPLES [SEED [PATTERN]]
+    python -m tests.formats.fuzzing FOLDER EXAMPLES [SEED [PATTERN]]
 
 The file at fault stays in FOLDER as `mutant.json`. PATTERN chooses among the models, by name.
 """
@@ -29,8 +29,8 @@ import oarlock as ol
 from oarlock import _native, introspect, static
 from oarlock._base.dtypes import numpy_dtype
 from oarlock._formats.nodes import _INTRINSICS
-from saved_models import FEED, PARTS, samples_of, save_calls, save_parts
-from support import DTYPES, cap_memory
+from tests.formats.saved_models import FEED, PARTS, samples_of, save_calls, save_parts
+from tests.support import DTYPES, cap_memory
 
 OPS = {info.name: info for info in introspect.ops()}
 MODELS = {part.__name__: part for part in PARTS} | OPS

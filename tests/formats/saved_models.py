@@ -11,7 +11,7 @@ from oarlock.nn import functional as F
 from oarlock.nn.initializer import Constant
 from oarlock.static.nn import cond, while_loop
 from oarlock.tensor import array_length, array_read, array_write
-from support import DTYPES, call_for_all, slopes
+from tests.support import DTYPES, call_for_all, slopes
 
 SEQUENCES = ol.to_tensor([[1.0], [2], [3]])
 SEQUENCES.set_lod([[0, 2, 3]])

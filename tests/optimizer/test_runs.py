@@ -8,8 +8,16 @@ import oarlock as ol
 from oarlock import nn, static
 from oarlock.nn import functional as F
 from oarlock.optimizer import lr
-from support import run_python
-from training_twins import conv_net, mlp, our_model, our_step, their_model, their_step, transformer
+from tests.support import run_python
+from tests.support.training_twins import (
+    conv_net,
+    mlp,
+    our_model,
+    our_step,
+    their_model,
+    their_step,
+    transformer,
+)
 
 TWINS = {
     "mlp": mlp(16, 20, 33, 17),

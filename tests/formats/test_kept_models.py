@@ -7,8 +7,8 @@ import oarlock as ol
 from oarlock import static
 from oarlock._declare.catalog import OPS
 from oarlock._formats.nodes import _INTRINSICS
-from saved_models import FEED, PARTS
-from support import DTYPES, assert_close, leaf
+from tests.formats.saved_models import FEED, PARTS
+from tests.support import DTYPES, assert_close, leaf
 
 KEPT = Path(__file__).with_name("version_1")
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import oarlock as ol
 from oarlock._formats import checkpoints
-from support import DTYPES, run_process, run_python
+from tests.support import DTYPES, run_process, run_python
 
 SHARED_DTYPES = [dtype for dtype in DTYPES if dtype is not ol.complex128]
 STATE = {

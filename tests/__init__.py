@@ -1,0 +1,1 @@
+"""The test suite. Its folders mirror the source, and `tests.support` has what they share."""
