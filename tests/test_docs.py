@@ -68,14 +68,3 @@ def test_tools_see_every_public_function():
         assert f"{function.__name__}({first}" in pydoc.plaintext.document(function)
         assert f"`{name}({first}" in reference
         assert inspect.getdoc(function).splitlines()[0] in reference
-
-
-def test_the_stubs_list_tensors_members():
-    methods = (ROOT / "core/oarlock/_methods.pyi").read_text()
-    for name, function in re.findall(r"^    (\w+) = \w+\.(\w+)", methods, re.MULTILINE):
-        assert getattr(ol.Tensor, name).__name__ == function
-    native = (ROOT / "core/oarlock/_native.pyi").read_text()
-    text = methods + native.partition("class Tensor")[2].partition("@final")[0]
-    listed = set(re.findall(r"^    (?:def )?([a-zA-Z]\w*) ?[=(:]", text, re.MULTILINE))
-    members = run_python("print(*(name for name in dir(ol.Tensor) if name[0] != '_'))")
-    assert listed == set(members.split())

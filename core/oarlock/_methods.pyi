@@ -1,14 +1,25 @@
-"""Tensor's methods that are ops, for editors and type checkers. A test keeps the list whole."""
+"""Tensor's methods that are ops, for editors and type checkers. tests/refresh.py writes it."""
 
+# isort: skip_file
 from typing import overload
 
 from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
-from oarlock._ops.elementwise import arithmetic, complex_numbers, conversion, logic, maths
-from oarlock._ops.indexing import gathering, searching, sets
-from oarlock._ops.linalg import matmul, products
-from oarlock._ops.reductions import scans, statistics
-from oarlock._ops.shape import arrangement, queries, views
+from oarlock._ops.elementwise import arithmetic
+from oarlock._ops.elementwise import complex_numbers
+from oarlock._ops.elementwise import conversion
+from oarlock._ops.elementwise import logic
+from oarlock._ops.elementwise import maths
+from oarlock._ops.indexing import gathering
+from oarlock._ops.indexing import searching
+from oarlock._ops.indexing import sets
+from oarlock._ops.linalg import matmul
+from oarlock._ops.linalg import products
+from oarlock._ops.reductions import scans
+from oarlock._ops.reductions import statistics
+from oarlock._ops.shape import arrangement
+from oarlock._ops.shape import queries
+from oarlock._ops.shape import views
 
 class Methods:
     abs = arithmetic.abs
@@ -35,26 +46,12 @@ class Methods:
     square = arithmetic.square
     subtract = arithmetic.subtract
     trunc = arithmetic.trunc
-    diff = arrangement.diff
-    repeat = arrangement.repeat
-    roll = arrangement.roll
-    tile = arrangement.tile
-    tril = arrangement.tril
-    triu = arrangement.triu
-    unstack = arrangement.unstack
     conj = complex_numbers.conj
     imag = complex_numbers.imag
     real = complex_numbers.real
     astype = conversion.astype
     cast = conversion.astype
     clone = conversion.clone
-    argsort = gathering.argsort
-    index_add = gathering.index_add
-    index_copy = gathering.index_copy
-    sort = gathering.sort
-    take = gathering.take
-    take_along_axis = gathering.take_along_axis
-    matmul = matmul.matmul
     bitwise_and = logic.bitwise_and
     bitwise_invert = logic.bitwise_invert
     bitwise_left_shift = logic.bitwise_left_shift
@@ -104,13 +101,27 @@ class Methods:
     sqrt = maths.sqrt
     tan = maths.tan
     tanh = maths.tanh
+    argsort = gathering.argsort
+    index_add = gathering.index_add
+    index_copy = gathering.index_copy
+    sort = gathering.sort
+    take = gathering.take
+    take_along_axis = gathering.take_along_axis
+    count_nonzero = searching.count_nonzero
+    nonzero = searching.nonzero
+    searchsorted = searching.searchsorted
+    isin = sets.isin
+    unique_all = sets.unique_all
+    unique_counts = sets.unique_counts
+    unique_inverse = sets.unique_inverse
+    unique_values = sets.unique_values
+    matmul = matmul.matmul
     tensordot = products.tensordot
     vecdot = products.vecdot
-    is_complex = queries.is_complex
-    is_floating_point = queries.is_floating_point
-    is_integer = queries.is_integer
-    numel = queries.numel
-    rank = queries.rank
+    cumprod = scans.cumprod
+    cumsum = scans.cumsum
+    cumulative_prod = scans.cumulative_prod
+    cumulative_sum = scans.cumulative_sum
     all = statistics.all
     any = statistics.any
     argmax = statistics.argmax
@@ -122,18 +133,18 @@ class Methods:
     std = statistics.std
     sum = statistics.sum
     var = statistics.var
-    cumprod = scans.cumprod
-    cumsum = scans.cumsum
-    cumulative_prod = scans.cumulative_prod
-    cumulative_sum = scans.cumulative_sum
-    count_nonzero = searching.count_nonzero
-    nonzero = searching.nonzero
-    searchsorted = searching.searchsorted
-    isin = sets.isin
-    unique_all = sets.unique_all
-    unique_counts = sets.unique_counts
-    unique_inverse = sets.unique_inverse
-    unique_values = sets.unique_values
+    diff = arrangement.diff
+    repeat = arrangement.repeat
+    roll = arrangement.roll
+    tile = arrangement.tile
+    tril = arrangement.tril
+    triu = arrangement.triu
+    unstack = arrangement.unstack
+    is_complex = queries.is_complex
+    is_floating_point = queries.is_floating_point
+    is_integer = queries.is_integer
+    numel = queries.numel
+    rank = queries.rank
     broadcast_to = views.broadcast_to
     expand_dims = views.expand_dims
     flatten = views.flatten

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import oarlock as ol
 from oarlock import static
-from oarlock._declare.catalog import OPS
 from oarlock._formats.nodes import _INTRINSICS
+from tests.formats import kept_ops
 from tests.formats.saved_models import FEED, PARTS
-from tests.support import DTYPES, assert_close, leaf
+from tests.support import DTYPES, REFRESH, assert_close, leaf
 
 KEPT = Path(__file__).with_name("version_1")
 
@@ -22,20 +24,24 @@ def test_every_kind_of_node_and_value_still_runs():
         assert_close(ol.asarray(result), wanted.detach())
 
 
-def test_every_op_keeps_its_arguments_and_results():
+@pytest.mark.parametrize("path", kept_ops.files(), ids=lambda path: path.stem)
+def test_every_op_keeps_its_arguments_and_results(path):
     """Loading compares each output with the dtype and rank that the file gives."""
-    _, _, fetches = static.load_inference_model(KEPT / "ops")
-    document = json.loads((KEPT / "ops.json").read_text())
+    _, _, fetches = static.load_inference_model(path.with_suffix(""))
+    document = json.loads(path.read_text())
     shapes = {item["id"]: item["shape"] for node in document["nodes"] for item in node["outputs"]}
     assert [list(item.shape) for item in fetches] == [shapes[key] for key in document["fetches"]]
+
+
+def test_every_op_is_in_a_kept_file():
+    assert kept_ops.missing() == [], f"run `{REFRESH}`"
 
 
 def test_the_kept_files_hold_all_that_the_format_has():
     texts = [path.read_text() for path in KEPT.glob("*.json")]
     documents = list(map(json.loads, texts))
     kept = {name for document in documents for name in document["op_versions"]}
-    built_in = {name for name in OPS if "." not in name}
-    assert not (built_in | set(_INTRINSICS)) - kept, "keep a file of these, from `save_calls`"
+    assert not set(_INTRINSICS) - kept, "keep a file of these, from `save_parts`"
     stored = {name for document in documents for name in document["tensors"].values()}
     assert stored == {dtype.name for dtype in DTYPES}
     for form in "value tensor tuple slice ellipsis complex float".split():

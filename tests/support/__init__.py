@@ -19,6 +19,8 @@ from oarlock._kit.tolerance import relative_tolerance
 ROOT = Path(__file__).parents[2]
 # With this as its PYTHONPATH, a new process can import `tests`.
 TESTS_PATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+# What to run when a file that follows from the declarations is out of date.
+REFRESH = "python -m tests.refresh"
 # Whether to run whole matrices, or the samples that keep CI short.
 IS_FULL = bool(os.environ.get("OARLOCK_FULL_KIT"))
 DTYPES = introspect.find_op("clone").dtypes

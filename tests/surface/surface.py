@@ -1,7 +1,5 @@
 """Lists the public surface, and says how a later one breaks an earlier one.
 
-Run it to bring surface.json up to date. It refuses to record a break.
-
 A surface maps each name to a list of words. For a name that ends in `()`, those are parameters.
 For any other they are facts, such as members or choices, which may be added to but never lost.
 """
@@ -11,7 +9,6 @@ import enum
 import inspect
 import json
 import pkgutil
-import sys
 import tempfile
 import typing
 from importlib import import_module
@@ -270,9 +267,6 @@ def recorded():
     return json.loads(RECORD.read_text("utf-8"))
 
 
-if __name__ == "__main__":
-    surface = current()
-    if broken := breaks(recorded(), surface):
-        sys.exit("\n".join(broken))
+def record(surface):
     lines = (f"{json.dumps(name)}: {json.dumps(surface[name])}" for name in sorted(surface))
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

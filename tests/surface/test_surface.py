@@ -1,10 +1,12 @@
 """Programs written against a release keep working. docs/compatibility.md has the promise."""
 
 import json
+import re
 
 import pytest
 
-from tests.support import TESTS_PATH, run_python
+from tests.support import REFRESH, TESTS_PATH, run_python
+from tests.surface.stubs import METHODS
 from tests.surface.surface import breaks, recorded
 
 
@@ -13,7 +15,18 @@ def test_the_surface_is_as_recorded():
     current = json.loads(run_python(code, PYTHONPATH=TESTS_PATH))
     assert breaks(recorded(), current) == []
     added = [name for name, words in current.items() if recorded().get(name) != words]
-    assert added == [], "make these private, or promise them: python tests/surface/surface.py"
+    assert added == [], f"make these private, or promise them by running `{REFRESH}`"
+
+
+def test_the_stubs_list_tensors_members():
+    methods = METHODS.read_text("utf-8")
+    code = "from tests.surface import stubs; print(stubs.current())"
+    assert methods.strip() == run_python(code, PYTHONPATH=TESTS_PATH), f"run `{REFRESH}`"
+    native = METHODS.with_name("_native.pyi").read_text("utf-8")
+    text = methods + native.partition("class Tensor")[2].partition("@final")[0]
+    listed = set(re.findall(r"^    (?:def )?([a-zA-Z]\w*) ?[=(:]", text, re.MULTILINE))
+    members = run_python("print(*(name for name in dir(ol.Tensor) if name[0] != '_'))")
+    assert listed == set(members.split())
 
 
 @pytest.mark.parametrize(
