@@ -196,9 +196,12 @@ def test_a_missing_gradient_raises_and_names_the_op():
     run_python("""
         from oarlock._declare import catalog, dtype_rules, samples
 
-        @catalog.op(dtype_rules.FLOAT, "elementwise", samples.unary(), decomposition=ol.exp)
+        @catalog.op(dtype_rules.FLOAT, "elementwise", samples.unary())
         def undeclared(x: ol.Tensor) -> ol.Tensor:
             pass
+
+        ol.plugin.registry.backend("mine").kernel("undeclared")(lambda x: x + 1)
+        ol.set_backend("mine")
 
         try:
             undeclared(ol.to_tensor(1.0, stop_gradient=False)).backward()

@@ -36,7 +36,7 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
     """
     with eagerly(), recording(False), placed_on(HOST):
         seeds = _seeds("backward", [self], [grad_tensor])
-        found = _propagate(
+        found = propagate(
             seeds, lambda node: type(node) is Leaf and not node.is_frozen, retain_graph
         )
         aliases: list[Any] = [(leaf, value.detach()) for leaf, value in found.items()]
@@ -101,7 +101,7 @@ def grad(
                 "stop_gradient=True; pass allow_unused=True to get None for it"
             )
         keeps_graph = create_graph if retain_graph is None else retain_graph
-        found = _propagate(seeds, set(nodes).__contains__, keeps_graph)
+        found = propagate(seeds, set(nodes).__contains__, keeps_graph)
         return [found[node].clone() if node in found else None for node in nodes]
 
 
@@ -149,7 +149,7 @@ def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
     return sorted(seen, key=attrgetter("serial"))
 
 
-def _propagate(
+def propagate(
     totals: dict[TapeNode, Tensor], is_wanted: Callable[[TapeNode], bool], retain_graph: bool
 ) -> dict[TapeNode, Tensor]:
     """Return the gradients of the wanted nodes, computing none that they do not need.

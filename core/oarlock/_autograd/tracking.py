@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+from oarlock._autograd.decomposed import decomposed_edges
 from oarlock._autograd.tape import Edge, Saved, TapeNode, carries_gradient, source_of
 from oarlock._base.dtypes import DType
 from oarlock._base.grad_mode import enabled
@@ -22,9 +23,10 @@ _new = tuple.__new__
 
 def track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
     info = OPS[op.__name__]
-    if info._gradient.by_decomposition and info.decomposition:
-        operands = [arguments.pop(name) for name in info.operands]
-        returned._node = info.decomposition(*operands, **arguments)._node
+    if info._gradient.by_decomposition:
+        for position, result in enumerate(returned if info.results else [returned]):
+            if edges := decomposed_edges(info, arguments, position, result.dtype):
+                result._node = TapeNode(info.name, edges)
         return
     if not info.results:
         if edges := _edges(info, "out", arguments, {"out": returned}):

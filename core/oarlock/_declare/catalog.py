@@ -133,9 +133,10 @@ def op(
 ) -> Callable[[Function], Function]:
     """Declare an op from a function that has only a signature and a docstring.
 
-    gradient: see gradients.py. Without one, a backward pass through the op raises.
+    gradient: see gradients.py. With neither it nor a decomposition, a backward pass raises.
     complex_gradient: how its formulas serve complex numbers; see there too.
-    decomposition: the op in terms of others. It takes what a kernel takes, as tensors.
+    decomposition: the op in terms of others. It takes what a kernel takes, as tensors, and runs
+        wherever the op has no kernel.
     accuracy: see accuracy.py, which also gives the default.
     raises: the values that its kernels must refuse.
     costly: whether its time grows so much faster than its operands that checks keep them small.
@@ -176,7 +177,7 @@ def op(
             needs_kernel=shape not in get_args(KernelFreeRule),
             decomposition=decomposition,
             _sampler=samples,
-            _gradient=read_gradient(signature, gradient, complex_gradient),
+            _gradient=read_gradient(signature, gradient, complex_gradient, bool(decomposition)),
             _accuracy=accuracy or default_accuracy(dtypes),
             _raises=raises,
             _is_costly=costly,

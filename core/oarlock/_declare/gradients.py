@@ -1,4 +1,4 @@
-"""How an op declares its gradient.
+"""How an op declares its gradient. One that declares none gets that of its decomposition.
 
 A formula gives the gradient of one operand, in terms of other ops. It asks for what it needs by the
 names of its parameters, and only that is kept until the backward pass:
@@ -39,8 +39,7 @@ Gradient: TypeAlias = Formula | Mapping[str, Formula]
 ComplexGradient: TypeAlias = Literal["holomorphic", "direct"] | None
 
 NO_GRADIENT: Gradient = {}
-# For an op that is seldom differentiated: it also runs its decomposition, and takes that graph.
-BY_DECOMPOSITION: Gradient = {}
+BY_DECOMPOSITION = None
 
 
 def passed_on(grad: Any) -> Any:
@@ -67,7 +66,7 @@ class GradientRules(NamedTuple):
     by_result: dict[str, tuple[OperandRule, ...]]  # A lone result is "out".
     kinds: dict[str, ParameterKind]
     for_complex: ComplexGradient  # None if the formulas hold for real numbers alone.
-    by_decomposition: bool = False
+    by_decomposition: bool  # Whether its decomposition is differentiated, for want of formulas.
 
     @property
     def operands(self) -> list[OperandRule]:
@@ -78,18 +77,17 @@ def read_gradient(
     signature: Signature,
     gradient: Gradient | tuple[Gradient, ...] | None,
     for_complex: ComplexGradient,
+    has_decomposition: bool,
 ) -> GradientRules:
     kinds = {item.name: item.kind for item in signature.parameters}
     results = signature.results or ("out",)
-    if gradient is BY_DECOMPOSITION:
-        return read_gradient(signature, None, for_complex)._replace(by_decomposition=True)
     given = gradient if isinstance(gradient, tuple) else (gradient,)
     if gradient is not None and len(given) != len(results):
         raise TypeError(f"{signature.name}: it needs a gradient for each of {list(results)}")
     by_result = {
         name: _operand_rules(signature, kinds, item) for name, item in zip(results, cycle(given))
     }
-    return GradientRules(by_result, kinds, for_complex)
+    return GradientRules(by_result, kinds, for_complex, gradient is None and has_decomposition)
 
 
 def _operand_rules(

@@ -126,8 +126,8 @@ def check_in_place(trial: Trial) -> bool:
 
 
 def has_gradient(info: OpInfo) -> bool:
-    rules = info._gradient.operands
-    return bool(rules) and all(rule.formula is not None for rule in rules)
+    rules, by_decomposition = info._gradient.operands, info._gradient.by_decomposition
+    return bool(rules) and (by_decomposition or all(rule.formula is not None for rule in rules))
 
 
 def _as_leaf(tensor: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from enum import IntEnum
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import FUNCTIONS, op
-from oarlock._declare.gradients import BY_DECOMPOSITION
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import broadcast_shape
 from oarlock._native import Tensor
@@ -88,7 +87,6 @@ def _chain_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     decomposition=_chain,
     fused=True,
     method=False,
-    gradient=BY_DECOMPOSITION,
     accuracy=accuracy.rounded_beside(lambda: 1),
 )
 def fused_elementwise(
