@@ -1,6 +1,5 @@
 """The docs' examples run, and print what their comments say."""
 
-import doctest
 import inspect
 import pydoc
 import re
@@ -15,6 +14,7 @@ from tests.support import ROOT, run_python
 
 # What the declaration in adding-an-op.md has around it, and a call of it.
 DECLARING = """
+import doctest
 import math
 from oarlock import Tensor
 from oarlock._declare import dtype_rules as rules
@@ -22,6 +22,8 @@ from oarlock._declare.catalog import op
 from oarlock._declare.samples import unary
 {}
 x = ol.to_tensor([3.0, 0], "float64", stop_gradient=False)
+ol.exp2 = exp2
+doctest.run_docstring_examples(exp2.__doc__, globals())
 print(x.exp2().tolist(), (ol.grad(exp2(x), x)[0] / math.log(2)).tolist())
 # [8.0, 1.0] [8.0, 1.0]
 """
@@ -49,14 +51,6 @@ def test_links_lead_to_files():
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^.*bin/pytest -n 2$", PAGES[0].read_text("utf-8"), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text().splitlines()
-
-
-def test_the_examples_in_docstrings():
-    runner = doctest.DocTestRunner()
-    for name, function in FUNCTIONS.items():
-        text = inspect.getdoc(function) or ""
-        runner.run(doctest.DocTestParser().get_doctest(text, {"ol": ol}, name, None, 0))
-    assert runner.failures == 0 < runner.tries
 
 
 def test_tools_see_every_public_function():

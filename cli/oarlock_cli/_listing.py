@@ -13,7 +13,7 @@ def _summarise(dtypes: list[oarlock.DType], info: introspect.OpInfo) -> str:
     if not info.needs_kernel:
         return "(core)"
     if not dtypes:
-        return "-"
+        return "(decomposition)" if info.decomposition else "-"
     words = {dtype: dtype.name for dtype in dtypes}
     for word, kinds in _GROUPS.items():
         members = [dtype for dtype in info.dtypes if dtype.kind in kinds]

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -78,9 +79,9 @@ def test_every_case_runs_and_numpy_does_the_same_work():
         for case in [*cases, *suites.small(), *suites.large(odd=True)]:
             inputs = case.make_inputs()
             problem = _check_peer(case, "numpy", numpy, inputs, _check_ours(case, ours, inputs))
-            lacking = ("erf", "gelu_grad", "attention_grad", "conv2d", "pool2d", "batch_norm")
-            is_lacking = any(word in case.op for word in lacking)
+            is_lacking = case.expressions["numpy"] is None
             assert problem == ("has no such op" if is_lacking else None), case.name
+            assert not (is_lacking and hasattr(np, case.op)), case.name
     finally:
         ours.close()
         numpy.close()

@@ -21,8 +21,9 @@ from tests.support import (
 )
 
 CPU = introspect.find_backend("cpu_cpp")
-NOT_NATIVE = {*FOURIER_OPS, "pinv"}
-NATIVE_OPS = [info for info in KERNEL_OPS if info.name not in NOT_NATIVE]
+REFERENCE = introspect.find_backend("numpy_ref")
+NATIVE_OPS = [info for info in KERNEL_OPS if info.name in CPU.kernels]
+DECOMPOSABLE = [info for info in KERNEL_OPS if info.decomposition]
 HALVES = ol.float16, ol.bfloat16
 # Half precision runs the float32 kernels. These ops take every path through the code that widens.
 WIDENING_PATHS = {"add", "argmax", "clip", "layer_norm", "less", "pow", "sum"}
@@ -94,10 +95,14 @@ def test_long_sums_are_closer_than_the_kit_requires(name):
 
 @pytest.mark.parametrize("info", KERNEL_OPS, ids=lambda info: info.name)
 def test_dtype_coverage(info):
-    assert introspect.find_backend("numpy_ref").kernels[info.name] == list(info.dtypes)
+    """Only a decomposition excuses a backend from an op, and then from all of its dtypes."""
+    excused = [None] if info.decomposition else []
+    assert REFERENCE.kernels.get(info.name) in [list(info.dtypes), *excused]
     # Plans leave chains in half precision unfused, since each op's result must be rounded.
     wanted = [ol.float32, ol.float64] if info.name == "fused_elementwise" else list(info.dtypes)
-    assert (CPU.kernels.get(info.name) == wanted) == (info in NATIVE_OPS)
+    assert CPU.kernels.get(info.name) in (
+        [None] if info.name in FOURIER_OPS else [wanted, *excused]
+    )
 
 
 def delegate(info, backend):
@@ -112,8 +117,11 @@ def delegate(info, backend):
     return kernel
 
 
+# With no kernel in numpy_ref, the decomposition is itself the reference. Expected values judge it.
 @pytest.mark.parametrize(
-    "info", [info for info in KERNEL_OPS if info.decomposition], ids=lambda info: info.name
+    "info",
+    [info for info in DECOMPOSABLE if info.name in REFERENCE.kernels],
+    ids=lambda info: info.name,
 )
 def test_decompositions_match_the_reference(info):
     lacking, decomposing = new_backend(), new_backend()
@@ -124,6 +132,24 @@ def test_decompositions_match_the_reference(info):
     check_backend(decomposing.name, quick=True, jobs=0).assert_passed()
     if IS_FULL:
         check_backend(decomposing.name, dtypes=["float32", "int64"], jobs=0).assert_passed()
+
+
+@pytest.mark.parametrize(
+    "info", [info for info in DECOMPOSABLE if info not in NATIVE_OPS], ids=mark_lapack
+)
+def test_a_decomposition_stands_for_a_kernel(info):
+    """It stays on cpu_cpp in every dtype, and passes the kit as a kernel must."""
+    decomposing = new_backend()
+    decomposing.kernel(info.name, strided=True)(delegate(info, "cpu_cpp"))
+    report = check_backend(decomposing.name, ops=info.name, quick=not IS_FULL, jobs=0)
+    report.assert_passed()
+    assert report.counts["passed"] == len(info.dtypes)
+    args, kwargs = next(info.samples(info.dtypes[-1], (3, 3)))
+    with ol.use_backend("cpu_cpp"):
+        (winner,) = (
+            item for item in ol.explain(info.name, *args, **kwargs).candidates if item.wins
+        )
+    assert (winner.backend, winner.decomposes, winner.is_fallback) == ("cpu_cpp", True, False)
 
 
 def test_the_decomposed_variance_of_large_integers_is_finite():

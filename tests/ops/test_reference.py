@@ -1,9 +1,12 @@
 """Each op against values that owe nothing to NumPy: Python's own maths, or worked examples.
 
-Both backends run them, and the last test fails for an op that has none.
+Worked examples are here or in docstrings. Both backends run them, and the last test fails for
+an op that has none.
 """
 
 import cmath
+import doctest
+import inspect
 import itertools
 import math
 import operator
@@ -13,6 +16,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
+from oarlock._declare.catalog import FUNCTIONS
 from oarlock.nn import functional as F
 from tests.support import KERNEL_OPS, assert_close, assert_values
 
@@ -295,6 +299,19 @@ def test_worked_examples(name, args, kwargs, expected):
     assert_close(result[0] if isinstance(result, tuple) else result, t(expected))
 
 
+DOCUMENTED = {name: item for name, item in FUNCTIONS.items() if ">>>" in (item.__doc__ or "")}
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_the_examples_in_docstrings(name):
+    names = {"ol": ol, "F": F, name: DOCUMENTED[name]}
+    text = inspect.getdoc(DOCUMENTED[name])
+    result = doctest.DocTestRunner().run(
+        doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    )
+    assert result.failed == 0 < result.attempted
+
+
 def test_composed_functions():
     x = t(M)
     assert_values(ol.stack([x[0], x[1]], axis=1), [[3, 0], [-1, 5], [2, -4]])
@@ -352,4 +369,5 @@ def test_every_op_has_expected_values():
     covered |= {*ol.linalg.__all__, *ol.fft.__all__} & {
         info.name for info in KERNEL_OPS
     }  # test_linalg.py and test_fft.py
-    assert covered == {info.name for info in introspect.ops()}
+    declared = {info.name for info in introspect.ops()}
+    assert covered | (DOCUMENTED.keys() & declared) == declared, "give its docstring an example"

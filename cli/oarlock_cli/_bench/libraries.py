@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import oarlock
+
 OURS = "oarlock"
 PEERS = ("numpy", "torch", "paddle")
 _LINALG = "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svdvals"
@@ -15,7 +17,7 @@ _IMAGE_PARTS = """
     conv2d_weight_grad fused_conv2d max_pool2d_grad max_pool2d_positions
 """
 
-# An op's typical call, where a peer does not spell it `xp.NAME(*operands)`. The positional
+# An op's typical call, where a peer does not spell it as we do. The positional
 # arguments of the op's first sample are a, b, c and d. None means that there is no counterpart.
 _SPELLINGS: dict[str, dict[str, str | None]] = {
     "argsort": {
@@ -32,7 +34,6 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
     "divide": dict.fromkeys(PEERS, "a / b"),
     "embedding": {"numpy": "b[a]", "torch": "b[a]", "paddle": "b[a]"},
     "equal": dict.fromkeys(PEERS, "a == b"),
-    "erf": {"numpy": None},
     "eye": dict.fromkeys(PEERS, "xp.eye(a, b, dtype=dtype)"),
     "flip": {
         "torch": "xp.flip(a, list(range(a.ndim)))",
@@ -197,7 +198,14 @@ class DTypeName(NamedTuple):
 
 
 def peer_expression(op: str, peer: str, positional: str) -> str | None:
-    return _SPELLINGS.get(op, {}).get(peer, f"xp.{op}({positional})")
+    """Return None if the peer has no counterpart."""
+    if peer in (spellings := _SPELLINGS.get(op, {})):
+        return spellings[peer]
+    if peer == "numpy":
+        return f"xp.{op}({positional})" if hasattr(np, op) else None
+    if op in oarlock.__all__:
+        return f"xp.{op}({positional})"
+    return f"F.{op}({positional})" if op in oarlock.nn.functional.__all__ else None
 
 
 def installed_peers(place: str) -> list[str]:

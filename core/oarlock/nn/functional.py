@@ -1,9 +1,11 @@
 """The ops of neural networks."""
 
 from oarlock._ops.elementwise.maths import sigmoid, tanh
-from oarlock._ops.nn.activations import dropout, elu, leaky_relu, silu, softplus
+from oarlock._ops.nn import activations as _activations
+from oarlock._ops.nn import basic as _basic
+from oarlock._ops.nn.activations import *
 from oarlock._ops.nn.attention import scaled_dot_product_attention
-from oarlock._ops.nn.basic import embedding, gelu, layer_norm, linear, log_softmax, relu, softmax
+from oarlock._ops.nn.basic import *
 from oarlock._ops.nn.batch_norm import batch_norm
 from oarlock._ops.nn.convolution import conv2d
 from oarlock._ops.nn.labels import one_hot
@@ -18,23 +20,13 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "conv2d",
     "cross_entropy",
-    "dropout",
-    "elu",
-    "embedding",
-    "gelu",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_softmax",
     "max_pool2d",
     "mse_loss",
     "one_hot",
-    "relu",
     "scaled_dot_product_attention",
     "sequence_pool",
     "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
     "tanh",
 ]
+__all__ += _activations.__all__
+__all__ += _basic.__all__

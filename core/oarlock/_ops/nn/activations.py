@@ -8,6 +8,8 @@ from oarlock._native import Tensor
 from oarlock._ops.creation.random import rand
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid
 
+__all__ = ["dropout", "elu", "leaky_relu", "silu", "softplus"]
+
 DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
 
 

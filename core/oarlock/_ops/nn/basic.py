@@ -25,6 +25,8 @@ from oarlock._ops.nn.gradients import (
     softmax_grad,
 )
 
+__all__ = ["embedding", "gelu", "layer_norm", "linear", "log_softmax", "relu", "softmax"]
+
 
 def _linear_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if not shape:
