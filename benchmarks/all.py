@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import click
-from reporting import FIGURES_VARIABLE, amount
+from harness import FIGURES_VARIABLE, amount
 
 HERE = Path(__file__).resolve().parent
 SUITES = ["small", "small-odd", "large", "large-odd"]
 ROUNDS = 8
 SCRIPTS = {
     path.stem.removesuffix("_speed"): path
-    for path in [*sorted(HERE.glob("*_speed.py")), HERE / "footprint.py"]
+    for path in [*sorted(HERE.glob("*_speed.py")), HERE / "slow_cases.py", HERE / "footprint.py"]
     if not path.name.startswith("cuda")
 }
 PARTS = [*SUITES, *SCRIPTS]
@@ -32,7 +32,7 @@ TITLES = {
     "large": "Large ops",
     "large-odd": "Large ops, odd shapes",
     "gpt2": "GPT-2",
-    "losses": "Known losses",
+    "slow_cases": "Known slow cases",
     "minilm": "all-MiniLM-L6-v2",
     "resnet": "ResNet-18",
     "static": "Static programs",
@@ -42,7 +42,7 @@ TITLES = {
 }
 WIN, LOSS = "#1f77b4", "#d95f02"
 
-Figure = dict[str, Any]  # As `reporting.report` writes it.
+Figure = dict[str, Any]  # As `harness.report` writes it.
 
 
 def title(part: str) -> str:

@@ -1,9 +1,8 @@
 """Time the cuda backend beside PyTorch on the same memory, and beside the GPU's copy bandwidth.
 
-Every result is first compared with PyTorch's. Arguments, if any, are patterns that choose cases.
+Every result is first compared with PyTorch's.
 """
 
-import re
 import statistics
 import sys
 import time
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from harness import interleave, select
 
 import oarlock as ol
 
@@ -172,34 +172,34 @@ def measure(case: Case) -> tuple[float, float, int]:
     del actual, expected
 
     clock = seconds_for_each_call if case.group == "small" else seconds_on_the_gpu
-    times = [(clock(ours), clock(theirs)) for _ in range(ROUNDS)]
-    our_times, their_times = zip(*times, strict=True)
-    return statistics.median(our_times), statistics.median(their_times), traffic
+    times = interleave(ROUNDS, {"ours": lambda: clock(ours), "theirs": lambda: clock(theirs)})
+    return statistics.median(times["ours"]), statistics.median(times["theirs"]), traffic
 
 
-def main(patterns: list[str]) -> None:
+def label_of(case: Case) -> str:
+    shapes = " ".join("x".join(map(str, shape)) for shape in case.shapes[:2])
+    return f"{case.group:11} {case.dtype:8} {case.ours:30} {shapes:25}"
+
+
+def main() -> None:
+    families = small_cases, elementwise_cases, reduction_cases, matmul_cases, other_cases
+    cases = {label_of(case): case for family in families for case in family()}
+    labels = select(cases, __doc__)
     ol.set_backend("cuda", fallback="error")
     bandwidth = copy_bandwidth()
     print(f"{torch.cuda.get_device_name()} copies {bandwidth / 1e9:.0f} GB/s.")
     print(f"PyTorch {torch.__version__}, oarlock {ol.__version__}.")
     print("Each line gives our time, PyTorch's over ours, and our share of the copy bandwidth.")
     groups: dict[str, list[tuple[float, float | None]]] = {}
-    for family in (small_cases, elementwise_cases, reduction_cases, matmul_cases, other_cases):
-        for case in family():
-            shapes = " ".join("x".join(map(str, shape)) for shape in case.shapes[:2])
-            label = f"{case.group:11} {case.dtype:8} {case.ours:30} {shapes:25}"
-            if patterns and not any(re.search(pattern, label) for pattern in patterns):
-                continue
-            ours, theirs, traffic = measure(case)
-            share = (
-                None if case.group in ("small", "matmul", "linear") else traffic / ours / bandwidth
-            )
-            groups.setdefault(f"{case.group} {case.dtype}", []).append((theirs / ours, share))
-            print(
-                f"{label} {ours * 1e6:9.1f} us {theirs / ours:5.2f}x",
-                f"{share:4.0%}" if share else "",
-                flush=True,
-            )
+    for label in labels:
+        ours, theirs, traffic = measure(case := cases[label])
+        share = None if case.group in ("small", "matmul", "linear") else traffic / ours / bandwidth
+        groups.setdefault(f"{case.group} {case.dtype}", []).append((theirs / ours, share))
+        print(
+            f"{label} {ours * 1e6:9.1f} us {theirs / ours:5.2f}x",
+            f"{share:4.0%}" if share else "",
+            flush=True,
+        )
     for name, results in groups.items():
         ratios, shares = zip(*results, strict=True)
         line = f"{name:21} {len(ratios):3} cases: {statistics.geometric_mean(ratios):.2f}x"
@@ -211,4 +211,4 @@ def main(patterns: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -5,15 +5,16 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from importlib import metadata, util
 from pathlib import Path
 
-from reporting import report
+from harness import fastest, mean_time, report, select
 
 ROUNDS = 15
 FIRST_RESULT = "import {} as xp; x = (xp.asarray([1.0, 2.0]) + 1).sum(); print({})"
 CASES = {"start to a first number": "float(x)", "start to a printed tensor": "x"}
+SIZE = "installed, with all that is required"
 OUR_PACKAGES = "oarlock", "oarlock_cli", "oarlock_cpu", "oarlock_cuda", "oarlock_numpy"
 
 Files = dict[Path, Path]  # Where each lies, by its path within site-packages.
@@ -25,16 +26,13 @@ def best_seconds(*scripts: str) -> list[float]:
         variables = os.environ | {"PYTHONPYCACHEPREFIX": cache, "PYTHONDONTWRITEBYTECODE": ""}
         variables |= {"OARLOCK_BACKEND": "cpu_cpp", "OARLOCK_FALLBACK": "error"}
 
-        def seconds(script: str) -> float:
-            start = time.perf_counter()
+        def run(script: str) -> None:
             output = subprocess.check_output([sys.executable, "-c", script], env=variables)
-            elapsed = time.perf_counter() - start
             if b"5." not in output:
                 sys.exit(f"{script} printed {output!r}")
-            return elapsed
 
-        rounds = [list(map(seconds, scripts)) for _ in range(ROUNDS)]
-    return list(map(min, zip(*rounds, strict=True)))
+        timers = {script: partial(mean_time, partial(run, script)) for script in scripts}
+        return list(fastest(ROUNDS, timers).values())
 
 
 def files_of(name: str) -> Files:
@@ -64,11 +62,13 @@ def megabytes(files: Files) -> float:
 
 
 def main() -> None:
-    for case, shown in CASES.items():
-        ours, numpy = best_seconds(*(FIRST_RESULT.format(x, shown) for x in ("oarlock", "numpy")))
-        report(case, ours, {"NumPy": numpy})
-    sizes = megabytes(our_files()), {"NumPy": megabytes(files_of("numpy"))}
-    report("installed, with all that is required", *sizes, "MB")
+    for case in select([*CASES, SIZE], __doc__):
+        if case == SIZE:
+            report(case, megabytes(our_files()), {"NumPy": megabytes(files_of("numpy"))}, "MB")
+        else:
+            scripts = (FIRST_RESULT.format(name, CASES[case]) for name in ("oarlock", "numpy"))
+            ours, numpy = best_seconds(*scripts)
+            report(case, ours, {"NumPy": numpy})
 
 
 if __name__ == "__main__":

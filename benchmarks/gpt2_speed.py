@@ -12,15 +12,11 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from reporting import report
-from turns import Contenders
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
-sys.path.insert(0, str(EXAMPLES))
+from harness import EXAMPLES, Contenders, report, select
 
 ROUNDS = 3
 NEW_TOKENS = 24
-PROMPT_LENGTHS = (8, 400)
+PROMPT_LENGTHS = {"a prompt of 8": 8, "a prompt of 400": 400}
 
 Generate = Callable[[list[int], int], Iterator[int]]
 
@@ -61,6 +57,7 @@ def take_turn(contender: str, folder: Path, prompt: list[int]) -> tuple[float, f
 
 
 def main() -> None:
+    prompts = select(PROMPT_LENGTHS, __doc__)
     from tokenizers import Tokenizer
 
     from gpt2 import DEFAULT_MODEL, find_model
@@ -69,11 +66,12 @@ def main() -> None:
     text = (EXAMPLES / "sentences.txt").read_text(encoding="utf-8") * 3
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     with Contenders(["oarlock", "PyTorch"]) as contenders:
-        for length in PROMPT_LENGTHS:
+        for prompt in prompts:
+            length = PROMPT_LENGTHS[prompt]
             ours, theirs = contenders.take_turns(ROUNDS, take_turn, folder, ids[:length]).values()
             if any(turn[2] != theirs[0][2] for turn in ours):
                 sys.exit(f"after {length} tokens, the texts differ")
-            for index, case in enumerate((f"a prompt of {length}", f"each token after {length}")):
+            for index, case in enumerate((prompt, f"each token after {length}")):
                 mine, peer = (min(turn[index] for turn in side) for side in (ours, theirs))
                 report(case, mine, {"PyTorch": peer})
         mine, peer = contenders.peaks().values()

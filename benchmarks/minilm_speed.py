@@ -4,19 +4,13 @@ Each has its own process. Needs the `examples` extra, torch, transformers and on
 Tokenizing is left out for all.
 """
 
-import sys
-import timeit
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from reporting import report
-from turns import Contenders
-
-EXAMPLES = Path(__file__).parent.parent / "examples"
-sys.path.insert(0, str(EXAMPLES))
+from harness import EXAMPLES, Contenders, best_time, check_close, report, select
 
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 PEERS = {"eager": "PyTorch", "to_static": "ONNX Runtime"}
@@ -85,13 +79,11 @@ def take_turn(contender: str, paths: tuple[Path, Path], ids: Any, mask: Any) -> 
     """Return the best time of several, and the embeddings."""
     embed = load(contender, *paths)
     embeddings = np.asarray(embed(ids, mask))
-    times: list[float] = []
-    while sum(times) < SECONDS_PER_TURN:
-        times.append(timeit.timeit(lambda: embed(ids, mask), number=1))
-    return min(times), embeddings
+    return best_time(lambda: embed(ids, mask), SECONDS_PER_TURN), embeddings
 
 
 def main() -> None:
+    cases = select(INPUTS, __doc__)
     from huggingface_hub import hf_hub_download
 
     from minilm import DEFAULT_MODEL, SentenceEncoder, find_model
@@ -99,14 +91,11 @@ def main() -> None:
     paths = find_model(DEFAULT_MODEL), Path(hf_hub_download(*ONNX_MODEL))
     tokenize = SentenceEncoder(paths[0]).tokenize
     with Contenders(CONTENDERS) as contenders:
-        for case, sentences in INPUTS.items():
-            ids, mask = (item.numpy() for item in tokenize(sentences))
-            turns = contenders.take_turns(ROUNDS, take_turn, paths, ids, mask)
-            best = {name: min(seconds for seconds, _ in turns[name]) for name in turns}
-            embeddings = {name: turns[name][-1][1] for name in turns}
+        for case in cases:
+            ids, mask = (item.numpy() for item in tokenize(INPUTS[case]))
+            best, embeddings = contenders.race(ROUNDS, take_turn, paths, ids, mask)
             for ours, peer in PEERS.items():
-                if not (error := np.abs(embeddings[ours] - embeddings[peer]).max()) <= 1e-5:
-                    sys.exit(f"{case}: the embeddings differ from those of {peer} by {error}")
+                check_close(f"{case}, {ours}", embeddings[ours], embeddings[peer], 1e-5)
                 report(
                     f"{case}, {len(ids)} x {len(ids[0])}, {ours}", best[ours], {peer: best[peer]}
                 )

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from harness import fastest, select
 
 import oarlock as ol
 from oarlock import plugin
@@ -26,10 +27,8 @@ def oarlock_register(registry):
 """
 
 
-def best_nanoseconds(*rounds: Callable[[], float]) -> list[float]:
-    """The contenders take turns, so that a busy moment favours none."""
-    seconds = [[one_round() for one_round in rounds] for _ in range(ROUNDS)]
-    return [min(column) / CALLS * 1e9 for column in zip(*seconds, strict=True)]
+def best_nanoseconds(**timers: Callable[[], float]) -> list[float]:
+    return [seconds / CALLS * 1e9 for seconds in fastest(ROUNDS, timers).values()]
 
 
 def adding_on(backend: str | None) -> Callable[[], float]:
@@ -48,7 +47,7 @@ def time_c_kernel(folder: Path) -> None:
     source, library = folder / "in_c/src/kernels.c", folder / "in_c.so"
     subprocess.run(["cc", "-O3", "-shared", "-fPIC", source, "-o", library], check=True)
     plugin.registry.backend("in_c").load_library(library)
-    ours, built_in = best_nanoseconds(adding_on("in_c"), adding_on("cpu_cpp"))
+    ours, built_in = best_nanoseconds(ours=adding_on("in_c"), built_in=adding_on("cpu_cpp"))
     print(f"C kernel: {ours:.0f} ns, built-in {built_in:.0f} ns, {ours / built_in - 1:+.1%}")
 
 
@@ -56,7 +55,7 @@ def time_python_kernel() -> None:
     add = plugin.registry.backend("in_python").kernel("add")(lambda x, y: x + y)
     arrays = {name: np.ones(LENGTH, np.float32) for name in "xy"}
     alone = timeit.Timer("add(x, y)", globals={"add": add, **arrays})
-    ours, own = best_nanoseconds(adding_on("in_python"), lambda: alone.timeit(CALLS))
+    ours, own = best_nanoseconds(ours=adding_on("in_python"), own=lambda: alone.timeit(CALLS))
     print(f"Python kernel: {ours:.0f} ns, its own time {own:.0f} ns, {ours - own:+.0f} ns")
 
 
@@ -88,13 +87,18 @@ def main() -> None:
     if sys.argv[1:] == ["--child"]:
         from oarlock import introspect
 
-        print(*best_nanoseconds(adding_on(None)), len(introspect.backends()))
+        print(*best_nanoseconds(default=adding_on(None)), len(introspect.backends()))
         return
-    print(f"x + y on {LENGTH} float32")
     with tempfile.TemporaryDirectory() as folder:
-        time_c_kernel(Path(folder))
-        time_python_kernel()
-        time_unused_plugins(Path(folder))
+        cases = {
+            "C kernel": lambda: time_c_kernel(Path(folder)),
+            "Python kernel": time_python_kernel,
+            "unused plugins": lambda: time_unused_plugins(Path(folder)),
+        }
+        chosen = select(cases, __doc__)
+        print(f"x + y on {LENGTH} float32")
+        for case in chosen:
+            cases[case]()
 
 
 if __name__ == "__main__":

@@ -1,21 +1,15 @@
 """Time the ResNet-18 example beside eager PyTorch, and compare their peak memory.
 
-Needs the `examples` extra and torch. Each library gets a new process for each shape. Arguments
-such as `1x224x224` replace the usual shapes.
+Needs the `examples` extra and torch. Each library gets a new process for each shape.
 """
 
-import sys
-import timeit
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from reporting import report
-from turns import Contenders
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
+from harness import Contenders, arguments, best_time, check_close, report
 
 ROUNDS = 3
 SHAPES = ["1x224x224", "8x224x224", "1x64x64", "32x96x96", "1x333x500"]
@@ -42,22 +36,17 @@ def run(library: str, folder: Path, images: Any) -> tuple[float, Any]:
     """Return the best time of several, and the logits."""
     model = load(library, folder)
     logits = np.asarray(model(images))
-    seconds = min(timeit.repeat(lambda: model(images), number=1, repeat=3 + 8 // len(images)))
-    return seconds, logits
+    return best_time(lambda: model(images), seconds=0, calls=3 + 8 // len(images)), logits
 
 
 def compare(folder: Path, shape: str) -> None:
     batch, height, width = map(int, shape.split("x"))
     images = np.random.default_rng(0).standard_normal((batch, 3, height, width), np.float32)
     with Contenders(["torch", "to_static", "eager"]) as contenders:
-        turns = contenders.take_turns(ROUNDS, run, folder, images)
+        best, logits = contenders.race(ROUNDS, run, folder, images)
         peaks = contenders.peaks()
-    best = {name: min(seconds for seconds, _ in turns[name]) for name in turns}
-    logits = {name: turns[name][-1][1] for name in turns}
     for name in ("to_static", "eager"):
-        error = np.abs(logits[name] - logits["torch"]).max()
-        if not error <= 1e-4:
-            sys.exit(f"{shape}, {name}: the logits differ by {error}")
+        check_close(f"{shape}, {name}", logits[name], logits["torch"], 1e-4)
         report(f"{shape}, {name}", best[name], {"PyTorch": best["torch"]})
     report(
         f"{shape}, to_static, peak memory", peaks["to_static"], {"PyTorch": peaks["torch"]}, "MB"
@@ -65,10 +54,11 @@ def compare(folder: Path, shape: str) -> None:
 
 
 def main() -> None:
+    shapes = arguments(__doc__, "SHAPE", "batch, height and width, such as 1x224x224") or SHAPES
     from resnet import DEFAULT_MODEL, find_model
 
     folder = find_model(DEFAULT_MODEL)
-    for shape in sys.argv[1:] or SHAPES:
+    for shape in shapes:
         compare(folder, shape)
 
 

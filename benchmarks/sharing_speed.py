@@ -4,12 +4,11 @@ These are mean times, since the best would hide the stalls.
 """
 
 import importlib
-import multiprocessing
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from reporting import report
+from harness import Contenders, report, select
 
 SECONDS = 0.5
 CASES = {"add 512x512": "x + x", "matmul 512x512x512": "x @ x"}
@@ -42,16 +41,17 @@ def timed(library: str, pools: list[ProcessPoolExecutor], expression: str) -> fl
 
 
 def main() -> None:
-    context = multiprocessing.get_context("spawn")
+    cases = select(CASES, __doc__)
     times, idle = {}, {}
     for library in ("oarlock", "torch"):
-        with ProcessPoolExecutor(1, context) as first, ProcessPoolExecutor(1, context) as second:
+        with Contenders(["first", "second"]) as contenders:
+            first, second = contenders.pools.values()
             idle[library] = max(
                 pool.submit(idle_share, library).result() for pool in (first, second)
             )
             times[library] = {
-                f"{case}, {company}": timed(library, pools, expression)
-                for case, expression in CASES.items()
+                f"{case}, {company}": timed(library, pools, CASES[case])
+                for case in cases
                 for company, pools in (("alone", [first]), ("two processes", [first, second]))
             }
     for case, seconds in times["oarlock"].items():

@@ -1,12 +1,11 @@
 """Time programs of small ops beside the same ops run eagerly, and how their cost grows."""
 
-import time
-import timeit
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from reporting import report
+from harness import best_time, check_close, fastest, mean_time, report, select
 
 import oarlock as ol
 from oarlock import static
@@ -52,26 +51,31 @@ def as_program(function: Step) -> Callable[[], Any]:
 def compare(name: str, function: Step) -> None:
     x, y = map(ol.asarray, FEED.values())
     traced = ol.jit.to_static(function)
-    calls = as_program(function), lambda: traced(x, y), lambda: function(x, y)
-    assert all(np.array_equal(call(), function(x, y)) for call in calls)
-    rounds = [[timeit.timeit(call, number=50) / 50 for call in calls] for _ in range(100)]
-    in_program, in_trace, eager = map(min, zip(*rounds, strict=True))
-    report(f"100 ops, {name}, Executor", in_program, {"oarlock, eagerly": eager})
-    report(f"100 ops, {name}, to_static", in_trace, {"oarlock, eagerly": eager})
+    calls = {
+        "Executor": as_program(function),
+        "to_static": lambda: traced(x, y),
+        "eager": lambda: function(x, y),
+    }
+    for way, call in calls.items():
+        check_close(f"{name}, {way}", call(), function(x, y), 0)
+    times = fastest(100, {way: partial(mean_time, call, 50) for way, call in calls.items()})
+    eager = times.pop("eager")
+    for way, seconds in times.items():
+        report(f"100 ops, {name}, {way}", seconds, {"oarlock, eagerly": eager})
 
 
-def build_and_run_seconds(ops: int) -> float:
-    start = time.perf_counter()
+def build_and_run(ops: int) -> None:
     as_program(repeated(STEPS["elementwise"], ops))()
-    return time.perf_counter() - start
 
 
 def main() -> None:
-    for name, step in STEPS.items():
-        compare(name, repeated(step, 100))
-    for ops in (1000, 10_000, 100_000):
-        seconds = min(build_and_run_seconds(ops) for _ in range(1 if ops > 10_000 else 3))
-        report(f"building and running {ops:,} ops once", seconds, {})
+    sizes = {f"building and running {ops:,} ops once": ops for ops in (1000, 10_000, 100_000)}
+    for case in select([*STEPS, *sizes], __doc__):
+        if case in STEPS:
+            compare(case, repeated(STEPS[case], 100))
+        else:
+            calls = 1 if sizes[case] > 10_000 else 3
+            report(case, best_time(partial(build_and_run, sizes[case]), 0, calls), {})
 
 
 if __name__ == "__main__":

@@ -1,17 +1,13 @@
 """Time a whole training step beside PyTorch eager, each in its own process.
 
-Arguments choose the cases whose names contain them. Needs torch.
+Needs torch.
 """
 
-import gc
-import sys
-import timeit
 from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
-from reporting import report
-from turns import Contenders
+from harness import Contenders, best_time, report, select
 
 import oarlock as ol
 from tests.support.training_twins import (
@@ -66,21 +62,16 @@ def first_losses(library: str, case: str) -> list[float]:
     return [stepper(library, case)() for _ in range(3)]
 
 
-def best_time(library: str, case: str) -> float:
-    step, times = stepper(library, case), []
-    while len(times) < 3 or sum(times) < SECONDS:
-        times.append(timeit.timeit(step, gc.enable, number=1))
-    return min(times)
+def time_steps(library: str, case: str) -> float:
+    return best_time(stepper(library, case), SECONDS, calls=3)
 
 
 def main() -> None:
     with Contenders(LIBRARIES) as contenders:
-        for case in CASES:
-            if sys.argv[1:] and not any(word in case for word in sys.argv[1:]):
-                continue
+        for case in select(CASES, __doc__):
             losses, *others = contenders.take_turns(1, first_losses, case).values()
             np.testing.assert_allclose(others, [losses] * 2, 1e-3, err_msg=case)
-            own, *peers = map(min, contenders.take_turns(ROUNDS, best_time, case).values())
+            own, *peers = map(min, contenders.take_turns(ROUNDS, time_steps, case).values())
             report(case, own, dict(zip(LIBRARIES[1:], peers, strict=True)))
 
 

@@ -99,11 +99,11 @@ def test_a_bad_run_is_one_message(tmp_path, content, message):
 
 
 def test_all_tabulates_and_draws_what_benchmarks_report(tmp_path):
-    for name in ("all.py", "reporting.py"):
+    for name in ("all.py", "harness.py"):
         shutil.copy(ROOT / "benchmarks" / name, tmp_path)
     (tmp_path / "broken_speed.py").write_text("raise SystemExit('the results differ')")
     (tmp_path / "toy_speed.py").write_text(
-        "from reporting import report\n"
+        "from harness import report\n"
         "report('win', 0.002, {'A': 0.008, 'B': 0.005}); report('loss', 2e-6, {'A': 1e-6})\n"
         "report('memory', 100, {'A': 300}, 'MB'); print('a note')"
     )
@@ -124,3 +124,23 @@ def test_all_tabulates_and_draws_what_benchmarks_report(tmp_path):
     assert len(dots) == len(set(dots)) == 2
     (tmp_path / "kept/toy.json").write_text("{}")
     assert "toy.json is damaged" in run("--saved").stderr
+
+
+def test_the_harness_selects_checks_and_races_cases(tmp_path):
+    shutil.copy(ROOT / "benchmarks/harness.py", tmp_path)
+    (script := tmp_path / "toy_speed.py").write_text(
+        "from harness import Contenders, check_close, report, select\n"
+        "times = {'oarlock': [3, 1, 2], 'peer': [4, 6, 5]}\n"
+        "def turn(name, error):\n"
+        "    return (times[name].pop(), [error * len(name)]) if name in times else None\n"
+        "if __name__ == '__main__':\n"
+        "    for case in select(errors := {'right': 0, 'wrong': float('nan')}, 'A toy.'):\n"
+        "        with Contenders([*times, 'unable']) as contenders:\n"
+        "            best, results = contenders.race(3, turn, errors[case])\n"
+        "        check_close(case, *results.values(), 1e-5)\n"
+        "        report(case, best.pop('oarlock'), best)\n"
+    )
+    chosen = run_process(script, "^r")
+    assert chosen.stdout == "right: oarlock 1,000 ms, peer 4,000 ms (4.00x)\n" and not chosen.stderr
+    assert run_process(script).stderr == "wrong: the results differ by nan\n"
+    assert "no case matches 'left'" in run_process(script, "left").stderr

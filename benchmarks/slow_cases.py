@@ -1,17 +1,13 @@
 """Time the cases outside the suites on which oarlock is known to lose, beside NumPy and PyTorch."""
 
-import sys
-import time
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import numpy as np
-from reporting import report
-from turns import Contenders
+from harness import Contenders, best_time, check_close, report, select
 
 ROUNDS = 8
-SECONDS_PER_TURN = 0.1
 PEERS = {"numpy": "NumPy", "torch": "PyTorch"}
 
 # Each takes a library and its operands. It returns the call to time, or None if there is none.
@@ -70,26 +66,15 @@ def run(library: str, case: str) -> tuple[float, Any] | None:
     call = prepare(xp, *(xp.asarray(operand, copy=True) for operand in operands))
     if call is None:
         return None
-    times = []
-    deadline = time.perf_counter() + SECONDS_PER_TURN
-    while (start := time.perf_counter()) < deadline or not times:
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times), np.asarray(call())
+    return best_time(call), np.asarray(call())
 
 
 def main() -> None:
     with Contenders(["oarlock", *PEERS]) as contenders:
-        for case in CASES:
-            turns = contenders.take_turns(ROUNDS, run, case)
-            (_, found), (_, expected) = turns["oarlock"][0], turns["torch"][0]
-            if not np.abs(found - expected).max() <= 1e-5 * np.abs(expected).max():
-                sys.exit(f"{case}: the results differ")
-            best = {
-                name: min(seconds for seconds, _ in results)
-                for name, results in turns.items()
-                if results[0] is not None
-            }
+        for case in select(CASES, __doc__):
+            best, results = contenders.race(ROUNDS, run, case)
+            expected = results["torch"]
+            check_close(case, results["oarlock"], expected, 1e-5 * np.abs(expected).max())
             report(case, best.pop("oarlock"), {PEERS[name]: best[name] for name in best})
 
 
