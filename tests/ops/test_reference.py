@@ -46,6 +46,7 @@ UNARY = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / math.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "silu": lambda x: x / (1 + math.exp(-x)),
     "relu": lambda x: max(x, 0),
     "gelu": lambda x: x * statistics.NormalDist().cdf(x),
 }

@@ -86,6 +86,11 @@ def _clip(x: Array, low: Array | None, high: Array | None) -> Array:
     return x if high is None else np.minimum(x, high)
 
 
+def _silu(x: Array) -> Array:
+    wide = np.maximum(in_double(x), -1000)  # Already 0 there, and minus infinity would give NaN.
+    return convert(wide / (1 + np.exp(-wide)), x.dtype)
+
+
 def _astype(x: Array, *, dtype: Any) -> Array:
     return convert(x, dtype)
 
@@ -102,6 +107,7 @@ _FORMULAS: Kernels = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": lambda x: convert(each(math.erf, x), x.dtype),
     "sigmoid": lambda x: convert(1 / (1 + np.exp(-in_double(x))), x.dtype),
+    "silu": _silu,
     "relu": lambda x: np.maximum(x, 0),
 }
 

@@ -50,6 +50,24 @@ def _layer_norm(
     return convert(rows.reshape(x.shape), x.dtype)
 
 
+def _rms_norm(
+    x: Array, weight: Array | None, *, normalized_shape: tuple[int, ...], epsilon: float
+) -> Array:
+    rows = in_double(x).reshape(-1, math.prod(normalized_shape))
+    rows = rows / np.sqrt(np.square(rows).mean(-1, keepdims=True) + epsilon)
+    if weight is not None:
+        rows *= in_double(weight).ravel()
+    return convert(rows.reshape(x.shape), x.dtype)
+
+
+def _fused_rotary(x: Array, cos: Array, sin: Array, *, interleaved: bool) -> Array:
+    positions = np.arange(x.shape[-1])
+    first, second = positions.reshape(-1, 2).T if interleaved else positions.reshape(2, -1)
+    wide, rotated = in_double(x), np.empty(x.shape)
+    rotated[..., first], rotated[..., second] = -wide[..., second], wide[..., first]
+    return convert(wide * in_double(cos) + rotated * in_double(sin), x.dtype)
+
+
 def _fused_linear(
     x: Array, weight: Array, bias: Array | None, residual: Array | None, *, activation: int
 ) -> Array:
@@ -94,6 +112,8 @@ KERNELS: Kernels = {
     "softmax": lambda x, *, axis: convert(np.exp(log_softmax(x, axis)), x.dtype),
     "log_softmax": lambda x, *, axis: convert(log_softmax(x, axis), x.dtype),
     "layer_norm": _layer_norm,
+    "rms_norm": _rms_norm,
+    "fused_rotary": _fused_rotary,
     "fused_linear": _fused_linear,
     "fused_add_layer_norm": _fused_add_layer_norm,
     "fused_attention": _fused_attention,

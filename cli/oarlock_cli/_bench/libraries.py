@@ -108,6 +108,11 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "torch": None,
         "paddle": None,
     },
+    "rms_norm": {
+        "numpy": "a / xp.sqrt((a * a).mean(-1, keepdims=True) + 1e-5) * c",
+        "torch": "F.rms_norm(a, b, c, 1e-5)",
+        "paddle": "a * xp.rsqrt((a * a).mean(-1, keepdim=True) + 1e-5) * c",
+    },
     "rsqrt": {"numpy": "1 / xp.sqrt(a)"},
     "searchsorted": dict.fromkeys(PEERS, "xp.searchsorted(a, b)"),
     "sigmoid": {"numpy": "1 / (1 + xp.exp(-a))"},

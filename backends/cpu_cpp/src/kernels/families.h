@@ -20,6 +20,7 @@ void add_normalisation(KernelTable& table);
 void add_pooling(KernelTable& table);
 void add_random(KernelTable& table);
 void add_reductions(KernelTable& table);
+void add_rotary(KernelTable& table);
 void add_scans(KernelTable& table);
 void add_searching(KernelTable& table);
 void add_sorting(KernelTable& table);

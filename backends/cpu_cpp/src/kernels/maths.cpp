@@ -27,6 +27,8 @@ constexpr auto kExp = [](auto x) { return vector_exp(x); };
 constexpr auto kTanh = [](auto x) { return vector_tanh(x); };
 constexpr auto kErf = [](auto x) { return vector_erf(x); };
 constexpr auto kSigmoid = [](auto x) { return vector_sigmoid(x); };
+// The bound keeps minus infinity from giving NaN.
+constexpr auto kSilu = [](auto x) { return xsimd::max(x, decltype(x)(-1000)) * vector_sigmoid(x); };
 constexpr auto kGelu = [](auto x) { return vector_gelu(x); };
 constexpr auto kGeluTanh = [](auto x) { return vector_gelu_tanh(x); };
 constexpr auto kExpm1 = [](auto x) { return vector_expm1(x); };
@@ -100,6 +102,7 @@ void add_maths(KernelTable& table) {
   add_vector_map<kTanh, 4>(table, "tanh");
   add_vector_map<kErf, 6>(table, "erf");
   add_vector_map<kSigmoid, 6>(table, "sigmoid");
+  add_vector_map<kSilu, 6>(table, "silu");
   add_vector_map<kExpm1, 8>(table, "expm1");
   add_vector_map<kLog, 8>(table, "log");
   add_vector_map<kLog1p, 8>(table, "log1p");

@@ -1,4 +1,4 @@
-// Softmaxes and layer norms, which make all their passes over a row while it is in cache.
+// Softmaxes and norms, which make all their passes over a row while it is in cache.
 #include <cmath>
 
 #include "kernels/families.h"
@@ -99,10 +99,14 @@ template <class T>
   });
 }
 
+int64_t normalized_length(const OarlockCall* call) {
+  const OarlockAttribute& shape = attribute(call, "normalized_shape");
+  return product(shape.integers, shape.integers + shape.count);
+}
+
 template <class T, bool AddsResidual>
 int32_t layer_norm(const OarlockCall* call) {
-  const OarlockAttribute& shape = attribute(call, "normalized_shape");
-  const int64_t length = product(shape.integers, shape.integers + shape.count);
+  const int64_t length = normalized_length(call);
   const double epsilon = attribute(call, "epsilon").real;
   parallel_each(call, size_of(*call->inputs[0]) / length, 128 + 3 * length, [&](int64_t row, int) {
     T* const output = data_of<T>(call->outputs[0]) + row * length;
@@ -118,6 +122,34 @@ int32_t layer_norm(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
+template <class T>
+[[gnu::flatten]] void rms_norm_row(T* output, const T* x, const T* weight, int64_t length,
+                                   double epsilon) {
+  const double squares = sum_vectors<T>(length, [&](auto at) {
+    __builtin_prefetch(output + at.offset, 1);
+    const Vec<T> values = at.read(x);
+    return values * values;
+  });
+  const T scale = T(1 / std::sqrt(squares / double(length) + epsilon));
+  for_each_vector<T>(length, [&](auto at) {
+    __builtin_prefetch(x + length + at.offset);
+    const Vec<T> result = at.read(x) * scale;
+    at.write(output, weight != nullptr ? result * at.read(weight) : result);
+  });
+}
+
+template <class T>
+int32_t rms_norm(const OarlockCall* call) {
+  const int64_t length = normalized_length(call);
+  const double epsilon = attribute(call, "epsilon").real;
+  parallel_each(call, size_of(*call->inputs[0]) / length, 96 + 2 * length, [&](int64_t row, int) {
+    rms_norm_row(data_of<T>(call->outputs[0]) + row * length,
+                 data_of<T>(call->inputs[0]) + row * length, data_of<T>(call->inputs[1]), length,
+                 epsilon);
+  });
+  return OARLOCK_OK;
+}
+
 }  // namespace
 
 void add_normalisation(KernelTable& table) {
@@ -127,6 +159,7 @@ void add_normalisation(KernelTable& table) {
     table.add("log_softmax", kDTypeName<T>, 0, softmax<T, true>);
     table.add("layer_norm", kDTypeName<T>, 0, layer_norm<T, false>);
     table.add("fused_add_layer_norm", kDTypeName<T>, 0, layer_norm<T, true>);
+    table.add("rms_norm", kDTypeName<T>, 0, rms_norm<T>);
   });
 }
 

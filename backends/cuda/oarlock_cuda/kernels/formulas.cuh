@@ -146,6 +146,7 @@ OARLOCK_FORMULA(Hypot, (T x, T y), hypot(x, y));
 OARLOCK_FORMULA(LogAddExp, (T x, T y), greater(x, y) + log1p(x == y ? T(1) : exp(-fabs(x - y))));
 OARLOCK_FORMULA(Erf, (T x), erf(x));
 OARLOCK_FORMULA(Sigmoid, (T x), sigmoid(x));
+OARLOCK_FORMULA(Silu, (T x), greater(x, T(-1000)) * sigmoid(x));
 OARLOCK_FORMULA(Relu, (T x), x <= 0 ? T(0) : x);
 OARLOCK_FORMULA(Gelu, (T x), gelu(greater(x, T(-100))));
 OARLOCK_FORMULA(GeluByTanh, (T x), gelu_by_tanh(greater(x, T(-100))));

@@ -72,6 +72,7 @@ constexpr Elementwise kElementwise[] = {
     {"logaddexp", "LogAddExp", 2, DType::kFloat},
     {"erf", "Erf", 1, DType::kFloat},
     {"sigmoid", "Sigmoid", 1, DType::kFloat},
+    {"silu", "Silu", 1, DType::kFloat},
     {"relu", "Relu", 1, DType::kSigned | DType::kFloat},
 
     {"equal", "Equal", 2, DType::kOrdered, kGivesBool | kWraps},

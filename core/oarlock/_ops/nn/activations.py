@@ -1,11 +1,14 @@
-"""Activations that are composed of ops, and dropout."""
+"""Activations, and dropout."""
 
 from oarlock._base.arguments import checked_number, require_choice
-from oarlock._declare.catalog import composite
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import composite, op
 from oarlock._declare.parameters import Ints
+from oarlock._declare.samples import unary
 from oarlock._declare.shapes import checked_axes
 from oarlock._native import Tensor
 from oarlock._ops.creation.random import rand
+from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid
 
 __all__ = ["dropout", "elu", "leaky_relu", "silu", "softplus"]
@@ -26,12 +29,26 @@ def elu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return (x > 0).where(x, expm1(x.clip(max=0)) * alpha)
 
 
-@composite(method=False)
+# Beyond this the sigmoid is 0 or 1, and an infinity would give NaN.
+_SIGMOID_REACH = 1000
+
+
+def _silu_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    x = x.clip(-_SIGMOID_REACH, _SIGMOID_REACH)
+    gate = sigmoid(x)
+    return grad * gate * (1 + x * (1 - gate))
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    unary(),
+    decomposition=in_float32(lambda x: x.clip(min=-_SIGMOID_REACH) * sigmoid(x)),
+    method=False,
+    gradient=lambda grad, x: in_float32(_silu_gradient)(grad, x),
+)
 def silu(x: Tensor) -> Tensor:
     """Return `x * sigmoid(x)`."""
-    # Beyond these bounds the sigmoid is 0 or 1, and an infinity would give NaN.
-    bounded = x.clip(-1000.0, 1000.0)
-    return (x > 1000).where(x, bounded * sigmoid(bounded))
 
 
 @composite(method=False)

@@ -14,7 +14,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation.containers import selected_rows
 from oarlock._ops.elementwise.arithmetic import maximum
 from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
-from oarlock._ops.elementwise.maths import erf, exp, log, tanh
+from oarlock._ops.elementwise.maths import erf, exp, log, rsqrt, tanh
 from oarlock._ops.indexing.gathering import take, take_gradient
 from oarlock._ops.linalg.matmul import summed_over_rows
 from oarlock._ops.nn.gradients import (
@@ -25,7 +25,16 @@ from oarlock._ops.nn.gradients import (
     softmax_grad,
 )
 
-__all__ = ["embedding", "gelu", "layer_norm", "linear", "log_softmax", "relu", "softmax"]
+__all__ = [
+    "embedding",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "log_softmax",
+    "relu",
+    "rms_norm",
+    "softmax",
+]
 
 
 def _linear_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -284,4 +293,47 @@ def layer_norm(
     """Return `(x - mean) / sqrt(var + epsilon) * weight + bias` over the last axes.
 
     `weight` and `bias` have the shape `normalized_shape`, or are flat.
+    """
+
+
+def _rms_norm_shape(
+    x: Shape, weight: Shape | None, *, normalized_shape: Shape, epsilon: float
+) -> Shape:
+    return checked_layer_norm("rms_norm", x, weight, None, normalized_shape, epsilon)
+
+
+def _rms_norm_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if not shape:
+        return
+    x = make(shape)
+    yield call(x, shape[-1:], make.within(shape[-1:], -2, 2))
+    yield call(x, shape[-1:])
+    yield call(x, shape[-2:], make.within((math.prod(shape[-2:]),), -2, 2), epsilon=0.1)
+
+
+def _rms_norm(
+    x: Tensor, weight: Tensor | None, *, normalized_shape: Shape, epsilon: float
+) -> Tensor:
+    axes = tuple(range(-len(normalized_shape), 0))
+    result = x * rsqrt((x * x).mean(axes, keepdims=True) + epsilon)
+    return result if weight is None else result * weight.reshape(normalized_shape)
+
+
+@op(
+    rules.AS_FLOAT,
+    _rms_norm_shape,
+    _rms_norm_samples,
+    decomposition=in_float32(_rms_norm),
+    method=False,
+    accuracy=accuracy.summed_beside(lambda: 0),
+)
+def rms_norm(
+    x: Tensor, normalized_shape: Ints, weight: Tensor | None = None, epsilon: float = 1e-5
+) -> Tensor:
+    """Return `x / sqrt(mean(x ** 2) + epsilon) * weight` over the last axes.
+
+    `weight` has the shape `normalized_shape`, or is flat.
+
+    >>> F.rms_norm(ol.asarray([[1.0, -5], [5, 1]]), 2, ol.asarray([4.0, 2]), epsilon=3).tolist()
+    [[1.0, -2.5], [5.0, 0.5]]
     """
