@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from importlib import metadata
 
 import numpy as np
 import pytest
@@ -170,7 +169,7 @@ def test_another_packages_damaged_metadata_hides_no_plugin(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["plain", "zipped", "with extras", "hidden by another version"])
-def test_plugins_are_those_that_importlib_finds(tmp_path, monkeypatch, form):
+def test_plugins_are_found_however_they_are_installed(tmp_path, monkeypatch, form):
     (folder := tmp_path / "site" / "My.Plugin-1.dist-info").mkdir(parents=True)
     (folder / "METADATA").write_text("Name: My.Plugin\nVersion: 1\n")
     line = "one=os.path:join.__name__" + " [fast]" * (form == "with extras")
@@ -180,9 +179,21 @@ def test_plugins_are_those_that_importlib_finds(tmp_path, monkeypatch, form):
     if is_hidden := form.startswith("hidden"):
         (tmp_path / "newer" / "my_plugin-2.dist-info").mkdir(parents=True)
         monkeypatch.syspath_prepend(tmp_path / "newer")
-    found = {entry.name: entry.load() for entry in entry_points.installed()}
-    assert found == {entry.name: entry.load() for entry in metadata.entry_points(group="oarlock")}
-    assert found.get("one") == (None if is_hidden else "join")
+    found = {entry.name: entry.load() for entry, _ in entry_points.installed()}
+    assert found.get("one") == (None if is_hidden else "join") and "two" not in found
+
+
+def test_built_in_plugins_load_first_and_listing_waits_for_the_first_op(tmp_path):
+    install_plugins(tmp_path, a_rival="registry.backend('a_rival', role='default')")
+    (tmp_path / "plugins-1.dist-info/METADATA").unlink()
+    code = """
+        import sys
+        print("importlib.metadata" in sys.modules, ol.get_backend())
+        from oarlock import introspect
+        print(*(item.reason for item in introspect.backends() if item.name == "a_rival"))
+    """
+    first, reason = run_python(code, PYTHONPATH=str(tmp_path)).splitlines()
+    assert first == "False cpu_cpp" and "'cpu_cpp' is already the default" in reason
 
 
 def test_a_kernel_may_fill_its_output():

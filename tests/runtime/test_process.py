@@ -33,13 +33,13 @@ def test_what_loads_on_first_use_is_all_there_and_declares_no_op():
         import sys
         from oarlock._declare.catalog import OPS
         ol.ones(1)
-        print([name for name in ("oarlock._static", "importlib.metadata") if name in sys.modules])
+        print("oarlock._static" in sys.modules)
         before = set(OPS)
         print(set(ol.__all__) <= set(dir(ol)), hasattr(ol, "absent"))
         exec("from oarlock import *", {})
         print(set(OPS) == before)
     """
-    assert run_python(code).split() == ["[]", "True", "False", "True"]
+    assert run_python(code).split() == ["False", "True", "False", "True"]
 
 
 def test_cached_memory_is_bounded():

@@ -26,7 +26,7 @@ class Unloaded(NamedTuple):
 _lock = threading.RLock()
 _is_discovering = False
 _is_discovered = False
-_tried: set[entry_points.EntryPoint] = set()
+_tried: set[entry_points.Plugin] = set()
 _backends: dict[str, Backend] = {}
 _unloaded: dict[str, Unloaded] = {}
 
@@ -64,7 +64,7 @@ def built_in_failures() -> list[str]:
     """Say why each plugin that ships with oarlock failed to load, if any did."""
     with _lock:
         _discover()
-        names = sorted(entry.name for entry in _tried if entry.package == "oarlock")
+        names = sorted(entry.name for entry, is_built_in in _tried if is_built_in)
         failed = (name for name in names if name in _unloaded and _unloaded[name].state == "failed")
         return [f"{name} failed to load: {_unloaded[name].reason}" for name in failed]
 
@@ -144,14 +144,11 @@ def _discover() -> None:
 
 
 def _load_installed_plugins() -> None:
-    # Those that ship with oarlock go first, so that installing a plugin cannot take their roles.
-    def order(entry: entry_points.EntryPoint) -> tuple[bool, str]:
-        return entry.package != "oarlock", entry.name
-
     disabled = re.split(r"[\s,]+", lowercased(os.environ.get(_DISABLING, "")))
-    for entry in sorted(entry_points.installed(), key=order):
-        if entry in _tried:
+    for plugin in entry_points.installed():
+        if plugin in _tried:
             continue
+        entry = plugin.entry
         try:
             if lowercased(entry.name) in disabled:
                 _unloaded[entry.name] = Unloaded("disabled", f"{_DISABLING} names it")
@@ -160,7 +157,7 @@ def _load_installed_plugins() -> None:
                     register(entry.load(), entry.name)
         except (Exception, SystemExit) as error:
             _unloaded[entry.name] = Unloaded("failed", f"{type(error).__name__}: {error}")
-        _tried.add(entry)
+        _tried.add(plugin)
 
 
 def device_openers() -> dict[str, Callable[[int], _native.Device]]:
