@@ -1,32 +1,31 @@
 """Reading text files as people save them, and showing what they hold."""
 
-import codecs
 import re
 from pathlib import Path
 
-# UTF-32's marks begin with UTF-16's, so they come first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+import click
+from charset_normalizer import from_bytes
+
+# Given a free choice, the library takes a few accents in English for some other code page.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
-    """Return the text, with one kind of line end. It is UTF-8 unless a byte-order mark says not."""
-    data = path.read_bytes()
-    marked = (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark))
-    try:
-        text = data.decode(next(marked, "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"{path} is not {error.encoding} at byte {error.start}: save it as UTF-8"
-        ) from None
+    """Return the text, with one kind of line end."""
+    match = from_bytes(
+        path.read_bytes(), cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError(f"{path} is binary, or in an unknown encoding: save it as UTF-8")
+    text = str(match)
     if "\0" in text:
         raise ValueError(f"{path} is binary, or UTF-16 with no byte-order mark: save it as UTF-8")
     if not text.strip():
         raise ValueError(f"{path} has no text")
+    if match.encoding == "cp1252":
+        click.echo(
+            f"{path} was read as Windows-1252. If that is wrong, save it as UTF-8.", err=True
+        )
     return re.sub(r"\r\n?", "\n", text)
 
 

@@ -54,15 +54,20 @@ def test_a_folder_without_a_model_is_one_message(tmp_path):
     assert result.stderr.startswith("Error: the model in") and "lacks config.json" in result.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
-def test_text_files_as_people_save_them(tmp_path, encoding):
-    (tmp_path / "lines").write_bytes(" café \r\n\r\ntwo\rthree\n".encode(encoding))
-    assert read_lines(tmp_path / "lines") == ["café", "two", "three"]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_text_files_as_people_save_them(tmp_path, capsys, encoding):
+    (tmp_path / "lines").write_bytes(" café \r\n\r\nel niño\r# coding: koi8-r\n".encode(encoding))
+    assert read_lines(tmp_path / "lines") == ["café", "el niño", "# coding: koi8-r"]
+    assert ("read as Windows-1252" in capsys.readouterr().err) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"caf\xe9 au lait", "not utf-8 at byte 3"), (b"a\0b\0", "UTF-16"), (b"\n \n", "no text")],
+    [
+        ("Где находится библиотека?".encode("cp1251"), "unknown encoding"),
+        (b"a\0b\0", "UTF-16"),
+        (b"\n \n", "no text"),
+    ],
 )
 def test_unreadable_text_names_the_cause(tmp_path, data, message):
     (tmp_path / "lines").write_bytes(data)

@@ -48,7 +48,7 @@ def test_text_files_as_people_save_them(tmp_path, encoding, line_end):
         (b"", [], "has no text"),
         (b"\xef\xbb\xbf \r\n", [], "has no text"),
         (b"short", [], "at least 20 characters"),
-        (b"caf\xe9 au lait", [], "save it as UTF-8"),
+        (bytes(range(256)), [], "save it as UTF-8"),
         (b"ab" * 20, ["--prompt", "abc"], "lacks: ['c']"),
         (b"ab" * 20, ["--plot", "loss.txt"], "must end in .png"),
         (b"ab" * 20, ["--plot", "absent/loss.png"], "no folder absent"),
