@@ -108,6 +108,7 @@ _FORMULAS: Kernels = {
     "erf": lambda x: convert(each(math.erf, x), x.dtype),
     "sigmoid": lambda x: convert(1 / (1 + np.exp(-in_double(x))), x.dtype),
     "silu": _silu,
+    "hardswish": lambda x: np.maximum(x, -3) * (np.clip(x + 3, 0, 6) / 6),
     "relu": lambda x: np.maximum(x, 0),
 }
 

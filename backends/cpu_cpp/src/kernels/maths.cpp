@@ -29,6 +29,11 @@ constexpr auto kErf = [](auto x) { return vector_erf(x); };
 constexpr auto kSigmoid = [](auto x) { return vector_sigmoid(x); };
 // The bound keeps minus infinity from giving NaN.
 constexpr auto kSilu = [](auto x) { return xsimd::max(x, decltype(x)(-1000)) * vector_sigmoid(x); };
+constexpr auto kHardSwish = [](auto x) {
+  using V = decltype(x);
+  const V bounded = xsimd::select(x < V(-3), V(-3), x);
+  return bounded * (xsimd::min(bounded + V(3), V(6)) / V(6));
+};
 constexpr auto kGelu = [](auto x) { return vector_gelu(x); };
 constexpr auto kGeluTanh = [](auto x) { return vector_gelu_tanh(x); };
 constexpr auto kExpm1 = [](auto x) { return vector_expm1(x); };
@@ -103,6 +108,7 @@ void add_maths(KernelTable& table) {
   add_vector_map<kErf, 6>(table, "erf");
   add_vector_map<kSigmoid, 6>(table, "sigmoid");
   add_vector_map<kSilu, 6>(table, "silu");
+  add_vector_map<kHardSwish, 2>(table, "hardswish");
   add_vector_map<kExpm1, 8>(table, "expm1");
   add_vector_map<kLog, 8>(table, "log");
   add_vector_map<kLog1p, 8>(table, "log1p");

@@ -147,6 +147,7 @@ OARLOCK_FORMULA(LogAddExp, (T x, T y), greater(x, y) + log1p(x == y ? T(1) : exp
 OARLOCK_FORMULA(Erf, (T x), erf(x));
 OARLOCK_FORMULA(Sigmoid, (T x), sigmoid(x));
 OARLOCK_FORMULA(Silu, (T x), greater(x, T(-1000)) * sigmoid(x));
+OARLOCK_FORMULA(HardSwish, (T x), x <= -3 ? T(-0.0) : x * (lesser(x + 3, T(6)) / 6));
 OARLOCK_FORMULA(Relu, (T x), x <= 0 ? T(0) : x);
 OARLOCK_FORMULA(Gelu, (T x), gelu(greater(x, T(-100))));
 OARLOCK_FORMULA(GeluByTanh, (T x), gelu_by_tanh(greater(x, T(-100))));

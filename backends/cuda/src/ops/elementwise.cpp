@@ -73,6 +73,7 @@ constexpr Elementwise kElementwise[] = {
     {"erf", "Erf", 1, DType::kFloat},
     {"sigmoid", "Sigmoid", 1, DType::kFloat},
     {"silu", "Silu", 1, DType::kFloat},
+    {"hardswish", "HardSwish", 1, DType::kFloat},
     {"relu", "Relu", 1, DType::kSigned | DType::kFloat},
 
     {"equal", "Equal", 2, DType::kOrdered, kGivesBool | kWraps},

@@ -11,7 +11,7 @@ from oarlock._ops.creation.random import rand
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid
 
-__all__ = ["dropout", "elu", "leaky_relu", "silu", "softplus"]
+__all__ = ["dropout", "elu", "hardswish", "leaky_relu", "silu", "softplus"]
 
 DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
 
@@ -49,6 +49,31 @@ def _silu_gradient(grad: Tensor, x: Tensor) -> Tensor:
 )
 def silu(x: Tensor) -> Tensor:
     """Return `x * sigmoid(x)`."""
+
+
+def _hardswish_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    slope = (x >= 3).where(1, x.clip(-3, 3) / 3 + 0.5)
+    return (x <= -3).where(0, grad * slope)
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    unary(),
+    # The first bound keeps minus infinity from giving NaN.
+    decomposition=in_float32(lambda x: x.clip(min=-3) * ((x + 3).clip(0, 6) / 6)),
+    method=False,
+    gradient=_hardswish_gradient,
+)
+def hardswish(x: Tensor) -> Tensor:
+    """Return `x * clip(x + 3, 0, 6) / 6`. Its slope is 0 at -3, and 1 at 3.
+
+    >>> F.hardswish(ol.asarray([-ol.inf, -4, -1.5, 0, 1.5, 4, ol.inf])).tolist()
+    [-0.0, -0.0, -0.375, 0.0, 1.125, 4.0, inf]
+    >>> x = ol.to_tensor([-3.0, 0, 3], stop_gradient=False)
+    >>> ol.grad(F.hardswish(x), x)[0].tolist()
+    [0.0, 0.5, 1.0]
+    """
 
 
 @composite(method=False)
