@@ -1,17 +1,18 @@
 """Activations, and dropout."""
 
 from oarlock._base.arguments import checked_number, require_choice
+from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
 from oarlock._declare.parameters import Ints
-from oarlock._declare.samples import unary
+from oarlock._declare.samples import call, unary
 from oarlock._declare.shapes import checked_axes
 from oarlock._native import Tensor
 from oarlock._ops.creation.random import rand
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid
 
-__all__ = ["dropout", "elu", "hardswish", "leaky_relu", "silu", "softplus"]
+__all__ = ["dropout", "elu", "hardsigmoid", "hardswish", "leaky_relu", "silu", "softplus"]
 
 DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
 
@@ -49,6 +50,24 @@ def _silu_gradient(grad: Tensor, x: Tensor) -> Tensor:
 )
 def silu(x: Tensor) -> Tensor:
     """Return `x * sigmoid(x)`."""
+
+
+@op(
+    rules.AS_FLOAT,
+    "elementwise",
+    lambda make, shape: [call(make(shape)), call(make(shape), slope=-0.2, offset=0.3)],
+    decomposition=in_float32(lambda x, *, slope, offset: (x * slope + offset).clip(0, 1)),
+    method=False,
+    accuracy=accuracy.rounded_beside(lambda offset: offset),
+)
+def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5) -> Tensor:
+    """Return `clip(slope * x + offset, 0, 1)`.
+
+    >>> F.hardsigmoid(ol.asarray([-4, 0, 4])).tolist()
+    [0.0, 0.5, 1.0]
+    >>> F.hardsigmoid(ol.asarray([-1, 2]), slope=0.125, offset=0.25).tolist()
+    [0.125, 0.5]
+    """
 
 
 def _hardswish_gradient(grad: Tensor, x: Tensor) -> Tensor:
