@@ -8,6 +8,7 @@ from oarlock._base.messages import plain
 from oarlock._declare.catalog import FUNCTIONS
 from oarlock._dispatch.choice import changed_dispatch_state
 from oarlock._dispatch.discovery import find_op
+from oarlock._dispatch.parts import describe_parts
 from oarlock._dispatch.routing import verdicts
 from oarlock._native import Op, PendingCall
 
@@ -77,8 +78,8 @@ def _explain_call(call: PendingCall) -> Explanation:
         wins = winner is None and objection is None
         if wins:
             winner = option.backend.name
-            if option.decomposes:
-                reason = "runs it as other ops"
+            if callable(option.runner):
+                wins, reason = describe_parts(option.runner, call)
             elif option.is_fallback:
                 reason = "is the first fallback to take it"
             else:
@@ -88,5 +89,6 @@ def _explain_call(call: PendingCall) -> Explanation:
         candidates.append(
             Candidate(option.backend.name, option.decomposes, option.is_fallback, wins, reason)
         )
+    winner = winner if any(item.wins for item in candidates) else None
     place = str(call.place)
     return Explanation(call.op.__name__, winner, call.dtype.name, place, tuple(candidates))
