@@ -188,7 +188,7 @@ def test_a_faulty_declaration_is_refused_and_leaves_nothing(changes, message):
         ("", "must have parameters"),
         ("*x: Tensor", r"neither \*args"),
         ("x", "x must be annotated with a type such as Tensor, int or float, got none"),
-        ("x: Tensor, mode: str = ''", "mode must be annotated"),
+        ("x: Tensor, mode: bytes = b''", "mode must be annotated"),
         ("x: Tensor, mode: object = 0", "mode must have a type that a kernel can take"),
         ("out: Tensor", "reserve the name out"),
         ("x: Tensor, dtype: int = 0", "dtype must be annotated as a DType"),

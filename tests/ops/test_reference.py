@@ -263,6 +263,12 @@ EXAMPLES = [
         {},
         [5, 32**0.5],
     ),
+    (
+        "fused_map",
+        [[t([3, 4]), t(0.5)], "astype float32 %0; pow float32 %1 %2", "float32"],
+        {},
+        [0.125, 0.0625],
+    ),
     ("fused_add_layer_norm", [t([3.0, 2]), t([-2.0, 5]), 2], {"epsilon": 16}, [-0.6, 0.6]),
     (
         "fused_attention",

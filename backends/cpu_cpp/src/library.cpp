@@ -12,7 +12,7 @@ const OarlockLibrary* oarlock_library() {
                                   add_normalisation,  add_pooling,       add_random,
                                   add_reductions,     add_rotary,        add_scans,
                                   add_searching,      add_sorting,       add_training,
-                                  add_complex_matmul, add_chain,         add_half_precision}) {
+                                  add_complex_matmul, add_fused_map,     add_half_precision}) {
       add_family(*table);
     }
     return OarlockLibrary{sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,

@@ -9,12 +9,13 @@ from oarlock_numpy import (
     _images,
     _indexing,
     _linalg,
+    _map,
     _nn,
     _random,
     _reductions,
     _training,
 )
-from oarlock_numpy._support import quiet
+from oarlock_numpy._support import Kernels, quiet
 
 __all__ = ["oarlock_register"]
 
@@ -22,6 +23,7 @@ __all__ = ["oarlock_register"]
 @hookimpl
 def oarlock_register(registry: Registry) -> None:
     backend = registry.backend("numpy_ref", place="cpu", role="reference")
+    kernels: Kernels = {}
     for family in (
         _chain,
         _creation,
@@ -35,5 +37,7 @@ def oarlock_register(registry: Registry) -> None:
         _reductions,
         _training,
     ):
-        for op, function in family.KERNELS.items():
-            backend.kernel(op, strided=True)(quiet(function))
+        kernels |= family.KERNELS
+    for op, function in kernels.items():
+        backend.kernel(op, strided=True)(quiet(function))
+    _map.register(backend, kernels)

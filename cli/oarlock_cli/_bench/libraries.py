@@ -53,6 +53,7 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
         "paddle": "F.softmax(a @ b.mT * e + d, -1) @ c",
     },
     "fused_elementwise": dict.fromkeys(PEERS, "xp.sqrt(a[0] * a[1] + a[2])"),
+    "fused_map": dict.fromkeys(PEERS, "xp.where(a[0] > a[1], a[0] * a[1], a[2])"),
     "fused_linear": {
         "numpy": "xp.maximum(a @ b + c, 0) + d",
         "torch": "F.relu(F.linear(a, b.T, c)) + d",

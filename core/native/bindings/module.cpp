@@ -6,6 +6,7 @@
 #include "dispatch/guard.h"
 #include "dispatch/routes.h"
 #include "dispatch/transfer.h"
+#include "ops/promotion.h"
 #include "python/dlpack.h"
 #include "python/lists.h"
 #include "python/numpy.h"
@@ -45,30 +46,40 @@ DType read_dtype(py::handle record) {
   return DType(found - kDTypes);
 }
 
+std::bitset<kDTypeCount> read_dtypes(py::handle records) {
+  std::bitset<kDTypeCount> dtypes;
+  for (const py::handle record : records) dtypes.set(code(read_dtype(record)));
+  return dtypes;
+}
+
 Parameter read_parameter(py::handle record) {
   Parameter parameter{record.attr("name").cast<std::string>(),
                       enum_from<ParameterKind>(record.attr("kind")),
                       record.attr("takes_none").cast<bool>(),
                       record.attr("reaches_kernels").cast<bool>(),
                       {},
-                      record.attr("labels").cast<std::vector<py::object>>()};
+                      record.attr("labels").cast<std::vector<py::object>>(),
+                      read_dtypes(record.attr("own_dtypes")),
+                      record.attr("choices").cast<std::vector<std::string>>()};
   if (!record.attr("required").cast<bool>()) parameter.default_value = record.attr("default");
   return parameter;
 }
 
 DTypeRule read_dtype_rule(py::handle record) {
-  DTypeRule rule{{},
+  DTypeRule rule{read_dtypes(record.attr("accepts")),
                  record.attr("in_words").cast<std::string>(),
                  enum_from<DTypeRule::Cast>(record.attr("cast")),
                  enum_from<DTypeRule::Result>(record.attr("result")),
                  {},
                  read_dtype(record.attr("default")),
+                 {},
+                 {},
                  {}};
   for (const py::handle result : record.attr("results"))
     rule.results.push_back(enum_from<DTypeRule::Result>(result));
   for (const auto& [given, result] : py::dict(record.attr("listed")))
     rule.listed[code(read_dtype(given))] = read_dtype(result);
-  for (const py::handle dtype : record.attr("accepts")) rule.accepted.set(code(read_dtype(dtype)));
+  if (!record.attr("check").is_none()) rule.check = record.attr("check");
   return rule;
 }
 
@@ -104,6 +115,11 @@ void bind_declarations(py::module_& module) {
       fail(ErrorKind::Type, "the shortcut of ", op->name, " must have the same parameters");
     }
     return make_op_object(std::move(op));
+  });
+  module.def("result_dtype", [](py::handle op, py::handle dtype) -> py::object {
+    const std::optional<DType> result =
+        unconverted_result(checked_op_of(op).dtypes, read_dtype(dtype));
+    return result ? borrow(dtype_object(*result).ptr()) : py::none();
   });
   module.def("bind_operator", [](const std::string& name, py::handle op) {
     bind_operator(name, checked_op_of(op));

@@ -118,10 +118,10 @@ class CallFrame : public Frame {
     values_.reserve(call.attributes.size());
     for (const Attribute& attribute : call.attributes) {
       if (!attribute.parameter->reaches_kernels) continue;
-      values_.push_back({sizeof(OarlockAttribute), attribute.parameter->name.c_str(),
-                         attribute.kind, info(attribute.dtype).abi, attribute.integer,
-                         attribute.real, attribute.integers.data(),
-                         int64_t(attribute.integers.size())});
+      values_.push_back(
+          {sizeof(OarlockAttribute), attribute.parameter->name.c_str(), attribute.kind,
+           info(attribute.dtype).abi, attribute.integer, attribute.real, attribute.integers.data(),
+           int64_t(attribute.integers.size() + attribute.utf8.size()), attribute.utf8.data()});
       attributes_.push_back(&values_.back());
     }
     inputs = inputs_.data();

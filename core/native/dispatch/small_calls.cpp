@@ -30,7 +30,7 @@ bool find_common(const Op& op, const Arguments& arguments, Common& common) {
     const Array& array = array_of(value);
     if (!array.storage.device().is_host() || (is_tracked(value) && gradients_enabled()))
       return false;
-    if (kind == ParameterKind::Tensor || kind == ParameterKind::TensorOrScalar) {
+    if (op.parameters[i].is_promoted() && kind != ParameterKind::TensorList) {
       if (has_dtype && common.dtype != array.dtype) return false;
       common.dtype = array.dtype;
       has_dtype = true;

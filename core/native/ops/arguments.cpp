@@ -138,6 +138,32 @@ bool read_bool(const Parameter& parameter, py::handle value) {
   return py::bool_(scalar);
 }
 
+void read_string(Attribute& attribute, py::handle value) {
+  const Parameter& parameter = *attribute.parameter;
+  if (!PyUnicode_Check(value.ptr())) wrong_type(parameter, "a string", value);
+  attribute.kind = OARLOCK_ATTRIBUTE_STRING;
+  attribute.string = own(PyUnicode_FromObject(value.ptr()));  // A plain str, for a subclass.
+  const auto refuse = [&](const std::string& rule) {
+    fail(ErrorKind::Value, parameter.name, " must ", rule, ", got ",
+         own(PyObject_ASCII(attribute.string.ptr())).cast<std::string>());
+  };
+  Py_ssize_t size = 0;
+  const char* utf8 = PyUnicode_AsUTF8AndSize(attribute.string.ptr(), &size);
+  if (utf8 == nullptr) {
+    if (!PyErr_ExceptionMatches(PyExc_UnicodeError)) throw py::error_already_set();
+    PyErr_Clear();
+    return refuse("be valid Unicode");
+  }
+  attribute.utf8 = {utf8, size_t(size)};
+  if (attribute.utf8.find('\0') != std::string_view::npos) refuse("hold no null character");
+  const std::vector<std::string>& choices = parameter.choices;
+  if (choices.empty() || std::count(choices.begin(), choices.end(), attribute.utf8) > 0) return;
+  std::string wanted;
+  for (const std::string& choice : choices)
+    wanted += (wanted.empty() ? "be '" : " or '") + choice + "'";
+  refuse(wanted);
+}
+
 void read_attribute(Call& call, const Parameter& parameter, py::handle value) {
   Attribute& attribute = call.attributes.emplace_back();
   attribute.parameter = &parameter;
@@ -168,6 +194,7 @@ void read_attribute(Call& call, const Parameter& parameter, py::handle value) {
       attribute.kind = OARLOCK_ATTRIBUTE_DTYPE;
       attribute.dtype = parse_dtype(value, call.op.name.c_str());
       break;
+    case ParameterKind::String: read_string(attribute, value); break;
     default: break;
   }
 }

@@ -13,6 +13,7 @@ py::object to_python(const Attribute& attribute, DTypeToPython convert) {
     case OARLOCK_ATTRIBUTE_FLOAT: return py::float_(attribute.real);
     case OARLOCK_ATTRIBUTE_INTS: return to_tuple(attribute.integers);
     case OARLOCK_ATTRIBUTE_DTYPE: return borrow(convert(attribute.dtype).ptr());
+    case OARLOCK_ATTRIBUTE_STRING: return attribute.string;
     default: return py::none();
   }
 }
@@ -64,6 +65,21 @@ py::dict python_attributes(const Call& call, DTypeToPython convert) {
     }
   }
   return values;
+}
+
+void append_attributes(std::string& key, const Call& call) {
+  const auto add = [&](const auto& value) {
+    key.append(reinterpret_cast<const char*>(&value), sizeof value);
+  };
+  for (const Attribute& attribute : call.attributes) {
+    add(attribute.kind);
+    add(attribute.dtype);
+    add(attribute.integer);
+    add(attribute.real);
+    add(attribute.integers.size() + attribute.utf8.size());
+    for (const int64_t integer : attribute.integers) add(integer);
+    if (attribute.string) key.append(attribute.utf8);
+  }
 }
 
 }  // namespace oarlock

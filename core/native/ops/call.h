@@ -30,6 +30,8 @@ struct Attribute {
   int64_t integer = 0;
   double real = 0;
   Dims integers;
+  py::object string;
+  std::string_view utf8;  // Owned by `string`, and followed by a zero byte.
 };
 
 struct Result {
@@ -82,5 +84,8 @@ py::tuple python_operands(const Call& call, OperandToPython convert);
 py::dict python_attributes(const Call& call, DTypeToPython convert);
 // All of them by name: operands as they came, and attributes as the shape rule has left them.
 py::dict python_arguments(const Call& call);
+
+// Appends bytes that are equal for two calls of an op just if their attributes are.
+void append_attributes(std::string& key, const Call& call);
 
 }  // namespace oarlock

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "python/interpreter.h"
@@ -17,7 +18,7 @@ struct Call;
 struct Kernel;
 
 enum class ParameterKind : uint8_t {
-  // Operands. The first three take part in promotion.
+  // Operands. The first three take part in promotion, unless they keep their own dtype.
   Tensor,
   TensorOrScalar,
   TensorList,
@@ -32,19 +33,23 @@ enum class ParameterKind : uint8_t {
   Axes,    // As Ints, but an empty list stands for None.
   DType,
   Place,
+  String,
   Object  // Anything, unchecked. Only for composed functions.
 };
 
 struct Parameter {
   bool is_operand() const { return kind <= ParameterKind::Indices; }
-  bool is_promoted() const { return kind <= ParameterKind::TensorList; }
+  bool keeps_dtype() const { return own_dtypes.any(); }
+  bool is_promoted() const { return kind <= ParameterKind::TensorList && !keeps_dtype(); }
 
   std::string name;
   ParameterKind kind;
   bool takes_none;
-  bool reaches_kernels;            // False for an attribute that the rule uses up.
-  py::object default_value;        // Null if the parameter is required.
-  std::vector<py::object> labels;  // The interned name, then its aliases.
+  bool reaches_kernels;                 // False for an attribute that the rule uses up.
+  py::object default_value;             // Null if the parameter is required.
+  std::vector<py::object> labels;       // The interned name, then its aliases.
+  std::bitset<kDTypeCount> own_dtypes;  // Those it may have, for an operand that keeps its dtype.
+  std::vector<std::string> choices;     // The values of a string, if it cannot be just any.
 };
 
 struct DTypeRule {
@@ -60,6 +65,8 @@ struct DTypeRule {
   std::vector<Result> results;  // One for each, if the op has several.
   DType without_operands;
   std::array<DType, kDTypeCount> listed;  // For Listed, by the operands' dtype.
+  py::object check;  // Optional. Raises unless the operands' dtypes suit the attributes.
+  mutable std::unordered_set<std::string> checked;  // The calls that `check` has passed.
 };
 
 struct ShapeRule {

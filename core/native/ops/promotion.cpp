@@ -1,10 +1,23 @@
 #include "ops/promotion.h"
 
+#include "python/hooks.h"
+
 namespace oarlock {
 namespace {
 
+constexpr size_t kCheckedCallsPerOp = 1024;
+
 DType own_dtype(const Operand& operand) {
   return operand.scalar ? default_dtype(*operand.scalar) : operand.array.dtype;
+}
+
+[[noreturn]] void refuse_own_dtype(const Operand& operand) {
+  std::string names;
+  for (size_t i = 0; i < kDTypeCount; ++i) {
+    if (operand.parameter->own_dtypes[i])
+      names.append(names.empty() ? "" : " or ").append(kDTypes[i].name);
+  }
+  fail(ErrorKind::Type, operand.name(), " must be ", names, ", got ", operand.array.dtype);
 }
 
 DType promoted_dtype(const Call& call) {
@@ -12,7 +25,9 @@ DType promoted_dtype(const Call& call) {
   std::optional<Category> scalars;
   for (const Operand& operand : call.operands) {
     if (!operand.is_given()) continue;
-    if (!operand.parameter->is_promoted()) {
+    if (operand.parameter->keeps_dtype()) {
+      if (!operand.parameter->own_dtypes[code(operand.array.dtype)]) refuse_own_dtype(operand);
+    } else if (!operand.parameter->is_promoted()) {
       const Category wanted = category(kernel_dtype(call, operand));
       if (category(own_dtype(operand)) != wanted) {
         fail(ErrorKind::Type, operand.name(), " must have ",
@@ -66,6 +81,23 @@ DType result_dtype(const DTypeRule& rule, DTypeRule::Result result, DType dtype)
   fail(ErrorKind::Type, names, " must be ", call.op.dtypes.accepted_in_words, ", got ", call.dtype);
 }
 
+// Calls that have passed are remembered, so that a repeated one stays native.
+void check_in_python(const Call& call) {
+  const DTypeRule& rule = call.op.dtypes;
+  std::string key;
+  key.reserve(256);
+  for (const Operand& operand : call.operands) {
+    key += char(operand.is_given() ? code(operand.array.dtype) : kDTypeCount);
+  }
+  key += ';';
+  append_attributes(key, call);
+  if (rule.checked.count(key) > 0) return;
+  const auto dtype_of = [](const Array& array) { return borrow(dtype_object(array.dtype).ptr()); };
+  apply_python(rule.check, python_operands(call, dtype_of), python_attributes(call, dtype_object));
+  if (rule.checked.size() >= kCheckedCallsPerOp) rule.checked.clear();
+  rule.checked.insert(std::move(key));
+}
+
 }  // namespace
 
 std::optional<DType> unconverted_result(const DTypeRule& rule, DType dtype) {
@@ -90,6 +122,7 @@ void infer_dtypes(Call& call) {
     attribute->dtype = call.result_dtype;
   }
   if (!rule.accepted[code(call.dtype)]) refuse_dtype(call, was_requested);
+  if (rule.check) check_in_python(call);
 }
 
 }  // namespace oarlock

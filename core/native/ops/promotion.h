@@ -13,6 +13,7 @@ std::optional<DType> unconverted_result(const DTypeRule& rule, DType dtype);
 // The dtype in which a kernel receives this operand.
 inline DType kernel_dtype(const Call& call, const Operand& operand) {
   if (operand.parameter->is_promoted()) return call.dtype;
+  if (operand.parameter->keeps_dtype()) return operand.array.dtype;
   return operand.parameter->kind == ParameterKind::Condition ? DType::Bool : DType::Int64;
 }
 

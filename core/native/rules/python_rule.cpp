@@ -24,13 +24,7 @@ std::string signature_of(const Call& call) {
     add(operand.is_given());
     add_dims(operand.array.shape);
   }
-  for (const Attribute& attribute : call.attributes) {
-    add(attribute.kind);
-    add(attribute.dtype);
-    add(attribute.integer);
-    add(attribute.real);
-    add_dims(attribute.integers);
-  }
+  append_attributes(key, call);
   return key;
 }
 

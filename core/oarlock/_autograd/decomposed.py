@@ -44,7 +44,9 @@ def decomposed_edges(
         for name in info.operands
         for item in (arguments[name] if type(arguments[name]) is list else [arguments[name]])
     ]
-    promoted = [item for name, item in given if item is not None and _is_promoted(info, name)]
+    promoted = [
+        item for name, item in given if item is not None and name in info._gradient.promoted
+    ]
     operands = [
         _Operand(name, Saved(item) if type(item) is Tensor else item, source_of(item, info.name))
         for name, item in given
@@ -56,10 +58,6 @@ def decomposed_edges(
         for position, (operand, (_, item)) in enumerate(zip(operands, given, strict=True))
         if operand.source is not None
     ]
-
-
-def _is_promoted(info: OpInfo, name: str) -> bool:
-    return info._gradient.kinds[name] <= ParameterKind.TENSOR_LIST
 
 
 def _gradient_of(node: TapeNode, grad: Tensor, call: _Call, position: int) -> Tensor:
@@ -103,7 +101,7 @@ def _decompose(call: _Call, values: list[Any], shape: tuple[int, ...]) -> Tensor
     operands: dict[str, Any] = {}
     for (name, _, _), value in zip(call.operands, values, strict=True):
         if value is not None:
-            dtype = call.dtype if _is_promoted(info, name) else None
+            dtype = call.dtype if name in info._gradient.promoted else None
             value = value if type(value) is Tensor else full((), value, dtype)
             value = value.astype(dtype or value.dtype, copy=False)
             value = value.broadcast_to(shape) if info._is_elementwise else value

@@ -17,7 +17,7 @@ from oarlock._ops.elementwise.complex_numbers import conjugated
 Siblings: TypeAlias = dict[str, list[Edge]]
 
 # Looked up once, since this file runs for every op of a training step.
-_PROMOTED, _INDICES = ParameterKind.TENSOR_OR_SCALAR, ParameterKind.INDICES
+_INDICES = ParameterKind.INDICES
 _new = tuple.__new__
 
 
@@ -116,7 +116,7 @@ def _apply(
             value = value.restore(node, name)
             if siblings and name in siblings and enabled.get():
                 value._node = _node_among(siblings, name, node.name)
-            if value.dtype is not dtype and kind <= _PROMOTED:
+            if value.dtype is not dtype and name in rules.promoted:
                 keeps_dtype = value.dtype.kind == "complex" != dtype.kind
                 value = value if keeps_dtype else value.astype(dtype)
         elif kind <= _INDICES and value is not None:

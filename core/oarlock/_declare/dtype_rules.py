@@ -1,6 +1,6 @@
 """Which dtypes an op takes, and which it gives."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class DTypeRule(NamedTuple):
     default: DType = dtypes.float32  # For a call with neither operands nor a `dtype`.
     listed: Mapping[DType, DType] = {}  # The result's dtype for each that is accepted.
     results: tuple[Result, ...] = ()  # One for each, if the op has several.
+    # Takes what a kernel takes, with dtypes for operands, and raises if they do not go together.
+    check: Callable[..., None] | None = None
 
     def giving(self, *results: Result) -> "DTypeRule":
         return self._replace(result=results[0], results=results if len(results) > 1 else ())

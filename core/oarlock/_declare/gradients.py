@@ -5,8 +5,8 @@ names of its parameters, and only that is kept until the backward pass:
 
     grad            the gradient of the result
     out             the result
-    any parameter   an operand, as a tensor of the result's dtype unless only it is complex; or an
-                    attribute, with axes made non-negative
+    any parameter   an operand, as a tensor of the result's dtype unless only it is complex or it
+                    keeps its own; or an attribute, with axes made non-negative
     OPERAND_shape   an operand's shape alone
     OPERAND_place   its place, for an op whose `device` argument may move it
     shared          what the formula under the key "shared" returns, which may be anything. It runs
@@ -65,6 +65,7 @@ class OperandRule(NamedTuple):
 class GradientRules(NamedTuple):
     by_result: dict[str, tuple[OperandRule, ...]]  # A lone result is "out".
     kinds: dict[str, ParameterKind]
+    promoted: frozenset[str]  # The operands that are converted to the dtype computed in.
     for_complex: ComplexGradient  # None if the formulas hold for real numbers alone.
     by_decomposition: bool  # Whether its decomposition is differentiated, for want of formulas.
 
@@ -87,7 +88,10 @@ def read_gradient(
     by_result = {
         name: _operand_rules(signature, kinds, item) for name, item in zip(results, cycle(given))
     }
-    return GradientRules(by_result, kinds, for_complex, gradient is None and has_decomposition)
+    promoted = frozenset(item.name for item in signature.parameters if item.is_promoted)
+    return GradientRules(
+        by_result, kinds, promoted, for_complex, gradient is None and has_decomposition
+    )
 
 
 def _operand_rules(

@@ -6,20 +6,35 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import IntEnum
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeAlias, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin
 
-from oarlock._base.dtypes import DType, DTypeLike
+from oarlock._base.dtypes import ALL, DType, DTypeLike, as_dtype
 from oarlock._base.places import Place, PlaceLike
 from oarlock._native import Tensor
 
-# Beside these, a parameter may be a Tensor, Sequence[Tensor], bool, int, float, DTypeLike or
-# PlaceLike, and any of them `| None`. A composite's may also be `object`, which is not checked.
+# Beside these, a parameter may be a Tensor, Sequence[Tensor], bool, int, float, str, a Literal of
+# strings, DTypeLike or PlaceLike, and any of them `| None`. A composite's may also be `object`,
+# which is not checked. A Tensor or Sequence[Tensor] may be annotated with OwnDType.
 Operand: TypeAlias = Tensor | complex  # A tensor or any Python scalar.
 Condition: TypeAlias = Annotated[Tensor, "of bool"]
 Indices: TypeAlias = Tensor | int | Sequence[int]
 Number: TypeAlias = int | float  # Reaches the kernel as whichever it was.
 Ints: TypeAlias = int | Sequence[int]
 Axes: TypeAlias = Annotated[int | Sequence[int], "[] means every axis"]
+
+
+class OwnDType:
+    """Marks an operand that keeps its dtype, as in `Annotated[Tensor, OwnDType("uint8")]`.
+
+    It takes no part in promotion or in choosing the kernel, which gets it unconverted. It must have
+    one of `dtypes`, if any are given. Each tensor of a `Sequence[Tensor]` keeps its own.
+    """
+
+    def __init__(self, *dtypes: DTypeLike) -> None:
+        self._named = tuple(dict.fromkeys(as_dtype(item, "OwnDType") for item in dtypes))
+
+    def __repr__(self) -> str:
+        return f"OwnDType({', '.join(repr(item.name) for item in self._named)})"
 
 
 class ParameterKind(IntEnum):
@@ -38,7 +53,8 @@ class ParameterKind(IntEnum):
     AXES = 10
     DTYPE = 11
     PLACE = 12
-    OBJECT = 13
+    STRING = 13
+    OBJECT = 14
 
 
 def _alternatives(annotation: object) -> frozenset[object]:
@@ -65,6 +81,7 @@ _KINDS = {
         (DType, ParameterKind.DTYPE),
         (PlaceLike, ParameterKind.PLACE),
         (Place, ParameterKind.PLACE),
+        (str, ParameterKind.STRING),
         (object, ParameterKind.OBJECT),
     ]
 }
@@ -81,10 +98,17 @@ class OpParameter(NamedTuple):
     required: bool
     default: object
     labels: tuple[str, ...]
+    own_dtypes: tuple[DType, ...] = ()  # Those it may have, if it is an operand that keeps its own.
+    choices: tuple[str, ...] = ()  # The values of a string, if it cannot be just any.
 
     @property
     def is_operand(self) -> bool:
         return self.kind <= ParameterKind.INDICES
+
+    @property
+    def is_promoted(self) -> bool:
+        """Whether it is converted to the dtype that the op computes in."""
+        return self.kind <= ParameterKind.TENSOR_LIST and not self.own_dtypes
 
 
 class Signature(NamedTuple):
@@ -102,10 +126,28 @@ class Signature(NamedTuple):
         return getattr(self.results_type, "_fields", ())
 
 
+class _Type(NamedTuple):
+    kind: ParameterKind | None  # None if no parameter can have the annotation.
+    takes_none: bool
+    own_dtypes: tuple[DType, ...] = ()
+    choices: tuple[str, ...] = ()
+
+
 @cache
-def _kind_of(annotation: object) -> tuple[ParameterKind | None, bool]:
+def _type_of(annotation: object) -> _Type:
     alternatives = _alternatives(annotation)
-    return _KINDS.get(alternatives - {NoneType}), NoneType in alternatives
+    takes_none, given = NoneType in alternatives, alternatives - {NoneType}
+    if given in _KINDS or len(given) != 1:
+        return _Type(_KINDS.get(given), takes_none)
+    (only,) = given
+    origin, arguments = get_origin(only), get_args(only)
+    if origin is Literal and all(type(item) is str for item in arguments):
+        return _Type(ParameterKind.STRING, takes_none, choices=arguments)
+    if origin is Annotated and isinstance(arguments[-1], OwnDType) and len(arguments) == 2:
+        inner = _type_of(arguments[0])
+        if inner.kind in (ParameterKind.TENSOR, ParameterKind.TENSOR_LIST):
+            return _Type(inner.kind, takes_none or inner.takes_none, arguments[-1]._named or ALL)
+    return _Type(None, takes_none)
 
 
 def read_signature(
@@ -120,7 +162,7 @@ def read_signature(
     declared = signature.parameters.values()
     parameters = []
     for item in declared:
-        kind, takes_none = _kind_of(item.annotation)
+        kind, takes_none, own_dtypes, choices = _type_of(item.annotation)
         if kind is None:
             raise TypeError(
                 f"{name}: {item.name} must be annotated with a type such as Tensor, int or float, "
@@ -136,6 +178,8 @@ def read_signature(
                 required=item.default is item.empty,
                 default=item.default,
                 labels=tuple(map(sys.intern, labels)),
+                own_dtypes=own_dtypes,
+                choices=choices,
             )
         )
     positional_count = sum(item.kind is not item.KEYWORD_ONLY for item in declared)

@@ -116,7 +116,7 @@ def _arguments(info: OpInfo, sample: Sample, widen: Callable[[Any], Any]) -> ins
     for name, kind in info._gradient.kinds.items():
         if kind is ParameterKind.DTYPE:
             bound.arguments[name] = None
-        elif kind <= ParameterKind.TENSOR_LIST:
+        elif name in info._gradient.promoted:
             bound.arguments[name] = changed(
                 bound.arguments[name], lambda item: asarray(widen(on_host(item)), device=HOST)
             )

@@ -60,6 +60,7 @@ _ATTRIBUTE_TYPES = {
     ParameterKind.INTS: list,
     ParameterKind.AXES: list,
     ParameterKind.DTYPE: DType,
+    ParameterKind.STRING: str,
 }
 
 

@@ -60,7 +60,8 @@ enum {
   OARLOCK_ATTRIBUTE_INT = 2,   /* `integer`; `real` holds the nearest double. */
   OARLOCK_ATTRIBUTE_FLOAT = 3, /* `real`. */
   OARLOCK_ATTRIBUTE_INTS = 4,  /* `integers[0]` to `integers[count - 1]`. */
-  OARLOCK_ATTRIBUTE_DTYPE = 5  /* `dtype`. */
+  OARLOCK_ATTRIBUTE_DTYPE = 5, /* `dtype`. */
+  OARLOCK_ATTRIBUTE_STRING = 6 /* `string`: `count` bytes of UTF-8, none zero, and then a zero. */
 };
 
 typedef struct OarlockAttribute {
@@ -72,6 +73,7 @@ typedef struct OarlockAttribute {
   double real;
   const int64_t* integers;
   int64_t count;
+  const char* string; /* Read it only if `kind` is OARLOCK_ATTRIBUTE_STRING. */
 } OarlockAttribute;
 
 /* Calls. */
@@ -115,7 +117,8 @@ typedef struct OarlockHost {
 } OarlockHost; /* A loop body may call the first three. */
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with
- * axes made non-negative. Outputs are allocated, C-contiguous and not empty; inputs may be empty.
+ * axes made non-negative. An operand that is declared to keep its own dtype is not converted.
+ * Outputs are allocated, C-contiguous and not empty; inputs may be empty.
  * Of an op's several outputs, all but one may be empty.
  * Kernels may run on several threads at once, with or without the GIL. A kernel for a device
  * queues its work on `stream` and need not wait for it. */

@@ -28,8 +28,8 @@ void add_training(KernelTable& table);
 
 // Builds on the real kernels of `matmul`.
 void add_complex_matmul(KernelTable& table);
-// Must follow arithmetic and maths, whose loops it borrows.
-void add_chain(KernelTable& table);
+// Keeps a pointer to the table, in which it finds the kernels of its stages.
+void add_fused_map(KernelTable& table);
 // Must come last: it builds on the others' float32 kernels, and keeps pointers to them.
 void add_half_precision(KernelTable& table);
 

@@ -1,6 +1,40 @@
 #include "loops/conversion.h"
 
 namespace oarlock_cpu {
+namespace {
+
+template <class To, class From>
+void convert_loop(void* output, const Rows& inputs, int64_t count) {
+  apply_to_scalars([](Stored<From> x) { return convert<To, From>(x); },
+                   static_cast<Stored<To>*>(output), count,
+                   static_cast<const Stored<From>*>(inputs[0]));
+}
+
+template <class From>
+Map conversion_from(OarlockDType wanted) {
+  Map map{nullptr, 1};
+  AllTypes::for_each([&](auto type) {
+    using To = typename decltype(type)::Tag;
+    constexpr bool kAllowed = !kIsComplex<From> || kIsComplex<To> || std::is_same_v<To, Bool>;
+    if constexpr (kAllowed && !std::is_same_v<To, From>) {
+      if (!is_same_dtype(wanted, kDType<To>)) return;
+      map = {convert_loop<To, From>,
+             Traits<To>::kIsHalf || Traits<From>::kIsHalf ? kHalfConversionCost : 1};
+    }
+  });
+  return map;
+}
+
+}  // namespace
+
+Map conversion_map(OarlockDType from, OarlockDType to) {
+  Map map{nullptr, 1};
+  AllTypes::for_each([&](auto type) {
+    using From = typename decltype(type)::Tag;
+    if (is_same_dtype(from, kDType<From>)) map = conversion_from<From>(to);
+  });
+  return map;
+}
 
 Loop widening_loop(const OarlockTensor& half) {
   return half.dtype.code == OARLOCK_TYPE_BFLOAT ? convert_loop<float, BFloat16>

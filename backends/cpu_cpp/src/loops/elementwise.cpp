@@ -10,26 +10,12 @@ constexpr int kTensors = 1 + kMaxInputs;  // The output comes first.
 
 using Tensors = std::array<const OarlockTensor*, kTensors>;
 
-struct Choice {
-  Loop loop;
-  unsigned constants;  // Bit `i` says that it reads a single element of tensor `i`.
-};
-
-// `repeated` has a bit for each of the `count` tensors that holds one value all along a row.
-Choice choose_loop(const Map& map, unsigned repeated, int count) {
-  const unsigned others = (1U << count) - 4;
-  if (map.others_constant != nullptr && (repeated & others) == others)
-    return {map.others_constant, others};
-  if (map.first_constant != nullptr && (repeated & 2) != 0) return {map.first_constant, 2};
-  return {map.loop, 0};
-}
-
 bool needs_widening(const Map& map, const OarlockTensor& input) {
   return map.takes_halves && is_half(input);
 }
 
 // Runs a float32 loop on rows of half precision. A bool result needs no narrowing.
-void run_widened(Choice choice, const Tensors& tensors, void* output, const Rows& inputs,
+void run_widened(LoopChoice choice, const Tensors& tensors, void* output, const Rows& inputs,
                  int64_t count) {
   constexpr int64_t kBlock = 512;
   alignas(64) float wide[kTensors][kBlock];
@@ -52,7 +38,7 @@ void run_widened(Choice choice, const Tensors& tensors, void* output, const Rows
 
 void run_tiled(const OarlockCall* call, const Map& map, const Tensors& tensors) {
   TiledLoop<kMaxInputs> loop(tensors);
-  const Choice choice = choose_loop(map, loop.repeated(), loop.count());
+  const LoopChoice choice = choose_loop(map, loop.repeated(), loop.count());
   const bool widens = needs_widening(map, *tensors[1]);
   loop.run(call, map.cost + (widens ? loop.count() * kHalfConversionCost : 0), choice.constants,
            [&](void* output, const Rows& inputs, int64_t count) {
@@ -82,7 +68,7 @@ void run_map(const OarlockCall* call, const Map& map, const OarlockTensor& outpu
       scattered |= 2U << count;
       if (is_one_value(*inputs[count])) repeated |= 2U << count;
     }
-    const Choice choice = choose_loop(map, repeated, 1 + count);
+    const LoopChoice choice = choose_loop(map, repeated, 1 + count);
     if (choice.constants == scattered) return choice.loop(output.data, rows, size);
   }
   run_tiled(call, map, {&output, inputs[0], inputs[1], inputs[2]});

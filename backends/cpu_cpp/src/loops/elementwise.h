@@ -28,6 +28,21 @@ struct Map {
   bool takes_halves = false;
 };
 
+// Tensors are numbered from the output.
+struct LoopChoice {
+  Loop loop;
+  unsigned constants;  // Bit `i` says that it reads a single element of tensor `i`.
+};
+
+// `repeated` has a bit for each of the `count` tensors that holds one value all along a row.
+inline LoopChoice choose_loop(const Map& map, unsigned repeated, int count) {
+  const unsigned others = (1U << count) - 4;
+  if (map.others_constant != nullptr && (repeated & others) == others)
+    return {map.others_constant, others};
+  if (map.first_constant != nullptr && (repeated & 2) != 0) return {map.first_constant, 2};
+  return {map.loop, 0};
+}
+
 // The inputs have the output's shape. Only a copy takes an output that is not contiguous.
 void run_map(const OarlockCall* call, const Map& map, const OarlockTensor& output,
              const Inputs& inputs);

@@ -1,6 +1,8 @@
 // Running one kernel from inside another, on other tensors.
 #pragma once
 
+#include <vector>
+
 #include "support/call.h"
 
 namespace oarlock_cpu {
@@ -18,6 +20,7 @@ inline const OarlockCall* outer_of(const OarlockCall* call) {
 inline constexpr OarlockHost kForwardingHost = {
     sizeof(OarlockHost),
     [](const OarlockCall* call, int64_t count, int64_t grain, OarlockLoopBody body, void* context) {
+      if (call->num_threads == 1) return count > 0 ? body(context, 0, count, 0) : void();
       outer_of(call)->host->parallel_for(outer_of(call), count, grain, body, context);
     },
     [](const OarlockCall* call, size_t bytes) {
@@ -31,18 +34,37 @@ inline constexpr OarlockHost kForwardingHost = {
       return nullptr;
     }};
 
+inline InnerCall inner_call(const OarlockCall* call, const OarlockKernel& kernel,
+                            const OarlockTensor* const* inputs, int32_t num_inputs,
+                            const OarlockTensor* const* outputs) {
+  InnerCall inner{*call, call};
+  inner.host = &kForwardingHost;
+  inner.user_data = kernel.user_data;
+  inner.inputs = inputs;
+  inner.num_inputs = num_inputs;
+  inner.outputs = outputs;
+  return inner;
+}
+
 }  // namespace detail
 
 // The kernel sees the attributes of `call`.
 inline int32_t run_inner(const OarlockCall* call, const OarlockKernel& kernel,
                          const OarlockTensor* const* inputs, int32_t num_inputs,
                          const OarlockTensor* const* outputs) {
-  detail::InnerCall inner{*call, call};
-  inner.host = &detail::kForwardingHost;
-  inner.user_data = kernel.user_data;
-  inner.inputs = inputs;
-  inner.num_inputs = num_inputs;
-  inner.outputs = outputs;
+  const detail::InnerCall inner = detail::inner_call(call, kernel, inputs, num_inputs, outputs);
+  return kernel.run(&inner);
+}
+
+// For a loop body. The kernel stays on this thread, and sees `attributes`.
+inline int32_t run_inner_serially(const OarlockCall* call, const OarlockKernel& kernel,
+                                  const OarlockTensor* const* inputs, int32_t num_inputs,
+                                  const OarlockTensor* const* outputs,
+                                  const std::vector<const OarlockAttribute*>& attributes) {
+  detail::InnerCall inner = detail::inner_call(call, kernel, inputs, num_inputs, outputs);
+  inner.num_threads = 1;
+  inner.attributes = attributes.data();
+  inner.num_attributes = int32_t(attributes.size());
   return kernel.run(&inner);
 }
 
