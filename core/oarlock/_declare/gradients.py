@@ -39,7 +39,6 @@ Gradient: TypeAlias = Formula | Mapping[str, Formula]
 ComplexGradient: TypeAlias = Literal["holomorphic", "direct"] | None
 
 NO_GRADIENT: Gradient = {}
-BY_DECOMPOSITION = None
 
 
 def passed_on(grad: Any) -> Any:
