@@ -19,7 +19,7 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path} is binary, or in an unknown encoding: save it as UTF-8")
     text = str(match)
     if "\0" in text:
-        raise ValueError(f"{path} is binary, or UTF-16 with no byte-order mark: save it as UTF-8")
+        raise ValueError(f"{path} has NUL characters. If it is UTF-16 text, save it as UTF-8")
     if not text.strip():
         raise ValueError(f"{path} has no text")
     if match.encoding == "cp1252":

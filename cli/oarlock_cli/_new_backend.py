@@ -32,7 +32,7 @@ def _files(name: str, lang: str) -> dict[Path, str]:
 
 
 def _write(folder: Path, files: dict[Path, str]) -> None:
-    """Write all of them to a new folder, or leave nothing."""
+    """Write all the files to a new folder, or none if that fails."""
     folder.mkdir()
     try:
         for path, text in files.items():

@@ -19,7 +19,7 @@ USER_ERRORS = (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, 
 
 
 def plain(text: str) -> str:
-    """Escape what could steer a terminal, in text that may come from a plugin or a file."""
+    """Escape terminal control characters in text that may come from a plugin or a file."""
     return re.sub(r"[^ -~\n]", lambda found: repr(found[0])[1:-1], text)
 
 

@@ -31,7 +31,7 @@ def entry_path(source: str, architecture: int) -> Path:
 
 
 def store(path: Path, cubin: bytes) -> None:
-    """Readers see the whole entry or none of it."""
+    """Write atomically: readers see the whole entry or none of it."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
@@ -56,6 +56,6 @@ def _folder() -> Path:
 
 @functools.cache
 def _toolchain_digest() -> bytes:
-    """Of all that goes into a cubin beside the source and the architecture."""
+    """Hash every input of a cubin other than its source and architecture."""
     parts = _toolkit.compiler_version(), _toolkit.OPTIONS, _toolkit.headers()
     return hashlib.sha256(repr(parts).encode()).digest()

@@ -8,7 +8,7 @@ from oarlock_cuda import _toolkit
 ARCHITECTURES = (80, 90)
 # Starting the compiler takes as long as a simple kernel does.
 _KERNELS_AT_ONCE = 16
-_QUICKLY = "--Ofast-compile=max"  # Half the time, for cubins that are thrown away.
+_QUICKLY = "--Ofast-compile=max"  # Halves the compile time; these cubins are discarded.
 
 
 def compilations(sources: list[str]) -> dict[str, Callable[[], object]]:

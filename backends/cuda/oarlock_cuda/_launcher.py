@@ -1,4 +1,4 @@
-"""The native launch code, and the services that it asks of this package."""
+"""Loads the native launch library, and gives it callbacks to compile and to find libraries."""
 
 import ctypes
 import functools
@@ -51,7 +51,7 @@ def _service(function: Callable[[str, int], bytes]) -> Any:
     def serve(request: bytes, number: int, reply: int) -> int:
         try:
             answer, outcome = function(request.decode(), number), _ANSWERED
-        except BaseException as error:  # None can pass through the caller, not even Ctrl-C.
+        except BaseException as error:  # No exception can propagate through C, not even Ctrl-C.
             answer = (str(error) or type(error).__name__).encode(errors="replace")
             outcome = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else _FAILED
         _library().oarlock_cuda_reply(reply, answer, len(answer))

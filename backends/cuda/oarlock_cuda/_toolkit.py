@@ -11,7 +11,7 @@ OPTIONS = (
     "--device-as-default-execution-space",
     "--minimal",
     "--fmad=false",  # So that results round as the CPU's do.
-    "--no-cache",  # NVRTC's own would start the driver.
+    "--no-cache",  # NVRTC's own cache would start the driver.
 )
 
 _INSTALL = 'install oarlock with its extra, as in: pip install ".[cuda]"'

@@ -1,4 +1,4 @@
-"""Fourier transforms, by NumPy's pocketfft. No built-in backend has others."""
+"""Fourier transforms, by NumPy's pocketfft. No other built-in backend has FFT kernels."""
 
 from oarlock_numpy._support import Array, Kernels, np
 
@@ -6,7 +6,7 @@ from oarlock_numpy._support import Array, Kernels, np
 def _transform(name: str, x: Array, n: int | None, axis: int, scaling: float) -> Array:
     """NumPy's `norm` names the direction that is scaled, so its meaning flips for an inverse."""
     norms = ["backward", "ortho", "forward"][:: -1 if name.startswith("i") else 1]
-    if x.shape[axis] == 0:  # NumPy does not pad from nothing.
+    if x.shape[axis] == 0:  # NumPy cannot zero-pad an empty axis.
         x = np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), x.dtype)
     return getattr(np.fft, name)(x, n, axis, norms[int(2 * scaling)])
 

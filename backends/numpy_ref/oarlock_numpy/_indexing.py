@@ -41,7 +41,7 @@ def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     x = widen_half(x)
     if not descending:
         return np.argsort(x, axis=axis, kind="stable")
-    # Reversing before and after keeps equal elements in their first order.
+    # Reversing before and after keeps a descending sort stable.
     backwards = np.argsort(np.flip(x, axis), axis=axis, kind="stable")
     return x.shape[axis] - 1 - np.flip(backwards, axis)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from oarlock_numpy._support import Array, Kernels, np
 
-# NumPy's words for a failure, and those of the other backends.
+# Maps NumPy's error messages to those of the other backends.
 _FAILURES = {
     "Singular matrix": "the matrix is singular",
     "Matrix is not positive definite": "the matrix is not positive definite",
@@ -26,7 +26,7 @@ def _run(name: str, x: Array, *arguments: Any, own_axes: int | None = None, **ke
         raise np.linalg.LinAlgError(f"{name}: {problem}") from None
 
     def masked(result: Array) -> Array:
-        if name in ("eig", "eigvals"):  # NumPy gives real ones where it can.
+        if name in ("eig", "eigvals"):  # NumPy returns real results where it can.
             result = result.astype(np.result_type(x, np.complex64))
         count = np.ndim(result) - is_finite.ndim if own_axes is None else own_axes
         nan = complex(np.nan, np.nan) if result.dtype.kind == "c" else np.nan

@@ -1,4 +1,4 @@
-"""The random stream, as the declarations of its ops define it."""
+"""Random numbers, from the Philox stream that the ops' declarations specify."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the kernels share: NumPy, loaded late, and the rules of precision."""
+"""Shared by the kernels: a lazy import of NumPy, and dtype conversions."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ Kernels: TypeAlias = dict[str, Callable[..., Array]]
 
 
 class _LazyNumPy:
-    """Registering this backend must not cost those who never use it the import of NumPy."""
+    """Imports NumPy on first use, so that registering this backend does not."""
 
     def __getattr__(self, name: str) -> Any:
         import numpy
@@ -22,7 +22,7 @@ np: Any = _LazyNumPy()
 
 
 def quiet(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """NaN and infinity are results like any other, so NumPy is not to warn of them."""
+    """Silence NumPy's floating-point warnings: NaN and infinity are valid results."""
 
     @functools.wraps(kernel)
     def run(*operands: Any, **attributes: Any) -> Array:
@@ -72,7 +72,7 @@ def _saturate(x: Array, dtype: Any) -> Array:
 
 
 def _to_float32_rounding_to_odd(x: Array) -> Array:
-    """bfloat16 is reached through float32; an odd last bit keeps that from making a false tie."""
+    """Round to odd, so that a second rounding, to bfloat16, has no double-rounding error."""
     nearest = x.astype(np.float32)
     other = np.nextafter(nearest, np.where(x > nearest, np.inf, -np.inf).astype(np.float32))
     return np.where((nearest != x) & (nearest.view(np.uint32) % 2 == 0), other, nearest)

@@ -1,4 +1,4 @@
-"""Cross entropy, the gradients that are ops, and optimizers' steps, in double precision."""
+"""Cross entropy, backward ops and optimizer updates, in double precision."""
 
 import math
 
@@ -8,7 +8,7 @@ from oarlock_numpy._support import Array, Kernels, convert, in_double, np
 
 
 def _gelu_grad(dy: Array, x: Array, *, approximate: bool) -> Array:
-    wide = np.clip(in_double(x), -100, 100)  # The slope is 0 or 1 there; infinity would give NaN.
+    wide = np.clip(in_double(x), -100, 100)  # Saturated there; infinity would give NaN.
     if approximate:
         factor = 2 * math.sqrt(2 / math.pi)
         weight = 1 / (1 + np.exp(-factor * (wide + 0.044715 * wide**3)))
@@ -28,16 +28,16 @@ def _fused_attention_grad(
     dy: Array, query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
 ) -> tuple[Array, ...]:
     weights = attention_weights(query, key, mask, scale)
-    slopes = _softmax_grad(in_double(dy) @ in_double(value).mT, weights) * scale
-    results = slopes @ in_double(key), slopes.mT @ in_double(query), weights.mT @ in_double(dy)
+    dscores = _softmax_grad(in_double(dy) @ in_double(value).mT, weights) * scale
+    results = (dscores @ in_double(key), dscores.mT @ in_double(query), weights.mT @ in_double(dy))
     return tuple(convert(item, dy.dtype) for item in results)
 
 
 def _layer_norm_grad(dy: Array, x: Array, weight: Array | None, *, epsilon: float) -> Array:
     normal, deviation = normalised_rows(in_double(x), epsilon)
-    slope = in_double(dy) if weight is None else in_double(dy) * in_double(weight)
-    along_normal = normal * (slope * normal).mean(-1, keepdims=True)
-    return convert((slope - slope.mean(-1, keepdims=True) - along_normal) / deviation, x.dtype)
+    dnormal = in_double(dy) if weight is None else in_double(dy) * in_double(weight)
+    along_normal = normal * (dnormal * normal).mean(-1, keepdims=True)
+    return convert((dnormal - dnormal.mean(-1, keepdims=True) - along_normal) / deviation, x.dtype)
 
 
 def _softmax_cross_entropy(logits: Array, label: Array, *, ignore_index: int) -> Array:

@@ -17,9 +17,9 @@ class Case:
     op: str
     shape: tuple[int, ...]
     dtype: str
-    expressions: Mapping[str, str | None]  # By library.
-    make_inputs: Callable[[], dict[str, Any]]  # By the names that the expressions use.
-    calls: int = 1  # How many ops one evaluation stands for.
+    expressions: Mapping[str, str | None]  # Keyed by library.
+    make_inputs: Callable[[], dict[str, Any]]  # Keyed by variable name.
+    calls: int = 1  # How many ops one evaluation runs.
 
     @property
     def is_comparable(self) -> bool:

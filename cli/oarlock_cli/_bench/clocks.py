@@ -1,4 +1,4 @@
-"""Clocks that count the work queued on a device, which a call does not wait for."""
+"""Timers that include the asynchronous work queued on a device."""
 
 import ctypes
 import time
@@ -22,7 +22,7 @@ def clock_for(place: str) -> Callable[[], float]:
 
 
 class _EventClock:
-    """The first GPU's own time, from events on the default stream, which waits for the others."""
+    """Times the first GPU with CUDA events on the default stream, which waits for the others."""
 
     def __init__(self) -> None:
         self._driver = ctypes.CDLL("libcuda.so.1")

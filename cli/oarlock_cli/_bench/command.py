@@ -24,7 +24,7 @@ from oarlock_cli._terminal import (
 )
 
 _DEFAULT_SHAPE = (1024, 1024)
-# With no op named but a shape or dtype, these stand in for the default suite.
+# The ops to time when a shape or dtype is given but no op.
 _DEFAULT_OPS = ("add", "multiply", "exp", "sum", "argmax", "softmax", "layer_norm", "matmul")
 _PLOTTED_OPS = ("add", "exp", "matmul")
 _LARGEST_PLOTTED = (2048, 2048)

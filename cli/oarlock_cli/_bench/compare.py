@@ -14,7 +14,7 @@ from oarlock_cli._terminal import print_json, print_table
 
 class _Timing(NamedTuple):
     seconds: float
-    peers: dict[str, float]  # Their seconds.
+    peers: dict[str, float]  # Each peer's seconds.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _timings(entries: object) -> dict[tuple[str, str], _Timing]:
                 timing = _Timing(_seconds(own, repr(name)), theirs)
             case _:
                 raise ValueError(f"case {number} must have a name, a dtype, seconds and peers")
-        earlier = timings.get((name, dtype), timing)  # Of a repeated case, the best counts.
+        earlier = timings.get((name, dtype), timing)  # A repeated case keeps its best time.
         timings[name, dtype] = min(earlier, timing, key=lambda item: item.seconds)
     return timings
 

@@ -185,7 +185,7 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
     "solve": dict.fromkeys(PEERS, "xp.linalg.solve(a, b)"),
     "svd": dict.fromkeys(PEERS, "xp.linalg.svd(a, full_matrices=False)"),
 }
-# What is compared of results that are several, or that have arbitrary signs or order.
+# Invariants to compare for ops with several results, or with arbitrary signs or order.
 _COMPARED: dict[str, Callable[[list[Any]], Any]] = {
     **dict.fromkeys(["eig", "eigvals"], lambda results: np.sort(np.abs(results[0]))),
     "eigh": lambda results: results[0],
@@ -198,7 +198,7 @@ UNCOMPARABLE = frozenset({"empty", "rand", "randint", "randn"})
 
 
 class DTypeName(NamedTuple):
-    """A dtype on its way to a library's process."""
+    """A picklable dtype, to send to a library's process."""
 
     name: str
 
@@ -220,7 +220,7 @@ def installed_peers(place: str) -> list[str]:
 
 
 class Library:
-    """Gives expressions their names: `xp` is the library and `F` its `nn.functional`."""
+    """The namespace of an expression: `xp` is the library and `F` its `nn.functional`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -235,7 +235,7 @@ class Library:
         return _COMPARED[op](arrays) if op in _COMPARED else arrays[0]
 
     def choose_place(self, place: str, has_operands: bool) -> None:
-        """Choose where tensors that an expression makes from nothing go."""
+        """Set the device on which creation ops allocate."""
         if self.name == OURS:
             self.module.set_device(place)
         elif self.name == "torch" and place == "gpu":
@@ -243,7 +243,7 @@ class Library:
             self.module.set_default_device(None if has_operands else "cuda")
 
     def adopt(self, value: Any, place: str) -> Any:
-        """Return an input in this library's types, in memory that it allocated."""
+        """Copy an input into this library's own type and memory."""
         if isinstance(value, DTypeName):
             return getattr(self.module, value.name)
         if isinstance(value, list):

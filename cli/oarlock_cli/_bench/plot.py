@@ -1,4 +1,4 @@
-"""Time against size, beside what the machine's bandwidth and arithmetic allow."""
+"""Plots time against size, with the machine's roofline (bandwidth and FLOP rate)."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Limits(NamedTuple):
 
 
 def check_target(path: Path) -> None:
-    """Refuse now what would otherwise fail after all the timing."""
+    """Validate the plot's path before any time is spent on benchmarks."""
     try:
         from matplotlib.backend_bases import FigureCanvasBase
     except ImportError:
@@ -60,7 +60,7 @@ def limit_cases(dtype: oarlock.DType | None) -> list[Case]:
 
 
 def limits_from(probes: Sequence[Result], plotted: Sequence[Result]) -> Limits:
-    """The plotted cases count only for arithmetic, since they may fit in a cache."""
+    """Take only the FLOP rate from the plotted cases, since their data may fit in a cache."""
 
     def best(field: str, results: Sequence[Result]) -> float:
         rates = ((getattr(item, field) or 0, item.ratio_to_fastest or 1) for item in results)
@@ -93,7 +93,7 @@ def _draw_op(axes: Any, results: Sequence[Result], limits: Limits) -> None:
         if any(result.peers[name].seconds for result in results):
             seconds = [result.peers[name].seconds or math.nan for result in results]
             axes.loglog(sizes, seconds, ".-", label=name, color=f"C{number}")
-    lowest = axes.get_ylim()[0]  # The limits run far below the cost of any call.
+    lowest = axes.get_ylim()[0]  # The roofline falls far below any call's overhead.
     for field, label in [
         ("gb_per_s", "memory beyond the caches, {:.0f} GB/s"),
         ("gflop_per_s", "best matrix product, {:.0f} GFLOP/s"),

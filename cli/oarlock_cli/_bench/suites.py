@@ -40,7 +40,7 @@ def _case(
 
 
 def small(odd: bool = False) -> list[Case]:
-    """Ops whose time is mostly the cost of a call."""
+    """Ops whose time is mostly call overhead."""
     n, side = (37, 5) if odd else (16, 8)
     vector, matrix = (n,), (side, side)
     return [
@@ -112,7 +112,7 @@ def large(odd: bool = False) -> list[Case]:
 
 
 def default() -> list[Case]:
-    """A little of both, which takes under a minute beside every peer."""
+    """A mix of small and large ops, which takes under a minute with every peer."""
     chosen = ("add", "sum", "matmul", "exp", "softmax", "layer_norm")
     first_of_each = {case.op: case for case in reversed(large()) if case.op in chosen}
     return [case for case in small() if case.op in chosen][:4] + list(first_of_each.values())[::-1]

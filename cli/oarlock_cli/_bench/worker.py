@@ -30,7 +30,7 @@ def _wait_until_idle() -> None:
 
 
 class Session:
-    """Lives in the worker's process."""
+    """Prepares, runs and times cases inside the worker process."""
 
     def __init__(self, library: str, backend: str, place: str) -> None:
         self._library = Library(library)
@@ -98,7 +98,7 @@ class Session:
 
 
 def _serve(connection: Any, library: str, backend: str, place: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent takes Ctrl-C, and ends us.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     for stream in (1, 2):  # Peers print notices, which would spoil a table or JSON.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     session = None

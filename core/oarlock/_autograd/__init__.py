@@ -1,1 +1,1 @@
-"""Reverse-mode gradients. The runtime comes here only for tensors that need one."""
+"""Reverse-mode autodiff. The runtime calls it only for tensors that require gradients."""

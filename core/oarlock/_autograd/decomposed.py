@@ -1,4 +1,4 @@
-"""The gradient of an op that has a decomposition and no formula.
+"""The VJP of an op that has a decomposition and no gradient formula.
 
 The forward pass saves only the operands. The backward pass runs the decomposition on them, and
 differentiates that.
@@ -87,7 +87,7 @@ def _gradients(node: TapeNode, grad: Tensor, call: _Call) -> dict[int, Tensor]:
         return {}
     seeds = {root: grad.astype(result.dtype, copy=False)}
     found = propagate(seeds, starts.__contains__, retain_graph=enabled.get())
-    # A gradient of these gradients must go on to the operands themselves.
+    # For higher-order gradients, link back to the original operands.
     for start, position in starts.items():
         source, value = call.operands[position].source, values[position]
         assert source is not None

@@ -25,7 +25,7 @@ os.register_at_fork(
     after_in_parent=_accumulating.release,
     after_in_child=_accumulating.release,
 )
-# Each is called at the end of `backward`, with the leaves whose gradients it has added to.
+# Hooks called at the end of `backward`, with the leaves whose gradients it accumulated.
 AFTER_BACKWARD: list[Callable[[set[Leaf]], None]] = []
 
 
@@ -50,7 +50,7 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
 
 
 def _accumulated(before: Tensor | None, alias: Tensor) -> Tensor:
-    """Return the sum in memory of its own, which needs no copy if `alias` alone has that memory."""
+    """Return the accumulated gradient in unshared memory, reusing `alias` if it is sole owner."""
     if before is not None:
         return before + alias
     is_own = isinstance(alias, Tensor) and not alias._is_shared_view
@@ -138,7 +138,7 @@ def _add(totals: dict[TapeNode, Tensor], node: TapeNode, value: Tensor) -> None:
 
 
 def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
-    """Return the nodes that lead to the roots, each after all that it depends on."""
+    """Return the nodes reachable from the roots, in topological order (inputs first)."""
     seen = set(roots)
     stack = list(roots)
     while stack:
@@ -152,9 +152,9 @@ def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
 def propagate(
     totals: dict[TapeNode, Tensor], is_wanted: Callable[[TapeNode], bool], retain_graph: bool
 ) -> dict[TapeNode, Tensor]:
-    """Return the gradients of the wanted nodes, computing none that they do not need.
+    """Return the gradients of the wanted nodes, skipping those that they do not need.
 
-    It moves the place of new tensors along with the gradient, so call it within `placed_on`.
+    It changes the default place to follow each gradient, so call it within `placed_on`.
     """
     useful: dict[TapeNode, Sequence[Edge]] = {}
     for node in _reachable(totals):
@@ -170,7 +170,7 @@ def propagate(
 
     found = {}
     while useful:
-        node, edges = useful.popitem()  # The latest first.
+        node, edges = useful.popitem()  # Reverse topological order.
         total = totals.pop(node)
         if is_wanted(node):
             found[node] = total
@@ -191,14 +191,14 @@ def _pass_on(
         for target, shape, dtype, function, arguments in edges:
             value = function(node, total, *arguments)
             if value.dtype is not dtype or value.shape != shape:
-                value = _fitted(value, shape, dtype)
+                value = _unbroadcast(value, shape, dtype)
             _add(totals, target, value)
     finally:
         node.shared = None
 
 
-def _fitted(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
-    """Undo the broadcasting and promotion of an operand."""
+def _unbroadcast(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    """Sum a gradient over broadcast axes, and cast it to its operand's dtype."""
     if value.ndim > len(shape):
         value = value.sum(tuple(range(value.ndim - len(shape))))
     if value.shape != shape:

@@ -1,4 +1,4 @@
-"""The graph of gradients.
+"""The tape: the nodes and edges that the backward pass walks.
 
 A tensor refers to its node, and a node to earlier nodes and to detached tensors. So there are no
 cycles, and CPython frees a long chain of nodes without recursing.
@@ -16,44 +16,44 @@ _serials = itertools.count()
 
 
 class TapeNode:
-    """How one tensor was made. Its edges lead only to nodes with lower serials."""
+    """Records the op that produced a tensor. Edges point only to nodes with lower serials."""
 
     __slots__ = ("edges", "name", "serial", "shared")
 
     def __init__(self, name: str, edges: Sequence["Edge"]) -> None:
         self.name = name
-        self.edges: Sequence[Edge] | None = edges  # None once a backward pass has used them up.
+        self.edges: Sequence[Edge] | None = edges  # None once a backward pass has freed them.
         self.serial = next(_serials)
-        # While a backward pass is here: its gradient, and what the edges' formulas share.
+        # Set while backward visits this node: its gradient, and values that its VJPs share.
         self.shared: tuple[Tensor, object] | None = None
 
 
 class Leaf(TapeNode):
-    """A tensor that the user asked for the gradient of."""
+    """The node of a tensor whose `grad` the backward pass accumulates."""
 
     __slots__ = ("cleared", "grad", "is_frozen")
 
     def __init__(self) -> None:
         super().__init__("leaf", ())
         self.grad: Tensor | None = None
-        # Stands for zeros while `grad` is None, so that a training step makes and adds none. It is
-        # the type of the gradient that was cleared, until the user reads it, and then the zeros.
+        # Lazy zeros while `grad` is None, so that a training step neither allocates nor adds them.
+        # It holds the cleared gradient's type until the user reads `grad`, and then the zeros.
         self.cleared: Any = None
-        self.is_frozen = False  # While its tensor is stopped, graphs from before add nothing here.
+        self.is_frozen = False  # True while `stop_gradient` is set: earlier tapes add nothing.
 
     def gradient(self) -> Tensor | None:
-        """Return what has been added up since the last clearing, if anything."""
+        """Return the gradient accumulated since it was last cleared, if any."""
         if self.grad is None and isinstance(self.cleared, Tensor) and self.cleared._version > 0:
             self.grad, self.cleared = self.cleared, None
         return self.grad
 
 
-# Called with the node, the gradient of its tensor, and the edge's `arguments`.
+# A VJP: called with the node, the gradient of its tensor, and the edge's `arguments`.
 Backward: TypeAlias = Callable[..., Tensor]
 
 
 class Edge(NamedTuple):
-    """Leads to an operand, which has this shape and dtype."""
+    """Links a node to one operand, with that operand's shape and dtype."""
 
     target: TapeNode
     shape: tuple[int, ...]
@@ -63,7 +63,7 @@ class Edge(NamedTuple):
 
 
 class Saved:
-    """A tensor that a gradient will need, and proof that it has not been overwritten."""
+    """A tensor saved for the backward pass, with its version to detect in-place writes."""
 
     __slots__ = ("_node", "_value", "_version")
 
@@ -73,7 +73,7 @@ class Saved:
         self._node = tensor._node
 
     def restore(self, user: TapeNode, name: str) -> Tensor:
-        """Return the tensor with its history, so that a gradient can be differentiated again."""
+        """Return the tensor attached to its tape node, for higher-order gradients."""
         if self._value._version != self._version:
             raise RuntimeError(
                 f"backward: the gradient of {user.name} needs {name}, which was overwritten "
@@ -91,7 +91,7 @@ def carries_gradient(dtype: DType) -> bool:
 
 
 def source_of(value: object, caller: str) -> TapeNode | None:
-    """Return the node to which the gradient of an operand goes, if any."""
+    """Return the tape node that receives an operand's gradient, if any."""
     if not isinstance(value, Tensor):
         return None
     if value._is_stale:

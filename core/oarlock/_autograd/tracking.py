@@ -1,4 +1,4 @@
-"""Adding an op's call to the graph."""
+"""Recording an op's call on the tape."""
 
 from typing import Any, TypeAlias
 
@@ -39,7 +39,7 @@ def track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
 
 
 def _node_among(siblings: Siblings, result: str, op: str) -> TapeNode | None:
-    """Make a result's node afresh, since nodes that kept each other would form a cycle."""
+    """Build a new node for one of several results; sibling references would form a cycle."""
     edges = [edge._replace(arguments=(*edge.arguments, siblings)) for edge in siblings[result]]
     return TapeNode(op, edges) if edges else None
 

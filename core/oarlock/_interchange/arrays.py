@@ -21,7 +21,7 @@ from oarlock._native import Tensor
 
 DLPACK_VERSION = (1, 0)
 
-# Types that add themselves here become operands through their `to_dense`.
+# Types registered here are accepted as operands, through their `to_dense`.
 SPARSE_TYPES: set[type] = set()
 
 _SCALAR_TYPES = (bool, int, float, complex)
@@ -64,7 +64,7 @@ def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None
         source = tuple(x.__dlpack_device__())
         try:
             place = place_of_dlpack(*source)
-        except ValueError:  # A GPU that only its owner can use.
+        except ValueError:  # A device that oarlock cannot use.
             if device is None:
                 raise
         if device is not None and place is HOST and source[0] != HOST._device.dlpack[0]:
@@ -94,7 +94,7 @@ def _convert(
         raise ValueError(f"{caller}: copy=False, but this {type(obj).__name__} needs one: {reason}")
     if converts or moves or (copy and not is_copy):
         if tensor._node is not None or tensor._is_stale:
-            # As an op, so that gradients follow.
+            # An op, so that it is differentiable.
             return tensor.astype(wanted or tensor.dtype, device=target)
         return _native.copy_as(caller, tensor, wanted or tensor.dtype, target._device)
     return tensor
@@ -123,7 +123,7 @@ def _read(caller: str, obj: object, wanted: DType | None) -> tuple[Tensor, bool]
 
 
 def _share(caller: str, array: Any) -> tuple[Tensor, bool]:
-    """Wrap a NumPy array, copying it if its byte order, alignment or strides are odd."""
+    """Wrap a NumPy array, copying it if its byte order, alignment or strides are unsupported."""
     dtype = as_dtype(array.dtype, caller)
     tensor = _native.from_numpy(array, dtype)
     if tensor is not None:

@@ -1,4 +1,4 @@
-"""Looking into, changing and describing the arguments of a sample."""
+"""Inspecting, transforming and printing the arguments of a sample."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ def with_tensors(sample: Sample, change: Callable[[Tensor], Tensor]) -> Sample:
 
 
 def describe_call(op: str, sample: Sample) -> str:
-    """Return such as `sum(float32[3, 4], axis=1)`."""
+    """Format a call, as in `sum(float32[3, 4], axis=1)`."""
 
     def describe(value: Any) -> str:
         if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The checks that a sample is put to. Each raises Mismatch, or returns whether it applied."""
+"""The checks run on a sample. Each raises Mismatch, or returns whether it applied."""
 
 import inspect
 import operator
@@ -17,7 +17,7 @@ from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._interchange.arrays import asarray
 from oarlock._kit.arguments import tensors_in, with_tensors
 from oarlock._kit.compare import Mismatch, have_same_bits, require_close
-from oarlock._kit.gradcheck import require_true_slopes
+from oarlock._kit.gradcheck import gradcheck
 from oarlock._kit.reference import comparable, expected_result, on_host, on_reference, results_in
 from oarlock._kit.tolerance import gradient_bound, result_bound
 from oarlock._native import Tensor, run_in_place
@@ -28,7 +28,7 @@ _UPDATES = "adam_step", "index_copy", "scaled_add"
 
 
 class Trial(NamedTuple):
-    """One sample, on the backend's place and again on the host. There, both are the same one."""
+    """A sample on the backend's place, and its host copy (the same one for a CPU backend)."""
 
     info: OpInfo
     sample: Sample
@@ -36,7 +36,7 @@ class Trial(NamedTuple):
     layout: Layout
     place: Place
     dtype: DType
-    number: int  # Of the sample, among those of its sampler.
+    number: int  # The sample's position in its op's list of samples.
 
     def run(self) -> Any:
         return self.info.function(*self.sample.args, **self.sample.kwargs)
@@ -169,11 +169,11 @@ def check_gradient(trial: Trial) -> bool:
 
 
 def check_formula(trial: Trial) -> bool:
-    return require_true_slopes(trial.info.function, with_tensors(trial.sample, _as_leaf))
+    return gradcheck(trial.info.function, with_tensors(trial.sample, _as_leaf))
 
 
 def check_expected(trial: Trial) -> bool:
-    """Compare with the values that a plugin wrote down for its op."""
+    """Compare with the `expected` values that a plugin declared for its op."""
     result = trial.run()
     _, values = NEW_OPS[trial.info.name].expected.in_dtype(trial.dtype)[trial.number]
     expected = asarray(values, result.dtype, device=HOST)

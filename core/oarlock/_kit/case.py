@@ -1,4 +1,4 @@
-"""One check of one call, named so that any process can make it again."""
+"""One check of one call, identified so that any process can reproduce it."""
 
 import itertools
 from collections.abc import Iterator
@@ -76,7 +76,7 @@ class Case:
         raise ValueError(f"{self.op} has no sample for {self!r}")
 
     def _judge(self, trial: Trial) -> Outcome:
-        """Needs `under_test`. Any exception but a Mismatch is the backend's own."""
+        """Run one check, within `under_test`. Exceptions other than Mismatch are the backend's."""
         outcome = self._outcome_if_right(trial)
         if outcome == "declined":
             return outcome
@@ -89,7 +89,7 @@ class Case:
         return outcome if applied else "trivial"
 
     def _outcome_if_right(self, trial: Trial) -> Outcome:
-        """Find whether the kernel will take the call, so that no fallback is taken for it."""
+        """Find whether the kernel accepts the call, so that a fallback is not counted as a pass."""
         kernel = find_backend(self.backend)._kernels.get((self.op, as_dtype(self.dtype)))
         if kernel is not None and not kernel.has_predicate:
             return "passed"

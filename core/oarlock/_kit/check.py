@@ -11,7 +11,7 @@ from oarlock._kit.kernel import Task, check_kernel
 from oarlock._kit.report import BackendReport, KernelReport
 from oarlock._kit.worker import CannotStart, Worker
 
-_LONGEST_TIMEOUT = 10**6  # Seconds, within what any system's alarm can count.
+_LONGEST_TIMEOUT = 10**6  # Seconds; fits any system's alarm timer.
 
 
 def check_backend(

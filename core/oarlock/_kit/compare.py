@@ -13,7 +13,7 @@ _CHEAP_TO_COPY = 4096  # Bytes.
 
 
 class Mismatch(AssertionError):
-    """A kernel did what it must not."""
+    """A kernel failed a check."""
 
 
 def have_same_bits(first: Any, second: Any) -> bool:
@@ -46,7 +46,7 @@ def require_close(
         return
     allowed = 0.0
     if actual.dtype.kind == "bool":
-        got, wanted = got.view(np.uint8), wanted.view(np.uint8)  # True is 1 and nothing else.
+        got, wanted = got.view(np.uint8), wanted.view(np.uint8)  # A true bool must be stored as 1.
     if actual.dtype.kind in ("float", "complex"):
         with np.errstate(all="ignore"):
             got, wanted, allowed = in_double(got), in_double(wanted), bound()

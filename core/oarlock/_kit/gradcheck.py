@@ -1,4 +1,4 @@
-"""Checking a plugin's gradient formula, which the reference would only repeat."""
+"""Gradcheck for a plugin's gradient formula, which the reference backend would only repeat."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +18,8 @@ _STEP = 1e-6
 _TOLERANCE = 1e-5
 
 
-def require_true_slopes(function: Callable[..., Tensor], sample: Sample) -> bool:
-    """Compare each leaf's gradient with finite differences. Return whether any could be."""
+def gradcheck(function: Callable[..., Tensor], sample: Sample) -> bool:
+    """Compare each leaf's gradient with finite differences. Return whether any was checked."""
     result = function(*sample.args, **sample.kwargs)
     leaves = [item for item in tensors_in(sample) if not item.stop_gradient]
     if result.stop_gradient or result.dtype.name != "float64":
@@ -44,11 +44,11 @@ def require_true_slopes(function: Callable[..., Tensor], sample: Sample) -> bool
             size = np.abs(terms[np.isfinite(terms)]).sum() + np.abs(on_host(result)).sum() * 1e-3
         allowed = _TOLERANCE * (size + abs(ahead))
         if not abs(ahead - behind) <= allowed:
-            continue  # At a kink, a jump or a NaN, differences say nothing.
+            continue  # Finite differences are meaningless at a kink, a discontinuity or a NaN.
         applied = True
         if not abs(terms.sum() - (ahead + behind) / 2) <= allowed:
             raise Mismatch(
-                f"along a random direction, the gradient for float operand {position} has the "
-                f"slope {terms.sum():.8g}, but finite differences give {(ahead + behind) / 2:.8g}"
+                f"along a random direction, the gradient for float operand {position} gives "
+                f"{terms.sum():.8g}, but finite differences give {(ahead + behind) / 2:.8g}"
             )
     return applied

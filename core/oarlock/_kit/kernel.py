@@ -1,4 +1,4 @@
-"""Putting one kernel through its cases, in this process."""
+"""Running all the cases of one kernel, in this process."""
 
 import itertools
 from collections import Counter
@@ -21,7 +21,7 @@ class Task(NamedTuple):
 
 
 def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: None) -> KernelReport:
-    """`announce` is told of each case before any of it runs, the making of its sample included."""
+    """Call `announce` before each case starts, even before its sample is made."""
     backend, op, dtype, quick = task
     outcomes: Counter[Outcome] = Counter()
     with under_test(backend):

@@ -27,7 +27,7 @@ _SMALL: list[Shape] = [
 _EMPTY: list[Shape] = [(0,), (5, 0), (2, 0, 3)]
 # Around the widths of vectors, of unrolled loops, and of a GPU's warps and blocks.
 _LENGTHS = [2, 4, 8, 15, 16, 17, 31, 32, 63, 64, 65, 128, 255, 256, 257, 1024, 1025]
-# Past the sizes of tiles, and at which threads start.
+# Larger than tiles, and than the threshold for multithreading.
 _LARGE: list[Shape] = [(70_001,), (131, 419), (2001, 3), (5, 70, 75)]
 _LARGE_SETTINGS: list[tuple[Layout, Extremes]] = [
     ("contiguous", False),
@@ -44,16 +44,17 @@ _MODERATE = [
     Batch((3, 6, 5), "broadcast"),
     Batch((3, 5, 5), "transposed", True),
 ]
-# Has a tail whatever the width of a vector, and a body too if that is at most 32.
+# Leaves a scalar tail for any SIMD width, and a vector body for widths up to 32.
 _RAGGED = 35
-# A backend's dtypes mostly share their loops, so the dearest cases are kept to these.
+# A backend's dtypes mostly share their loops, so the slowest cases run only in these.
 _COMMON_DTYPES = float32, int32
 
 
 def batches(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
     new = NEW_OPS.get(info.name)
     if new is not None:
-        layouts = [item for item in get_args(Layout) if item != "broadcast"]  # That changes values.
+        # Broadcasting changes values.
+        layouts = [item for item in get_args(Layout) if item != "broadcast"]
         yield from (Batch((), layout, aspect="expected") for layout in layouts)
     if new is None or new.reference is not None:
         yield from _against_the_reference(info, dtype, quick)

@@ -1,4 +1,4 @@
-"""What a call should give."""
+"""The expected result of a call, from the reference backend."""
 
 from contextlib import AbstractContextManager
 from functools import cache
@@ -26,7 +26,7 @@ def on_reference() -> AbstractContextManager[None]:
 
 
 def expected_result(info: OpInfo, sample: Sample) -> Any:
-    """Return the right answer to a sample that is on the host. Gradients flow through it."""
+    """Return the reference result for a sample on the host. It is differentiable."""
     with on_reference():
         return info.function(*sample.args, **sample.kwargs)
 
@@ -36,7 +36,7 @@ def results_in(returned: Any) -> list[Tensor]:
 
 
 def comparable(info: OpInfo, sample: Sample, results: list[Tensor]) -> list[Tensor]:
-    """Return what every right answer has in common: the results, or else their invariants."""
+    """Return the results, or their invariants where signs or order are arbitrary."""
     invariants = info._accuracy.invariants
     return list(invariants(sample.args[0], *results)) if invariants else results
 

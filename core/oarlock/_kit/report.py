@@ -1,4 +1,4 @@
-"""What the kit found."""
+"""The conformance kit's reports."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
-"""Checking kernels in another process, so that one may crash or hang.
+"""Checking kernels in a subprocess, to survive crashes and hangs.
 
-A worker notes each case in a file before it runs it, and sets an alarm whose default action ends
-the process. Neither needs the parent's attention, or a kernel's consent.
+A worker writes each case to a file before it runs it, and sets an alarm whose default action kills
+the process. Both work without the parent's polling or the kernel's cooperation.
 """
 
 import os
@@ -35,13 +35,13 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
 
     def begin(self, task: Task) -> None:
-        """Start on a task. `connection` becomes readable when `finish` can answer."""
+        """Send a task. `connection` becomes readable when `finish` has its result."""
         if self._process is None:
             self._start()
         self._journal.truncate(0)
         try:
             self.connection.send(task)
-        except ConnectionError:  # It died while idle, as through a thread that a kernel left.
+        except ConnectionError:  # It died while idle, perhaps in a thread that a kernel left.
             self.stop()
             self.begin(task)
 
@@ -101,7 +101,7 @@ class Worker:
 def serve() -> None:
     connection, journal = Connection(int(sys.argv[1])), int(sys.argv[2])
     timeout = float(sys.argv[3])
-    os.set_inheritable(connection.fileno(), False)  # Its closing tells the parent of a death.
+    os.set_inheritable(connection.fileno(), False)  # The parent detects our death when this closes.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
 

@@ -1,4 +1,4 @@
-"""How code that is written for the Array API standard finds oarlock, and asks what it offers."""
+"""The Array API standard's `__array_namespace__` and inspection API."""
 
 import sys
 from types import ModuleType

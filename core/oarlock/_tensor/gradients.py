@@ -12,7 +12,7 @@ from oarlock._ops.creation.filled import zeros_like
 
 
 def leaf_of(tensor: Tensor) -> Leaf | None:
-    """Return where its `grad` is kept, which outlasts `stop_gradient=True`."""
+    """Return the tape leaf that holds the tensor's `grad`, even under `stop_gradient=True`."""
     node = tensor._node
     leaf: Leaf | None = tensor._frozen_leaf
     if node is not None or leaf is None:

@@ -15,7 +15,7 @@ from oarlock._tensor.array_api import namespace_of
 from oarlock._tensor.gradients import MEMBERS as GRADIENT_MEMBERS
 from oarlock._tensor.printing import elements_as_text
 
-_DEFAULT_STREAM = 1  # As DLPack numbers them.
+_DEFAULT_STREAM = 1  # In DLPack's numbering of streams.
 
 
 def numpy(self: Tensor) -> Any:
@@ -63,7 +63,7 @@ def _as_numpy(argument: Any) -> Any:
 
 
 def _array_function(self: Tensor, function: Any, types: object, args: Any, kwargs: Any) -> Any:
-    """NumPy's functions see tensors as arrays, rather than call our methods with its keywords."""
+    """Make NumPy's functions treat tensors as arrays, not call our methods with its keywords."""
     undispatched = getattr(function, "_implementation", function)
     return undispatched(*_as_numpy(args), **{key: _as_numpy(item) for key, item in kwargs.items()})
 
@@ -149,7 +149,7 @@ def add_members() -> None:
         "__array__": _array,
         "__array_function__": _array_function,
         "__array_namespace__": namespace_of,
-        "__array_priority__": 100,  # So that `ndarray + tensor` comes to us.
+        "__array_priority__": 100,  # So that `ndarray + tensor` defers to Tensor.
         "__dlpack__": _dlpack,
         "__dlpack_device__": lambda self: self.place._device.dlpack,
         "__iter__": _iterate,

@@ -12,7 +12,7 @@ from oarlock._native import Tensor
 from oarlock._ops.elementwise.dtype_queries import finfo
 
 _LINE_WIDTH = 75
-_MOST_ELEMENTS = 1000  # Of more, only the ends of each axis are shown.
+_MOST_ELEMENTS = 1000  # Larger tensors show only the ends of each axis.
 _AT_EACH_END = 3
 _MOST_DECIMALS = 8
 
@@ -20,7 +20,7 @@ Formatter = Callable[[Any], str]
 
 
 def elements_as_text(x: Tensor, column: int) -> str:
-    """For a tensor on the host, whose text starts at `column` and is followed by one character."""
+    """Format a host tensor, for text that starts at `column` and has one character after it."""
     if x.size == 0:
         return "[]"
     shown = _shown(x, abridges=x.size > _MOST_ELEMENTS)
@@ -96,7 +96,7 @@ def _float_formatter(numbers: list[float], dtype: DType, sign: str) -> Formatter
         return round(number / spacing) * spacing if math.isfinite(number) else number
 
     def decimals_for(number: float) -> int:
-        """The fewest that tell it from its neighbours in the dtype, within the limit."""
+        """Return the fewest decimals that round-trip in the dtype, up to the limit."""
         limited = float(f"{number:.{_MOST_DECIMALS}{style}}")
         for decimals in range(_MOST_DECIMALS):
             near = float(f"{number:.{decimals}{style}}")

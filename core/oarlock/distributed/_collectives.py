@@ -1,4 +1,4 @@
-"""The calls that all ranks make together. They record no gradients."""
+"""Collective operations, which all ranks call together. They record no gradients."""
 
 import operator
 

@@ -20,13 +20,13 @@ from oarlock.distributed._transfers import ReduceOp, combine, gathered, overwrit
 from oarlock.distributed._world import world
 from oarlock.nn._layer import Layer
 
-# In the order of their making, which is the same on every rank.
+# In order of creation, which is the same on every rank.
 _wrappers: "weakref.WeakValueDictionary[int, DataParallel]" = weakref.WeakValueDictionary()
 _serials = itertools.count()
 
 
 class _Form(IntEnum):
-    """Of a gradient. The average has the highest form that any rank's has."""
+    """How a gradient is stored. The average takes the highest form that any rank has."""
 
     ABSENT = 0
     SPARSE = 1
@@ -35,7 +35,7 @@ class _Form(IntEnum):
 
 @dataclass
 class _Turn:
-    """What changes with each step. As attributes of the layer, they would outdate its traces."""
+    """Per-step state, kept off the layer because setting its attributes invalidates traces."""
 
     is_syncing: bool = True
     awaits_backward: bool = False
@@ -171,7 +171,7 @@ def _average_dense(parameters: list[Tensor]) -> None:
 
 
 def _average_sparse(parameter: Any) -> None:
-    """Join every rank's rows, so that the optimizer still touches no others."""
+    """All-gather every rank's rows, so that the gradient stays sparse."""
     place = parameter.place
     if (gradient := _gradient(parameter)) is None:
         rows = zeros([0], "int64", device=place)

@@ -1,4 +1,4 @@
-"""Moving tensors between ranks, by way of the host. The ranks must have agreed on each call."""
+"""Moving tensors between ranks, staged through the host. All ranks must make the same call."""
 
 from enum import Enum
 from typing import Any
@@ -56,7 +56,7 @@ def combine(array: Any, op: ReduceOp) -> None:
     if world().size == 1:
         return
     if op in (ReduceOp.MAX, ReduceOp.MIN):
-        # MPI leaves open what NaN does, and some of its libraries compare unsigned as signed.
+        # MPI does not specify NaN's behaviour, and some implementations compare unsigned as signed.
         with np.errstate(invalid="ignore"):
             choose = np.maximum if op is ReduceOp.MAX else np.minimum
 
@@ -77,7 +77,7 @@ def combine(array: Any, op: ReduceOp) -> None:
 
 
 def reduced(tensor: Tensor, op: ReduceOp, may_overwrite: bool = False) -> Tensor:
-    """Return the combination of every rank's tensor. One that may be overwritten is contiguous."""
+    """Return the all-reduce of a tensor. If it may be overwritten, it must be contiguous."""
     dtype = _REDUCED_IN.get(tensor.dtype, tensor.dtype)
     is_usable = may_overwrite and tensor.place is HOST and tensor.dtype is dtype
     totals = tensor if is_usable else _on_host(tensor, dtype)

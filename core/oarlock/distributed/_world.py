@@ -1,4 +1,4 @@
-"""Joining the other ranks, keeping in step with them, and ending together."""
+"""MPI start-up, checking that ranks make the same calls, and shutdown."""
 
 import atexit
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 from oarlock._base.threads import share_cores, usable_cores
 
-# What MPICH's and Open MPI's launchers, and Slurm's, tell a process.
+# Environment variables set by the launchers of MPICH, Open MPI and Slurm.
 _SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
 _LAUNCHED_VARIABLES = (*_SIZE_VARIABLES, "PMIX_RANK")
 
@@ -62,7 +62,7 @@ class World:
         return [gathered[start : start + len(own)].decode(errors="replace") for start in starts]
 
     def _leave(self) -> None:
-        """Answer the others' calls with an error until they are exiting too."""
+        """Fail the other ranks' collective calls until they exit too."""
         if os.getpid() == self._process and not self.mpi.Is_finalized():
             while len(set(self._exchange(_EXITING))) > 1:
                 pass
@@ -80,7 +80,7 @@ class World:
                 print(f"Rank {self.rank} of {self.size} failed:", file=sys.stderr)
                 report(*exception)
                 sys.stderr.flush()
-                time.sleep(0.2)  # A launcher drops the output that it has not yet passed on.
+                time.sleep(0.2)  # The launcher drops output that it has not yet forwarded.
             finally:
                 self.mpi.COMM_WORLD.Abort(1)
 
@@ -95,7 +95,7 @@ class World:
 
 
 def _wait_for(request: Any) -> None:
-    """MPI's own wait spins, taking a core from the rank that is being waited for."""
+    """Poll and sleep: MPI's own wait spins, taking a core from the rank that is awaited."""
     start = time.perf_counter()
     while not request.Test():
         waited = time.perf_counter() - start
@@ -112,7 +112,7 @@ def world() -> World:
         return World()
     try:
         from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:  # The second is for a missing library.
+    except (ImportError, RuntimeError) as error:  # RuntimeError means no MPI library.
         raise ImportError(
             f"running under mpiexec needs MPI: pip install 'oarlock[mpi]' ({error})"
         ) from None
@@ -130,9 +130,9 @@ def world() -> World:
 
 
 def _end_the_job_if_crashed(process: int) -> None:
-    """MPICH's launcher lets the others wait for a rank that exits before joining them.
+    """Abort the job if this rank fails before MPI is initialised.
 
-    It does end the job for one that a signal kills.
+    MPICH's launcher would leave the other ranks waiting, unless a signal kills this one.
     """
     import signal
 

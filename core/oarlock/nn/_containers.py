@@ -1,4 +1,4 @@
-"""Layers that hold a row of others."""
+"""Container layers: Sequential and LayerList."""
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,7 +61,7 @@ class _Row(Layer):
         self.add_sublayer(name, self._checked(layer))
 
     def _renumber(self, named: list[tuple[str, Layer]]) -> None:
-        """Hold these instead. A name that is a number follows its layer's position."""
+        """Replace the sublayers. Numeric names are renumbered by position."""
         for name, _ in list(self._members(_Role.SUBLAYER)):
             delattr(self, name)
         for position, (name, layer) in enumerate(named):

@@ -39,9 +39,9 @@ class Layer:
     One that is made in static mode keeps its values in the Scope, and serves any program.
     """
 
-    # A trace that has used the layer holds only while these two are the same.
+    # A trace that used the layer is valid only while these two are unchanged.
     _training = True
-    _revision = 0  # Counts the attributes that were bound anew.
+    _revision = 0  # Counts reassignments of attributes.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         self._roles: dict[str, _Role] = {}
@@ -241,7 +241,7 @@ class Layer:
             mark_as_parameter(parameter)
 
     def _revise(self, name: str, value: object) -> None:
-        """Outdate the traces, if binding this would change what the layer computes."""
+        """Invalidate traces if this assignment changes what the layer computes."""
         before = vars(self).get(name, ...)
         if active_trace() is None:
             is_plain = type(value) is type(before) and type(value) in (int, float, str)

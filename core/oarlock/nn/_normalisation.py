@@ -1,4 +1,4 @@
-"""Layers that centre and scale."""
+"""Normalisation layers."""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class LayerNorm(Layer):
 class BatchNorm2D(Layer):
     """`functional.batch_norm`, with the running statistics in the buffers `_mean` and `_variance`.
 
-    `momentum` is the share of them that each batch leaves, which is 1 less PyTorch's.
+    `momentum` is the weight of their old values in each update: 1 minus PyTorch's momentum.
     """
 
     def __init__(

@@ -89,7 +89,7 @@ def required(caller: str, weight_attr: AttrLike) -> AttrLike:
 
 
 def zero_row(parameter: Any, row: int) -> None:
-    """Change a new parameter's initial value."""
+    """Zero one row of a new parameter's initial value."""
     if isinstance(parameter, Tensor):
         parameter.detach()[row] = 0
         return

@@ -217,7 +217,7 @@ class Optimizer:
             state[name][rows] = part
 
     def _fit(self, state: State, parameter: Tensor) -> None:
-        """Make the accumulators, or let them follow a parameter to its place and precision."""
+        """Create the accumulators, or move them to their parameter's place and precision."""
         dtype, place = _accumulated_dtype(parameter), parameter.place
         for name in self._ACCUMULATORS:
             held = state.get(name)
@@ -294,7 +294,7 @@ def _gradient_of(parameter: Tensor) -> Tensor | None:
 
 
 def _accumulated_dtype(parameter: Tensor) -> DType:
-    """Half precision would lose small squares and small steps of an average."""
+    """Return at least float32: half precision would lose small squares and small updates."""
     return float64 if parameter.dtype is float64 else float32
 
 

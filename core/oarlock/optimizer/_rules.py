@@ -95,14 +95,14 @@ class Adam(Optimizer):
             gradient = _decayed(gradient, parameter, self._weight_decay)
         _add_in_place(first, gradient, self._beta1, 1 - self._beta1)
         _add_in_place(second, gradient, self._beta2, 1 - self._beta2, squares=True)
-        # The averages began at zero, which these make up for.
+        # Bias correction, since the averages start at zero.
         root = math.sqrt(1 - self._beta2**step)
         rate *= root / (1 - self._beta1**step)
         run_in_place(adam_step, (parameter, first, second, rate, self._epsilon * root, kept))
 
 
 class AdamW(Adam):
-    """Adam, whose decay shrinks a parameter by `rate * weight_decay` and leaves its gradient be."""
+    """Adam with decoupled decay, which shrinks a parameter by `rate * weight_decay`."""
 
     _decays_apart = True
 
