@@ -1,4 +1,4 @@
-// Sharing a stack of matrices among threads.
+// Running a batch of matrices in parallel.
 #pragma once
 
 #include <climits>
@@ -78,7 +78,7 @@ struct MatrixKernel {
 
 // The kernel of every op here. Its user data is a MatrixKernel.
 inline int32_t for_each_matrix(const OarlockCall* call) {
-  constexpr int64_t kMostThreads = 64;  // OpenBLAS has buffers for only so many callers.
+  constexpr int64_t kMostThreads = 64;  // OpenBLAS has buffers for a limited number of threads.
   constexpr int64_t kWorkPerCall = 2000;
   const auto& kernel = *static_cast<const MatrixKernel*>(call->user_data);
   const OarlockTensor& x = *call->inputs[0];
@@ -97,7 +97,7 @@ inline int32_t for_each_matrix(const OarlockCall* call) {
       call->host->fail(call, OARLOCK_MEMORY_ERROR, "cannot allocate LAPACK's working memory");
     }
   });
-  return OARLOCK_OK;  // A failure that was reported stands.
+  return OARLOCK_OK;  // A failure that was already reported still fails the call.
 }
 
 }  // namespace oarlock_cpu

@@ -44,7 +44,7 @@ void* load() {
     throw Failure{OARLOCK_RUNTIME_ERROR, std::string("cannot load OpenBLAS: ") + dlerror()};
   }
   reinterpret_cast<void (*)(int)>(find(handle, "openblas_set_num_threads"))(1);
-  // The kernels look for NaN themselves, and one that overflow makes later is a result.
+  // Our kernels check inputs for NaN themselves, and a NaN from a later overflow is a valid result.
   reinterpret_cast<void (*)(int)>(find(handle, "LAPACKE_set_nancheck"))(0);
   return handle;
 }

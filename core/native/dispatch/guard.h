@@ -8,7 +8,7 @@ namespace oarlock {
 // Set by the conformance kit.
 inline bool outputs_are_guarded = false;
 
-// Has a kernel fill outputs that hold a pattern and have margins of it.
+// Runs a kernel on outputs that are filled with a pattern and have guard regions.
 std::vector<Array> run_guarded(const Kernel& kernel, const Call& call,
                                const std::vector<Result>& results);
 

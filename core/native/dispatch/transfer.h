@@ -8,7 +8,7 @@ namespace oarlock {
 
 Array copy_of(const Array& source);
 Array converted(const Array& source, DType dtype);
-// A fresh copy that takes data in or out, and so is not the user's op.
+// A fresh copy that imports or exports data, and so does not count as the user's op.
 Array copied_as(const Array& source, DType dtype, const Device& device);
 // Gives `array` a shape of the same size: as a view where strides allow, else as a copy.
 void reshape_or_copy(Array& array, const Dims& shape);

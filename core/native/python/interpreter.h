@@ -1,4 +1,4 @@
-// The edge between C++ and the interpreter: exceptions, references and the GIL.
+// The boundary between C++ and the interpreter: exceptions, references and the GIL.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -49,7 +49,7 @@ auto parked_at_exit(Body body) {
   }
 }
 
-// Lets other Python threads run while it lives.
+// Releases the GIL for its lifetime.
 class WithoutGil {
  public:
   explicit WithoutGil(bool is_worthwhile = true)

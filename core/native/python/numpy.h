@@ -12,7 +12,7 @@ py::handle numpy_dtype(DType dtype);
 py::object to_numpy(const Array& array, bool writable);
 // Nothing if `object` is not an ndarray of `dtype` whose address and strides suit that dtype.
 std::optional<Array> from_numpy(py::handle object, DType dtype);
-// Whether nothing but the caller's one reference leads to this ndarray's memory.
+// Whether the caller's reference is the only one to this ndarray's memory.
 bool is_unshared_ndarray(py::handle object);
 // False while another library can write to the memory.
 bool counts_every_write(const Storage& storage);

@@ -6,7 +6,7 @@
 
 namespace oarlock {
 
-// `driver` has the methods of oarlock.plugin.Device, and is kept for good.
+// `driver` has the methods of oarlock.plugin.Device, and is never released.
 Device* open_python_device(py::object driver, int32_t index, std::string name);
 
 }  // namespace oarlock

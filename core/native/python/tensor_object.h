@@ -32,13 +32,13 @@ inline TensorObject& fields_of(py::handle tensor) {
 
 inline const Array& array_of(py::handle tensor) { return fields_of(tensor).array; }
 
-// Whether a write through another tensor has brought in gradients that this one knows nothing of.
+// Whether a write through another view has added gradient history that this tensor lacks.
 inline bool is_stale(py::handle tensor) {
   const TensorObject& fields = fields_of(tensor);
   return fields.history != fields.array.storage.history() && fields.history != kDetached;
 }
 
-// Whether using it is any business of the graph of gradients.
+// Whether ops on it must be recorded on the tape.
 inline bool is_tracked(py::handle tensor) {
   return fields_of(tensor).node != nullptr || is_stale(tensor);
 }

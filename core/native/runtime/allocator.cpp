@@ -19,7 +19,7 @@ constexpr size_t kSmallestMapping = size_t{256} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargestBlock = size_t{1} << 62;
 
-// Four classes for each doubling, so a block is at most a quarter larger than what was asked for.
+// Four size classes for each doubling, so a block is at most a quarter larger than requested.
 struct SizeClass {
   explicit SizeClass(size_t wanted) {
     const size_t last = std::max(wanted, kSmallestBlock) - 1;
@@ -81,7 +81,7 @@ class BlockCache {
   std::mutex mutex;
 
  private:
-  // A stack linked through the blocks themselves: the newest is the likeliest to be in a cache.
+  // An intrusive LIFO free list: the newest block is the likeliest to be in a cache.
   struct Bin {
     void* newest = nullptr;
     size_t block_bytes = 0;

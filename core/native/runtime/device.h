@@ -34,7 +34,7 @@ struct Device {
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): so short a string is not allocated.
 inline Device host_device{nullptr, {OARLOCK_DEVICE_CPU, 0}, nullptr, "cpu", nullptr};
-// Until a device is opened every tensor is on the host, and calls skip all that concerns places.
+// Until a device is opened every tensor is on the host, and calls skip all checks of places.
 inline bool any_device_is_open = false;
 
 }  // namespace oarlock

@@ -7,7 +7,7 @@
 
 namespace oarlock {
 
-// What kernels have worked out from one unchanging array. See OarlockHost::kept.
+// A cache of what kernels derive from a constant array, as packed weights. See OarlockHost::kept.
 class Kept {
  public:
   Kept() = default;
@@ -15,7 +15,7 @@ class Kept {
   Kept& operator=(const Kept&) = delete;
   ~Kept();
 
-  // Needs no GIL. Threads that come at once may each fill a copy. Null if there is no memory.
+  // Needs no GIL. Racing threads may each fill a copy. Null if there is no memory.
   const void* find(const std::string& backend, const char* tag, size_t bytes, OarlockFill fill,
                    void* context) noexcept;
 

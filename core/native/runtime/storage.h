@@ -8,7 +8,7 @@
 
 namespace oarlock {
 
-// A counted reference to memory that views share. Counts change only under the GIL.
+// A reference-counted buffer that views share. Counts change only under the GIL.
 class Storage {
  public:
   using Release = void (*)(void* owner);
@@ -77,7 +77,7 @@ class Storage {
   Block* block_ = nullptr;
 };
 
-// Keeps memory alive for another library, whose writes no version counts.
+// Keeps memory alive for another library, whose writes do not bump the version.
 class Loan {
  public:
   explicit Loan(Storage storage) : storage_(std::move(storage)) { storage_.disown(); }

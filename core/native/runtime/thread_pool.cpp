@@ -1,6 +1,6 @@
-// Each thread starts on a share of the loop of its own, which keeps data in one core's cache from
-// op to op, and then helps with the others' shares. The caller waits only for ranges that a worker
-// has begun, so a worker that is asleep or has lost its core delays nothing.
+// A work-stealing pool. Each thread starts on its own share of the loop, which keeps data in one
+// core's cache from op to op, and then steals from the others. The caller waits only for ranges
+// that a worker has begun, so a sleeping or preempted worker delays nothing.
 #include "runtime/thread_pool.h"
 
 #include <pthread.h>
@@ -22,7 +22,7 @@ namespace {
 constexpr std::chrono::microseconds kSpinTime{300};
 constexpr int64_t kRangesPerThread = 16;
 
-// Polls `done` briefly, then lets other threads have the core.
+// Spins on `done` briefly, then yields the core.
 template <class Done>
 bool poll(Done done) {
   for (int i = 0; i < 256; ++i) {

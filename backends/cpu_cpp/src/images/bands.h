@@ -1,4 +1,4 @@
-// How a convolution's work is cut up, and how its pieces move in and out of the cache.
+// Tiling a convolution into bands of rows, and staging them through the cache.
 #pragma once
 
 #include <cinttypes>
@@ -11,7 +11,8 @@
 
 namespace oarlock_cpu {
 
-// A product of sizes that no allocation can satisfy if it is too large, even after a few are added.
+// Multiplies sizes, saturating at a value that no allocation can satisfy and that is safe to add a
+// few times.
 inline int64_t capped_product(std::initializer_list<int64_t> factors) {
   constexpr int64_t kCap = int64_t{1} << 50;
   int64_t total = 1;
@@ -33,7 +34,7 @@ struct PerWorker {
   T* data;
 };
 
-// Some rows of one image, or several whole images.
+// A band: some rows of one image, or several whole images.
 struct Band {
   int64_t image;
   int64_t images;
@@ -79,7 +80,7 @@ class Bands {
   int64_t cuts_ = 1;
 };
 
-// The channels that one vector stands for.
+// The channels that one SIMD vector holds.
 struct Channels {
   // In `data`, each channel has `size` elements.
   template <class T>
@@ -92,12 +93,12 @@ struct Channels {
   int64_t count;
 };
 
-// Gives the lanes to neighbouring channels of one group or, if groups make too few to fill them, to
-// neighbouring groups. A set is the groups that are so worked on at once.
+// Assigns SIMD lanes to adjacent channels of one group or, if a group has too few, to adjacent
+// groups. A set is the groups that are processed together.
 template <class T>
 class LanePlan {
  public:
-  // Each group makes `made` channels.
+  // Each group has `made` output channels.
   LanePlan(int64_t groups, int64_t made) : groups_(groups), made_(made) {
     const bool is_paired =
         4 * groups * round_up(made, kLanes<T>) > 5 * made * round_up(groups, kLanes<T>);
@@ -247,7 +248,7 @@ void pack_filters(T* packed, const T* weight, const Convolution& shape, const La
                           });
 }
 
-// Names a kept form of the weight, whose layout depends on the number of groups.
+// The cache key of a prepacked weight, whose layout depends on the number of groups.
 struct Tag {
   Tag(const char* form, const Convolution& shape) {
     std::snprintf(text, sizeof text, "%s %" PRId64, form, shape.groups);
@@ -255,8 +256,9 @@ struct Tag {
   char text[40];
 };
 
-// Gives `size` elements for each panel, which `make(target, index, worker)` works out from the
-// weight: kept by a plan if possible, or else made once if they are `reused`, or else on demand.
+// Provides the packed weight: `size` elements for each panel, computed by `make(target, index,
+// worker)`. A plan caches them if it can. Otherwise they are packed once if `reused`, or else on
+// demand.
 template <class T, class Make>
 class PanelStore {
  public:

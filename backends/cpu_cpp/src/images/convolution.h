@@ -1,5 +1,5 @@
-// The ways to convolve. Each cuts the images into bands, copies a band into a padded buffer with
-// the channels innermost, and sums with a lane for each of the channels that it is making.
+// The convolution algorithms. Each cuts the images into bands, copies a band into a padded
+// channels-last buffer, and accumulates with one SIMD lane for each output channel.
 #pragma once
 
 #include "images/windows.h"
@@ -17,7 +17,7 @@ struct Convolution {
   Slide across;
 };
 
-// Where sums go: `output = relu(sum * scale + bias + residual)`, with nulls left out.
+// The epilogue: `output = relu(sum * scale + bias + residual)`, with nulls left out.
 template <class T>
 struct Epilogue {
   T* output;
@@ -41,7 +41,7 @@ bool weight_gradient(const OarlockCall* call, const Convolution& shape, const T*
 
 bool winograd_pays(const Convolution& shape);
 
-// Clears `is_finite` if a sum was not: then infinities have spoiled their neighbours.
+// Clears `is_finite` if a sum was not finite, since infinities then corrupt nearby outputs.
 bool convolve_by_winograd(const OarlockCall* call, const Convolution& shape, const float* x,
                           const Epilogue<float>& epilogue, bool& is_finite);
 

@@ -1,4 +1,4 @@
-// Convolution and its gradients as plain sums of products.
+// Direct convolution and its gradients.
 #include "images/bands.h"
 
 namespace oarlock_cpu {
@@ -7,9 +7,9 @@ namespace {
 // A band's staged pixels and its sums should each stay in the L2 cache beside a panel.
 constexpr int64_t kStagedBytes = 160 << 10;
 constexpr int64_t kMostPixels = 512;
-// Fewer do not pay for bringing a panel into the cache.
+// Fewer do not amortise loading a panel into the cache.
 constexpr int64_t kFewestPixels = 96;
-// The weight's gradient is summed in separate slabs of the bands, for threads to share.
+// The weight's gradient is accumulated in separate slabs of bands, which run in parallel.
 constexpr int64_t kMostSlabs = 16;
 constexpr int64_t kSlabBytes = 1 << 20;
 
@@ -93,7 +93,7 @@ struct Staging {
     const int64_t left = std::max<int64_t>(-across.lowest(), 0);
     const int64_t right = across.lowest() + across.extent(across.targets());
     int64_t pitch = plan.vectors(read) * kLanes<T>;
-    // Or else neighbouring pixels would compete for a few sets of the cache.
+    // Avoids cache set conflicts between adjacent pixels.
     if (pitch * sizeof(T) % 256 == 0) pitch += 64 / sizeof(T);
     return {down.sources(), across.sources(), left, 0, left + std::max(right, across.sources()),
             pitch};
@@ -107,7 +107,7 @@ struct Staging {
     const int64_t most_pixels = capped_product({kMostPixels, down.step(), across.step()});
     const int64_t wanted = std::max({std::min(fitting, most_pixels / across.targets()),
                                      ceil_div(kFewestPixels, across.targets()), 2 * overlap});
-    // Where there is little to read beside the weight, threads had better share out the weight.
+    // When the input is small beside the weight, parallelise over the weight instead.
     const int64_t rows = shape.images * down.targets();
     const bool is_small = rows <= wanted && rows * across.targets() < 2 * made;
     return {shape.images, down.targets(), down.step(), wanted,
@@ -233,7 +233,7 @@ void pack_transposed(T* packed, const T* weight, const Convolution& shape, const
           const auto place = [=](int64_t tap) {
             return packed + (slots[tap].first + filter * slots[tap].step) * width + offset;
           };
-          // Filters are too far apart for the processor to see this coming.
+          // Filters are too far apart for the hardware prefetcher.
           for (int64_t i = 0; i <= taps * kLanes<T> && filter + 8 < shape.filters;
                i += 64 / sizeof(T)) {
             __builtin_prefetch(planes.data + 8 * filter_size + i, 0, 2);
@@ -266,7 +266,7 @@ bool convolve(const OarlockCall* call, const Convolution& shape, bool transposed
     if (transposed) return pack_transposed(target, weight, shape, plan, tables.slots, index);
     pack_filters(target, weight, shape, plan, index);
   };
-  // A transposed panel's layout depends on the whole geometry, so it is not kept.
+  // A transposed panel's layout depends on the whole geometry, so plans do not cache it.
   const PanelStore<T, decltype(pack)> panels(
       call, transposed ? nullptr : Tag("conv", shape).text, plan.sets * plan.panels,
       shape.taps() * staging.read * plan.width, staging.bands.count() > 2, pack);
@@ -308,7 +308,8 @@ bool convolve(const OarlockCall* call, const Convolution& shape, bool transposed
 template <class T>
 bool weight_gradient(const OarlockCall* call, const Convolution& shape, const T* y_grad, const T* x,
                      T* output) {
-  Staging<T> staging(shape, false, 2);  // The bands set the order of the sums, so they are fixed.
+  // The bands fix the order of summation, so they must not depend on the thread count.
+  Staging<T> staging(shape, false, 2);
   const LanePlan<T>& plan = staging.plan;
   const int64_t filter_size = shape.channels * shape.taps();
   const int64_t panel_size = filter_size * plan.width;

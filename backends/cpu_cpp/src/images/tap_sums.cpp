@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kBlockBytes = 12 << 10;
 
-// Tiles each fetch their share of the next block of `right`, so that memory is never idle.
+// Each tile prefetches its share of the next block of `right`.
 struct Ahead {
   uintptr_t address;
   int64_t step;
@@ -71,7 +71,7 @@ void sum_blocks(TapSums<T> job, std::index_sequence<Index...> /*heights*/) {
   static constexpr std::array kTiles{sum_tiles<T, Kind, Index + 1>...};
   constexpr int64_t kWidth = kLanes<T> * (Kind == Panel::Wide ? 2 : 1);
   constexpr int64_t kRowBytes = kWidth * sizeof(T);
-  // Tiles of even height, since a very low one cannot keep the multipliers busy.
+  // Tiles of nearly equal height, since a very short one cannot saturate the FMA units.
   const int64_t tiles = ceil_div(job.row_count, kTiles.size());
   const int64_t low = job.row_count / tiles;
   const int64_t taller = job.row_count % tiles;

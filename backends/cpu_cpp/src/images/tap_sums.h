@@ -1,5 +1,5 @@
-// The register tile of every convolution: a matrix product whose left side is never gathered, but
-// read where it lies through two tables of offsets.
+// The microkernel of every convolution: an indirect GEMM, which reads its left operand in place
+// through two tables of offsets, with no im2col copy.
 #pragma once
 
 #include <cstdint>

@@ -14,14 +14,14 @@ constexpr int64_t kTile = 4;
 constexpr int64_t kSide = 6;
 constexpr int64_t kPoints = kSide * kSide;
 
-// These lose far less to rounding than the usual 1 and 2, and their powers are still exact.
+// These points have far less rounding error than the usual 1 and 2, and exact powers too.
 constexpr float kA = 0.625F;
 constexpr float kB = 1.5F;
 constexpr float kAA = kA * kA;
 constexpr float kBB = kB * kB;
 
-// A transformed weight is four times as large. Beyond this size, working it out again, a block of
-// channels at a time, beats reading it from memory.
+// A transformed weight is four times as large. Beyond this size, recomputing it a block of channels
+// at a time is faster than reading it from memory.
 constexpr int64_t kMostStoredBytes = 3 << 20;
 constexpr int64_t kBlockChannels = 64;
 constexpr int64_t kBandBytes = 320 << 10;
@@ -103,7 +103,7 @@ auto store_by_point(float* target, int64_t pitch) {
   return [target, pitch](int /*row*/, int /*column*/, V value) mutable {
     store(target, value);
     target += pitch;
-    asm("" : "+r"(target));  // Or else the compiler keeps all 36 addresses, on the stack.
+    asm("" : "+r"(target));  // Stops the compiler from spilling all 36 addresses to the stack.
   };
 }
 
@@ -144,7 +144,7 @@ auto store_by_point(float* target, int64_t pitch) {
         },
         [&](int row, int column, V value) {
           store(pixels + (row * columns + tile * kTile + column) * kWidth, value);
-          // Every point has a part in one of the corners.
+          // Every point contributes to one of the corners.
           if (row % 3 == 0 && column % 3 == 0) total += value;
         });
   }

@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kFewestQueries = 24;
 constexpr int64_t kMostQueries = 48;
 constexpr int64_t kScoreBytes = 24 << 10;
-// With fewer queries, keys and values are read where they lie.
+// With fewer queries, keys and values are read in place, not packed.
 constexpr int64_t kPacksKeysFrom = 5;
 constexpr int64_t kPacksValuesFrom = 13;
 
@@ -36,7 +36,7 @@ class Attention {
     const int64_t rows =
         even_step(queries_, std::clamp(most, kFewestQueries, kMostQueries) / 12 * 12, 12);
     const int64_t features = value.shape[last];
-    // The spare vector keeps rows from competing for the same sets of the L1 cache.
+    // The extra vector avoids L1 cache set conflicts between rows.
     const int64_t pitch = round_up(keys_, kPanel<T>) + kPanel<T>;
     scoring_ = {
         matrix_of<T>(query), matrix_of<T>(key).transposed(), nullptr, nullptr, pitch, rows, keys_,

@@ -1,4 +1,4 @@
-// What attention and its gradient share.
+// Code shared by attention and its gradient.
 #pragma once
 
 #include "loops/gemm.h"
@@ -31,7 +31,7 @@ template <class T>
     store(scores + at.offset, at.padded(values, -kInfinity<T>));
     return values;
   };
-  // A NaN may be missed here, but it then spreads through the sum.
+  // A NaN may be missed here, but it then propagates through the sum.
   return fold_vectors<T>(0, length, -kInfinity<T>, term,
                          [](auto a, auto b) { return xsimd::max(a, b); });
 }

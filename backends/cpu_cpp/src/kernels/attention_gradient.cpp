@@ -1,5 +1,5 @@
-// fused_attention_grad. The weights are worked out again for a block of queries at a time, in
-// cache, and only as far as the last key that the mask lets the block see.
+// fused_attention_grad. The attention weights are recomputed for a block of queries at a time, in
+// cache, and only up to the last key that the mask lets the block see.
 #include "kernels/attention.h"
 #include "kernels/families.h"
 #include "loops/axes.h"
@@ -40,7 +40,7 @@ class AttentionGradient {
     const int64_t most =
         std::clamp(kScoreBytes / int64_t{sizeof(T)} / keys_, kFewestQueries, kMostQueries);
     rows_ = std::min(queries_, even_step(queries_, most / 12 * 12, 12));
-    // The spare panel keeps rows from competing for the same sets of the L1 cache.
+    // The extra panel avoids L1 cache set conflicts between rows.
     pitch_ = round_up(keys_, kPanel<T>) + kPanel<T>;
   }
 
@@ -66,9 +66,9 @@ class AttentionGradient {
     T *query_grad, *key_grad, *value_grad;
   };
 
-  // A thread's memory. `slopes` are the gradients of the weights, and then of the scores.
+  // A thread's workspace. `grads` are the gradients of the weights, and then of the scores.
   struct Buffers {
-    T *packed_keys, *packed_values, *weights, *slopes, *addend, *workspace;
+    T *packed_keys, *packed_values, *weights, *grads, *addend, *workspace;
   };
 
   struct Block {
@@ -96,12 +96,12 @@ class AttentionGradient {
     const Matrix<T> query = head.query.from(row, 0);
     const Matrix<T> dy = head.dy.from(row, 0);
     const Matrix<T> weights{buffers.weights, pitch_, 1};
-    const Matrix<T> slopes{buffers.slopes, pitch_, 1};
+    const Matrix<T> grads{buffers.grads, pitch_, 1};
     Block block{
         {query, head.key.transposed(), nullptr, buffers.weights, pitch_, rows, padded, width_},
-        {dy, head.value.transposed(), nullptr, buffers.slopes, pitch_, rows, padded, features_},
-        {slopes, head.key, nullptr, head.query_grad + row * width_, width_, rows, width_, seen},
-        {slopes.transposed(), query, nullptr, head.key_grad, width_, seen, width_, rows},
+        {dy, head.value.transposed(), nullptr, buffers.grads, pitch_, rows, padded, features_},
+        {grads, head.key, nullptr, head.query_grad + row * width_, width_, rows, width_, seen},
+        {grads.transposed(), query, nullptr, head.key_grad, width_, seen, width_, rows},
         {weights.transposed(), dy, nullptr, head.value_grad, features_, seen, features_, rows}};
     block.scores.packed_b = buffers.packed_keys;
     block.weight_grad.packed_b = buffers.packed_values;
@@ -157,7 +157,7 @@ class AttentionGradient {
       weigh(block.scores, seen, head.mask.from(row, 0), scale_, buffers.workspace, totals);
       gemm_for(block.weight_grad, true).multiply(block.weight_grad, buffers.workspace);
       for (int64_t i = 0; i < block.scores.rows; ++i) {
-        through_softmax(buffers.weights + i * pitch_, buffers.slopes + i * pitch_, seen, totals[i]);
+        through_softmax(buffers.weights + i * pitch_, buffers.grads + i * pitch_, seen, totals[i]);
       }
       if (width_ > 0) {
         gemm_for(block.query_grad).multiply(block.query_grad, buffers.workspace);
@@ -168,16 +168,16 @@ class AttentionGradient {
   }
 
   // Scales a row of weights to add up to 1, and turns their gradients into those of the products.
-  [[gnu::flatten]] void through_softmax(T* weights, T* slopes, int64_t length, T total) const {
+  [[gnu::flatten]] void through_softmax(T* weights, T* grads, int64_t length, T total) const {
     const T factor = 1 / total;
     const T scale = scale_;
     const T mean = factor * T(sum_vectors<T>(length, [=](auto at) {
-                     return load(weights + at.offset) * load(slopes + at.offset);
+                     return load(weights + at.offset) * load(grads + at.offset);
                    }));
     for (int64_t i = 0; i < length; i += kLanes<T>) {
       const Vec<T> weight = load(weights + i) * factor;
       store(weights + i, weight);
-      store(slopes + i, weight * (load(slopes + i) - mean) * scale);
+      store(grads + i, weight * (load(grads + i) - mean) * scale);
     }
   }
 

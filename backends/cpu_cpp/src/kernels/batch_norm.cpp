@@ -10,7 +10,7 @@ namespace oarlock_cpu {
 namespace {
 
 constexpr int64_t kPiece = 128;
-// Sums move on to double precision after this many terms in each lane.
+// Partial sums are flushed to double precision after this many terms in each lane.
 constexpr int64_t kChain = 64;
 
 using Totals = std::array<double, kPiece>;
@@ -82,7 +82,7 @@ struct Strip {
     return totals;
   }
 
-  // As `at.read`, for a first pass. The processor cannot guess where the next image's part lies.
+  // As `at.read`, but prefetches the next image's part, which the hardware would not.
   template <class At>
   Vec<T> fetch(At at, const T* piece) const {
     prefetch(bit_cast<uintptr_t>(piece + at.offset) + shape.length * shape.inner * sizeof(T));
@@ -149,7 +149,7 @@ template <class T>
     const Vec<T> centred = at.read(x + start) - at.read(mean.data());
     return std::array{centred, centred * centred};
   });
-  // What rounding took from the mean matters when the spread is small beside it.
+  // The mean's rounding error matters when the deviation is small beside the mean.
   const auto drift = [&](int64_t i) { return moments[0][i] / strip.size(); };
   Totals scales;
   for (int64_t i = 0; i < strip.count; ++i) {

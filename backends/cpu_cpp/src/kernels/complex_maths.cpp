@@ -125,8 +125,8 @@ void magnitude_loop(void* output, const Rows& inputs, int64_t count) {
 template <class Z>
 constexpr Map kMagnitude{magnitude_loop<Z>, 4};
 
-// A call to the library for each element gains nothing from being inlined, so the ops of this kind
-// share one loop, which builds sooner.
+// Ops that call libm for each element gain nothing from inlining, so they share one loop, which
+// compiles faster.
 template <class Z>
 [[gnu::noinline]] void call_each(Z (*formula)(Z), void* output, const Rows& inputs, int64_t count) {
   const Z* const x = static_cast<const Z*>(inputs[0]);

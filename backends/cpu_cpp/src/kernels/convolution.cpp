@@ -16,7 +16,7 @@ Convolution read_shape(const OarlockCall* call, const OarlockTensor* x, const Oa
   return {x->shape[0], groups, weight->shape[1], weight->shape[0] / groups, slide(0), slide(1)};
 }
 
-// The kernels copy the padding too, so they leave it to the decomposition if it dwarfs the rest.
+// The kernels copy the padding too, so they decline if it is much larger than the image.
 const char* decline_vast_padding(const Convolution& shape) {
   const auto area = [&](auto length) {
     return double(length(shape.down)) * double(length(shape.across));
@@ -56,7 +56,7 @@ bool conv2d(const OarlockCall* call, const Convolution& shape) {
   return convolve(call, shape, false, data_of<T>(call->inputs[0]), epilogue);
 }
 
-// Only this op's accuracy allows for Winograd's method.
+// Only this op's tolerance allows for Winograd's method.
 template <class T>
 bool fused_conv2d(const OarlockCall* call, const Convolution& shape) {
   const T* x = data_of<T>(call->inputs[0]);

@@ -108,7 +108,7 @@ class Crowded {
   int32_t* tallies_ = nullptr;  // For a crowded position, the complement of its place.
 };
 
-// Threads share out the columns, never the indices, so repeated ones add up in order.
+// Threads divide the columns, never the indices, so repeated indices accumulate in order.
 template <class T>
 int32_t index_add(const OarlockCall* call) {
   constexpr int64_t kStrip = 256;
@@ -169,7 +169,7 @@ void scatter(char* target, const char* source, size_t bytes, const int64_t* firs
     std::memcpy(target + *first * bytes, source, bytes);
 }
 
-// The output may be any input, so the indices and values are put out of its way first.
+// The output may alias any input, so the indices and values are copied first if it does.
 int32_t index_copy(const OarlockCall* call) {
   const OarlockTensor& output = *call->outputs[0];
   const AroundAxis shape(output, attribute(call, "axis").integer);

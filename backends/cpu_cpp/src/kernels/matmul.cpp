@@ -62,7 +62,7 @@ int32_t multiply_floats(const OarlockCall* call, const Batch<T>& batch) {
                            });
 }
 
-// Adds up the products of slices of the depth.
+// Split-K: adds up the products of slices of the depth.
 template <class T>
 int32_t multiply_in_slices(const OarlockCall* call, const Product<T>& whole, int64_t slices) {
   const int64_t size = whole.rows * whole.columns;
@@ -132,7 +132,8 @@ const T* in_order(const OarlockCall* call, const OarlockTensor& x) {
   return data_of<T>(&copy);
 }
 
-// Sets `packed_b` where that pays: to what the host keeps of the second input, or else to a copy.
+// Sets `packed_b` where packing pays: to the host's cached copy of the second input, or to a new
+// one.
 template <class T>
 int32_t prepack(const OarlockCall* call, Product<T>& product) {
   const auto pack = [&](T* packed) {
@@ -161,7 +162,7 @@ int32_t prepack(const OarlockCall* call, Product<T>& product) {
   return OARLOCK_OK;
 }
 
-// Threads share either the depth or the output.
+// Parallelise over either the depth (split-K) or the output.
 template <class T>
 int32_t multiply_shared(const OarlockCall* call, const Product<T>& product) {
   const int64_t slices = product.packed_b == nullptr ? Gemm<T>::slices_for(product) : 1;
@@ -181,7 +182,7 @@ int32_t multiply_transposed(const OarlockCall* call, const Product<T>& product) 
   return status;
 }
 
-// A product that is no part of a batch.
+// A single, unbatched product.
 template <class T>
 int32_t multiply_single(const OarlockCall* call, Product<T> product) {
   const bool is_thin = product.columns <= kFewColumns && product.rows >= 16 * kFewColumns;
@@ -268,7 +269,7 @@ int32_t fused_linear(const OarlockCall* call) {
 
 template <class Tag>
 constexpr KernelFunction kernel_for(Type<Tag> /*type*/) {
-  // Wrapping integers multiply alike, signed or not.
+  // Wrapping multiplication is the same for signed and unsigned.
   if constexpr (std::is_integral_v<Tag>) return multiply<std::make_unsigned_t<Tag>, false>;
   if constexpr (!std::is_integral_v<Tag>) return multiply<Stored<Tag>, std::is_same_v<Tag, Bool>>;
 }

@@ -13,7 +13,7 @@ constexpr int64_t kLongestChain = 128;
 // A pixel that is in more windows than this has its gradient added up in double precision.
 constexpr int64_t kMostOverlap = 256;
 
-// The sum of a block of vectors, each of whose running totals stays short.
+// Sums a block of vectors, in short runs to limit rounding error.
 template <class T>
 [[gnu::noinline]] Vec<T> sum_by_halves(const T* first, int64_t rows, int64_t columns,
                                        int64_t pitch) {

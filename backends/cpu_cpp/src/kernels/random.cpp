@@ -1,4 +1,4 @@
-// The random stream, as the declarations of its ops define it.
+// Random numbers, from the Philox stream that the ops' declarations specify.
 #include "kernels/families.h"
 #include "support/call.h"
 #include "support/convert.h"
@@ -89,7 +89,7 @@ int32_t randn(const OarlockCall* call) {
     }
     for_each_vector<T>(pairs, [&](auto at) {
       const Vec<T> radius = xsimd::sqrt(T(-2) * xsimd::log(T(1) - at.read(first)));
-      // Half a turn back makes the angle, and so its rounding error, smaller.
+      // Subtracting pi makes the angle, and so its rounding error, smaller.
       const auto [sine, cosine] = xsimd::sincos((at.read(second) - T(0.5)) * T(6.283185307179586));
       at.write(first, -radius * cosine);
       at.write(second, -radius * sine);

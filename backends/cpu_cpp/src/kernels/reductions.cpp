@@ -2,7 +2,7 @@
 //   kStart                              the state before any element
 //   fold_row(state, row, length, at)    `at` is the position of the row's first element
 //   fold_columns(states, first, block)
-//   merge(state, later) and finish(call, state, folded)
+//   merge(state, later) and finish(call, state, reduced_count)
 #include <cmath>
 
 #include "kernels/families.h"
@@ -20,7 +20,7 @@ struct Plus {
   T operator()(T a, T b) const {
     return a + b;
   }
-  // Whether a result of floats may have left their range on the way.
+  // Whether a float result may have overflowed or underflowed in an intermediate step.
   static bool is_in_doubt(double result) { return !std::isfinite(result); }
 };
 
@@ -63,8 +63,8 @@ struct Smaller {
   static constexpr auto kOfNumbers = [](auto a, auto b) { return xsimd::min(a, b); };
 };
 
-// Combines elements of type T in a total of type Total. Floats are first combined among themselves
-// in short stretches, which is quick and, with a wider total, stays accurate.
+// Combines elements of type T in an accumulator of type Total. Floats are first combined in short
+// runs in their own type, which is fast and, with a wider accumulator, stays accurate.
 template <class Combine, class T, class Total, class Out = Total>
 struct Fold {
   using Element = T;
@@ -73,7 +73,7 @@ struct Fold {
   static constexpr State kStart = Combine::template kIdentity<Total>;
 
   static State merge(State state, State later) { return Combine{}(state, later); }
-  static Out finish(const OarlockCall* /*call*/, State state, int64_t /*folded*/) {
+  static Out finish(const OarlockCall* /*call*/, State state, int64_t /*reduced_count*/) {
     return Out(state);
   }
 
@@ -134,8 +134,8 @@ using FloatFor = std::conditional_t<kIsFloat<T>, T, float>;
 
 template <class T>
 struct Mean : Fold<Plus, T, double> {
-  static FloatFor<T> finish(const OarlockCall* /*call*/, double total, int64_t folded) {
-    return FloatFor<T>(total / double(folded));
+  static FloatFor<T> finish(const OarlockCall* /*call*/, double total, int64_t reduced_count) {
+    return FloatFor<T>(total / double(reduced_count));
   }
 };
 
@@ -144,8 +144,8 @@ using ComplexAccumulation = Fold<Combine, Z, std::complex<double>, Z>;
 
 template <class Z>
 struct ComplexMean : ComplexAccumulation<Plus, Z> {
-  static Z finish(const OarlockCall* /*call*/, std::complex<double> total, int64_t folded) {
-    return Z(total / double(folded));
+  static Z finish(const OarlockCall* /*call*/, std::complex<double> total, int64_t reduced_count) {
+    return Z(total / double(reduced_count));
   }
 };
 
@@ -153,7 +153,7 @@ struct ComplexMean : ComplexAccumulation<Plus, Z> {
 template <class T>
 struct Variance {
   using Element = T;
-  // A double cannot hold every 64-bit integer, so those are first measured from one of them.
+  // A double cannot hold every 64-bit integer, so one element is first subtracted from all.
   static constexpr bool kIsLong = std::is_integral_v<T> && sizeof(T) == 8;
   struct NoOrigin {
     constexpr NoOrigin(T /*element*/) {}
@@ -191,7 +191,7 @@ struct Variance {
     return freedom > 0 ? state.squares / freedom : std::nan("");
   }
 
-  static FloatFor<T> finish(const OarlockCall* call, State state, int64_t /*folded*/) {
+  static FloatFor<T> finish(const OarlockCall* call, State state, int64_t /*reduced_count*/) {
     return FloatFor<T>(variance(call, state));
   }
 
@@ -241,7 +241,7 @@ struct Variance {
 template <class T>
 struct Deviation : Variance<T> {
   static FloatFor<T> finish(const OarlockCall* call, typename Variance<T>::State state,
-                            int64_t /*folded*/) {
+                            int64_t /*reduced_count*/) {
     return FloatFor<T>(std::sqrt(Variance<T>::variance(call, state)));
   }
 };
@@ -277,7 +277,7 @@ struct Position {
   static State merge(State state, State later) {
     return beats(later.value, state.value) ? later : state;
   }
-  static int64_t finish(const OarlockCall* /*call*/, State state, int64_t /*folded*/) {
+  static int64_t finish(const OarlockCall* /*call*/, State state, int64_t /*reduced_count*/) {
     return state.position;
   }
 
@@ -421,12 +421,12 @@ constexpr Reducer kReducer = {
       auto* first = static_cast<State*>(states);
       std::transform(first, first + count, static_cast<const State*>(later), first, Op::merge);
     },
-    [](const OarlockCall* call, const void* states, int64_t count, int64_t folded, int64_t offset,
-       int64_t stride) {
+    [](const OarlockCall* call, const void* states, int64_t count, int64_t reduced_count,
+       int64_t offset, int64_t stride) {
       const OarlockTensor output = *call->outputs[0];
       for (int64_t i = 0; i < count; ++i) {
         store_result(output, offset + i * stride,
-                     Op::finish(call, static_cast<const State*>(states)[i], folded));
+                     Op::finish(call, static_cast<const State*>(states)[i], reduced_count));
       }
     },
     kSecondPass<Op>,

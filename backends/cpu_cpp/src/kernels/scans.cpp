@@ -7,7 +7,7 @@ namespace oarlock_cpu {
 namespace {
 
 constexpr int64_t kColumns = 256;   // Scanned side by side.
-constexpr int64_t kFewColumns = 6;  // Up to this many, totals had better stay in registers.
+constexpr int64_t kFewColumns = 6;  // Up to this many, accumulators stay in registers.
 
 // Lines that begin `gap` elements apart, and whose own elements are `stride` apart.
 struct Lines {
@@ -17,7 +17,7 @@ struct Lines {
   int64_t stride;
 };
 
-// Each step waits for the one before, so two lines take little longer than one.
+// A scan is latency-bound, so two lines take little longer than one.
 template <class Out, class T, class Total, class Step>
 [[gnu::noinline]] void scan_lines(Out* __restrict output, const T* __restrict x, Lines lines,
                                   Total identity, Step step) {

@@ -10,7 +10,7 @@ bool comes_before(T x, T y) {
   return x < y || (y != y && x == x);
 }
 
-// Halves the range whatever each comparison says, so it needs no branch, nor sorted input to end.
+// Branchless binary search, which terminates on unsorted input too.
 template <class T, class Precedes>
 int64_t count_leading(const T* first, int64_t length, Precedes precedes) {
   if (length == 0) return 0;

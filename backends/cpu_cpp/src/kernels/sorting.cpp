@@ -49,7 +49,7 @@ struct Line {
   template <class Body>
   void for_each(Body body) const {
     parallel_for(call, length, 2 * kWorkPerTask, [&](int64_t begin, int64_t end, int /*worker*/) {
-      const Body local = body;  // No store can change a local, so the loops vectorise.
+      const Body local = body;  // A local cannot alias the stores, so the loops vectorise.
       if (stride == 1) {
         for (int64_t i = begin; i < end; ++i) local(i, i);
       } else {
@@ -59,7 +59,7 @@ struct Line {
   }
 };
 
-// Zeros and NaNs lost their signs and payloads as keys. Puts them back, in their first order.
+// Keys drop the signs of zeros and the payloads of NaNs. Restores them, in their original order.
 template <class T, class Key>
 void restore_equals(const Line<T, T, Key>& line, T example) {
   const Key key = line.keys.encode(example);

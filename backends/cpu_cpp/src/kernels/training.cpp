@@ -1,4 +1,4 @@
-// What only training needs: cross entropy, the gradients that are ops, and optimizers' steps.
+// Kernels for training: cross entropy, backward ops and optimizer updates.
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
@@ -33,7 +33,7 @@ int32_t scaled_add(const OarlockCall* call) {
   const bool squares = attribute(call, "squares").integer != 0;
   const auto formula = [=](Vec<T> x, Vec<T> y) {
     const Vec<T> sum = x * alpha + (squares ? y * beta * y : y * beta);
-    // The average of a gradient that stays 0 would end among the slow subnormals, and stay there.
+    // The moving average of a zero gradient would decay into slow subnormals, and stay there.
     return xsimd::select(xsimd::abs(sum) < std::numeric_limits<T>::min(), Vec<T>(T(0)), sum);
   };
   return map_contiguous<T>(call, 1, formula, call->inputs[0], call->inputs[1]);
@@ -52,7 +52,7 @@ int32_t adam_step(const OarlockCall* call) {
 
 constexpr auto kReluGrad = [](auto dy, auto y) { return y > 0 ? dy : 0; };
 
-// gelu's slopes at `x` and `-x` add up to 1, so only the one below zero is worked out.
+// gelu's derivatives at `x` and `-x` add up to 1, so only the one below zero is computed.
 template <class T, bool Approximate>
 constexpr auto kGeluGrad = [](Vec<T> dy, Vec<T> x) {
   const Vec<T> a = xsimd::min(xsimd::abs(x), Vec<T>(kGeluReach<T>));
@@ -105,7 +105,7 @@ template <class T>
                                           int64_t length, double epsilon) {
   const auto mean_of = [=](auto term) { return sum_vectors<T>(length, term) / double(length); };
   const T mean = T(mean_of([=](auto at) { return at.read(x); }));
-  // What rounding took from the mean matters when the spread is small beside it.
+  // The mean's rounding error matters when the deviation is small beside the mean.
   const T correction = T(mean_of([=](auto at) { return at.read(x) - mean; }));
   const auto centred = [=](auto at) { return at.read(x) - mean - correction; };
   const auto slope = [=](auto at) {
@@ -134,7 +134,7 @@ int32_t layer_norm_grad(const OarlockCall* call) {
 template <class T>
 struct Exponentials {
   [[gnu::flatten]] Exponentials(const T* x, int64_t length, T* terms)
-      // A NaN may be missed here, but it then spreads through the sum.
+      // A NaN may be missed here, but it then propagates through the sum.
       : peak(fold_vectors<T>(
             0, length, -kInfinity<T>, [=](auto at) { return at.read(x); },
             [](auto a, auto b) { return xsimd::max(a, b); })),

@@ -35,7 +35,7 @@ class Axes {
     if (length != 1) axes_[count_++] = {length, strides};
   }
 
-  // Orders the axes as the first tensor lies in memory, then merges those that run on in them all.
+  // Sorts the axes by the first tensor's strides, then coalesces those that are contiguous in all.
   void simplify() {
     const auto spacing = [](const Axis& axis) { return uint64_t(std::abs(axis.strides[0])) - 1; };
     for (int i = 1; i < count_; ++i) {  // A stride of 0 wraps around, and so goes outermost.

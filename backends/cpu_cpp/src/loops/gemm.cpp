@@ -1,5 +1,5 @@
-// A group of rows of `a` stays in cache while panels of `b` pass by it, and a tile of the output
-// stays in registers. While it multiplies, a tile fetches the part of `b` that comes next.
+// A blocked GEMM. A group of rows of `a` stays in cache while panels of `b` stream past it, and an
+// output tile stays in registers. While it multiplies, a tile prefetches the next part of `b`.
 #include "loops/gemm.h"
 
 #include <array>
@@ -25,7 +25,7 @@ constexpr int64_t kTilesToFetchPanel = 24 / kTileRows;
 
 template <class T>
 constexpr int64_t kMaxDepth = 1536 / sizeof(T);
-// A block of `b` and the one that is being fetched share the L2 cache with the rows of `a`.
+// A block of `b` and the one being prefetched share the L2 cache with the rows of `a`.
 constexpr int64_t kBlockBytes = 128 << 10;
 // From this many rows on, reading `a` again for each block costs more than packing `b` as a whole.
 constexpr int64_t kManyRows = 256;
@@ -36,7 +36,7 @@ constexpr int64_t kMostDotColumns = 12;
 constexpr int64_t kMostDotRows = 24;
 constexpr int64_t kStreamedDepth = 16;  // How many rows of `b` are read side by side.
 
-// Memory to fetch: each tile takes one run of it, a step further for each row of its panel.
+// Memory to prefetch: each tile takes one run of it, a step further for each row of its panel.
 struct Ahead {
   const char* run = nullptr;
   int64_t runs = 0;
@@ -147,7 +147,8 @@ constexpr auto make_tile_loops(std::index_sequence<Index...> /*heights*/) {
       std::array{multiply_tiles<T, Index + 1, 1>, multiply_tiles<T, Index + 1, 2>}...};
 }
 
-// Rows as tiles of nearly even height, since a very low one cannot keep the multipliers busy.
+// Cuts rows into tiles of nearly equal height, since a very short one cannot saturate the FMA
+// units.
 class TileColumn {
  public:
   explicit TileColumn(int64_t rows)
@@ -206,7 +207,7 @@ void pack_panels(T* packed, int64_t panel_stride, Matrix<T> b, int64_t depth, in
   }
 }
 
-// To fetch a block of a matrix as it lies, by tiles that are `steps` deep.
+// Prefetches a block of an unpacked matrix, from tiles that are `steps` deep.
 template <class T>
 Ahead block_ahead(Matrix<T> b, int64_t depth, int64_t columns, int64_t steps) {
   if (b.column_stride != 1) {
@@ -219,7 +220,7 @@ Ahead block_ahead(Matrix<T> b, int64_t depth, int64_t columns, int64_t steps) {
           ceil_div(columns * kItem, steps)};
 }
 
-// To fetch a panel, evenly over that many tiles.
+// Prefetches a panel, evenly over that many tiles.
 template <class T>
 Ahead panel_ahead(const T* panel, int64_t steps, int64_t tiles) {
   const int64_t step = ceil_div(kPanel<T> * sizeof(T), tiles);
@@ -239,7 +240,7 @@ struct Slab {
                        starts ? 0 : group.pitch, output, group.pitch, fetches});
   }
 
-  // Reads `b` where it lies, `step` rows side by side.
+  // Reads `b` in place, `step` rows at a time.
   void multiply_in_place(int64_t columns, int64_t step) const {
     for (int64_t first = 0; first < depth && columns > 0; first += step) {
       if (group.b.row_stride == group.columns && begin + first + step < group.depth) {
@@ -256,7 +257,7 @@ struct Slab {
 
   void multiply_prepacked() const {
     const int64_t beyond = group.depth - begin - depth;
-    // A tall group has tiles to spare for fetching more than the next panel.
+    // A tall group has enough tiles to prefetch more than the next panel.
     *fetches = {};
     if (tiles.count() >= 2 * kTilesToFetchPanel) {
       const Matrix<T> next =
@@ -289,13 +290,13 @@ struct Slab {
   TileColumn tiles{group.rows};
 };
 
-// Its small output cannot be shared among threads.
+// A deep product's output is too small to divide among threads.
 template <class T>
 bool is_deep(const Product<T>& product) {
   return product.depth >= 32 * std::max({product.rows, product.columns, int64_t{128}});
 }
 
-// Each dot product ends with a sum across lanes, which only a long depth makes up for.
+// Each dot product ends with a horizontal sum, which only a long depth amortises.
 template <class T>
 bool suits_dots(int64_t few, int64_t depth, int64_t most) {
   return few == 1 ? depth > kTinyDepth
@@ -344,7 +345,7 @@ typename Gemm<T>::Method Gemm<T>::choose_method(const Product<T>& example) {
 
 template <class T>
 bool Gemm<T>::is_worth_keeping_b(const Product<T>& product) {
-  // With fewer rows, memory sets the pace however `b` lies.
+  // With fewer rows, the product is memory-bound in any layout of `b`.
   if (product.rows <= 4 || is_deep(product)) return false;
   const Method method = choose_method(product);
   return method == Method::Packed || method == Method::Streamed || method == Method::DotsOfColumns;
@@ -388,7 +389,7 @@ Gemm<T>::Gemm(const Product<T>& example, int64_t parts, bool is_prepacked)
   } else if (method_ == Method::DotsOfColumns) {
     workspace_size_ = a.column_stride != 1 ? example.rows * depth : 0;
   } else if (method_ >= Method::InPlace) {
-    // Rows that are a multiple of a page apart would all compete for a few sets of the caches.
+    // Rows that are a multiple of a page apart would cause cache set conflicts.
     const bool rows_collide = a.row_stride * sizeof(T) % kPageBytes == 0 && part_rows_ > kTileRows;
     packs_a_ = a.column_stride != 1 || (rows_collide && part_columns_ >= 8 * kPanel<T>);
     const int64_t panels = method_ == Method::Packed ? part_columns_ / kPanel<T> : 1;
@@ -457,11 +458,11 @@ void Gemm<T>::multiply_part(const Product<T>& product, int64_t index, T* workspa
 
 template <class T>
 void Gemm<T>::multiply_in_panels(const Product<T>& part, T* workspace) const {
-  // The columns of `b` that are read where they lie, and those that are packed here.
+  // The columns of `b` that are read in place, and those that are packed here.
   const bool is_in_place = method_ == Method::InPlace || method_ == Method::Streamed;
   const int64_t direct = is_in_place ? part.columns - part.columns % kPanel<T> : 0;
   const int64_t packed = method_ == Method::Prepacked ? 0 : part.columns - direct;
-  // The line between panels keeps them from competing for the same sets of the L1 cache.
+  // A cache line of padding between panels avoids L1 set conflicts.
   const int64_t panel_stride = depth_step_ * kPanel<T> + kLine<T>;
   const int64_t group_rows = even_step(part.rows, kGroupRows, kTileRows);
 

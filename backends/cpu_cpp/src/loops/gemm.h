@@ -69,7 +69,7 @@ struct Product {
   const T* packed_b = nullptr;  // From `pack_b`. If given, it is read in place of `b`.
 };
 
-// A panel is this many columns of `b`, whose rows lie one after another.
+// A panel is this many columns of `b`, packed row after row.
 template <class T>
 inline constexpr int64_t kPanel = 2 * kLanes<T>;
 
@@ -92,8 +92,8 @@ int64_t work_of(const Product<T>& product) {
   return 256 + int64_t(std::min(multiplications / kMultiplicationsPerWork, 1e15));
 }
 
-// Computes products of one shape and layout, each in parts that may run on any thread. An element
-// comes out the same however the parts are cut.
+// Computes products of one shape and layout, in parts that may run on any thread. Results do not
+// depend on the partition.
 template <class T>
 class Gemm {
  public:
@@ -101,10 +101,10 @@ class Gemm {
   // each will have its `packed_b`.
   Gemm(const Product<T>& example, int64_t parts, bool is_prepacked = false);
 
-  // Whether `packed_b` pays for a product that is made again and again, and for one made once.
+  // Whether prepacking `b` pays for a repeated product, and for a single one.
   static bool is_worth_keeping_b(const Product<T>& product);
   static bool is_worth_packing_b(const Product<T>& product);
-  // Into how many slices to cut the depth, for threads to share in place of the output.
+  // The number of split-K slices, for threads to divide the depth rather than the output.
   static int64_t slices_for(const Product<T>& product);
 
   int64_t part_count() const { return row_parts_ * column_parts_; }
@@ -123,10 +123,10 @@ class Gemm {
     Dot,            // Of two contiguous vectors.
     Tiny,           // All of `b` fits in a few vectors.
     DotsOfRows,     // Few columns, and the rows of `a` run along the depth.
-    DotsOfColumns,  // Few rows, and the columns of `b` do.
+    DotsOfColumns,  // Few rows, and the columns of `b` run along the depth.
     OneRow,         // A sum of the scaled rows of `b`.
     // The rest multiply in panels.
-    InPlace,   // `b` is small enough to stay in cache as it lies.
+    InPlace,   // `b` is small enough to stay in cache unpacked.
     Streamed,  // Few rows, so `b` is read just once and packing it would not pay.
     Packed,    // A block of `b` at a time.
     Prepacked

@@ -1,5 +1,5 @@
-// Keys are distributed into buckets by their leading bits, over the range that they really span,
-// until a bucket is small enough for a bitonic network in vector registers.
+// An MSD radix sort over the keys' actual range, until a bucket is small enough for a bitonic
+// network in vector registers.
 #include "loops/key_sort.h"
 
 #include "support/call.h"
@@ -122,7 +122,7 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
   };
   const auto for_each_chunk = [&](auto body) {
     run(Chunks, [&](int64_t begin, int64_t end, int /*worker*/) {
-      const auto local = body;  // No store can change a local, so it stays in registers.
+      const auto local = body;  // A local cannot alias the stores, so it stays in registers.
       for (int64_t i = begin; i < end; ++i) {
         local(i, items + count * i / Chunks, items + count * (i + 1) / Chunks);
       }

@@ -39,17 +39,18 @@ class Reduction {
     }
     outer_reduced_.simplify();
     outer_kept_.simplify();
-    folded_ = outer_reduced_.size();
+    reduced_count_ = outer_reduced_.size();
     reduced_ = outer_reduced_.take_innermost();
     kept_ = outer_kept_.take_innermost();
     const bool lies_by_rows =
         reduced_.length > 1 && std::abs(reduced_.strides[0]) <= std::abs(kept_.strides[0]);
-    // What would fill few lanes as it lies is transposed first.
-    const bool has_short_rows = lies_by_rows && folded_ <= kShortRow && kept_.length >= kLongAxis;
+    // An input whose layout would fill few SIMD lanes is transposed first.
+    const bool has_short_rows =
+        lies_by_rows && reduced_count_ <= kShortRow && kept_.length >= kLongAxis;
     const bool has_few_columns =
         kept_.length < reducer_.fewest_columns && reduced_.length >= kLongAxis;
     by_rows_ = kept_.length == 1 || has_few_columns || (lies_by_rows && !has_short_rows);
-    int64_t most = by_rows_ ? kWorkPerTask / std::max<int64_t>(folded_, 1) : kMostStates;
+    int64_t most = by_rows_ ? kWorkPerTask / std::max<int64_t>(reduced_count_, 1) : kMostStates;
     if (has_short_rows) most = kBufferBytes / itemsize_of(x_) / kShortRow;
     group_size_ = std::min(kept_.length, std::clamp<int64_t>(most, 1, kMostStates));
     groups_per_line_ = ceil_div(kept_.length, group_size_);
@@ -57,14 +58,14 @@ class Reduction {
 
   int32_t run() const {
     const int64_t groups = outer_kept_.size() * groups_per_line_;
-    const int64_t work = group_size_ * folded_;
-    const int64_t segments =
-        std::min({kEnoughTasks / groups, work / kElementsPerTask, folded_ / kShortestSegment});
+    const int64_t work = group_size_ * reduced_count_;
+    const int64_t segments = std::min(
+        {kEnoughTasks / groups, work / kElementsPerTask, reduced_count_ / kShortestSegment});
     if (segments > 1) return run_in_segments(groups, segments);
     parallel_each(call_, groups, work / 2 + 4 * group_size_, [&](int64_t index, int /*worker*/) {
       alignas(64) char states[kMostStates * kLargestState];
       const Group group = find_group(index);
-      fold(group, 0, folded_, states);
+      fold(group, 0, reduced_count_, states);
       finish(group, states);
     });
     return OARLOCK_OK;
@@ -81,10 +82,10 @@ class Reduction {
     const int64_t bytes = round_up(group_size_ * int64_t(reducer_.state_size), 64);
     char* const partial = scratch<char>(call_, groups * segments * bytes);
     if (partial == nullptr) return OARLOCK_MEMORY_ERROR;
-    const int64_t length = round_up(ceil_div(folded_, segments), 16);
+    const int64_t length = round_up(ceil_div(reduced_count_, segments), 16);
     parallel_each(call_, groups * segments, kWorkPerTask, [&](int64_t task, int /*worker*/) {
       const int64_t begin = task / groups * length;
-      fold(find_group(task % groups), begin, std::min(begin + length, folded_),
+      fold(find_group(task % groups), begin, std::min(begin + length, reduced_count_),
            partial + task * bytes);
     });
     for (int64_t index = 0; index < groups; ++index) {
@@ -145,7 +146,8 @@ class Reduction {
   }
 
   void finish(const Group& group, const void* states) const {
-    reducer_.finish(call_, states, group.size, folded_, group.output_offset, kept_.strides[1]);
+    reducer_.finish(call_, states, group.size, reduced_count_, group.output_offset,
+                    kept_.strides[1]);
   }
 
   const OarlockCall* call_;
@@ -155,7 +157,7 @@ class Reduction {
   Axes<2> outer_kept_;  // Strides in the input, then in the output.
   Axes<1>::Axis reduced_;
   Axes<2>::Axis kept_;
-  int64_t folded_;
+  int64_t reduced_count_;
   bool by_rows_;
   int64_t group_size_;
   int64_t groups_per_line_;

@@ -19,7 +19,7 @@ inline constexpr size_t kLargestState = 32;
 
 using FoldBlock = void (*)(void* states, const Block& block);
 
-// A slower and surer way to fold, for states that are doubles. It replaces those that are in doubt.
+// A slower, overflow-safe reduction for states that are doubles. It recomputes the suspect ones.
 struct SecondPass {
   bool (*is_needed)(const double* states, int64_t count);
   bool (*is_in_doubt)(double state);
@@ -36,8 +36,8 @@ struct Reducer {
   FoldBlock fold_columns;
   // `later` has seen elements that come after those of `states`.
   void (*merge)(void* states, const void* later, int64_t count);
-  // `folded` is how many elements each state has seen.
-  void (*finish)(const OarlockCall* call, const void* states, int64_t count, int64_t folded,
+  // `reduced_count` is how many elements each state has seen.
+  void (*finish)(const OarlockCall* call, const void* states, int64_t count, int64_t reduced_count,
                  int64_t output_offset, int64_t output_stride);
   const SecondPass* second_pass;  // Or null.
   int64_t fewest_columns;         // With fewer, transposing and folding rows is quicker.

@@ -56,7 +56,7 @@ struct Dots {
   std::array<const T*, kDotsAtOnce<T>> many;
   int64_t few_pitch;
   int64_t depth;
-  const char* next;  // Memory to fetch, a step further for each vector of the depth.
+  const char* next;  // Memory to prefetch, a step further for each vector of the depth.
   int64_t step;
 };
 
@@ -100,7 +100,7 @@ void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix
   constexpr int64_t kAtOnce = kDotsAtOnce<T>;
   const int64_t passes = ceil_div(few_count, kFewAtOnce);
   const int64_t at_once = ceil_div(few_count, passes);
-  // With one pass the processor fetches ahead by itself.
+  // With one pass, the hardware prefetcher is enough.
   const bool fetches = passes > 1 && many.row_stride == depth;
   // It does that best along vectors that are far apart, each of which runs on into the next.
   const int64_t groups = ceil_div(many_count, kAtOnce);

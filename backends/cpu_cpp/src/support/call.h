@@ -1,4 +1,4 @@
-// The C ABI, made convenient.
+// C++ helpers over the C ABI.
 #pragma once
 
 #include <oarlock.h>
@@ -97,8 +97,8 @@ T* scratch(const OarlockCall* call, int64_t count) {
   return static_cast<T*>(call->host->scratch(call, bytes));
 }
 
-// `count` elements that `fill(T*)` has worked out from an input, as OarlockHost::kept. Null if the
-// call keeps nothing for that input.
+// `count` elements that `fill(T*)` computes from an input, cached by OarlockHost::kept. Null if the
+// call has no cache for that input.
 template <class T, class Fill>
 const T* kept(const OarlockCall* call, int32_t input, const char* tag, int64_t count, Fill fill) {
   const OarlockFill forward = [](void* context, void* memory) {

@@ -18,7 +18,7 @@ T times(T x, T y) {
   }
 }
 
-// Smith's method, in which nothing is squared and so overflows early.
+// Smith's method, which avoids the overflow of squaring.
 template <class T>
 std::complex<T> quotient(std::complex<T> x, std::complex<T> y) {
   // Where the imaginary part of `y` is the larger, both numbers are turned by -i.

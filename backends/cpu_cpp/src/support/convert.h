@@ -9,7 +9,7 @@
 
 namespace oarlock_cpu {
 
-// Between half precision and Wide, which is float or double. Every step selects, so loops
+// Converts between half precision and Wide, which is float or double. It is branchless, so loops
 // vectorise.
 template <int FractionBits, class Wide>
 struct HalfFormat {

@@ -50,7 +50,7 @@ inline Vec<T> in_register(Vec<T> values) {
   return values;
 }
 
-// Into the L2 cache. Nothing need be at the address.
+// Prefetches into the L2 cache. The address need not be valid.
 inline void prefetch(uintptr_t address) {
   __builtin_prefetch(bit_cast<const void*>(address), 0, 2);
 }
@@ -196,8 +196,8 @@ template <class T, class Term>
   return total;
 }
 
-// IEEE 754's maximum and minimum, for scalars and vectors: NaN spreads, and +0 is above -0. So the
-// order in which elements are combined cannot change the result.
+// IEEE 754's maximum and minimum, for scalars and vectors: NaN propagates, and +0 is above -0. So
+// the order in which elements are combined cannot change the result.
 template <class T, class Arch>
 inline xsimd::batch<T, Arch> minimum(xsimd::batch<T, Arch> a, xsimd::batch<T, Arch> b) {
   return xsimd::min(a, b) | xsimd::min(b, a);

@@ -1,6 +1,5 @@
 // Vector maths where xsimd's is too slow, or wrong for some arguments.
-// The coefficients are weighted fits; tests/test_accuracy.py holds the error
-// bounds.
+// The coefficients are weighted fits; tests/cpu_cpp/test_accuracy.py checks the error bounds.
 #pragma once
 
 #include <array>

@@ -31,7 +31,7 @@ struct Divisor {
   i64 shift;
 };
 
-// A device's record of the first bad value that a kernel met. An assert would ruin the context.
+// Records the first bad value that a kernel met. A device assert would poison the context.
 struct Fault {
   enum Kind : u32 { kNone, kBadIndex, kZeroDivisor, kNegativePower };
   u32 kind;

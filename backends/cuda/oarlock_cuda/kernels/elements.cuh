@@ -109,7 +109,7 @@ Wide<T> widen(T x) {
   }
 }
 
-// An odd last bit for what is inexact keeps a second rounding from meeting a false tie.
+// Round to odd, so that a second rounding has no double-rounding error.
 inline f32 round_to_odd(f64 x) {
   const f32 truncated = __double2float_rz(x);
   return bit_cast<f32>(bit_cast<u32>(truncated) | (truncated != x));
@@ -135,7 +135,7 @@ To narrow(From x) {
   }
 }
 
-// Neighbouring elements, loaded and stored at once. Their address must be aligned as this is.
+// A pack: adjacent elements for one vectorised load or store. The address must be aligned to it.
 template <class T, int Width>
 struct alignas(sizeof(T) * Width < kPackBytes ? sizeof(T) * Width : kPackBytes) Pack {
   T items[Width];

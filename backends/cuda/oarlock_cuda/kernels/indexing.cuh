@@ -25,7 +25,7 @@ struct Gather {
   }
 };
 
-// The first of each run of equal indices adds them all, in order: atomics would not repeat exactly.
+// The first of each run of equal indices adds them all, in order: atomics are nondeterministic.
 template <class T>
 struct IndexAdd {
   using Arguments = IndexAddArguments;

@@ -1,4 +1,4 @@
-// All that only NVIDIA's compiler understands. Functions are device functions by default.
+// Everything specific to NVIDIA's compiler. Functions are device functions by default.
 #pragma once
 
 // Defines the entry point for a struct that has `Arguments` and a static `run`.

@@ -1,4 +1,4 @@
-// The loops of reductions and scans. They use no atomics, so results repeat exactly.
+// The loops of reductions and scans. They use no atomics, so results are deterministic.
 #pragma once
 
 #include "reducers.cuh"

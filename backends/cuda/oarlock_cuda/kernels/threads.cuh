@@ -1,4 +1,4 @@
-// What a thread knows of its position, and how it reaches the others.
+// Thread indexing, shuffles and block-wide reductions.
 #pragma once
 
 #include "elements.cuh"
@@ -26,7 +26,7 @@ inline void raise(const Alarm& alarm, Fault::Kind kind, i64 index = 0, i64 lengt
   fault->length = length;
 }
 
-// Counts a negative index from the end. One that is out of range gives -1, and raises the alarm.
+// Wraps a negative index. One that is out of range gives -1, and records a fault.
 inline i64 checked_position(i64 index, i64 length, const Alarm& alarm) {
   if (index >= -length && index < length) return index < 0 ? index + length : index;
   raise(alarm, Fault::kBadIndex, index, length);

@@ -5,14 +5,14 @@
 
 namespace oarlock_cuda {
 
-// A tile passes through shared memory, so that both its loads and its stores are contiguous.
+// A tile passes through shared memory, so that both its loads and its stores are coalesced.
 template <class Bits>
 struct Transpose {
   using Arguments = TransposeArguments;
   static constexpr int kRowsAtOnce = kThreads / kTransposeTile;
 
   static void run(const Arguments& a) {
-    // The padding spreads a column over the memory banks.
+    // The padding avoids bank conflicts.
     __shared__ Bits
         tile[kTransposeTile][kTransposeTile + (sizeof(Bits) < 4 ? 4 / sizeof(Bits) : 1)];
     const auto [band, column_tile] = divide(blockIdx.x, a.column_tiles);

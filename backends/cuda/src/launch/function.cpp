@@ -54,7 +54,7 @@ Handle Function::load(const Gpu& gpu) const {
 void Function::launch(const Gpu& gpu, i64 blocks, const void* arguments, size_t bytes) {
   if (blocks > INT32_MAX)
     throw Failure(OARLOCK_VALUE_ERROR, "the tensors are too large for one launch");
-  // Threads that come at once each load it, because none may wait here while it holds the GIL.
+  // Racing threads each load it, because none may block here while it holds the GIL.
   std::atomic<Handle>& function = loaded_[gpu.index];
   if (function == nullptr) function = load(gpu);
   // The driver's markers for a buffer of parameters, its size, and the end.

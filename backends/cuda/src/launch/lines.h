@@ -1,4 +1,4 @@
-// Sharing out lines of elements among threads and blocks.
+// Distributing lines of elements among threads and blocks.
 #pragma once
 
 #include "launch/table.h"

@@ -33,7 +33,7 @@ class Table {
   using Run = std::function<void(const Job&)>;
   using Decline = const char* (*)(const OarlockCall*);
 
-  // Beside the ABI's flags: its kernels may raise the alarm.
+  // Added to the ABI's flags for an op whose kernels may record a fault.
   static constexpr uint32_t kMayFault = 1U << 31;
 
   // Adds `make(dtype)`, which gives a Run, for each dtype of a set.

@@ -7,7 +7,7 @@
 namespace oarlock_cuda {
 namespace {
 
-// Up to these, one launch of our own kernel is done before cuBLAS has chosen one of its.
+// Up to these sizes, our own kernel finishes before cuBLAS has selected one.
 constexpr i64 kSmallDepth = 32;
 constexpr i64 kSmallOutput = 1 << 15;
 

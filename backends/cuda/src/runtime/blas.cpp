@@ -10,7 +10,7 @@ using Blas = BlasLibrary;
 
 constexpr u32 kLtAlignment = 16;
 
-// Threads that come at once each load it, because none may wait here while it holds the GIL.
+// Racing threads each load it, because none may block here while it holds the GIL.
 const Blas& loaded_blas() {
   static std::atomic<const Blas*> loaded{nullptr};
   if (loaded == nullptr) {
@@ -21,7 +21,7 @@ const Blas& loaded_blas() {
   return *loaded;
 }
 
-// What is kept for each device.
+// The cuBLAS state of one device.
 struct Session {
   void start(const Blas& blas, Gpu& gpu) {
     if (is_started) return;
@@ -52,8 +52,7 @@ struct Session {
 
 Session sessions[kMostGpus];
 
-// A product as cuBLAS is asked for it. That is column-major, so it gets the transpose: y comes
-// first.
+// A product in cuBLAS's terms. cuBLAS is column-major, so it computes the transpose: y comes first.
 struct Gemm {
   Gemm(Gpu& gpu, const BlasProduct& product)
       : blas(loaded_blas()),

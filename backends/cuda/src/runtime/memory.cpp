@@ -11,7 +11,7 @@ Memory::Memory(int device, Handle stream)
   PoolProperties properties;
   properties.device = device;
   check(driver().create_pool(&pool_, &properties), "create a memory pool");
-  // By default, each wait for the device would hand the pool's memory back.
+  // By default, each synchronisation would release the pool's memory.
   uint64_t keep_all = UINT64_MAX;
   check(driver().set_pool_attribute(pool_, Driver::kReleaseThreshold, &keep_all),
         "set up its pool");
@@ -60,7 +60,7 @@ void Memory::free(void* data, size_t bytes) {
     const std::lock_guard lock(kept_lock_);
     if (kept_[index].size() < kMostKeptPerClass) return kept_[index].push_back(data);
   }
-  driver().free(data, stream_);  // It fails only at exit, or in a ruined context.
+  driver().free(data, stream_);  // It fails only at exit, or in a poisoned context.
 }
 
 void Memory::release_unused() {

@@ -8,9 +8,8 @@
 
 namespace oarlock_cuda {
 
-// One device's memory, for one stream: a freed block can be handed out again at once, since
-// whatever uses it next is queued behind whatever used it last. Calls need the device's context to
-// be current.
+// A stream-ordered allocator for one device: a freed block can be reused at once, since its next
+// use is queued behind its last. Calls need the device's context to be current.
 class Memory {
  public:
   Memory(int device, Handle stream);
@@ -22,13 +21,13 @@ class Memory {
   void download(void* target, const void* source, size_t bytes);
 
  private:
-  // Small blocks come in powers of two and are kept here, which is quicker than the driver's pool.
+  // Small blocks come in powers of two and are cached here, which is faster than the driver's pool.
   static constexpr int kSmallestBits = 8;
   static constexpr int kSizeClasses = 13;
   static constexpr size_t kMostKeptPerClass = 64;
   static constexpr size_t kStagingBytes = size_t{1} << 20;
 
-  // Negative for a block that is not kept.
+  // Negative for a block that is not cached.
   int size_class(size_t bytes) const;
   void release_unused();
 
@@ -39,7 +38,7 @@ class Memory {
   std::mutex kept_lock_;
   std::array<std::vector<void*>, kSizeClasses> kept_;
   std::mutex staging_lock_;
-  char* staging_ = nullptr;  // Pinned, and filled in turn by small uploads.
+  char* staging_ = nullptr;  // A pinned staging buffer, filled in turn by small uploads.
   size_t staged_ = 0;
 };
 

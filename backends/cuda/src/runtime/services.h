@@ -1,4 +1,4 @@
-// What the package's Python half does for this one, once for each kernel or library.
+// Callbacks into the Python package, called once for each kernel or library.
 #pragma once
 
 #include <csignal>
