@@ -13,6 +13,10 @@ import oarlock
 from oarlock import introspect
 
 _FAMILIES = ("oarlock._ops.", "oarlock._interchange.", "oarlock.fft")
+_OTHERS = (
+    "The ops that plans, gradients and other functions are made of, and those of plugins. "
+    "`oarlock.introspect.find_op(name).function` gives each."
+)
 
 
 def _functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
@@ -34,8 +38,16 @@ def _entry(name: str, function: Any, ops: dict[str, introspect.OpInfo]) -> str:
         re.sub(r"^>>> .*(?:\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE),
     ]
     if (info := ops.get(function.__name__)) and info.function is function and info.needs_kernel:
-        paragraphs.append(f"Computes in {', '.join(dtype.name for dtype in info.dtypes)}.")
+        paragraphs.append(" ".join(_facts(info)))
     return "\n\n".join(paragraphs)
+
+
+def _facts(info: introspect.OpInfo) -> Iterator[str]:
+    yield f"Computes in {', '.join(dtype.name for dtype in info.dtypes)}."
+    for name, dtypes in info.own_dtypes.items():
+        yield f"`{name}` keeps its own dtype: {' or '.join(dtype.name for dtype in dtypes)}."
+    for name, choices in info.choices.items():
+        yield f"`{name}` is {' or '.join(f'`{choice!r}`' for choice in choices)}."
 
 
 @click.command()
@@ -43,10 +55,14 @@ def reference() -> None:
     """Print every tensor function's signature and description, as Markdown."""
     ops = {info.name: info for info in introspect.ops()}
     families: dict[str, list[str]] = {}
-    for name, function in _functions(oarlock):
+    functions = dict(_functions(oarlock))
+    for name, function in functions.items():
         families.setdefault(function.__module__, []).append(_entry(name, function, ops))
     click.echo("# Op reference")
     for module, entries in sorted(families.items()):
         title = module.rpartition(".")[2].replace("_", " ").capitalize()
         summary = inspect.getdoc(sys.modules[module]) or ""
         click.echo("\n\n".join([f"\n## {title}", summary, *entries]))
+    named = {function.__name__ for function in functions.values()}
+    others = [_entry(name, info.function, ops) for name, info in ops.items() if name not in named]
+    click.echo("\n\n".join(["\n## Other ops", _OTHERS, *others]))

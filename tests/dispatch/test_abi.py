@@ -11,18 +11,10 @@ import pytest
 import oarlock as ol
 from oarlock import plugin
 from oarlock.testing import check_backend
-from tests.support import assert_values, new_backend
+from tests.support import STRICT, assert_values, build_library, new_backend
 
 FROZEN = Path(__file__).with_name("abi_1")
 HEADER = Path(ol.get_include(), "oarlock.h").read_text()
-STRICT = ["-pedantic", "-Wall", "-Werror"]
-
-
-def build(source, library, *flags):
-    subprocess.run(
-        ["cc", "-std=c99", *STRICT, "-shared", "-fPIC", *flags, source, "-o", library], check=True
-    )
-    return library
 
 
 def test_the_frozen_files_are_unedited():
@@ -36,7 +28,9 @@ def place(request, tmp_path_factory):
     """The place of the frozen plugin's backend, whose name is `on_` and then this."""
     kind, flags = request.param, ["-DDEVICE"] * (request.param != "cpu")
     backend = plugin.registry.backend(f"on_{kind}", place=kind, role="default" if flags else None)
-    backend.load_library(build(FROZEN / "plugin.c", tmp_path_factory.mktemp(kind) / "a.so", *flags))
+    backend.load_library(
+        build_library(FROZEN / "plugin.c", tmp_path_factory.mktemp(kind) / "a.so", *flags)
+    )
     return kind
 
 
@@ -73,7 +67,7 @@ def test_the_frozen_plugin_provides_a_place(place):
 def test_a_library_built_against_the_current_header(tmp_path, request):
     source, library = request.path.with_name("outside_kernels.c"), tmp_path / "kernels.so"
     backend = new_backend()
-    backend.load_library(build(source, library, f"-I{ol.get_include()}"))
+    backend.load_library(build_library(source, library, f"-I{ol.get_include()}"))
     x = ol.arange(100_000, dtype="float32").reshape(2, -1).T
     with ol.use_backend(backend.name, fallback="error"):
         result = ol.sqrt(x)
@@ -162,7 +156,7 @@ def library_of(folder, kernels, abi=1, run=""):
         const OarlockLibrary library = {{sizeof library, {abi}, {len(kernels)}, kernels, NULL}};
         const OarlockLibrary* oarlock_library(void) {{ return &library; }}
     """)
-    return build(folder / "a.c", folder / "a.so", f"-I{ol.get_include()}")
+    return build_library(folder / "a.c", folder / "a.so", f"-I{ol.get_include()}")
 
 
 @pytest.mark.parametrize(
@@ -197,6 +191,6 @@ def test_a_library_runs_its_backends_own_op(tmp_path):
 def test_a_file_that_is_no_kernel_library_is_refused(tmp_path):
     (tmp_path / "a.c").write_text("int unrelated;\n")
     with pytest.raises(RuntimeError, match="provides no oarlock_library"):
-        new_backend().load_library(build(tmp_path / "a.c", tmp_path / "a.so"))
+        new_backend().load_library(build_library(tmp_path / "a.c", tmp_path / "a.so"))
     with pytest.raises(RuntimeError, match="cannot load a kernel library"):
         new_backend().load_library(tmp_path / "a.c")

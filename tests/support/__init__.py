@@ -23,6 +23,7 @@ TESTS_PATH = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH
 REFRESH = "python -m tests.refresh"
 # Whether to run whole matrices, or the samples that keep CI short.
 IS_FULL = bool(os.environ.get("OARLOCK_FULL_KIT"))
+STRICT = ["-pedantic", "-Wall", "-Werror"]  # For C compilers.
 DTYPES = introspect.find_op("clone").dtypes
 KERNEL_OPS = [info for info in introspect.ops() if info.needs_kernel]
 # These are NumPy's, so numpy_ref alone has them.
@@ -101,6 +102,13 @@ def run_python(code, **variables):
     result = run_process("-c", "import oarlock as ol\n" + textwrap.dedent(code), **variables)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.strip()
+
+
+def build_library(source, library, *flags):
+    subprocess.run(
+        ["cc", "-std=c99", *STRICT, "-shared", "-fPIC", *flags, source, "-o", library], check=True
+    )
+    return library
 
 
 def install_plugins(folder, **hook_bodies):

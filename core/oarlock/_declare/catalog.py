@@ -36,7 +36,9 @@ PythonRule: TypeAlias = Callable[..., Sequence[int] | Sequence[Sequence[int]]]
 class OpInfo:
     """A declared op. Its kernels take `operands` by position and `attributes` by keyword.
 
-    `results` names its results if it has several, which its kernels give as a tuple.
+    `results` names its results if it has several, which its kernels give as a tuple. `own_dtypes`
+    gives the dtypes of each operand that keeps its own, and `choices` the values of each string
+    attribute that has a fixed set.
     """
 
     name: str
@@ -45,6 +47,8 @@ class OpInfo:
     attributes: tuple[str, ...]
     results: tuple[str, ...]
     dtypes: tuple[DType, ...] = field(repr=False)
+    own_dtypes: Mapping[str, tuple[DType, ...]] = field(repr=False)
+    choices: Mapping[str, tuple[str, ...]] = field(repr=False)
     needs_kernel: bool  # False for views and `empty`, which the core answers itself.
     decomposition: Callable[..., Tensor] | None = field(repr=False)
     _sampler: Sampler = field(repr=False)
@@ -174,6 +178,8 @@ def op(
             attributes=tuple(item.name for item in seen_by_kernels if not item.is_operand),
             results=signature.results,
             dtypes=dtypes.accepts,
+            own_dtypes={item.name: item.own_dtypes for item in seen_by_kernels if item.own_dtypes},
+            choices={item.name: item.choices for item in seen_by_kernels if item.choices},
             needs_kernel=shape not in get_args(KernelFreeRule),
             decomposition=decomposition,
             _sampler=samples,

@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from oarlock._base.dtypes import DType, int64
-from oarlock._declare.parameters import ParameterKind, Signature
+from oarlock._base.places import HOST
+from oarlock._declare.parameters import OpParameter, ParameterKind, Signature
 from oarlock._declare.samples import Inputs, Sample, Sampler, Shape
+from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 
 Arguments: TypeAlias = Mapping[str, Any]
@@ -17,7 +19,7 @@ class ExpectedValues:
 
     def __init__(self, signature: Signature, cases: Iterable[tuple[Arguments, Any]]) -> None:
         self._signature = signature
-        self._kinds = {item.name: item.kind for item in signature.parameters}
+        self._parameters = {item.name: item for item in signature.parameters}
         self.cases = list(cases)
         for case in self.cases:
             if not isinstance(case, tuple | list) or len(case) != 2:
@@ -27,30 +29,38 @@ class ExpectedValues:
             _as_sample(signature, case[0])
 
     def in_dtype(self, dtype: DType) -> list[tuple[Arguments, Any]]:
-        """Return the cases whose operands this dtype can hold."""
+        """Return the cases whose promoted operands this dtype can hold."""
         return [
             (arguments, result)
             for arguments, result in self.cases
             if all(
                 _can_hold(dtype, value)
                 for name, value in arguments.items()
-                if self._kinds[name] <= ParameterKind.TENSOR_LIST and value is not None
+                if self._parameters[name].is_promoted and value is not None
             )
         ]
 
     def samples(self, make: Inputs, shape: Shape) -> Iterator[Sample]:
-        def argument(kind: ParameterKind, value: Any) -> Any:
+        def tensor(parameter: OpParameter, value: Any) -> Tensor:
+            if parameter.own_dtypes:
+                return make.given(value, _own_dtype(parameter, asarray(value, device=HOST).dtype))
+            return make.given(value, int64 if parameter.kind is ParameterKind.INDICES else None)
+
+        def argument(parameter: OpParameter, value: Any) -> Any:
+            kind = parameter.kind
             is_scalar = kind is not ParameterKind.TENSOR and isinstance(
                 value, int | float | complex
             )
             if value is None or is_scalar or kind > ParameterKind.INDICES:
                 return value
             if kind is ParameterKind.TENSOR_LIST:
-                return list(map(make.given, value))
-            return make.given(value, int64 if kind is ParameterKind.INDICES else None)
+                return [tensor(parameter, item) for item in value]
+            return tensor(parameter, value)
 
         for written, _ in self.in_dtype(make.dtype):
-            made = {name: argument(self._kinds[name], value) for name, value in written.items()}
+            made = {
+                name: argument(self._parameters[name], value) for name, value in written.items()
+            }
             yield _as_sample(self._signature, made)
 
 
@@ -68,8 +78,16 @@ def sampler_for(
     if needs_more:
         raise TypeError(f"{signature.name} needs samples, since it requires more than tensors")
     return lambda make, shape: [
-        _as_sample(signature, {item.name: make(shape) for item in required})
+        _as_sample(
+            signature,
+            {item.name: make.in_dtype(_own_dtype(item, make.dtype))(shape) for item in required},
+        )
     ]
+
+
+def _own_dtype(parameter: OpParameter, preferred: DType) -> DType:
+    allowed = parameter.own_dtypes or [preferred]
+    return preferred if preferred in allowed else allowed[0]
 
 
 def _as_sample(signature: Signature, arguments: Arguments) -> Sample:

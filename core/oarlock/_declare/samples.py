@@ -4,11 +4,12 @@ A sampler takes an Inputs and a shape, and yields valid calls built around that 
 typical first, and none if the op cannot take the shape.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from oarlock._base.dtypes import DType, int64, numpy_dtype
+from oarlock._base.dtypes import DType, DTypeLike, as_dtype, int64, numpy_dtype
 from oarlock._base.places import HOST, Place
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
@@ -94,6 +95,12 @@ class Inputs:
     def __call__(self, shape: Shape, low: float = -4, high: float = 4) -> Tensor:
         """Return values from `low` to `high`, to which any extremes make an exception."""
         return self._arrange(self._values(shape, low, high, self._extremes))
+
+    def in_dtype(self, dtype: DTypeLike) -> "Inputs":
+        """Return a maker for an operand that keeps its own dtype. It draws on the same seed."""
+        other = copy.copy(self)
+        other.dtype = as_dtype(dtype, "in_dtype")
+        return other
 
     def within(self, shape: Shape, low: float, high: float) -> Tensor:
         """Return values from `low` to `high`, and no extremes."""

@@ -113,7 +113,7 @@ class Backend:
 
         The op is named BACKEND.FUNCTION, and this backend runs it whether or not it is chosen.
 
-        dtypes: those that it takes, after promotion.
+        dtypes: those that it takes, after promotion. Operands marked with OwnDType are left out.
         shape: "elementwise", which broadcasts; or a function that takes what a kernel takes, with
             shapes for operands. A length that a program does not know yet is hugely negative.
         result_dtype: a dtype, or a function of the operands'. By default, the operands'.
@@ -122,8 +122,9 @@ class Backend:
             takes `grad`, then any of `out` and the op's parameters, by name.
         decomposition: the op in terms of others, for places where it has no kernel.
         samples: takes `make` and a shape, and yields valid arguments as dicts; `make(shape, low,
-            high)` gives a tensor. By default, tensors of that shape; or the calls in
-            `expected`, if the op is not elementwise or requires more.
+            high)` gives a tensor, and `make.in_dtype(dtype)` a `make` for another dtype. By
+            default, tensors of that shape; or the calls in `expected`, if the op is not elementwise
+            or requires more.
         reference: takes what a host kernel takes, in double precision, and gives the right result.
         expected: pairs of a dict of arguments and the right result, with lists for tensors.
         error_scale: `oarlock check` allows rounding errors relative to the result plus this.

@@ -59,7 +59,9 @@ def gradient_bound(info: OpInfo, sample: Sample, result: Tensor, expected: Tenso
     """Return the bound for a gradient of `result` that began with weights of order 1."""
     sizes = _finite_magnitude(on_host(expected)), _size(info, sample, result, repeats=False)
     largest = max(float(np.max(size, initial=1)) for size in sizes)
-    return _OPS_IN_A_GRADIENT * relative_tolerance(expected.dtype) * largest
+    # An operand that keeps its own dtype may be more precise than the op's arithmetic.
+    rounded_in = (expected.dtype, result.dtype) if info.own_dtypes else (expected.dtype,)
+    return _OPS_IN_A_GRADIENT * max(map(relative_tolerance, rounded_in)) * largest
 
 
 def result_bound(info: OpInfo, sample: Sample, expected: Tensor) -> Any:
