@@ -51,8 +51,8 @@ std::string_view take_until(std::string_view& text, std::string_view separator) 
 
 template <class Number>
 bool read_number(std::string_view word, Number& number) {
-  const char* const end = word.data() + word.size();
-  return std::from_chars(word.data(), end, number).ptr == end;
+  return std::from_chars(word.data(), word.data() + word.size(), number).ptr ==
+         word.data() + word.size();
 }
 
 Program::Attribute attribute_from(std::string_view name, std::string_view word) {

@@ -42,6 +42,26 @@ bool is_uniform(const OarlockTensor& x) {
   return true;
 }
 
+// The key of a call's program. It is read where it lies, since copying it would cost as much as
+// running a small program.
+template <class Visit>
+void for_each_word_of_key(const OarlockCall* call, Visit visit) {
+  visit(call->num_inputs);
+  for (int i = 0; i < call->num_inputs; ++i) visit(bit_cast<uint32_t>(call->inputs[i]->dtype));
+  for (int i = 0; i < call->num_attributes; ++i) {
+    const OarlockAttribute& item = *call->attributes[i];
+    visit(item.kind | item.count << 8);
+    if (item.kind == OARLOCK_ATTRIBUTE_INTS) std::for_each_n(item.integers, item.count, visit);
+    if (item.kind != OARLOCK_ATTRIBUTE_STRING) continue;
+    int64_t start = 0;
+    for (uint64_t word = 0; start + 8 <= item.count; start += 8) {
+      std::memcpy(&word, item.string + start, 8);
+      visit(word);
+    }
+    std::for_each(item.string + start, item.string + item.count, visit);
+  }
+}
+
 // An input in the output's shape.
 struct Broadcast {
   const OarlockTensor* of(const OarlockTensor& x, const OarlockTensor& output) {
@@ -78,6 +98,7 @@ class Program::Schedule {
       : uniform_(uniform), repeated_(repeated) {
     const int input_count = int(program.dtypes_.size() - program.steps_.size());
     std::vector<Value> values;
+    values.reserve(program.dtypes_.size());
     for (const OarlockDType dtype : program.dtypes_) values.push_back({dtype});
     for (int i = 0; i < input_count; ++i) {
       Value& input = values[i];
@@ -399,34 +420,31 @@ void Program::run(const OarlockCall* call) {
 }
 
 Program* program_for(const OarlockCall* call, bool (*build)(const OarlockCall*, Program&)) {
-  struct Cache {
-    std::string key;  // Kept for its memory.
-    std::unordered_map<std::string, std::unique_ptr<Program>> programs;
+  struct Entry {
+    std::vector<uint64_t> key;
+    std::unique_ptr<Program> program;
   };
-  thread_local Cache cache;
-  auto& [key, programs] = cache;
-  key.assign(reinterpret_cast<const char*>(&build), sizeof build);
-  const auto add = [&key = key](const void* data, size_t bytes) {
-    key.append(static_cast<const char*>(data), bytes);
-  };
-  key += char(call->num_inputs);
-  for (int i = 0; i < call->num_inputs; ++i) {
-    key += char(call->inputs[i]->dtype.code);
-    key += char(call->inputs[i]->dtype.bits);
+  thread_local std::unordered_multimap<uint64_t, Entry> cache_of_thread;  // By the key's hash.
+  auto& cache = cache_of_thread;
+  uint64_t hash = 0;
+  size_t length = 0;
+  for_each_word_of_key(call, [&](uint64_t word) {
+    hash = (hash << 5 | hash >> 59) + word;
+    ++length;
+  });
+  for (auto [found, end] = cache.equal_range(hash); found != end; ++found) {
+    const Entry& entry = found->second;
+    if (entry.key.size() != length) continue;
+    const uint64_t* known = entry.key.data();
+    uint64_t difference = 0;
+    for_each_word_of_key(call, [&](uint64_t word) { difference |= word ^ *known++; });
+    if (difference == 0) return entry.program.get();
   }
-  for (int i = 0; i < call->num_attributes; ++i) {
-    const OarlockAttribute& item = *call->attributes[i];
-    if (item.kind == OARLOCK_ATTRIBUTE_STRING) add(item.string, item.count);
-    if (item.kind == OARLOCK_ATTRIBUTE_INTS) add(item.integers, item.count * sizeof(int64_t));
-  }
-  auto known = programs.find(key);
-  if (known == programs.end()) {
-    auto program = std::make_unique<Program>(call);
-    if (!build(call, *program)) program.reset();
-    if (programs.size() == kCachedPrograms) programs.clear();
-    known = programs.emplace(key, std::move(program)).first;
-  }
-  return known->second.get();
+  Entry entry{{}, std::make_unique<Program>(call)};
+  for_each_word_of_key(call, [&](uint64_t word) { entry.key.push_back(word); });
+  if (!build(call, *entry.program)) entry.program.reset();
+  if (cache.size() == kCachedPrograms) cache.clear();
+  return cache.emplace(hash, std::move(entry))->second.program.get();
 }
 
 }  // namespace oarlock_cpu
