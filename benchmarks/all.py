@@ -36,6 +36,7 @@ TITLES = {
     "minilm": "all-MiniLM-L6-v2",
     "resnet": "ResNet-18",
     "static": "Static programs",
+    "plans": "Plans",
     "plugin": "Plugins",
     "sharing": "Sharing the cores",
     "footprint": "Starting up",

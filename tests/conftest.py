@@ -4,10 +4,23 @@ import pytest
 
 import oarlock as ol
 from oarlock._dispatch import discovery
+from oarlock._graph.verifier import verify
+from oarlock._passes import pipeline
 from tests.support import ROOT
 
 # The examples are scripts, which import the files beside them by their bare names.
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "examples/vault_device")]
+
+
+def verify_after(graph, name_of_pass):
+    try:
+        verify(graph)
+    except AssertionError as error:
+        error.add_note(f"after the pass {name_of_pass!r}")
+        raise
+
+
+pipeline.observers.append(verify_after)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -31,3 +44,22 @@ def threads():
     before = ol.get_num_threads()
     yield ol.set_num_threads
     ol.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def vault():
+    """The place of the example device."""
+    import oarlock_vault
+
+    if all(item.name != "vault" for item in discovery.all_backends()):
+        ol.plugin.register(oarlock_vault)
+    return ol.CustomPlace("vault")
+
+
+@pytest.fixture
+def on_vault(vault):
+    """Makes new tensors on the example device, and lets no op leave it."""
+    ol.set_device(vault)
+    with ol.use_backend("vault", fallback="error"):
+        yield vault
+    ol.set_device("cpu")

@@ -16,6 +16,11 @@ from oarlock_cli._terminal import (
 )
 
 
+def _without_graph(fields: list[tuple[str, object]]) -> dict[str, object]:
+    """A single op has none."""
+    return {name: value for name, value in fields if name != "graph"}
+
+
 @click.command()
 @click.argument("op", default="add")
 @shape_option
@@ -36,6 +41,6 @@ def explain(
     with oarlock.use_backend(backend):
         explanation = oarlock.explain(info.function, *sample.args, **sample.kwargs)
     if as_json:
-        print_json(asdict(explanation))
+        print_json(asdict(explanation, dict_factory=_without_graph))
     else:
         click.echo(explanation)

@@ -67,9 +67,10 @@ from oarlock._tensor.array_api import __array_namespace_info__
 
 if TYPE_CHECKING:
     from oarlock import introspect, jit, nn, optimizer, plugin, static, testing
+    from oarlock._base.modes import in_dynamic_mode
     from oarlock._formats.checkpoints import load, save
     from oarlock._static.operator import Operator
-    from oarlock._static.program import disable_static, enable_static, in_dynamic_mode
+    from oarlock._static.program import disable_static, enable_static
     from oarlock.distributed._data_parallel import DataParallel
     from oarlock.nn._parameters import ParamAttr, create_parameter
 else:

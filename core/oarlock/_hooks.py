@@ -2,6 +2,9 @@
 hook, and the runtime refuses a set that lacks one.
 """
 
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 from oarlock import _native
@@ -15,15 +18,20 @@ from oarlock._ops.indexing.advanced import read_advanced, write_advanced
 from oarlock._tensor import members
 
 
-def _record_call(op: Any, values: list[Any]) -> Any:
-    from oarlock._static.recording import record_call  # Eager programs never load it.
+def _imported_on_use(module: str, name: str) -> Callable[..., Any]:
+    """Most eager programs never record a graph, and need not load the packages that do."""
 
-    return record_call(op, values)
+    @cache
+    def function() -> Any:
+        return getattr(import_module(module), name)
+
+    return lambda *arguments: function()(*arguments)
 
 
 def install() -> None:
     members.add_members()
     places.set_openers(discovery.device_openers)
+    routing.set_follower(_imported_on_use("oarlock._recording.following", "calls_in"))
     _native.set_hooks(
         dtypes=dtypes.ALL,
         dtype_codes={
@@ -52,5 +60,6 @@ def install() -> None:
         track_in_place=writes.track_in_place,
         trace=modes.trace,
         runs_eagerly=modes.runs_eagerly,
-        record_call=_record_call,
+        record_call=_imported_on_use("oarlock._recording.calls", "record_call"),
+        record_index=_imported_on_use("oarlock._recording.calls", "record_index"),
     )

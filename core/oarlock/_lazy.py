@@ -13,7 +13,7 @@ _MODULE_OF = {
     "create_parameter": "nn._parameters",
     "disable_static": "_static.program",
     "enable_static": "_static.program",
-    "in_dynamic_mode": "_static.program",
+    "in_dynamic_mode": "_base.modes",
     "load": "_formats.checkpoints",
     "save": "_formats.checkpoints",
 }

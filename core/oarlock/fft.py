@@ -12,7 +12,7 @@ from oarlock._base.dtypes import DTypeLike, as_dtype, float32
 from oarlock._base.places import PlaceLike
 from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Ints
-from oarlock._declare.shapes import as_ints, checked_axes, checked_axis
+from oarlock._declare.shapes import as_ints, checked_axes, checked_axis, is_open
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange
 from oarlock._ops.elementwise.complex_numbers import conj, conjugated
@@ -58,7 +58,7 @@ def _passes(caller: str, x: Tensor, s: Any, axes: Any) -> list[tuple[Any, int]]:
         )
     for position, axis in enumerate(axes):
         if lengths[position] == -1:
-            lengths[position] = x.shape[axis] if x.shape[axis] >= 0 else None
+            lengths[position] = None if is_open(x.shape[axis]) else x.shape[axis]
     return list(zip(lengths, axes, strict=True))
 
 
@@ -191,7 +191,7 @@ def rfftfreq(
 def _halves_swapped(caller: str, x: Tensor, axes: Ints | None, rounds_up: bool) -> Tensor:
     chosen = checked_axes(caller, range(x.ndim) if axes is None else axes, x.ndim)
     for axis in chosen:
-        before, cut = [slice(None)] * axis, (x._lengths()[axis] + int(rounds_up)) // 2
+        before, cut = [slice(None)] * axis, (x.shape[axis] + int(rounds_up)) // 2
         x = concat([x[(*before, slice(cut, None))], x[(*before, slice(cut))]], axis)
     return x if chosen else x.clone()
 

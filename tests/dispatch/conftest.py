@@ -2,30 +2,10 @@ import itertools
 
 import pytest
 
-import oarlock as ol
-import oarlock_vault
 from oarlock import plugin
-from oarlock._dispatch import discovery
 from oarlock_vault.memory import Vault
 
 _serial = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def vault():
-    """The place of the example device."""
-    if all(item.name != "vault" for item in discovery.all_backends()):
-        plugin.register(oarlock_vault)
-    return ol.CustomPlace("vault")
-
-
-@pytest.fixture
-def on_vault(vault):
-    """Makes new tensors on the example device, and lets no op leave it."""
-    ol.set_device(vault)
-    with ol.use_backend("vault", fallback="error"):
-        yield vault
-    ol.set_device("cpu")
 
 
 @pytest.fixture

@@ -126,3 +126,20 @@ def save_calls(prefix, calls):
             fetches += call_for_all(info, introspect.Sample(fed(list(args)), kwargs))
         static.save_inference_model(prefix, list(program._inputs.values()), fetches)
     return feed
+
+
+class OpenLengths(ol.nn.Layer):
+    """What `jit.save` adds to the format. It is kept as version_1/layer.json."""
+
+    SPECS = ([static.InputSpec(["rows", None])], static.InputSpec(["rows"], name="scale"))
+
+    def __init__(self):
+        super().__init__()
+        self.weight = self.create_parameter([1], default_initializer=Constant(2))
+        self.register_buffer("offset", ol.ones(()))
+
+    def forward(self, inputs, scale):
+        (x,) = inputs
+        y = x.reshape([x.shape[1], -1]).T * scale[:, None] / x.shape[0] ** 0.5
+        y.stop_gradient = False
+        return {"y": y * self.weight + self.offset, "rest": (ol.arange(x.shape[1] + 1), None)}

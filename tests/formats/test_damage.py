@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import oarlock as ol
 from oarlock import static
 from oarlock._formats import checkpoints, stored_json
-from oarlock._static.program import MOST_NESTING
+from oarlock._recording.builder import MOST_NESTING
 from oarlock.static.nn import cond
 from tests.support import IS_FULL, TESTS_PATH, run_process, run_python
 

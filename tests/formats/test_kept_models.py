@@ -9,7 +9,7 @@ import oarlock as ol
 from oarlock import static
 from oarlock._formats.nodes import _INTRINSICS
 from tests.formats import kept_ops
-from tests.formats.saved_models import FEED, PARTS
+from tests.formats.saved_models import FEED, PARTS, OpenLengths
 from tests.support import DTYPES, REFRESH, assert_close, leaf
 
 KEPT = Path(__file__).with_name("version_1")
@@ -22,6 +22,23 @@ def test_every_kind_of_node_and_value_still_runs():
     expected = [result for part in PARTS for result in part(leaf(FEED))]
     for result, wanted in zip(results, expected, strict=True):
         assert_close(ol.asarray(result), wanted.detach())
+
+
+def test_a_saved_layer_still_runs():
+    loaded, layer = ol.jit.load(KEPT / "layer"), OpenLengths()
+    assert list(loaded.state_dict()) == ["weight", "offset"]
+    for shape in ([2, 3], [4, 1]):
+        arguments = [ol.randn(shape)], ol.randn(shape[:1])
+        found, wanted = loaded(*arguments), layer(*arguments)
+        assert_close(found["y"].detach(), wanted["y"].detach())
+        assert (found["rest"][0].tolist(), found["rest"][1]) == (list(range(shape[1] + 1)), None)
+
+
+def test_a_released_program_runs_as_a_layer():
+    results = ol.jit.load(KEPT / "nodes")(ol.to_tensor(FEED))
+    expected = [result for part in PARTS for result in part(leaf(FEED))]
+    for result, wanted in zip(results, expected, strict=True):
+        assert_close(result.detach(), wanted.detach())
 
 
 @pytest.mark.parametrize("path", kept_ops.files(), ids=lambda path: path.stem)

@@ -35,6 +35,11 @@ EXPRESSIONS = """
     ol.take(A, ol.asarray([0, 0]), axis=0)
     ol.ones_like(A); ol.zeros(A.shape); ol.full(A.shape, c) + B; ol.to_tensor([c, 1.5]); ol.tril(A)
     ol.where(ol.arange(A.shape[-1]) % 2 == 0, A, B); A + ol.rand(A.shape)
+    A * 1; A.mT.mT; A.clone() * B; ol.tanh(A) + ol.tanh(A); A * F.sigmoid(A); A.clip(c, 1) * B
+    0.5 * A * (1 + ol.erf(A / 2**0.5)); A * ol.rsqrt((A * A).mean(-1, keepdims=True) + 0.1) * B
+    A / A.shape[0]; A[: A.shape[0] // 2]; A.reshape([ol.shape(A)[-1], -1])
+    A.reshape([-1]).reshape(A.shape)
+    ol.where(ol.arange(A.shape[0]) < n, c, 1).reshape([-1] + [1] * (A.ndim - 1)) * A
     cond(FLAG, lambda: A + B, lambda: A * B); cond(FLAG, lambda: A, lambda: ol.tanh(A * c + 1))
     while_loop(lambda i, v: i < n, lambda i, v: (i + 1, ol.tanh(v * B)), [ol.zeros(()), A * B])[1]
 """
@@ -50,7 +55,7 @@ def forms(text):
 
 
 class Program:
-    def __init__(self, seed, writes=True, draws=True):
+    def __init__(self, seed, writes=True, draws=True, needs_known_lengths=True):
         self._seed = seed
         self._random = draw = random.Random(seed)
         rows, width = draw.choice([2, 3, 7, 33]), draw.choice([2, 4, 9, 17, 70])
@@ -68,6 +73,7 @@ class Program:
         )
         self._lines, self._names = [], [*ARGUMENTS, *WEIGHTS]
         expressions = [form for form in forms(EXPRESSIONS) if draws or "rand" not in form]
+        expressions = [x for x in expressions if needs_known_lengths or "layer_norm" not in x]
         length = draw.randint(3, 25)
         state = self._state()
         for _ in range(60 * length):

@@ -5,6 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import static
+from oarlock.static import InputSpec
 from tests.plans.random_programs import ARGUMENTS, WEIGHTS, Program
 from tests.support import IS_FULL
 
@@ -54,6 +55,27 @@ def test_traces_and_backends_agree(seed, threads):
             threads(1 + seed % 3)
             for again, first in zip(outcomes(program, prepare), found, strict=True):
                 np.testing.assert_array_equal(again, first, err_msg=program.source)
+
+
+def with_open_lengths(program, name_of):
+    specs = [InputSpec(list(map(name_of, x.shape))) for x in program.arrays(ARGUMENTS)]
+    return lambda function: ol.jit.to_static(function, specs)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_open_lengths_and_devices_agree(seed, vault):
+    program = Program(seed, needs_known_lengths=False)
+    wanted = outcomes(program, lambda function: function)
+    ways = [with_open_lengths(program, name_of) for name_of in (lambda _: None, "n{}".format)]
+    for prepare in ways:
+        assert_close(outcomes(program, prepare), wanted, program)
+    ol.set_device(vault)
+    try:
+        for prepare in (ol.jit.to_static, ways[seed % 2]):
+            with ol.use_backend("vault", fallback="allow"):
+                assert_close(outcomes(program, prepare), wanted, program)
+    finally:
+        ol.set_device("cpu")
 
 
 @pytest.mark.parametrize("seed", SEEDS)

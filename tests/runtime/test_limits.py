@@ -98,9 +98,9 @@ def test_the_size_of_a_program_is_limited():
     # Reaching the real limit takes a minute, which is left to the full run.
     limit = 1_000_000 if IS_FULL else 5000
     code = f"""
-        from oarlock._static import program
-        print(program.MOST_NODES)
-        program.MOST_NODES = {limit}
+        from oarlock._recording import builder
+        print(builder.MOST_NODES)
+        builder.MOST_NODES = {limit}
         def endless(x):
             while True:
                 x = x + 1

@@ -168,7 +168,9 @@ void bind_dispatch(py::module_& module) {
                           takes_out};
       }))
       .def_readonly("backend", &Kernel::backend)
+      .def_readonly("runs_on_host", &Kernel::runs_on_host)
       .def_property_readonly("is_strided", &Kernel::is_strided)
+      .def_property_readonly("takes_host_scalars", &Kernel::takes_host_scalars)
       .def_property_readonly("has_predicate", &Kernel::has_predicate);
   module.def("load_kernel_library", [](const std::string& path, const std::string& backend,
                                        bool runs_on_host) {
@@ -188,6 +190,9 @@ void bind_dispatch(py::module_& module) {
       .def_property_readonly("dtype", [](const Call& call) { return dtype_object(call.dtype); })
       .def("operands", [](const Call& call) { return python_operands(call, make_view); })
       .def("attributes", [](const Call& call) { return python_attributes(call, dtype_object); })
+      .def("arguments", python_arguments)
+      .def("recall", recall_choice)
+      .def("remember", remember_choice)
       .def("declined_by",
            [](const Call& call, const Kernel& kernel) { return reason_to_decline(kernel, call); });
   // The result overwrites the first operand. Requires that no operand is tracked.
@@ -199,6 +204,7 @@ void bind_dispatch(py::module_& module) {
     }));
   });
   module.def("invalidate_routes", invalidate_routes);
+  module.def("routes_generation", routes_generation);
   module.def("set_thread_count", set_thread_count);
   module.def("thread_count", thread_count);
   module.attr("MAX_THREADS") = kMaxThreads;

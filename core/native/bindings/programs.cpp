@@ -3,8 +3,12 @@
 
 #include "bindings/types.h"
 #include "dispatch/dispatcher.h"
+#include "dispatch/execute.h"
+#include "dispatch/transfer.h"
+#include "ops/promotion.h"
 #include "plans/plan.h"
-#include "python/hooks.h"
+#include "python/places.h"
+#include "python/scalars.h"
 #include "python/tensor_object.h"
 
 namespace oarlock {
@@ -33,17 +37,53 @@ py::object infer_results(py::handle op, const py::tuple& values) {
   }));
 }
 
+// The call as kernels on `device` would get it from contiguous operands, but with no elements.
+Call pending_call(py::handle op, const py::tuple& values, const Device& device) {
+  Call call(checked_op_of(op));
+  own(guarded(call.op.name.c_str(), [&] {
+    const PlacedOn placed(host_device);
+    infer(call, Arguments(call.op, values));
+    call.device = &device;
+    bool is_known = !has_unknown(call.shape);
+    for (Operand& operand : call.operands) {
+      if (!operand.is_given()) continue;
+      Array& array = operand.array;
+      array.dtype = kernel_dtype(call, operand);
+      array.storage = Storage::allocate(0, array.data, device);
+      is_known &= !has_unknown(array.shape);
+      array.strides = is_known ? contiguous_strides(array.shape) : Dims(array.rank(), 0);
+    }
+    if (is_known && call.op.shape->arrange != nullptr) call.op.shape->arrange(call);
+    return py::none();
+  }));
+  return call;
+}
+
 // Equal for lists of tensors that a trace could not tell apart.
-py::bytes signature_of_tensors(const py::list& tensors) {
+py::bytes signature_of_tensors(const py::list& tensors, bool has_lengths) {
   std::vector<int64_t> words;
   words.reserve(8 * tensors.size());
   for (const py::handle tensor : tensors) {
     const Array& array = checked_array_of(tensor);
     words.push_back(int64_t(array.rank() << 16 | code(array.dtype) << 1 | is_tracked(tensor)));
     words.push_back(reinterpret_cast<intptr_t>(&array.storage.device()));
-    words.insert(words.end(), array.shape.begin(), array.shape.end());
+    if (has_lengths) words.insert(words.end(), array.shape.begin(), array.shape.end());
   }
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
+}
+
+int64_t length_of(py::handle tensor, int64_t axis) {
+  const Array& array = checked_array_of(tensor);
+  return array.shape[normalize_axis(axis, array.rank(), "axis")];
+}
+
+// A Python scalar as an op would read it, in a 0-D tensor.
+py::object scalar_tensor(py::handle scalar, py::handle dtype, const Device& device) {
+  return own(guarded("scalar", [&] {
+    if (!scalar_category(scalar)) fail(ErrorKind::Type, "got ", describe(scalar));
+    const Array array = array_from_scalar(scalar, parse_dtype(dtype, "scalar"), "value");
+    return make_tensor(moved(array, device));
+  }));
 }
 
 template <class Value>
@@ -52,26 +92,27 @@ Value field(py::handle record, const char* name) {
 }
 
 // Takes an Instruction of oarlock._plans.compiling.
-void add_step(Plan& plan, py::handle record) {
-  Step step;
-  step.function = record.attr("function");
-  step.values = record.attr("values");
-  step.names = record.attr("names");
-  if (step.names.is_none()) step.op = &checked_op_of(step.function);
+void add_instruction(Plan& plan, py::handle record) {
+  Instruction instruction;
+  instruction.function = record.attr("function");
+  instruction.values = record.attr("values");
+  if (field<bool>(record, "is_op")) instruction.op = &checked_op_of(instruction.function);
   for (const py::handle source : record.attr("sources")) {
-    const auto [position, item, slot, is_weight] =
-        source.cast<std::tuple<size_t, int, int, bool>>();
-    step.sources.push_back({position, item, slot, is_weight});
+    const auto [position, item, slot, is_weight, is_number] =
+        source.cast<std::tuple<size_t, int, int, bool, bool>>();
+    (is_number ? instruction.numbers : instruction.sources)
+        .push_back({position, item, slot, is_weight});
   }
-  step.results = field<std::vector<int>>(record, "results");
-  step.unpacks = field<bool>(record, "unpacks");
-  step.is_view = field<bool>(record, "is_view");
+  instruction.results = field<std::vector<int>>(record, "results");
+  instruction.unpacks = field<bool>(record, "unpacks");
+  instruction.is_view = field<bool>(record, "is_view");
   if (const py::object op = record.attr("writes_with"); !op.is_none())
-    step.writes_with = &checked_op_of(op);
-  step.released = field<std::vector<int>>(record, "released");
-  step.memo = field<std::shared_ptr<Memo>>(record, "memo");
-  step.otherwise = record.attr("otherwise");
-  plan.add(std::move(step));
+    instruction.writes_with = &checked_op_of(op);
+  instruction.device = field<const Device*>(record, "device");
+  instruction.released = field<std::vector<int>>(record, "released");
+  instruction.memo = field<std::shared_ptr<Memo>>(record, "memo");
+  instruction.fallback = record.attr("fallback");
+  plan.add(std::move(instruction));
 }
 
 }  // namespace
@@ -82,9 +123,15 @@ void bind_programs(py::module_& module) {
   module.def("count_open_traces", [](int change) { hooks.open_traces += change; });
   module.def("placeholder", placeholder);
   module.def("infer", infer_results);
+  module.def("pending_call", pending_call);
   module.def("signature", signature_of_tensors);
-  py::class_<Memo, std::shared_ptr<Memo>>(module, "Memo").def(py::init<>());
-  py::class_<Plan>(module, "Plan").def(py::init<>()).def("add", add_step).def("run", &Plan::run);
+  module.def("length", length_of);
+  module.def("scalar", scalar_tensor);
+  py::class_<Memo, std::shared_ptr<Memo>>(module, "Memo").def(py::init<int64_t, bool>());
+  py::class_<Plan>(module, "Plan")
+      .def(py::init<std::vector<int>>())
+      .def("add", add_instruction)
+      .def("run", &Plan::run);
 }
 
 }  // namespace oarlock

@@ -114,6 +114,10 @@ PyObject* rebind(PyObject* self, PyObject* other) {
 PyObject* get_item(PyObject* self, PyObject* key) {
   return guarded("indexing", [&] {
     if (is_tracing()) return traced(self).attr("__getitem__")(py::handle(key));
+    if (hooks.is_static && is_recording()) {
+      py::object recorded = call_python(hooks.record_index, py::handle(self), py::handle(key));
+      if (!recorded.is_none()) return recorded;
+    }
     if (!is_basic_key(key))
       return call_python(hooks.read_advanced, py::handle(self), py::handle(key));
     py::object view = make_tensor(index_view(array_of(self), key));

@@ -210,7 +210,8 @@ auto run_routed(Call& call, Allocate allocate, Adopt adopt, Run run) {
   const Kernel* kernel = find_routed_kernel(call, state);
   if (kernel == nullptr) {
     upload_scalars(call);
-    const py::object chosen = call_python(hooks.choose, py::cast(call));
+    py::object chosen = recall_choice(call);
+    if (chosen.is_none()) chosen = call_python(hooks.choose, py::cast(call));
     if (!py::isinstance<Kernel>(chosen)) return adopt(run_decomposition(chosen, call));
     kernel = chosen.cast<const Kernel*>();
   }

@@ -26,10 +26,14 @@ class DispatchState {
 void invalidate_routes();
 // Changes with each such call.
 uint64_t routes_generation();
-// The reason why the kernel declines the call, or None.
+// The reason why the kernel declines the call, or None. A call with open lengths is not declined.
 py::object reason_to_decline(const Kernel& kernel, const Call& call);
 // Null where the cached route does not settle the call, and Python must.
 const Kernel* find_routed_kernel(const Call& call, const DispatchState& state);
+// The kernel or decomposition that Python chose for a call like this one, or None.
+py::object recall_choice(const Call& call);
+// Unless `is_exact`, the choice also holds for operands of other lengths and strides.
+void remember_choice(const Call& call, py::object chosen, bool is_exact);
 // The native kernel that gets every call on the host in this dtype. Null if that is not yet known,
 // or if a profile or a probe must see the call. It runs no Python code.
 const Kernel* find_certain_kernel(const Op& op, DType dtype);

@@ -85,6 +85,8 @@ struct Route {
   const OarlockPlace* place;
   py::object choice;
   std::vector<const Kernel*> kernels;
+  // What Python chose for the calls that none of those took, by `key_of` in routes.cpp.
+  mutable std::unordered_map<std::string, py::object> chosen;
 };
 
 // Never destroyed. Everything mutable is guarded by the GIL.

@@ -96,13 +96,14 @@ py::object Prepared::repeat(const Run& run) {
   return result;
 }
 
-py::object Prepared::prepare_call(const Step& step, const Run& run, const Arguments& arguments) {
+py::object Prepared::prepare_call(const Instruction& instruction, const Run& run,
+                                  const Arguments& arguments) {
   const std::vector<Input> earlier = std::exchange(inputs_, {});  // They hold the weights.
-  call_ = std::make_unique<Call>(*step.op);
+  call_ = std::make_unique<Call>(*instruction.op);
   Call& call = *call_;
   infer(call, arguments);
   is_repeatable_ = false;
-  if (step.op->shape->answer != nullptr && !is_plain_conversion(call)) {
+  if (instruction.op->shape->answer != nullptr && !is_plain_conversion(call)) {
     py::object result = result_of(call);
     call_.reset();
     return result;
@@ -110,12 +111,13 @@ py::object Prepared::prepare_call(const Step& step, const Run& run, const Argume
   check_shape(call.shape, itemsize(call.result_dtype));
   prepare_operands(call);
   is_repeatable_ = true;
-  for (const Step::Source& source : step.sources) {
+  for (const Instruction::Source& source : instruction.sources) {
     size_t operand = 0;
-    while (call.operands[operand].parameter != &step.op->parameters[source.position]) ++operand;
+    while (call.operands[operand].parameter != &instruction.op->parameters[source.position])
+      ++operand;
     operand += std::max(source.item, 0);
     const Array& given = array_of(slot_at(run.slots, source.slot));
-    const bool is_copy = call.array(operand).data != given.data;
+    const bool is_copy = !call.array(operand).storage.is(given.storage);
     is_repeatable_ &= !is_copy;
     inputs_.push_back({operand, source.slot, Layout(given), source.is_weight && !is_copy});
     call.operands[operand].source = py::none();
@@ -123,7 +125,7 @@ py::object Prepared::prepare_call(const Step& step, const Run& run, const Argume
   }
   kernel_ = nullptr;
   py::object result = launch(run, {});
-  choose_kernel(step, run);
+  choose_kernel(instruction, run);
   let_go(run);
   // A scalar that was spread out for a kernel is too large to hold on to.
   const auto is_spread = [](const Operand& operand) {
@@ -135,49 +137,51 @@ py::object Prepared::prepare_call(const Step& step, const Run& run, const Argume
   return result;
 }
 
-void Prepared::prepare_view(const Step& step, const Run& run, py::handle result) {
-  const py::handle source = slot_at(run.slots, step.sources[0].slot);
+void Prepared::prepare_view(const Instruction& instruction, const Run& run, py::handle result) {
+  const py::handle source = slot_at(run.slots, instruction.sources[0].slot);
   call_.reset();
   is_repeatable_ = run.is_plain(source) && is_tensor(result) && !result.is(source) &&
                    array_of(result).storage.version() == array_of(source).storage.version();
   if (!is_repeatable_) return;
-  view_.emplace(step.sources[0].slot, array_of(source), array_of(result));
+  view_.emplace(instruction.sources[0].slot, array_of(source), array_of(result));
 }
 
-void Prepared::prepare_write(const Step& step, const Run& run, const Arguments& arguments) {
+void Prepared::prepare_write(const Instruction& instruction, const Run& run,
+                             const Arguments& arguments) {
   is_repeatable_ = false;
   const py::handle x = arguments.values[0];
   const py::handle value = arguments.values[arguments.values.size() - 1];
-  const bool is_scalar = step.sources.size() == 1;
+  const bool is_scalar = instruction.sources.size() == 1;
   const bool has_plain_value = is_scalar ? scalar_category(value).has_value() : run.is_plain(value);
   if (run.is_observed || !run.is_plain(x) || !has_plain_value) return;
   const bool has_key = arguments.values.size() > 2;
   const Array target = has_key ? index_view(array_of(x), arguments.values[1]) : array_of(x);
-  call_ = call_of_write(*step.writes_with, target, x, value);
+  call_ = call_of_write(*instruction.writes_with, target, x, value);
   if (!call_) return;
-  view_.emplace(step.sources[0].slot, array_of(x), target);
+  view_.emplace(instruction.sources[0].slot, array_of(x), target);
   inputs_.clear();
   kernel_ = nullptr;
-  choose_kernel(step, run);
+  choose_kernel(instruction, run);
   // Any other kernel would need its operands to be copied first.
   is_repeatable_ = kernel_ != nullptr && kernel_->is_strided() &&
-                   (call_->device->is_host() || kernel_->takes_host_scalars());
-  if (!has_key) inputs_.push_back({0, step.sources[0].slot, Layout(target), false});
+                   (call_->device->is_host() || kernel_->takes_host_scalars() || !is_scalar);
+  if (!has_key) inputs_.push_back({0, instruction.sources[0].slot, Layout(target), false});
   if (!is_scalar) {
     const size_t last = call_->operands.size() - 1;
-    inputs_.push_back({last, step.sources[1].slot, Layout(array_of(value)), false});
+    inputs_.push_back({last, instruction.sources[1].slot, Layout(array_of(value)), false});
   }
   let_go(run);
 }
 
 // Follows a launch, which has brought the operands into the form that the kernel takes.
-void Prepared::choose_kernel(const Step& step, const Run& run) {
+void Prepared::choose_kernel(const Instruction& instruction, const Run& run) {
   const Call& call = *call_;
   choice_ = borrow(run.state.choice().ptr());
   generation_ = routes_generation();
   if (element_count(call.shape) == 0) return;
   const Kernel* kernel = find_routed_kernel(call, run.state);
-  if (kernel == nullptr || !kernel->is_native() || kernel->runs_on_host != call.device->is_host())
+  if (kernel == nullptr || !kernel->fills_output() ||
+      kernel->runs_on_host != call.device->is_host())
     return;
   kernel_ = kernel;
   if (!call.op.shape->is_elementwise || (kernel->native.flags & OARLOCK_KERNEL_IN_PLACE) == 0)
@@ -185,7 +189,7 @@ void Prepared::choose_kernel(const Step& step, const Run& run) {
   for (Input& input : inputs_) {
     const Array& given = array_of(slot_at(run.slots, input.slot));
     input.may_be_overwritten =
-        std::count(step.released.begin(), step.released.end(), input.slot) > 0 &&
+        std::count(instruction.released.begin(), instruction.released.end(), input.slot) > 0 &&
         given.dtype == call.result_dtype && given.shape == call.shape &&
         given.strides == contiguous_strides(call.shape);
   }
@@ -219,12 +223,12 @@ py::object Prepared::launch(const Run& run, py::handle target) {
   Call& call = *call_;
   if (kernel_ == nullptr || run.is_observed) return make_tensor(compute(call));
   if (target) {
-    run_native_kernel(*kernel_, call, &array_of(target));
+    fill_outputs(*kernel_, call, &array_of(target));
     array_of(target).storage.note_write();
     return borrow(target.ptr());
   }
   Array output = Array::allocate(call.output_shape(), call.result_dtype, *call.device);
-  run_native_kernel(*kernel_, call, &output);
+  fill_outputs(*kernel_, call, &output);
   if (call.kernel_shape) output.try_reshape(call.shape);
   return make_tensor(std::move(output));
 }
@@ -234,7 +238,7 @@ py::object Prepared::write_to(const Array& target, const Run& run) {
   // The write-back that ends `x[i] += y`.
   if (call.op.object.is(hooks.clone) && call.array(0).has_same_elements(target)) return py::none();
   if (!run.is_observed && can_write_to(*kernel_, call, target)) {
-    run_native_kernel(*kernel_, call, &target);
+    fill_outputs(*kernel_, call, &target);
   } else {
     execute(call, &target);
   }
@@ -246,7 +250,8 @@ void Prepared::let_go(const Run& run) {
   for (Input& input : inputs_) {
     Array& operand = call_->array(input.operand);
     // The launch took a copy, which has changed the call.
-    if (operand.data != array_of(slot_at(run.slots, input.slot)).data) is_repeatable_ = false;
+    if (!operand.storage.is(array_of(slot_at(run.slots, input.slot)).storage))
+      is_repeatable_ = false;
     operand.storage = Storage();
     input.kept = nullptr;
   }

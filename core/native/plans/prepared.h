@@ -1,4 +1,4 @@
-// A step's checks, arrangement and choice of kernel, kept for operands of the same layout.
+// An instruction's checks, arrangement and choice of kernel, kept for operands of the same layout.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,7 @@
 
 #include "dispatch/routes.h"
 #include "ops/arguments.h"
-#include "plans/step.h"
+#include "plans/instruction.h"
 
 namespace oarlock {
 
@@ -45,14 +45,21 @@ class PreparedView {
 // For one thread at a time.
 class Prepared {
  public:
+  // Forgets what it has prepared, unless that was for these numbers.
+  void expect(const Objects& numbers) {
+    if (numbers_.are(numbers)) return;
+    is_repeatable_ = false;
+    numbers_ = Numbers(numbers);
+  }
   // Null if this run's operands do not fit.
   py::object repeat(const Run& run);
   // Requires that every source is a plain operand.
-  py::object prepare_call(const Step& step, const Run& run, const Arguments& arguments);
-  // Takes what a step with one source gave.
-  void prepare_view(const Step& step, const Run& run, py::handle result);
+  py::object prepare_call(const Instruction& instruction, const Run& run,
+                          const Arguments& arguments);
+  // Takes what an instruction with one source gave.
+  void prepare_view(const Instruction& instruction, const Run& run, py::handle result);
   // Takes the values of a write that has just been made, and so has passed its checks.
-  void prepare_write(const Step& step, const Run& run, const Arguments& arguments);
+  void prepare_write(const Instruction& instruction, const Run& run, const Arguments& arguments);
 
  private:
   struct Input {
@@ -65,7 +72,7 @@ class Prepared {
     std::shared_ptr<Kept> kept = nullptr;  // Only while the kernel runs.
   };
 
-  void choose_kernel(const Step& step, const Run& run);
+  void choose_kernel(const Instruction& instruction, const Run& run);
   py::handle dying_input(const Run& run) const;
   void attach_weight(Input& input);
   py::object launch(const Run& run, py::handle target);
@@ -73,6 +80,7 @@ class Prepared {
   void let_go(const Run& run);
 
   bool is_repeatable_ = false;
+  Numbers numbers_;
   std::vector<Input> inputs_;
 
   std::unique_ptr<Call> call_;      // Null for a view.

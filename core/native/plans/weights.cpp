@@ -1,5 +1,6 @@
 #include "plans/weights.h"
 
+#include <cmath>
 #include <unordered_map>
 
 #include "python/numpy.h"
@@ -54,29 +55,45 @@ std::shared_ptr<Kept> Weight::kept(const Array& array) {
   return kept_;
 }
 
-py::object Memo::recall(const Operands& operands) const {
-  if (!result_ || operands.size() != stamps_.size()) return {};
+bool Numbers::are(const Objects& numbers) const {
+  const auto is_same = [](py::handle held, py::handle given) {
+    if (held.is(given)) return true;
+    if (Py_TYPE(held.ptr()) != Py_TYPE(given.ptr()) || !held.equal(given)) return false;
+    return !PyFloat_Check(held.ptr()) || std::signbit(PyFloat_AS_DOUBLE(held.ptr())) ==
+                                             std::signbit(PyFloat_AS_DOUBLE(given.ptr()));
+  };
+  return std::equal(held_.begin(), held_.end(), numbers.begin(), numbers.end(), is_same);
+}
+
+py::object Memo::recall(const Objects& operands, const Objects& numbers) const {
+  if (!result_ || operands.size() != stamps_.size() || !numbers_.are(numbers)) return {};
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!stamps_[i].has_elements_of(checked_array_of(operands[i]))) return {};
   }
   return result_;
 }
 
-std::vector<Stamp> Memo::stamps_of(const Operands& operands) {
+std::vector<Stamp> Memo::stamps_of(const Objects& operands) {
   std::vector<Stamp> stamps;
   stamps.reserve(operands.size());
   for (const py::handle operand : operands) stamps.emplace_back(checked_array_of(operand));
   return stamps;
 }
 
-void Memo::remember(const Operands& operands, std::vector<Stamp> stamps, const py::object& result) {
+void Memo::remember(const Objects& operands, const Objects& numbers, std::vector<Stamp> stamps,
+                    const py::object& result) {
+  const Array& array = checked_array_of(result);
+  const int64_t bytes = array.storage.is_unique() ? array.size() * itemsize(array.dtype) : 0;
+  if (bytes > most_bytes_) return;
+  // Nothing is freed until the fields agree, since freeing may let another thread run.
+  const py::object outdated = std::exchange(result_, result);
   stamps_ = std::move(stamps);
-  result_ = result;
-  if (recall(operands)) return;
+  numbers_ = Numbers(numbers);
+  bytes_ = bytes;
+  if (recall(operands, numbers)) return;
   // It will be computed on every run, so nothing is worth keeping for it either.
   result_ = py::object();
-  const Storage& storage = checked_array_of(result).storage;
-  if (result.ref_count() == 1 && storage.is_unique()) storage.disown();
+  if (result.ref_count() == 1 && array.storage.is_unique()) array.storage.disown();
 }
 
 }  // namespace oarlock

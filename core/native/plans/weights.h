@@ -69,28 +69,56 @@ class Weight {
   std::shared_ptr<Kept> kept_;
 };
 
-// The result of a folded step, which holds for as long as its operands are unchanged.
+using Objects = SmallVector<py::handle, 4>;
+
+// The Python numbers that an instruction was given, or slices and tuples of them.
+class Numbers {
+ public:
+  Numbers() = default;
+  explicit Numbers(const Objects& numbers) {
+    for (const py::handle number : numbers) held_.push_back(borrow(number.ptr()));
+  }
+
+  bool are(const Objects& numbers) const;
+
+ private:
+  std::vector<py::object> held_;
+};
+
+// The result of a folded instruction, which holds for as long as its arguments are unchanged.
 class Memo {
  public:
-  using Operands = SmallVector<py::handle, 4>;
+  Memo(int64_t most_bytes, bool follows_lengths)
+      : most_bytes_(most_bytes), follows_lengths_(follows_lengths) {}
+
+  // If so, a plan may keep an `empty_copy` for each set of lengths.
+  bool follows_lengths() const { return follows_lengths_; }
+  std::unique_ptr<Memo> empty_copy() const { return std::make_unique<Memo>(most_bytes_, true); }
+  // What its result takes. A view takes nothing.
+  int64_t bytes() const { return result_ ? bytes_ : 0; }
 
   // Null unless they are what the result came from.
-  py::object recall(const Operands& operands) const;
+  py::object recall(const Objects& operands, const Objects& numbers) const;
 
   template <class Compute>
-  py::object renew(const Operands& operands, Compute compute) {
+  py::object renew(const Objects& operands, const Objects& numbers, Compute compute) {
     result_ = py::object();
     std::vector<Stamp> stamps = stamps_of(operands);  // First, as another thread may write.
     py::object result = compute();
-    remember(operands, std::move(stamps), result);
+    remember(operands, numbers, std::move(stamps), result);
     return result;
   }
 
  private:
-  static std::vector<Stamp> stamps_of(const Operands& operands);
-  void remember(const Operands& operands, std::vector<Stamp> stamps, const py::object& result);
+  static std::vector<Stamp> stamps_of(const Objects& operands);
+  void remember(const Objects& operands, const Objects& numbers, std::vector<Stamp> stamps,
+                const py::object& result);
 
+  int64_t most_bytes_;  // A larger result is not kept.
+  bool follows_lengths_;
+  int64_t bytes_ = 0;
   std::vector<Stamp> stamps_;
+  Numbers numbers_;
   py::object result_;
 };
 

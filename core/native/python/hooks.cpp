@@ -27,6 +27,7 @@ void set_hooks(const py::kwargs& values) {
       {"runs_eagerly", &hooks.runs_eagerly},
       {"trace", &hooks.trace},
       {"record_call", &hooks.record_call},
+      {"record_index", &hooks.record_index},
       {"gradients_enabled", &hooks.gradients_enabled},
       {"track_op", &hooks.track_op},
       {"track_index", &hooks.track_index},

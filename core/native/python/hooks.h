@@ -35,13 +35,14 @@ struct Hooks {
   py::handle track_index;        // (tensor, key, view) -> None
   py::handle track_write;        // (tensor, key, value) -> None
   py::handle track_in_place;     // (op, tensor, other) -> None
-                              // While a static program is being built, or some thread is tracing a
-                              // function.
+
+  // While a static program is being built, or some thread is recording a graph of its own.
   bool is_static = false;
   int open_traces = 0;
   py::handle trace;         // A context variable: None, or (Tensor) -> the Variable for it.
   py::handle runs_eagerly;  // A context variable that overrides both.
   py::handle record_call;   // (op, one argument for each parameter) -> its result
+  py::handle record_index;  // (tensor, key) -> a Variable, or None if the key is a constant
 };
 
 inline Hooks hooks;

@@ -145,7 +145,7 @@ void infer_concat(Call& call) {
            ", got ", first, " first and ", shape, " at position ", i);
     }
     for (size_t j = 0; j < shape.size(); ++j) call.shape[j] = std::max(call.shape[j], shape[j]);
-    if (total == kUnknown || shape[axis.integer] == kUnknown) {
+    if (total == kUnknown || is_unknown(shape[axis.integer])) {
       total = kUnknown;
     } else if (__builtin_add_overflow(total, shape[axis.integer], &total)) {
       fail(ErrorKind::Value, "the result is too large: a tensor must be under 2**63 bytes");

@@ -70,7 +70,7 @@ void infer_squeeze(Call& call) {
   Attribute& axes = call.attribute("axis");
   normalize_axes(axes.integers, shape.size(), "axis");
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (axes.is_none() && shape[axis] == kUnknown) {
+    if (axes.is_none() && is_unknown(shape[axis])) {
       fail(ErrorKind::Value, "axis must be given while a length is unknown, got shape ", shape);
     }
     if (axes.is_none() ? shape[axis] != 1 : !contains(axes.integers, axis)) {

@@ -40,7 +40,7 @@ Array::Span Array::span() const {
 
 bool Array::may_overlap(const Array& other) const {
   if (size() == 0 || other.size() == 0) return false;
-  if (&storage.device() != &other.storage.device()) return false;
+  if (storage.is_apart_from(other.storage)) return false;
   const Span own = span();
   const Span theirs = other.span();
   return std::less<>()(own.first, theirs.first + theirs.bytes) &&
@@ -49,7 +49,7 @@ bool Array::may_overlap(const Array& other) const {
 
 bool Array::has_same_elements(const Array& other) const {
   return data == other.data && dtype == other.dtype && shape == other.shape &&
-         strides == other.strides && &storage.device() == &other.storage.device();
+         strides == other.strides && !storage.is_apart_from(other.storage);
 }
 
 OarlockTensor Array::descriptor() const {

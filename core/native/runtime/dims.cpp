@@ -9,7 +9,7 @@ namespace oarlock {
 std::ostream& operator<<(std::ostream& out, const Dims& dims) {
   out << '(';
   for (size_t i = 0; i < dims.size(); ++i)
-    out << (i > 0 ? ", " : "") << (dims[i] == kUnknown ? -1 : dims[i]);
+    out << (i > 0 ? ", " : "") << (is_unknown(dims[i]) ? -1 : dims[i]);
   return out << (dims.size() == 1 ? ",)" : ")");
 }
 
@@ -30,11 +30,11 @@ void check_shape(const Dims& shape, int64_t itemsize) {
 
 int64_t inferred_count(const Dims& shape) {
   if (std::count(shape.begin(), shape.end(), 0) > 0) return 0;
-  return std::count(shape.begin(), shape.end(), kUnknown) > 0 ? kUnknown : element_count(shape);
+  return has_unknown(shape) ? kUnknown : element_count(shape);
 }
 
 void check_inferred_shape(Dims shape, int64_t itemsize) {
-  std::replace(shape.begin(), shape.end(), kUnknown, int64_t{1});
+  std::replace_if(shape.begin(), shape.end(), is_unknown, int64_t{1});
   check_shape(shape, itemsize);
 }
 
@@ -52,8 +52,12 @@ bool broadcast_with(Dims& shape, const Dims& other) {
   while (shape.size() < other.size()) shape.insert(0, 1);
   int64_t* length = shape.end() - other.size();
   for (const int64_t other_length : other) {
-    if (*length == 1 || (*length == kUnknown && other_length != 1)) *length = other_length;
-    if (other_length != 1 && !may_equal(other_length, *length)) return false;
+    if (*length == 1) *length = other_length;
+    if (other_length != 1 && other_length != *length) {
+      if (!may_equal(other_length, *length)) return false;
+      // Of two open lengths, either may turn out to be 1.
+      if (is_unknown(*length)) *length = is_unknown(other_length) ? kUnknown : other_length;
+    }
     ++length;
   }
   return true;

@@ -10,10 +10,16 @@ namespace oarlock {
 // A shape, strides or a list of axes.
 using Dims = SmallVector<int64_t, 5>;
 
-// Stands for a length that a static program knows only when it runs. Only shape inference meets it.
+// Stands for an open length, which only a run of a graph knows. Only shape inference meets it.
+// The values just above it are open lengths with names: a rule that passes one on says that the
+// result has that very length.
 inline constexpr int64_t kUnknown = INT64_MIN;
 
-inline bool may_equal(int64_t a, int64_t b) { return a == b || a == kUnknown || b == kUnknown; }
+inline bool is_unknown(int64_t length) { return length <= kUnknown + INT32_MAX; }
+inline bool has_unknown(const Dims& shape) {
+  return std::any_of(shape.begin(), shape.end(), is_unknown);
+}
+inline bool may_equal(int64_t a, int64_t b) { return a == b || is_unknown(a) || is_unknown(b); }
 inline bool may_equal(const Dims& a, const Dims& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(),
                     [](int64_t x, int64_t y) { return may_equal(x, y); });

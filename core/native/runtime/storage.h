@@ -35,6 +35,11 @@ class Storage {
   bool is_unique() const { return block_->references == 1; }
   const Device& device() const { return *block_->device; }
   bool is_adopted() const { return block_->release != nullptr; }
+  bool is(const Storage& other) const { return block_ == other.block_; }
+  // Two allocations never overlap, whatever addresses a device gives them.
+  bool is_apart_from(const Storage& other) const {
+    return &device() != &other.device() || !(is(other) || is_adopted() || other.is_adopted());
+  }
   // What `adopt` was given along with this function, or else null.
   void* owner(Release release) const {
     return block_->release == release ? block_->owner : nullptr;

@@ -1,8 +1,11 @@
 """Messages about names that were mistyped, or that come from plugins and files."""
 
+import sys
 from collections.abc import Iterable
 
 _MOST_TO_LIST = 16
+
+_LIBRARIES = ("oarlock.", "numpy.")
 
 
 def lowercased(name: str) -> str:
@@ -26,3 +29,11 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
     if len(names) <= _MOST_TO_LIST:
         return f"{message}; choose from {', '.join(names)}"
     return f"{message}; `oarlock {kind}s` lists them all"
+
+
+def user_line() -> str:
+    """Return where the user's code called ours, or NumPy's."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -1,13 +1,36 @@
-"""Whether this thread runs ops at once, even while a program is built, or traces them."""
+"""Whether calls run at once or are recorded in a graph, and in which."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from oarlock import _native
+
+# Overrides both ways of recording, for this thread or task.
 runs_eagerly = ContextVar("oarlock.runs_eagerly", default=False)
-# What `to_static` is recording in this thread: a Trace of _static/tracing.py, or None.
+# The Builder (see _recording/builder.py) of a trace, a load or a pass in this thread, or None.
 trace: ContextVar[Any] = ContextVar("oarlock.trace", default=None)
+
+# As in Paddle, static mode and the main program belong to the process.
+_is_static = False
+_main_builder: Any = None
+
+
+def set_static(is_static: bool, main_builder: Any) -> None:
+    global _is_static, _main_builder
+    _is_static, _main_builder = is_static, main_builder
+    _native.set_static(is_static)
+
+
+def in_dynamic_mode() -> bool:
+    """Return whether calls run at once."""
+    return not (_is_static or trace.get()) or runs_eagerly.get()
+
+
+def current_builder() -> Any:
+    """Return the Builder in which this thread's calls are recorded, unless they run at once."""
+    return trace.get() or _main_builder
 
 
 def active_trace() -> Any:

@@ -29,6 +29,9 @@ class Explanation:
     `backend` names the winner. It is "core" where no kernel is needed, as for a view or an empty
     result, and None where the call would raise NoKernelError. `others` explains the calls that
     come with this one, such as the conversion of an operand.
+
+    For a `to_static` function, `graph` is the optimised graph as text, and `others` explains each
+    call of a kernel that a run makes.
     """
 
     op: str
@@ -37,8 +40,21 @@ class Explanation:
     place: str | None = None
     candidates: tuple[Candidate, ...] = ()
     others: tuple["Explanation", ...] = ()
+    graph: str | None = None
+
+    @property
+    def fallbacks(self) -> tuple["Explanation", ...]:
+        """The calls, of this one and the `others`, that leave the chosen backend."""
+        falls_back = any(item.wins and item.is_fallback for item in self.candidates)
+        return (self,) * falls_back + tuple(x for other in self.others for x in other.fallbacks)
 
     def __repr__(self) -> str:
+        if self.graph is not None:
+            outcome = f"runs on {self.backend}" if self.backend else "cannot run"
+            failures = [item for item in self.others if item.backend is None]
+            details = dict.fromkeys(map(repr, (*self.fallbacks, *failures)))
+            ending = details or ["Nothing falls back."]
+            return "\n".join([f"{self.op} on {self.place} {outcome}", self.graph, *ending])
         if not self.candidates:
             lines = [f"{self.op} needs no kernel of its own: the core answers it"]
         else:
@@ -54,11 +70,15 @@ class Explanation:
 def explain(op: str | Callable[..., Any], /, *args: Any, **attrs: Any) -> Explanation:
     """Return which backend `op(*args, **attrs)` would use, and why. No kernel of it runs.
 
-    `op` is a function of oarlock or its name. Bad arguments raise as they would in the call.
+    `op` is a function of oarlock or its name, or what `jit.to_static` or `jit.load` gave. Bad
+    arguments raise as they would in the call.
     """
+    for owner in (op, getattr(op, "forward", None)):
+        if hasattr(owner, "_explain"):
+            return owner._explain(*args, **attrs)  # type: ignore[no-any-return, union-attr]
     function = op if isinstance(op, Op) else _function_named(op)
     calls: list[Explanation] = []
-    with changed_dispatch_state(probe=lambda call: calls.append(_explain_call(call))):
+    with changed_dispatch_state(probe=lambda call: calls.append(explain_call(call))):
         function(*args, **attrs)
     # The last call makes the result: those before it prepare its operands.
     main = calls.pop() if calls else Explanation(function.__name__, "core")
@@ -71,10 +91,10 @@ def _function_named(name: Any) -> Callable[..., Any]:
     return FUNCTIONS[name] if is_known else find_op(name).function
 
 
-def _explain_call(call: PendingCall) -> Explanation:
+def explain_call(call: PendingCall) -> Explanation:
     winner = None
     candidates: list[Candidate] = []
-    for option, objection in verdicts(call):
+    for option, objection, _ in verdicts(call):
         wins = winner is None and objection is None
         if wins:
             winner = option.backend.name

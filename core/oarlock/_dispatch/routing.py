@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oarlock._base.dtypes import DType
 from oarlock._base.messages import plain
-from oarlock._base.places import HOST_KIND, Place, placed_on
+from oarlock._base.places import HOST_KIND, Place
 from oarlock._base.threads import configure_threads
 from oarlock._declare.catalog import OPS, OpInfo, decomposition_on_devices, find_op
 from oarlock._dispatch import choice as choices
@@ -41,6 +41,21 @@ class Option(NamedTuple):
 class Verdict(NamedTuple):
     option: Option
     objection: str | None  # None for the winner.
+    asked_predicate: bool = False  # If so, it may differ for other lengths and strides.
+
+
+_follower: Any = None
+
+
+def set_follower(follower: Callable[[Callable[..., Any], PendingCall], list[PendingCall]]) -> None:
+    """Supply `calls_in`, which needs the packages that record graphs."""
+    global _follower
+    _follower = follower
+
+
+def calls_in(decomposition: Callable[..., Any], call: PendingCall) -> list[PendingCall]:
+    """Return the calls that a decomposition would make. Nothing runs, and nothing is allocated."""
+    return _follower(decomposition, call)  # type: ignore[no-any-return]
 
 
 def options(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Option]:
@@ -105,57 +120,83 @@ def verdicts(call: PendingCall) -> Iterator[Verdict]:
     order = options(info, call.place.kind, call.dtype, choice)
     has_kernel = not info._is_fused and any(isinstance(option.runner, Kernel) for option in order)
     for option in order:
-        yield Verdict(option, _objection(option, call, policy, has_kernel))
+        yield _judge(option, call, policy, has_kernel)
 
 
-def _objection(option: Option, call: PendingCall, policy: Policy, has_kernel: bool) -> str | None:
+def _judge(option: Option, call: PendingCall, policy: Policy, has_kernel: bool) -> Verdict:
     if option.runner is None:
-        return f"has no {call.dtype.name} kernel"
+        return Verdict(option, f"has no {call.dtype.name} kernel")
     if option.is_fallback and policy == "error":
-        return "would be a fallback, and the fallback policy is 'error'"
+        return Verdict(option, "would be a fallback, and the fallback policy is 'error'")
     if not isinstance(option.runner, Kernel):
         # With no kernel anywhere, each part is dispatched by itself and may fall back.
-        return _missing_part(option.backend, option.runner, call) if has_kernel else None
+        return _judge_parts(option, option.runner, call) if has_kernel else Verdict(option, None)
     reason = call.declined_by(option.runner)
-    return None if reason is None else f"declined: {reason}"
+    objection = None if reason is None else f"declined: {reason}"
+    return Verdict(option, objection, option.runner.has_predicate)
 
 
-class _MissingPart(Exception):
-    pass
+def _judge_parts(option: Option, decomposition: Callable[..., Any], call: PendingCall) -> Verdict:
+    """A decomposition wins only if its backend can run every part."""
+    asked_predicate = False
+    with choices.changed_dispatch_state(choice=choices.make_choice(option.backend, "error")):
+        for part in calls_in(decomposition, call):
+            found = _until_winner(part)
+            asked_predicate |= any(verdict.asked_predicate for verdict in found)
+            if found[-1].objection is not None:
+                objection = f"needs {part.op.__name__} in {part.dtype.name}, which it cannot run"
+                return Verdict(option, objection, asked_predicate)
+    return Verdict(option, None, asked_predicate)
 
 
-def _missing_part(
-    backend: Backend, decomposition: Callable[..., Tensor], call: PendingCall
-) -> str | None:
-    """Walk through a decomposition with no kernel running, to see if `backend` has every part."""
+def _until_winner(call: PendingCall) -> list[Verdict]:
+    found = []
+    for verdict in verdicts(call):
+        found.append(verdict)
+        if verdict.objection is None:
+            break
+    return found
 
-    def probe(part: PendingCall) -> None:
-        if all(verdict.objection for verdict in verdicts(part)):
-            raise _MissingPart(
-                f"needs {part.op.__name__} in {part.dtype.name}, which it cannot run"
-            )
 
-    try:
-        choice = choices.make_choice(backend, "error")
-        with placed_on(call.place), choices.changed_dispatch_state(choice=choice, probe=probe):
-            decomposition(*call.operands(), **call.attributes())
-    except _MissingPart as missing:
-        return str(missing)
-    return None
+def _settle(call: PendingCall) -> list[Verdict]:
+    """As `_until_winner`. The runtime keeps a winner of which nobody need be warned."""
+    *_, last = found = _until_winner(call)
+    policy = choices.chosen_policy(choices.dispatch_state.get().choice, call.place.kind)
+    if last.objection is None and (policy == "allow" or not last.option.is_fallback):
+        call.remember(last.option.runner, any(verdict.asked_predicate for verdict in found))
+    return found
 
 
 def choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
     """Settle a call that its cached route did not."""
-    losers: list[Verdict] = []
-    for verdict in verdicts(call):
-        if verdict.objection is None:
-            if verdict.option.is_fallback:
-                first, winner = losers[0], verdict.option.backend
-                target = winner.name + ", through the host" * (winner.place != call.place.kind)
-                _warn_of_fallback(call, target, f"{first.option.backend.name} {first.objection}")
-            return verdict.option.runner
-        losers.append(verdict)
-    raise NoKernelError(_no_kernel_message(call, losers))
+    first, *_ = found = _settle(call)
+    option, objection, _ = found[-1]
+    if objection is not None:
+        raise NoKernelError(_no_kernel_message(call, found))
+    if option.is_fallback:
+        winner = option.backend
+        target = winner.name + ", through the host" * (winner.place != call.place.kind)
+        _warn_of_fallback(call, target, f"{first.option.backend.name} {first.objection}")
+    return option.runner
+
+
+def first_runner(info: OpInfo, place: Place, dtype: DType) -> Kernel | Callable[..., Tensor] | None:
+    """Return the kernel or the decomposition that is asked first."""
+    order = options(info, place.kind, dtype, choices.dispatch_state.get().choice)
+    return next((option.runner for option in order if option.runner is not None), None)
+
+
+def certain_decomposition(call: PendingCall) -> Callable[..., Any] | None:
+    """Return the decomposition that runs a call, if no kernel is asked before it.
+
+    None also where the policy has something to say, which it does when the call runs.
+    """
+    runner = first_runner(OPS[call.op.__name__], call.place, call.dtype)
+    if not callable(runner):
+        return None
+    if call.recall() is None:
+        _settle(call)
+    return runner if call.recall() is runner else None
 
 
 def leave_device(call: PendingCall, backend: str) -> None:
@@ -184,7 +225,7 @@ def _no_kernel_message(call: PendingCall, losers: list[Verdict]) -> str:
     lines = [f"{name}: nothing can run this call in {call.dtype.name}"]
     lines += [
         f"  {option.backend.name}{', by decomposition,' if option.decomposes else ''} {objection}"
-        for option, objection in losers
+        for option, objection, _ in losers
     ]
     lines.append(f"Kernels for {name}:")
     for backend in all_backends():

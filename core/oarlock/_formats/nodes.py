@@ -5,26 +5,28 @@ do nothing that user code could not.
 """
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 from oarlock._base.dtypes import DType, as_dtype
+from oarlock._base.nested import leaves
 from oarlock._base.places import Place
-from oarlock._declare.catalog import OPERATORS, OPS
 from oarlock._dispatch.discovery import all_ops, why_unloaded
 from oarlock._formats.stored_json import storable_integer
+from oarlock._graph import intrinsics
+from oarlock._graph.ir import Intrinsic, Node, Value, ValueKind
+from oarlock._graph.lengths import as_ints
 from oarlock._native import Tensor
 from oarlock._ops.creation import assignment, filled, random
 from oarlock._ops.nn.sequences import sequence_pool
 from oarlock._ops.shape import queries
-from oarlock._plans.graph import leaves
+from oarlock._recording.builder import Symbolic
+from oarlock._recording.intrinsics import constant
+from oarlock._recording.lengths import is_length, replayed
+from oarlock._recording.variable import Recorded, Variable
 from oarlock._static.control_flow import cond, while_loop
 from oarlock._static.gradients import record_gradients
 from oarlock._static.inputs import data, declare_parameter
-from oarlock._static.intrinsics import assign_no_grad, constant
-from oarlock._static.program import Node, Value, values_in
-from oarlock._static.variable import Variable
 
 OP_VERSION = 1  # No op has changed its meaning yet.
 # A loop's body is replayed until its lengths settle, which nesting could make exponential. So a
@@ -37,70 +39,106 @@ def require_version(what: str, number: object, known: int) -> None:
         raise ValueError(f"its {what} has version {number!r}, and this oarlock reads only {known}")
 
 
+def encoded(value: Any, encode_part: Callable[[Any], Any]) -> Any:
+    """Return plain data as a JSON value."""
+    if isinstance(value, list):
+        return list(map(encode_part, value))
+    if isinstance(value, tuple | range):
+        return {"tuple": encode_part(list(value))}
+    if isinstance(value, slice):
+        return {"slice": encode_part([value.start, value.stop, value.step])}
+    if isinstance(value, complex):
+        return {"complex": encode_part([value.real, value.imag])}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(float(value))}
+    if value is ...:
+        return {"ellipsis": None}
+    if isinstance(value, int):
+        return storable_integer(value)
+    if value is None or isinstance(value, float | str):
+        return value
+    if isinstance(value, Place):
+        return str(value)
+    if isinstance(value, DType | type) or not hasattr(value, "item"):
+        return as_dtype(value).name
+    return encode_part(value.item())  # A NumPy scalar.
+
+
+def decoded(value: Any, decode_part: Callable[[Any], Any]) -> Any:
+    match value:
+        case list():
+            return list(map(decode_part, value))
+        case {"tuple": list(items)}:
+            return tuple(decode_part(items))
+        case {"slice": [_, _, _] as parts}:
+            return slice(*decode_part(parts))
+        case {"complex": [_, _] as parts}:
+            return complex(*decode_part(parts))
+        case {"float": "inf" | "-inf" | "nan" as text}:
+            return float(text)
+        case {"ellipsis": None}:
+            return ...
+        case dict():
+            raise ValueError(f"it has an argument of an unknown form: {value}")
+    return value
+
+
 class Encoder:
     def __init__(self) -> None:
         self.constants: dict[str, Tensor] = {}
         self.op_names: set[str] = set()
 
     def node(self, node: Node) -> dict[str, Any]:
-        if node.name not in OPS and node.name not in _INTRINSICS:
+        name = "assign" if node.op is intrinsics.COPY else node.op.name  # With no `output`.
+        if isinstance(node.op, Intrinsic) and name not in _INTRINSICS:
             raise ValueError(
-                f"the fetches need the {node.name} at {node.location}, which is not inference"
+                f"the fetches need the {name} at {node.location}, which is not inference"
             )
-        self.op_names.add(node.name)
+        self.op_names.add(name)
         record: dict[str, Any] = {
-            "op": node.name,
-            "arguments": {name: self._argument(item) for name, item in node.arguments.items()},
+            "op": name,
+            "arguments": {key: self._argument(item) for key, item in node.arguments.items()},
             "outputs": list(map(_output, node.outputs)),
         }
         if node.blocks:
-            record["block_inputs"] = [item._slot for item in node.block_inputs]
+            record["block_inputs"] = [x.number for x in next(iter(node.blocks.values())).inputs]
             record["blocks"] = {
-                name: {
+                key: {
                     "nodes": list(map(self.node, block.nodes)),
-                    "results": [item._slot for item in block.results],
+                    "results": [item.number for item in block.results],
                 }
-                for name, block in node.blocks.items()
+                for key, block in node.blocks.items()
             }
         return record
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Value):
-            return {"value": value._slot}
+            return {"value": value.number}
         if isinstance(value, Tensor):
             self.constants[key := f"constant/{len(self.constants)}"] = value
             return {"tensor": key}
-        if isinstance(value, list):
-            return list(map(self._argument, value))
-        if isinstance(value, tuple | range):
-            return {"tuple": self._argument(list(value))}
-        if isinstance(value, slice):
-            return {"slice": self._argument([value.start, value.stop, value.step])}
-        if isinstance(value, complex):
-            return {"complex": self._argument([value.real, value.imag])}
-        if isinstance(value, float) and not math.isfinite(value):
-            return {"float": str(float(value))}
-        if value is ...:
-            return {"ellipsis": None}
-        if isinstance(value, int):
-            return storable_integer(value)
-        if value is None or isinstance(value, float | str):
-            return value
-        if isinstance(value, Place):
-            return str(value)
-        if isinstance(value, DType | type) or not hasattr(value, "item"):
-            return as_dtype(value).name
-        return self._argument(value.item())  # A NumPy scalar.
+        return encoded(value, self._argument)
 
 
 def _output(value: Value) -> dict[str, Any]:
-    if not isinstance(value, Variable):
-        return {"id": value._slot}
-    shape, dtype = value._as_made
-    record = {"id": value._slot, "dtype": dtype.name, "shape": list(shape)}
-    if value._chosen_stop is not None:
-        record["stop_gradient"] = value._chosen_stop
+    if value.kind is not ValueKind.TENSOR:
+        return {"id": value.number}
+    shape, dtype = value.as_made or (value.shape, value.dtype)
+    record = {"id": value.number, "dtype": dtype.name, "shape": list(as_ints(shape or ()))}
+    if value.stop_gradient is not None:
+        record["stop_gradient"] = value.stop_gradient
     return record
+
+
+def _length(x: Variable, axis: int) -> Any:
+    if type(axis) is not int:
+        raise ValueError(f"the axis of its length must be an int, got {axis!r}")
+    return x.shape[axis]
+
+
+def _as_predicate(pred: Any) -> Any:
+    """A comparison of lengths is a Python bool where a model is replayed with known lengths."""
+    return filled.full((), pred) if type(pred) is bool else pred
 
 
 def _in_place(name: str) -> Callable[..., Any]:
@@ -114,30 +152,36 @@ _MEMBERS: dict[str, Callable[..., Any]] = {
     "setitem": lambda x, key, value: x.__setitem__(key, value),
     "set_lod": lambda x, value: x.set_lod(value),
     "stop_gradient": lambda x: setattr(x, "stop_gradient", True),
-    **{f"i{name}": _in_place(name) for name in OPERATORS if hasattr(operator, f"__i{name}__")},
+    "need_gradient": lambda x: setattr(x, "stop_gradient", False),
+    "length": _length,
+    **{op.name: _in_place(name) for name, op in intrinsics.IN_PLACE.items()},
 }
-_BLOCKS = {"cond": {"true_fn", "false_fn"}, "while_loop": {"cond", "body"}}
 # What a node may name, beside the declared ops.
 _INTRINSICS: dict[str, Callable[..., Any]] = {
     "data": data,
     "parameter": declare_parameter,
     "constant": lambda x: constant("constant", x),
     "draw": random.next_draw,
+    "arithmetic": replayed,
     "range": filled.arange,
     "shape": queries.shape,
     "numel": queries.numel,
     "assign": assignment.assign,
-    "assign_no_grad": assign_no_grad,
+    "assign_no_grad": intrinsics.assign_no_grad,
     "create_array": assignment.create_array,
     "array_write": assignment.array_write,
     "array_read": assignment.array_read,
     "array_length": assignment.array_length,
     "sequence_pool": sequence_pool,
-    "cond": cond,
+    "cond": lambda pred, **blocks: cond(_as_predicate(pred), **blocks),
     "while_loop": while_loop,
     "gradients": record_gradients,
     **_MEMBERS,
 }
+
+
+def _blocks_of(name: str) -> set[str]:
+    return set(intrinsics.INTRINSICS[name].blocks if name in intrinsics.INTRINSICS else ())
 
 
 def _require_recorded(name: str, arguments: dict[str, Any]) -> None:
@@ -145,24 +189,34 @@ def _require_recorded(name: str, arguments: dict[str, Any]) -> None:
     given = tuple(arguments.values())
     if name in _MEMBERS and not isinstance(arguments["x"], Variable):
         raise ValueError(f"the x of its {name} must be the output of a node")
-    reads_tensor = next(leaves(given, Tensor), None) is not None
-    if name != "constant" and reads_tensor and next(values_in(given), None) is None:
+    if name != "constant" and leaves(given, Tensor) and not leaves(given, Symbolic):
         raise ValueError(f"its {name} reads stored tensors alone, with no constant node between")
 
 
 def _is_as_saved(value: Any, saved: dict[str, Any]) -> bool:
     """Lengths are left out, since a later release may infer more of them."""
     if "shape" not in saved:
-        return isinstance(value, Value)
+        return isinstance(value, Recorded | int | float) or is_length(value)
     form = saved["dtype"], len(saved["shape"])
     return isinstance(value, Variable) and form == (value.dtype.name, value.ndim)
 
 
 class Decoder:
-    """Replays nodes into the program that is being built."""
+    """Replays nodes into the graph that is being recorded."""
 
-    def __init__(self, tensors: dict[str, Tensor], versions: dict[str, Any], size: int) -> None:
-        """`versions` are the ops', and `size` is the JSON's, in bytes."""
+    def __init__(
+        self,
+        tensors: dict[str, Tensor],
+        versions: dict[str, Any],
+        size: int,
+        bind: Callable[[str], Any] | None = None,
+    ) -> None:
+        """`versions` are the ops', and `size` is the JSON's, in bytes.
+
+        `bind` gives the Variable for each feed and parameter, for nodes that have been checked by
+        a replay without it. Their dtypes may then differ from those that were saved.
+        """
+        self._bind = bind
         self._tensors = tensors
         self._versions = versions
         self._allowance = MOST_DECODED + MOST_DECODED_PER_BYTE * size
@@ -171,6 +225,9 @@ class Decoder:
 
     def replay(self, record: dict[str, Any]) -> None:
         name = record["op"]
+        if self._bind and name in ("data", "parameter"):
+            self.values[record["outputs"][0]["id"]] = self._bind(record["arguments"]["name"])
+            return
         function = self._ops[name].function if name in self._ops else _INTRINSICS.get(name)
         if function is None:
             reason = why_unloaded(str(name).rpartition(".")[0])
@@ -180,7 +237,7 @@ class Decoder:
         self._spend(1 + len(record["outputs"]))
         arguments = {key: self._argument(item) for key, item in record["arguments"].items()}
         _require_recorded(name, arguments)
-        blocks, wanted = record.get("blocks", {}), _BLOCKS.get(name, set())
+        blocks, wanted = record.get("blocks", {}), _blocks_of(name)
         if blocks.keys() != wanted:
             raise ValueError(f"its {name} must have the blocks {sorted(wanted)}")
         for key, block in blocks.items():
@@ -190,10 +247,12 @@ class Decoder:
             return
         results = result if isinstance(result, list | tuple) else [result]
         for saved, value in zip(record["outputs"], results, strict=True):
-            if not _is_as_saved(value, saved):
+            if not self._bind and not _is_as_saved(value, saved):
                 raise ValueError(f"its {name} gives {value}, but it says {saved}")
             if "stop_gradient" in saved:
-                value.stop_gradient = saved["stop_gradient"]
+                if type(stops := saved["stop_gradient"]) is not bool:
+                    raise ValueError(f"stop_gradient must be a bool, got {stops!r}")
+                value._choose_stop(stops)
             self.values[saved["id"]] = value
 
     def _spend(self, count: int) -> None:
@@ -208,29 +267,15 @@ class Decoder:
             for record in block["nodes"]:
                 self.replay(record)
             results = [self.values[slot] for slot in block["results"]]
-            return results[0] if unwraps else results
+            return _as_predicate(results[0]) if unwraps else results
 
         return trace
 
     def _argument(self, value: Any) -> Any:
         self._spend(1)
         match value:
-            case list():
-                return list(map(self._argument, value))
             case {"value": int(slot)}:
                 return self.values[slot]
             case {"tensor": str(key)}:
                 return self._tensors[key]
-            case {"tuple": list(items)}:
-                return tuple(self._argument(items))
-            case {"slice": [_, _, _] as parts}:
-                return slice(*self._argument(parts))
-            case {"complex": [_, _] as parts}:
-                return complex(*self._argument(parts))
-            case {"float": "inf" | "-inf" | "nan" as text}:
-                return float(text)
-            case {"ellipsis": None}:
-                return ...
-            case dict():
-                raise ValueError(f"it has an argument of an unknown form: {value}")
-        return value
+        return decoded(value, self._argument)

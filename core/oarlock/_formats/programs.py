@@ -2,28 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock._base.dtypes import DType, as_dtype, numpy_dtype
+from oarlock._base.modes import eagerly
 from oarlock._formats import stored_json
 from oarlock._formats.checkpoints import loaded_tensor
 from oarlock._formats.files import cannot, replacing, size_of_plain_file
 from oarlock._formats.nodes import OP_VERSION, Decoder, Encoder, require_version
+from oarlock._graph.intrinsics import DATA, PARAMETER
+from oarlock._graph.ir import Block, Node, Value
+from oarlock._graph.pruning import needed_nodes
 from oarlock._native import Tensor
-from oarlock._static.executor import Executor, checked_value, stored_value
-from oarlock._static.planning import needed_nodes
-from oarlock._static.program import (
-    MOST_NODES,
-    Block,
-    Program,
-    Value,
-    default_main_program,
-    program_guard,
-)
+from oarlock._recording.builder import MOST_NODES
+from oarlock._static.executor import Executor, checked_parameter, stored_value
+from oarlock._static.program import Program, checked_variables, default_main_program
 from oarlock._static.scope import global_scope
 
 FORMAT = "oarlock.program"
@@ -56,33 +52,43 @@ def save_inference_model(
     Dropout and batch norm are saved as in evaluation. If this is interrupted, a model that was
     saved there before stays whole.
     """
+    builder = (default_main_program() if program is None else program)._builder
+    feeds = checked_variables(builder, "save_inference_model", "feed_vars", feed_vars)
+    fetched = checked_variables(builder, "save_inference_model", "fetch_vars", fetch_vars)
+    names, fetches = [item.name for item in feeds], [item._value for item in fetched]
+    nodes = _nodes(builder.body, set(names), fetches)
+    write(path_prefix, nodes, names, fetches, lambda name: stored_value(builder.inputs[name]))
+
+
+def write(
+    path_prefix: PathPrefix,
+    nodes: list[Node],
+    feeds: list[str],
+    fetches: list[Value],
+    parameter: Callable[[str], Tensor],
+    other_fields: Mapping[str, Any] = {},
+) -> None:
     import hashlib
 
     from safetensors.numpy import save
 
-    program = default_main_program() if program is None else program
-    feeds = program._checked_values("save_inference_model", "feed_vars", feed_vars)
-    fetches = program._checked_values("save_inference_model", "fetch_vars", fetch_vars)
-    nodes = _nodes(program, feeds, fetches)
     path, encoder = Path(f"{os.fspath(path_prefix)}.json"), Encoder()
     with _naming_the_file("save", path, ValueError):
         records = list(map(encoder.node, nodes))
-    tensors = encoder.constants | {
-        f"parameter/{node.outputs[0].name}": stored_value(node.outputs[0])
-        for node in nodes
-        if node.name == "parameter"
-    }
+    names = [node.arguments["name"] for node in nodes if node.op is PARAMETER]
+    tensors = encoder.constants | {f"parameter/{name}": parameter(name) for name in names}
     content = save({key: _to_storage(value) for key, value in tensors.items()})
     digest = hashlib.sha256(content).hexdigest()
     document = {
         "format": FORMAT,
         "version": VERSION,
         "op_versions": dict.fromkeys(sorted(encoder.op_names), OP_VERSION),
-        "feeds": [value.name for value in feeds],
-        "fetches": [value._slot for value in fetches],
+        "feeds": feeds,
+        "fetches": [value.number for value in fetches],
         "tensors": {key: value.dtype.name for key, value in tensors.items()},
         "offsets": {key: value.lod() for key, value in tensors.items() if value.lod()},
         "tensors_sha256": digest,
+        **other_fields,
         "nodes": records,
     }
     with _naming_the_file("save", path, ValueError):
@@ -114,24 +120,22 @@ def _in_inference(block: Block) -> Block:
     for node in block.nodes:
         if node.blocks:
             inner = {name: _in_inference(item) for name, item in node.blocks.items()}
-            nodes.append(replace(node, blocks=inner))
+            nodes.append(Node(node.op, node.arguments, node.outputs, node.location, inner))
         else:
             nodes += [node] if node.in_inference is None else node.in_inference
-    return Block(nodes, block.results)
+    return Block(nodes, block.inputs, block.results)
 
 
-def _nodes(program: Program, feeds: list[Value], fetches: list[Value]) -> list[Any]:
+def _nodes(body: Block, names: set[str], fetches: list[Value]) -> list[Node]:
     """Return the nodes that the fetches need, and those of the feeds even if they are unused."""
-    inference = Program()
-    inference._body = _in_inference(program._body)
+    inference = _in_inference(body)
     needed = set(needed_nodes(inference, fetches))
-    names = {value.name for value in feeds}
     nodes = [
         node
-        for node in inference._body.nodes
-        if node in needed or (node.name == "data" and node.outputs[0].name in names)
+        for node in inference.nodes
+        if node in needed or (node.op is DATA and node.output.name in names)
     ]
-    fed = {node.outputs[0].name for node in nodes if node.name == "data"}
+    fed = {node.output.label for node in nodes if node.op is DATA}
     if fed != names:
         raise ValueError(
             "save_inference_model: feed_vars must come from static.data and include all that the "
@@ -166,31 +170,51 @@ def load_inference_model(
 
     It runs no code from the files. If they are damaged, ValueError says how, and nothing changes.
     """
+    with reading(path_prefix) as saved:
+        for name in saved.parameters:
+            global_scope()._require_room_for_tensor(name)
+    for name, value in saved.parameters.items():
+        global_scope().var(name).get_tensor()._value = value
+    return saved.program, saved.document["feeds"], saved.fetches
+
+
+class Saved(NamedTuple):
+    """A model that has been read and checked."""
+
+    document: dict[str, Any]
+    size: int  # Of the JSON, in bytes.
+    tensors: dict[str, Tensor]
+    program: Program
+    fetches: list[Any]
+    parameters: dict[str, Tensor]
+
+
+@contextmanager
+def reading(path_prefix: PathPrefix) -> Iterator[Saved]:
+    """Whatever a malformed file makes a call raise, here or in the block, becomes a ValueError."""
     path = Path(f"{os.fspath(path_prefix)}.json")
-    with _naming_the_file("load", path, Exception):  # Whatever a malformed file makes a call raise.
+    with _naming_the_file("load", path, Exception):
         size = size_of_plain_file(path)
         stored_json.require_size(size, stored_json.MOST_PROGRAM_BYTES)
         document = _read_document(path)
-        tensors = _read_tensors(path_prefix, document)
-        decoder = Decoder(tensors, document["op_versions"], size)
-        with program_guard(program := Program(), Program()):
+        with eagerly():
+            tensors = _read_tensors(path_prefix, document)
+        decoder, program = Decoder(tensors, document["op_versions"], size), Program()
+        builder = program._builder
+        with builder.recording():
             for record in document["nodes"]:
                 decoder.replay(record)
-        fetches = [decoder.values[slot] for slot in document["fetches"]]
-        program._checked_values("load_inference_model", "fetches", fetches)
+        fetches = [decoder.values[number] for number in document["fetches"]]
+        checked_variables(builder, "load_inference_model", "fetches", fetches)
         feeds = document["feeds"]
-        declared = set(program._inputs) - {item.name for item in program._parameters}
+        declared = set(builder.inputs) - {item.name for item in builder.parameters}
         if not isinstance(feeds, list) or set(feeds) != declared:
             raise ValueError(f"its feeds {feeds} are not those that its ops declare")
         parameters = {
-            item.name: checked_value("parameter", item, tensors[f"parameter/{item.name}"])
-            for item in program._parameters
+            item.name: checked_parameter(item, tensors[f"parameter/{item.name}"])
+            for item in builder.parameters
         }
-        for name in parameters:
-            global_scope()._require_room_for_tensor(name)
-    for name, value in parameters.items():
-        global_scope().var(name).get_tensor()._value = value
-    return program, feeds, fetches
+        yield Saved(document, size, tensors, program, fetches, parameters)
 
 
 def _read_document(path: Path) -> dict[str, Any]:

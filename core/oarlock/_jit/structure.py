@@ -1,7 +1,5 @@
 """Taking the tensors out of nested arguments and results, and putting others in their place."""
 
-import copy
-import dataclasses
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
@@ -9,23 +7,13 @@ from itertools import repeat
 from typing import Any
 
 from oarlock._base.dtypes import DType
+from oarlock._base.nested import Identity, container_like, parts_of
 from oarlock._base.places import Place
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._static.program import Value
+from oarlock._recording.builder import Symbolic
 
 _BY_VALUE = (int, str, bytes, range, Enum, DType, Place, frozenset, type(None))
-
-
-def _parts(value: Any) -> dict[Any, Any] | None:
-    """Return what a container holds, by index, key or field. None for anything else."""
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    if isinstance(value, dict):
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, (type, *_BY_VALUE)):
-        return {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
-    return None
 
 
 def _is_array(value: object) -> bool:
@@ -33,60 +21,36 @@ def _is_array(value: object) -> bool:
     return np is not None and isinstance(value, np.ndarray)
 
 
+def is_leaf(value: object, kind: Any = Symbolic) -> bool:
+    """Return whether `describe` takes it for a tensor."""
+    return type(value) is Tensor or isinstance(value, kind) or _is_array(value)
+
+
 def describe(value: Any, tensors: list[Any]) -> Hashable:
     """Add the tensors in a value to a list, and return a key for all else about it."""
     kind: Any = type(value)
-    if kind is Tensor or isinstance(value, Value):
+    if kind is Tensor or issubclass(kind, Symbolic):
         tensors.append(value)
         return Tensor
     if kind is tuple or kind is list:
         return kind, *map(describe, value, repeat(tensors))
     if isinstance(value, _BY_VALUE):
         return kind, value
-    if (parts := _parts(value)) is not None:
+    if (parts := parts_of(value)) is not None:
         return kind, *[(name, describe(item, tensors)) for name, item in parts.items()]
     if _is_array(value):
         return describe(asarray(value), tensors)
-    if hasattr(value, "__complex__") or hasattr(value, "__float__") or kind is slice:
+    if hasattr(value, "__complex__") or hasattr(value, "__float__"):
         return kind, repr(value)  # It tells 0.0 from -0.0, and NaN equals itself.
-    return _Same(value)
+    # A method is bound anew each time that it is looked up.
+    return Identity(getattr(value, "__self__", None)), Identity(getattr(value, "__func__", value))
 
 
-class _Same:
-    """Stands for an object by its identity, and keeps that from being reused."""
-
-    def __init__(self, value: Any) -> None:
-        # A method is bound anew each time that it is looked up.
-        self._held = getattr(value, "__self__", None), getattr(value, "__func__", value)
-        self._ids = tuple(map(id, self._held))
-
-    def __hash__(self) -> int:
-        return hash(self._ids)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self._ids == other._ids
-
-
-def builder(value: Any) -> Callable[[Iterator[Any]], Any]:
+def builder(value: Any, kind: Any = Symbolic) -> Callable[[Iterator[Any]], Any]:
     """Return a function that makes a copy of a value with other tensors, in `describe`'s order."""
-    if isinstance(value, Tensor | Value) or _is_array(value):
+    if is_leaf(value, kind):
         return next
-    if (parts := _parts(value)) is None:
+    if (parts := parts_of(value)) is None:
         return lambda _: value
-    builders = [builder(item) for item in parts.values()]
-    if isinstance(value, list | tuple):
-        make = getattr(value, "_make", type(value))
-        return lambda tensors: make([build(tensors) for build in builders])
-    names = list(parts)
-    put = type(value).__setitem__ if isinstance(value, dict) else object.__setattr__
-    template = copy.copy(value)
-    for name in names:
-        put(template, name, None)
-
-    def build_copy(tensors: Iterator[Any]) -> Any:
-        result = copy.copy(template)
-        for name, build in zip(names, builders, strict=True):
-            put(result, name, build(tensors))
-        return result
-
-    return build_copy
+    builders, make = [builder(item, kind) for item in parts.values()], container_like(value)
+    return lambda tensors: make([build(tensors) for build in builders])

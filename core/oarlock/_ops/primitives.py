@@ -106,6 +106,7 @@ DEVICE_DECOMPOSITIONS |= {
     "sign": OnDevices(_REAL, _sign),
     "maximum": OnDevices(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
     "minimum": OnDevices(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
+    "relu": OnDevices(_REAL, lambda x: (x < 0).where(0, x)),
     "not_equal": OnDevices(_ANY, lambda x, y: ~(x == y)),
     "greater": OnDevices(_ORDERED, lambda x, y: y < x),
     "less_equal": OnDevices(_ORDERED, lambda x, y: (x < y) | (x == y)),

@@ -1,1 +1,1 @@
-"""Plans: a graph of calls, improved by passes and then run natively."""
+"""Turning an optimised graph into instructions that the native runtime runs."""

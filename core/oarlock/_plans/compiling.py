@@ -1,49 +1,60 @@
 """Handing a graph to the runtime, and running it there."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from oarlock import _native
-from oarlock._declare.catalog import OPERATORS, OPS
-from oarlock._plans.graph import Body, Graph, Slot, Step, call, leaves, takes_keywords, with_leaves
+from oarlock._base.nested import leaves
+from oarlock._graph import intrinsics
+from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
 
 Slots = list[Any]
 _WHOLE = -1
 _ALL_SLOTS = -1
 
 
+class Source(NamedTuple):
+    position: int
+    item: int
+    slot: int
+    is_weight: bool = False
+    is_number: bool = False
+
+
 class Instruction(NamedTuple):
-    """A step as the runtime reads it: see core/native/plans/step.h."""
+    """See core/native/plans/instruction.h."""
 
     function: Callable[..., Any]
     values: tuple[Any, ...]
-    names: tuple[str, ...] | None  # Of the last values. None for an op with one result.
-    sources: list[tuple[int, int, int, bool]]
+    sources: list[Source]
     results: list[int]
-    unpacks: bool
-    is_view: bool
-    writes_with: _native.Op | None
-    released: list[int]
-    memo: _native.Memo | None
-    otherwise: Callable[[Slots], None] | None
+    released: Sequence[int] = ()
+    is_op: bool = False
+    unpacks: bool = False
+    is_view: bool = False
+    writes_with: Any = None
+    device: _native.Device | None = None
+    memo: _native.Memo | None = None
+    fallback: Callable[[Slots], None] | None = None
 
 
 class _Runner:
-    """A native plan, and where each of its steps came from."""
+    """The native plan of one block, and where each of its instructions came from."""
 
-    def __init__(self, steps: Sequence[Step], instructions: Sequence[Instruction]) -> None:
-        self._origins = [f"{step.name} was recorded at {step.origin}" for step in steps]
-        self._native = _native.Plan()
-        for instruction in instructions:
-            self._native.add(instruction)
+    def __init__(self, open_inputs: list[int]) -> None:
+        self._origins: list[tuple[str, str]] = []
+        self._native = _native.Plan(open_inputs)
+
+    def add(self, instruction: Instruction, node: Node) -> None:
+        self._origins.append((node.op.name, node.location))
+        self._native.add(instruction)
 
     def run(self, slots: Slots) -> None:
         try:
             self._native.run(slots)
         except Exception as error:
-            origin = self._origins[slots[0]]
+            origin = "{} was recorded at {}".format(*self._origins[slots[0]])
             if len(error.args) == 1 and isinstance(error.args[0], str):
                 error.args = (f"{error.args[0]}\n  {origin}",)
             else:
@@ -52,16 +63,13 @@ class _Runner:
 
 
 class Plan:
-    """Several threads may run one at once."""
+    """Several threads may run one at once. The graph's place must be the current one."""
 
     def __init__(self, graph: Graph) -> None:
-        body = graph.body
-        # The runtime keeps slot 0 for itself.
-        numbers = {slot: index for index, slot in enumerate([*body.inputs, *graph.constants], 1)}
-        self._runner = _Compiler(numbers).compile(body)
-        self._rest = [*graph.constants.values()]
-        self._rest += [None] * (len(numbers) - len(body.inputs) - len(self._rest))
-        self._results = [numbers[slot] for slot in body.results]
+        compiler = _Compiler(graph)
+        self._runner = compiler.compile(graph.body)
+        self._results = list(map(compiler.slot_of, graph.body.results))
+        self._rest = compiler.initial[1 + len(graph.body.inputs) :]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
         slots = [None, *inputs, *self._rest]
@@ -70,83 +78,147 @@ class Plan:
 
 
 class _Compiler:
-    def __init__(self, numbers: dict[Slot, int]) -> None:
-        self._numbers = numbers
+    def __init__(self, graph: Graph) -> None:
+        self.initial: Slots = [None]  # The runtime keeps slot 0 for itself.
+        self._slots: dict[Value, int] = {}
+        self._place = graph.place
+        slots = {value: self.slot_of(value) for value in graph.body.inputs}
+        self._open_inputs = [slot for value, slot in slots.items() if not value.is_known]
 
-    def compile(self, body: Body) -> _Runner:
-        """A slot that the body fills is emptied after its last use, so its memory is used again."""
-        own = {slot for step in body.steps for slot in step.outputs} - {*body.results, *body.inputs}
-        instructions = []
-        for step in reversed(body.steps):
-            last_used = own.intersection([*step.reads(), *step.outputs])
-            own -= last_used
-            instructions.append(self._instruction(step, list(last_used)))
-        return _Runner(body.steps, instructions[::-1])
+    def slot_of(self, value: Value) -> int:
+        if value not in self._slots:
+            self._slots[value] = self._new_slot()
+        return self._slots[value]
 
-    def _number(self, slot: Slot) -> int:
-        return self._numbers.setdefault(slot, len(self._numbers) + 1)
-
-    def _instruction(self, step: Step, released: list[Slot]) -> Instruction:
-        function, arguments = step.function, step.arguments
-        sources = None if step.bodies else self._sources(list(arguments.values()))
-        is_flat = sources is not None
-        if sources is None:
-            function, arguments = self._with_slots(step), {"slots": None}
-            sources = [(0, _WHOLE, _ALL_SLOTS, False)]
-        fallback = self.compile(Body(step.otherwise, [], step.outputs)) if step.otherwise else None
-        return Instruction(
-            function=function,
-            values=with_leaves(tuple(arguments.values()), Slot, lambda _: None),
-            names=None if is_flat and step.op else tuple(arguments) * takes_keywords(function),
-            sources=sources,
-            results=list(map(self._number, step.outputs)),
-            unpacks=bool(step.bodies) or len(step.outputs) > 1,
-            is_view=is_flat and step.is_view and sources[0][0] == 0,
-            writes_with=_writes_with(step) if is_flat else None,
-            released=list(map(self._number, released)),
-            memo=step.memo if is_flat else None,
-            otherwise=fallback.run if fallback else None,
-        )
-
-    def _sources(self, values: list[Any]) -> list[tuple[int, int, int, bool]] | None:
-        """None if a slot lies deeper than in one list."""
-        sources = []
-        for position, value in enumerate(values):
-            for item, part in enumerate(value) if isinstance(value, list) else [(_WHOLE, value)]:
-                if isinstance(part, Slot):
-                    sources.append((position, item, self._number(part), part.source is not None))
-                elif next(leaves(part, Slot), None) is not None:
-                    return None
-        return sources
-
-    def _with_slots(self, step: Step) -> Callable[..., Any]:
-        numbers = {slot: self._number(slot) for slot in step.operands()}
-        bodies = {
-            name: partial(
-                _run_body,
-                self.compile(body),
-                list(map(self._number, body.inputs)),
-                list(map(self._number, body.results)),
+    def compile(self, block: Block) -> _Runner:
+        """A slot that the block fills is emptied after its last use, which frees its memory."""
+        nodes = []
+        for node in block.nodes:
+            if _is_shared_constant(node):
+                self.initial[self.slot_of(node.output)] = node.arguments["x"]
+            else:
+                nodes.append(node)
+        own = {value for node in nodes for value in node.outputs}.difference(block.results)
+        last_uses = []
+        for node in reversed(nodes):
+            used = own.intersection(
+                [x for inner in node.walk() for x in inner.reads()] + node.outputs
             )
-            for name, body in step.bodies.items()
-        }
+            own -= used
+            last_uses.append([self.slot_of(x) for x in used if x.kind is not ValueKind.NUMBER])
+        runner = _Runner(self._open_inputs)
+        for node, released in zip(nodes, reversed(last_uses), strict=True):
+            self._add(runner, node, released)
+        return runner
 
-        def run(slots: Slots) -> Any:
-            def read(slot: Slot) -> Any:
-                return slots[numbers[slot]]
+    def _new_slot(self) -> int:
+        self.initial.append(None)
+        return len(self.initial) - 1
 
-            given = {name: with_leaves(item, Slot, read) for name, item in step.arguments.items()}
-            given |= {name: partial(body, slots) for name, body in bodies.items()}
-            return call(step.function, given)
+    def _add(self, runner: _Runner, node: Node, released: list[int]) -> None:
+        op, given = node.op, list(node.arguments.values())
+        function: Any = op.run if isinstance(op, Intrinsic) else op.function
+        if op is intrinsics.ARITHMETIC:
+            function, given = intrinsics.NUMBER_OPERATORS[given[0]], given[1]
+        values, sources, built = self._bound(runner, node, given)
+        if node.blocks:
+            bodies = [self._body(block) for block in node.blocks.values()]
+            function = partial(_run_with_blocks, function, bodies)
+            sources.append(Source(len(values), _WHOLE, _ALL_SLOTS))
+            values.append(None)
+        tensors = [source for source in sources if not source.is_number]
+        computes = op.computes if isinstance(op, Intrinsic) and op.writes else None
+        # A write is repeated only if its tensors are its target and its value.
+        is_plain_write = computes and all(x.position in (0, len(values) - 1) for x in tensors)
+        place = node.outputs[0].place if node.outputs and not node.blocks else None
+        fallback = Block(list(node.fallback), [], node.outputs)
+        instruction = Instruction(
+            function,
+            tuple(values),
+            sources,
+            results=list(map(self.slot_of, node.outputs)),
+            released=released + built,
+            is_op=not isinstance(op, Intrinsic) and not op.results,
+            unpacks=bool(node.blocks) or len(node.outputs) > 1,
+            is_view=_is_plain_view(node, tensors),
+            writes_with=computes.function if computes and is_plain_write else None,
+            device=None if place is None or place == self._place else place._device,
+            memo=node.memo if not built else None,
+            fallback=self.compile(fallback).run if fallback.nodes else None,
+        )
+        runner.add(instruction, node)
 
-        return run
+    def _bound(
+        self, runner: _Runner, node: Node, given: Sequence[Any]
+    ) -> tuple[list[Any], list[Source], list[int]]:
+        """Return arguments with a gap for each Value, where those come from, and the slots of the
+        containers that had to be built to hold tensors.
+        """
+        values: list[Any] = []
+        sources, built = [], []
+
+        def source(position: int, item: int, part: Any) -> Any:
+            if type(part) is Value:
+                is_weight = part.source is not None and part.is_known
+                is_number = part.kind is ValueKind.NUMBER
+                sources.append(Source(position, item, self.slot_of(part), is_weight, is_number))
+            elif found := leaves(part, Value):
+                slot = self._build(runner, node, part)
+                is_number = all(value.kind is ValueKind.NUMBER for value in found)
+                sources.append(Source(position, item, slot, False, is_number))
+                built.extend([] if is_number else [slot])
+            else:
+                return part
+            return None
+
+        is_op = not isinstance(node.op, Intrinsic)
+        for position, argument in enumerate(given):
+            if type(argument) is list or (is_op and type(argument) is tuple):
+                items = [source(position, item, part) for item, part in enumerate(argument)]
+                has_gaps = bool(sources) and sources[-1].position == position
+                values.append(items if has_gaps else argument)
+            else:
+                values.append(source(position, _WHOLE, argument))
+        return values, sources, built
+
+    def _build(self, runner: _Runner, node: Node, container: Any) -> int:
+        """Add an instruction that makes a slice or a tuple of Values, and return its slot."""
+        is_slice = type(container) is slice
+        parts = (container.start, container.stop, container.step) if is_slice else container
+        values, sources, built = self._bound(runner, node, parts)
+        slot = self._new_slot()
+        function = slice if is_slice else _as_list if isinstance(container, list) else _as_tuple
+        runner.add(Instruction(function, tuple(values), sources, [slot], built), node)
+        return slot
+
+    def _body(self, block: Block) -> Callable[..., list[Any]]:
+        inputs, results = list(map(self.slot_of, block.inputs)), map(self.slot_of, block.results)
+        return partial(_run_body, self.compile(block), inputs, list(results))
 
 
-def _writes_with(step: Step) -> Any:
-    """Return the op that computes what an operator or `x[key] = value` writes, for a fixed key."""
-    if step.function is operator.setitem:
-        return None if any(leaves(step.arguments["key"], Slot)) else OPS["clone"].function
-    return OPERATORS[step.name[1:]] if step.writes and not takes_keywords(step.function) else None
+def _is_shared_constant(node: Node) -> bool:
+    """A constant that no run writes to or returns needs no copy."""
+    is_constant = node.op is intrinsics.CONSTANT and node.memo is not None
+    return is_constant and node.arguments["x"].place == node.output.place
+
+
+def _is_plain_view(node: Node, tensors: list[Source]) -> bool:
+    """`detach` is left out, since it also passes on sequence offsets."""
+    has_one_tensor = len(tensors) == 1 and tensors[0].position == 0
+    return node.is_view and has_one_tensor and node.op is not intrinsics.DETACH
+
+
+def _as_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def _as_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _run_with_blocks(function: Callable[..., Any], bodies: list[Any], *given: Any) -> Any:
+    *arguments, slots = given
+    return function(*arguments, *[partial(body, slots) for body in bodies])
 
 
 def _run_body(

@@ -3,26 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oarlock._base.modes import in_dynamic_mode
+from oarlock._graph import lengths
+from oarlock._graph.intrinsics import COND, WHILE_LOOP, require_predicate
+from oarlock._graph.ir import Block
 from oarlock._native import Tensor
-from oarlock._static.intrinsics import constant
-from oarlock._static.program import (
-    Block,
-    Node,
-    Value,
-    append,
-    building,
-    captured,
-    default_main_program,
-    in_dynamic_mode,
-)
-from oarlock._static.variable import ArrayVariable, Variable, merged_shape
+from oarlock._recording.builder import current_builder
+from oarlock._recording.intrinsics import as_recorded, merged_shape, opened
+from oarlock._recording.lengths import Length
+from oarlock._recording.variable import ArrayVariable, Variable, captured, new_variable
 
 
 def _checked_predicate(caller: str, pred: Any) -> Any:
-    is_tensor = isinstance(pred, Tensor | Variable)
-    if not is_tensor or pred.dtype.kind != "bool" or any(abs(size) != 1 for size in pred.shape):
-        got = f"{pred.dtype.name} of shape {pred.shape}" if is_tensor else repr(pred)
-        raise ValueError(f"{caller}: the condition must be a tensor of one bool, got {got}")
+    """A comparison of open lengths will do too."""
+    if type(pred) is not Length or pred.dtype.kind != "bool":
+        require_predicate(caller, pred)
     return pred
 
 
@@ -67,20 +62,20 @@ def _require_same_nesting(caller: str, what: str, first: Any, second: Any) -> No
 def _as_values(caller: str, returned: Any) -> list[Any]:
     items: list[Any] = []
     _mapped(returned, items.append)
-    values = [
-        item if isinstance(item, Value) else constant(caller, item) for item in captured(items)
-    ]
+    values = [as_recorded(caller, item) for item in captured(items)]
     for value in values:
-        default_main_program()._check_usable(value, caller)
+        current_builder().require_in_scope(caller, value)
     return values
 
 
-def _trace(caller: str, function: Callable[..., Any], *inputs: Any) -> tuple[Block, Any]:
-    block = Block()
-    with building([*default_main_program()._open_blocks, block]):
+def _trace(caller: str, function: Callable[..., Any], *inputs: Any) -> tuple[Block, list[Any], Any]:
+    """Return a block, the Variables for its results, and what the function returned."""
+    builder, block = current_builder(), Block()
+    with builder.building([*builder.open_blocks, block]):
         returned = function(*inputs)
-        block.results = _as_values(caller, returned)
-    return block, returned
+        results = _as_values(caller, returned)
+        block.results = builder.values_for(caller, results)
+    return block, results, returned
 
 
 def _either(caller: str, first: Any, second: Any) -> Any:
@@ -92,16 +87,16 @@ def _either(caller: str, first: Any, second: Any) -> Any:
         raise TypeError(f"{caller}: results must agree in kind and dtype, got {first} and {second}")
     result: Variable | ArrayVariable
     if isinstance(first, Variable):
-        result = Variable(merged_shape(caller, first.shape, second.shape), first.dtype)
+        result = new_variable(merged_shape(caller, first._dims, second._dims), first.dtype)
     else:
         shapes = [item._element for item in (first, second) if item._element is not None]
-        result = ArrayVariable(
-            first.dtype, merged_shape(caller, shapes[0], shapes[-1]) if shapes else None
-        )
-    result._needs_gradient = first._needs_gradient or second._needs_gradient
-    result._place = first._place
-    result._may_share_with(first)
-    result._may_share_with(second)
+        element = lengths.as_ints(merged_shape(caller, shapes[0], shapes[-1])) if shapes else None
+        result = ArrayVariable(first.dtype, element)
+    value = result._value
+    value.needs_gradient = first._value.needs_gradient or second._value.needs_gradient
+    value.place = first._value.place
+    value.may_alias(first._value)
+    value.may_alias(second._value)
     return result
 
 
@@ -116,22 +111,21 @@ def cond(
     A program records both and runs one. They return None, a tensor, or tuples, lists and dicts of
     those, of equal nesting, dtypes and ranks; lengths that differ become unknown.
     """
-    pred = _checked_predicate("cond", captured(pred))
+    pred = _checked_predicate("cond", pred if in_dynamic_mode() else captured(pred))
     true_fn, false_fn = (function or (lambda: None) for function in (true_fn, false_fn))
-    if isinstance(pred, Tensor):
+    if type(pred) is Tensor:
         return true_fn() if pred else false_fn()
-    (if_true, returned), (if_false, other) = _trace("cond", true_fn), _trace("cond", false_fn)
+    if_true, firsts, returned = _trace("cond", true_fn)
+    if_false, seconds, other = _trace("cond", false_fn)
     if len(if_true.results) != len(if_false.results):
         raise ValueError(
             "cond: the branches must return as many values as each other, "
             f"got {len(if_true.results)} and {len(if_false.results)}"
         )
     _require_same_nesting("cond", "the results of the branches", returned, other)
-    outputs = [
-        _either("cond", *pair) for pair in zip(if_true.results, if_false.results, strict=True)
-    ]
+    outputs = [_either("cond", *pair) for pair in zip(firsts, seconds, strict=True)]
     blocks = {"true_fn": if_true, "false_fn": if_false}
-    append(Node("cond", cond, {"pred": pred}, outputs, blocks=blocks))
+    current_builder().append(COND, {"pred": pred}, [item._value for item in outputs], blocks)
     return _filled(returned, outputs)
 
 
@@ -144,8 +138,24 @@ def _next_values(returned: Any, count: int) -> list[Any]:
     return values
 
 
-def _form(value: Any) -> tuple[Any, ...]:
-    return value.shape if isinstance(value, Variable) else value._element, value._needs_gradient
+def _form(item: Any) -> tuple[Any, ...]:
+    shape = lengths.as_ints(item._dims) if isinstance(item, Variable) else item._element
+    return shape, item._value.needs_gradient
+
+
+def _loop_input(item: Any) -> Any:
+    """Its open lengths are its own, since each pass may bring others."""
+    result = _either("while_loop", item, item)
+    if isinstance(item, Variable):
+        result._value.shape = opened(lengths.as_ints(item._dims))
+    return result
+
+
+def _keep_steady_lengths(output: Any, first: Any, given: Any, result: Any) -> None:
+    """An open length that the body leaves as it is, is the one that the loop began with."""
+    if isinstance(output, Variable):
+        axes = zip(output._dims, first._dims, given._dims, result._dims, strict=True)
+        output._value.shape = tuple(start if new == old else n for n, start, old, new in axes)
 
 
 def while_loop(
@@ -173,13 +183,13 @@ def while_loop(
     initial = outputs = _as_values("while_loop", loop_vars)
     while True:
         forms = list(map(_form, outputs))
-        inputs = [_either("while_loop", item, item) for item in outputs]
-        test, _ = _trace(
+        inputs = list(map(_loop_input, outputs))
+        test, _, _ = _trace(
             "while_loop",
             lambda *items: _checked_predicate("while_loop", cond(*items)),
             *_filled(loop_vars, inputs),
         )
-        step, returned = _trace(
+        step, results, returned = _trace(
             "while_loop",
             lambda *items: _next_values(body(*items), len(items)),
             *_filled(loop_vars, inputs),
@@ -187,15 +197,14 @@ def while_loop(
         _require_same_nesting(
             "while_loop", "loop_vars and the results of body", loop_vars, returned
         )
-        outputs = [_either("while_loop", *pair) for pair in zip(outputs, step.results, strict=True)]
+        outputs = [_either("while_loop", *pair) for pair in zip(outputs, results, strict=True)]
         if list(map(_form, outputs)) == forms:
             break
+    for items in zip(outputs, initial, inputs, results, strict=True):
+        _keep_steady_lengths(*items)
+    test.inputs = step.inputs = [item._value for item in inputs]
     blocks = {"cond": test, "body": step}
-    append(Node("while_loop", _run_loop, {"loop_vars": initial}, outputs, [], blocks, inputs))
+    current_builder().append(
+        WHILE_LOOP, {"loop_vars": initial}, [x._value for x in outputs], blocks
+    )
     return list(_filled(loop_vars, outputs))
-
-
-def _run_loop(
-    loop_vars: list[Any], cond: Callable[..., Any], body: Callable[..., Any]
-) -> list[Any]:
-    return while_loop(lambda *values: cond(*values)[0], body, loop_vars)

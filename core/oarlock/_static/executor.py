@@ -8,18 +8,22 @@ from oarlock._base import grad_mode
 from oarlock._base.dtypes import DType
 from oarlock._base.modes import runs_eagerly
 from oarlock._base.places import Place, PlaceLike, place_or_current, scoped_place
-from oarlock._declare.shapes import may_equal
 from oarlock._dispatch.choice import choices_in_force
+from oarlock._graph.intrinsics import DATA, PARAMETER
+from oarlock._graph.ir import Value
+from oarlock._graph.pruning import needed_nodes
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock._ops.creation.assignment import assign, moved
 from oarlock._ops.creation.containers import DenseTensor
+from oarlock._passes.extraction import extract
+from oarlock._passes.pipeline import optimize
 from oarlock._plans.compiling import Plan
+from oarlock._recording.variable import Recorded, Variable
+from oarlock._static.input_spec import fits, misfit
 from oarlock._static.inputs import Parameter
-from oarlock._static.planning import make_plan, needed_nodes
-from oarlock._static.program import Program, Value, default_main_program
+from oarlock._static.program import Program, ProgramBuilder, default_main_program
 from oarlock._static.scope import global_scope
-from oarlock._static.variable import Variable
 
 _MOST_PLANS = 32  # For each program.
 
@@ -52,16 +56,19 @@ class Executor:
             raise TypeError(f"run: program must be a Program, got {type(program).__name__}")
         if not isinstance(fetch_list, list | tuple):
             fetch_list = [] if fetch_list is None else [fetch_list]
-        fetches = [_fetched(program, item) for item in fetch_list]
-        place = self.place
-        key = (place._device, choices_in_force(), *[value._slot for value in fetches])
-        plan = program._plans.get(key) or _new_plan(program, fetches, place, key)
+        builder, place = program._builder, self.place
+        fetches = [_fetched(builder, item) for item in fetch_list]
+        key = (place._device, choices_in_force(), *fetches)
         # Set by hand, since context managers would cost as much as ten small ops.
         tokens = runs_eagerly.set(True), grad_mode.enabled.set(True), scoped_place.set(place)
         try:
-            inputs = [_fed(variable, feed or {}, copies, place) for variable, copies in plan.feeds]
+            plan = builder.plans.get(key)
+            if plan is None or plan.generation != _native.routes_generation():
+                plan = _new_plan(builder, fetches, place, key)
+            named: dict[str, int] = {}
+            inputs = [_fed(item, feed or {}, named, place) for item in plan.feeds]
             for parameter in plan.parameters:
-                inputs.append(stored_value(parameter, place))
+                inputs.append(_stored(parameter, place))
             return list(map(_as_numpy if return_numpy else _as_copy, plan.steps.run(inputs)))
         finally:
             runs_eagerly.reset(tokens[0])
@@ -69,79 +76,101 @@ class Executor:
             scoped_place.reset(tokens[2])
 
 
-def _fetched(program: Program, item: object) -> Value:
+def _fetched(builder: ProgramBuilder, item: object) -> Value:
     if isinstance(item, str):
-        named = (
-            value for node in program._body.nodes for value in node.outputs if value.name == item
-        )
+        named = (x for node in builder.body.nodes for x in node.outputs if x.label == item)
         if (found := next(named, None)) is None:
             raise ValueError(f"run: the program has no variable named {item!r}")
-        item = found
-    elif isinstance(item, Parameter):
-        item = item._twins.get(id(program), item)
-    if not isinstance(item, Value):
+        return found
+    if isinstance(item, Parameter) and builder in item._twins:
+        item = builder.inputs[item.name]
+    if not isinstance(item, Recorded):
         raise TypeError(f"run: fetch_list must hold Variables or their names, got {item!r}")
-    program._check_usable(item, "run")
-    return item
+    builder.require_in_scope("run", item)
+    return item._value
+
+
+class _Input(NamedTuple):
+    """A feed or a parameter, as it was declared."""
+
+    name: str
+    shape: tuple[int | str, ...]
+    dtype: DType
+    is_written: bool = False
 
 
 class _ProgramPlan(NamedTuple):
-    feeds: list[tuple[Variable, bool]]  # Each with whether a run writes to it.
-    parameters: list[Variable]
+    feeds: list[_Input]
+    parameters: list[_Input]
     steps: Plan
+    generation: int  # Of the kernels for which it was made.
 
 
-def _new_plan(program: Program, fetches: list[Value], place: Place, key: object) -> _ProgramPlan:
-    nodes = needed_nodes(program, fetches, program._parameters)
-    feeds, parameters = (
-        [node.outputs[0] for node in nodes if node.name == name] for name in ("data", "parameter")
+def _new_plan(
+    builder: ProgramBuilder, fetches: list[Value], place: Place, key: object
+) -> _ProgramPlan:
+    nodes = needed_nodes(builder.body, fetches, [item._value for item in builder.parameters])
+    written = {x.memory for node in nodes for inner in node.walk() for x in inner.writes}
+
+    def declared(op: object) -> dict[Value, _Input]:
+        return {
+            node.output: _Input(
+                node.output.label,
+                tuple(node.arguments["shape"]),
+                node.arguments["dtype"],
+                node.output.memory in written,
+            )
+            for node in nodes
+            if node.op is op
+        }
+
+    feeds, parameters = declared(DATA), declared(PARAMETER)
+    weights = {value: item.name for value, item in parameters.items()}
+    graph = extract(nodes, [*feeds, *parameters], fetches, place, weights)
+    optimize(graph)
+    if len(builder.plans) >= _MOST_PLANS:
+        builder.plans.clear()
+    plan = builder.plans[key] = _ProgramPlan(
+        list(feeds.values()), list(parameters.values()), Plan(graph), _native.routes_generation()
     )
-    written = {
-        value._storage()._slot
-        for node in nodes
-        for inner in node.with_inner()
-        for value in inner.writes
-    }
-    weights = {parameter._slot: parameter.name for parameter in parameters}
-    plan = _ProgramPlan(
-        [(feed, feed._storage()._slot in written) for feed in feeds],
-        parameters,
-        make_plan(nodes, feeds + parameters, fetches, place, weights),
-    )
-    if len(program._plans) >= _MOST_PLANS:
-        program._plans.clear()
-    program._plans[key] = plan
     return plan
 
 
-def checked_value(what: str, variable: Variable, value: Tensor) -> Tensor:
-    wanted, got = variable.shape, value.shape
-    fits = wanted == got or may_equal(wanted, got)  # The first is quicker, and usual.
-    if not fits or value.dtype is not variable.dtype:
-        raise ValueError(
-            f"{what} {variable.name!r} must be {variable.dtype.name} of shape {wanted}, "
-            f"got {value.dtype.name} of shape {got}"
-        )
+def _checked(what: str, declared: _Input, value: Tensor, named: dict[str, int]) -> Tensor:
+    wanted, got = declared.shape, value.shape
+    # The first test is quicker, and usual.
+    if (wanted != got and not fits(wanted, got, named)) or value.dtype is not declared.dtype:
+        problem = misfit(wanted, declared.dtype, value, named)
+        raise ValueError(f"{what} {declared.name!r} {problem}")
     return value
 
 
-def _fed(variable: Variable, feed: Mapping[str, Any], copies: bool, place: Place) -> Tensor:
-    if variable.name not in feed:
+def _as_input(parameter: Variable) -> _Input:
+    return _Input(parameter.name, parameter.shape, parameter.dtype)
+
+
+def checked_parameter(parameter: Variable, value: Tensor) -> Tensor:
+    return _checked("parameter", _as_input(parameter), value, {})
+
+
+def _fed(declared: _Input, feed: Mapping[str, Any], named: dict[str, int], place: Place) -> Tensor:
+    name, _, dtype, is_written = declared
+    if name not in feed:
         if not isinstance(feed, Mapping):
             raise TypeError(f"run: feed must be a dict by name, got {type(feed).__name__}")
-        raise ValueError(f"run: feed {variable.name!r} is needed, but the feeds are {list(feed)}")
-    given = feed[variable.name]
+        raise ValueError(f"run: feed {name!r} is needed, but the feeds are {list(feed)}")
+    given = feed[name]
     try:
-        value = _native.from_numpy(given, variable.dtype)
+        value = _native.from_numpy(given, dtype)
         if value is None:
             given = given._tensor() if isinstance(given, DenseTensor) else given
-            value = asarray(given, _dtype_for(given, variable.dtype)).detach()
+            value = asarray(given, _dtype_for(given, dtype)).detach()
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"run: feed {variable.name!r} is not a tensor's data: {error}") from None
-    checked_value("feed", variable, value)
+        raise ValueError(f"run: feed {name!r} is not a tensor's data: {error}") from None
+    _checked("feed", declared, value, named)
     if value.place._device is not place._device:
         return moved(value, place)
-    return assign(value) if copies else value
+    return assign(value) if is_written else value
 
 
 def _dtype_for(given: Any, declared: DType) -> DType | None:
@@ -157,8 +186,13 @@ def _dtype_for(given: Any, declared: DType) -> DType | None:
     return declared if fits or found.size == 0 else None
 
 
-def stored_value(parameter: Variable, place: Place | None = None) -> Tensor:
-    """Return the parameter's tensor. If a place is given, the scope holds it there from now on."""
+def stored_value(parameter: Variable) -> Tensor:
+    """Return the parameter's tensor in the current Scope."""
+    return _stored(_as_input(parameter), None)
+
+
+def _stored(parameter: _Input, place: Place | None) -> Tensor:
+    """If a place is given, the scope holds the tensor there from now on."""
     entry = global_scope().find_var(parameter.name)
     value = None if entry is None else entry.get_tensor()._value
     if entry is None or value is None:
@@ -167,7 +201,7 @@ def stored_value(parameter: Variable, place: Place | None = None) -> Tensor:
         )
     if place is not None and value.place._device is not place._device:
         value = entry.get_tensor()._value = moved(value.detach(), place)
-    return checked_value("parameter", parameter, value).detach()
+    return _checked("parameter", parameter, value, {}).detach()
 
 
 def _as_copy(value: Any) -> Any:

@@ -4,66 +4,54 @@ They are one node, which differentiates what the run has done so far as an eager
 they follow branches, loops and unknown lengths with no rules of their own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from oarlock._autograd.engine import grad
 from oarlock._autograd.tape import carries_gradient
-from oarlock._declare.catalog import OPS
+from oarlock._base.nested import mapped
+from oarlock._graph.intrinsics import GRADIENTS
+from oarlock._graph.ir import Intrinsic, Node, Value
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import zeros_like
-from oarlock._static.program import Node, Value, append, default_main_program, values_in
-from oarlock._static.variable import Variable
+from oarlock._recording.builder import current_builder
+from oarlock._recording.calls import differentiated_operands
+from oarlock._recording.intrinsics import constant
+from oarlock._recording.variable import Variable, captured, new_variable
+from oarlock._static.program import checked_variables, default_main_program
 
 
-def differentiate(
-    targets: list[Tensor], inputs: list[Tensor], seeds: Any, create_graph: bool = False
-) -> Any:
-    found = grad(targets, inputs, seeds, True, create_graph, allow_unused=True)
-    results = [
-        zeros_like(x) if value is None else value for x, value in zip(inputs, found, strict=True)
-    ]
-    return results if len(results) > 1 else results[0]
-
-
-def _passes_gradient(value: Any) -> bool:
+def _passes_gradient(value: Value) -> bool:
     """A stopped value passes it again once something that needs one has been written to it."""
-    is_stopped = getattr(value, "_chosen_stop", None) and not value._needs_gradient
+    is_stopped = value.stop_gradient and not value.needs_gradient
     return carries_gradient(value.dtype) and not is_stopped
 
 
-def differentiated_operands(op: str, arguments: Mapping[str, Any]) -> list[Any]:
-    """Return the values to which a call of a declared op passes its gradient."""
-    return list(values_in([arguments[rule.name] for rule in OPS[op]._gradient.operands]))
-
-
 def _differentiated_inputs(node: Node) -> list[Value]:
-    if node.name in OPS:
-        return differentiated_operands(node.name, node.arguments)
-    return list(node.reads())
+    if isinstance(node.op, Intrinsic):
+        return node.reads()
+    return differentiated_operands(node.op, node.arguments)
 
 
-def _influences(targets: list[Variable]) -> set[int]:
-    """Return the slots of the values from which a gradient may reach the targets."""
-    sources: dict[int, list[Value]] = {}
-    written: dict[int, list[Value]] = {}  # By storage, since a write shows in every view.
-    for block in default_main_program()._open_blocks:
-        for node in (inner for outer in block.nodes for inner in outer.with_inner()):
-            inputs = _differentiated_inputs(node)
-            for value in (*node.outputs, *node.block_inputs):
-                sources.setdefault(value._slot, []).extend(inputs)
-            for value in node.writes:
-                written.setdefault(value._storage()._slot, []).extend(inputs)
-            # What a loop writes to its variables also reaches its outputs.
-            for inner, output in zip(node.block_inputs, node.outputs, strict=False):
-                sources[output._slot].append(inner)
-    reached: set[int] = set()
-    stack: list[Value] = list(targets)
+def _influences(targets: list[Value]) -> set[Value]:
+    """Return the values from which a gradient may reach the targets."""
+    sources: dict[Value, list[Value]] = {}
+    written: dict[Value, list[Value]] = {}  # By memory, since a write shows in every view.
+    for node in (node for block in current_builder().open_blocks for node in block.walk()):
+        inputs = _differentiated_inputs(node)
+        block_inputs = next((block.inputs for block in node.blocks.values()), [])
+        for value in (*node.outputs, *block_inputs):
+            sources.setdefault(value, []).extend(inputs)
+        for value in node.writes:
+            written.setdefault(value.memory, []).extend(inputs)
+        # What a loop writes to its variables also reaches its outputs.
+        for inner, output in zip(block_inputs, node.outputs, strict=False):
+            sources[output].append(inner)
+    reached: set[Value] = set()
+    stack = list(targets)
     while stack:
         value = stack.pop()
-        if value._slot not in reached and _passes_gradient(value):
-            reached.add(value._slot)
-            stack += sources.get(value._slot, []) + written.pop(value._storage()._slot, [])
+        if value not in reached and _passes_gradient(value):
+            reached.add(value)
+            stack += sources.get(value, []) + written.pop(value.memory, [])
     return reached
 
 
@@ -72,22 +60,23 @@ def gradients(targets: Any, inputs: Any, target_gradients: Any = None) -> list[A
 
     It starts from `target_gradients`, or else from ones.
     """
-    program = default_main_program()
-    targets = program._checked_values("gradients", "targets", targets, Variable)
-    inputs = program._checked_values("gradients", "inputs", inputs, Variable)
-    reached = _influences(targets)
-    used = {x._slot: x for x in inputs if x._slot in reached and not x.stop_gradient}
+    builder = current_builder()
+    targets = checked_variables(builder, "gradients", "targets", targets, Variable)
+    inputs = checked_variables(builder, "gradients", "inputs", inputs, Variable)
+    reached = _influences([item._value for item in targets])
+    used = {x._value: x for x in inputs if x._value in reached and not x.stop_gradient}
     found = record_gradients(targets, list(used.values()), target_gradients) if used else []
     outputs = dict(zip(used, found, strict=True))
-    return [outputs.get(x._slot) for x in inputs]
+    return [outputs.get(x._value) for x in inputs]
 
 
 def record_gradients(targets: list[Variable], inputs: list[Variable], seeds: Any) -> list[Variable]:
-    outputs = [Variable(x.shape, x.dtype) for x in inputs]
-    for output in outputs:
-        output._needs_gradient = True
+    outputs = [new_variable(x._dims, x.dtype, needs_gradient=True) for x in inputs]
+    for output, x in zip(outputs, inputs, strict=True):
+        output._value.place = x._value.place
+    seeds = mapped(captured(seeds), Tensor, lambda seed: constant("gradients", seed))
     arguments = {"targets": targets, "inputs": inputs, "seeds": seeds}
-    append(Node("gradients", differentiate, arguments, outputs))
+    current_builder().append(GRADIENTS, arguments, [item._value for item in outputs])
     return outputs
 
 

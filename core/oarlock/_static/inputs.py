@@ -4,25 +4,21 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
+from weakref import WeakSet
 
 from oarlock import _native
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype
-from oarlock._base.modes import refuse_in_trace
+from oarlock._base.modes import in_dynamic_mode, refuse_in_trace
+from oarlock._graph import intrinsics
+from oarlock._graph.ir import Effect, Intrinsic, Value
 from oarlock._native import Tensor
 from oarlock._ops.nn.initializers import Constant, XavierUniform
-from oarlock._static.program import (
-    Node,
-    Program,
-    append,
-    building,
-    default_main_program,
-    default_startup_program,
-    in_dynamic_mode,
-    program_guard,
-)
+from oarlock._recording.builder import current_builder
+from oarlock._recording.intrinsics import constant
+from oarlock._recording.variable import Variable
+from oarlock._static.input_spec import checked_lengths, symbolic_shape
+from oarlock._static.program import Program, ProgramBuilder, default_startup_program, program_guard
 from oarlock._static.scope import global_scope
-from oarlock._static.variable import Variable
 
 InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
 
@@ -34,14 +30,14 @@ class Parameter(Variable):
 
     __slots__ = ("_startup", "_twins")
 
-    def __init__(self, lengths: Sequence[int], dtype: DType, name: str) -> None:
-        super().__init__(lengths, dtype, name)
-        self._twins = WeakValueDictionary({id(self._program): self})  # They all share this.
+    def __init__(self, value: Value) -> None:
+        super().__init__(value)
+        self._twins = WeakSet([self._builder])  # The builders that have one. They all share this.
         self._startup: Program | None = None  # None for one that was loaded.
 
     def _set_stop_gradient(self, stops: bool) -> None:
-        for twin in list(self._twins.values()):
-            twin._choose_stop(stops)
+        for builder in list(self._twins):
+            builder.inputs[self.name]._choose_stop(stops)  # type: ignore[attr-defined]
 
     def _start_as(self, initializer: InitialValues) -> None:
         """Make its startup program set it."""
@@ -49,48 +45,44 @@ class Parameter(Variable):
             raise ValueError(f"parameter {self.name!r} was loaded, so no startup program sets it")
         with program_guard(self._startup):
             value = initializer(tuple(self.shape), self.dtype)
-            append(Node("store", store, {"name": self.name, "value": value}, []))
+            record_store(self.name, value)
 
 
-def set_outside_the_plan(**_: object) -> None:
-    """The function of a feed's or parameter's node: the Executor has filled its slot already."""
-
-
-def _declare(kind: str, name: str, lengths: Sequence[int], dtype: DType) -> Any:
+def _declare(op: Intrinsic, name: str, lengths: Sequence[int | str], dtype: DType) -> Any:
+    kind, builder = op.name, current_builder()
     if in_dynamic_mode():
         raise RuntimeError(f"{kind} needs static mode: call enable_static, or use program_guard")
-    refuse_in_trace(f"the making of a new {kind}")
-    program = default_main_program()
+    if builder.is_trace:
+        refuse_in_trace(f"the making of a new {kind}")
+    assert isinstance(builder, ProgramBuilder)
     if not isinstance(name, str) or not name:
         raise TypeError(f"{kind}: name must be a string that is not empty, got {name!r}")
     if not name.isprintable():  # It may come from a file, and messages show it as it is.
         raise ValueError(f"{kind}: name must be printable, got {name!r}")
-    if name in program._inputs:
+    if name in builder.inputs:
         raise ValueError(f"{kind}: the program already has a variable named {name!r}")
-    if any(length >= 2**63 for length in lengths):
+    known = [abs(length) for length in lengths if isinstance(length, int)]
+    if any(length >= 2**63 for length in known):
         raise ValueError(f"{kind}: shape {lengths} is too large")
-    _native.placeholder([abs(length) for length in lengths], dtype)  # Refuses a huge shape.
-    with building([program._body]):
-        variable = (Variable if kind == "data" else Parameter)(lengths, dtype, name)
-        arguments = {"name": name, "shape": list(lengths), "dtype": dtype}
-        append(Node(kind, set_outside_the_plan, arguments, [variable]))
-    program._inputs[name] = variable
-    return variable
+    _native.placeholder(known + [1] * (len(lengths) - len(known)), dtype)  # Refuses a huge shape.
+    with builder.building([builder.body]):
+        value = builder.value(symbolic_shape(lengths), dtype)
+        value.name = name
+        builder.append(op, {"name": name, "shape": list(lengths), "dtype": dtype}, [value])
+        builder.inputs[name] = (Variable if op is intrinsics.DATA else Parameter)(value)
+    return builder.inputs[name]
 
 
 def data(
-    name: str, shape: Sequence[int | None], dtype: DTypeLike | None = None, lod_level: int = 0
+    name: str, shape: Sequence[int | str | None], dtype: DTypeLike | None = None, lod_level: int = 0
 ) -> Any:
     """Return a Variable that each run is fed. -1 or None is a length that may differ by run.
 
-    A fed tensor brings its sequence offsets, whatever `lod_level` says.
+    So is a string, and all the lengths of one name must be equal in each run. A fed tensor brings
+    its sequence offsets, whatever `lod_level` says.
     """
-    lengths = [-1 if length is None else operator.index(length) for length in shape]
-    if any(length < -1 for length in lengths):
-        raise ValueError(
-            f"data: the lengths of {name!r} must be -1, None or from 0 up, got {shape}"
-        )
-    return _declare("data", name, lengths, as_dtype(dtype or float, "data"))
+    lengths = checked_lengths("data", name, shape)
+    return _declare(intrinsics.DATA, name, list(lengths), as_dtype(dtype or float, "data"))
 
 
 def create_parameter(
@@ -140,26 +132,36 @@ def parameter_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 def declare_parameter(name: str, shape: Sequence[int], dtype: DTypeLike) -> Parameter:
     lengths = parameter_shape(shape)
-    parameter: Parameter = _declare("parameter", name, lengths, as_dtype(dtype, "create_parameter"))
+    parameter: Parameter = _declare(
+        intrinsics.PARAMETER, name, lengths, as_dtype(dtype, "create_parameter")
+    )
     parameter.stop_gradient = False
-    parameter._program._parameters.append(parameter)
+    parameter._builder.parameters.append(parameter)  # type: ignore[attr-defined]
     return parameter
 
 
 def in_main_program(parameter: Parameter) -> Parameter:
     """Return the Variable for the same entry of the Scope in the program that is being built."""
-    program = default_main_program()
-    if parameter._program is program or in_dynamic_mode():
+    builder = current_builder()
+    if parameter._builder is builder or in_dynamic_mode():
         return parameter
-    twin = program._inputs.get(parameter.name)
+    twin = builder.inputs.get(parameter.name) if isinstance(builder, ProgramBuilder) else None
     if not isinstance(twin, Parameter):
         twin = declare_parameter(parameter.name, parameter.shape, parameter.dtype)
         twin.stop_gradient = parameter.stop_gradient
         twin._startup, twin._twins = parameter._startup, parameter._twins
-        twin._twins[id(program)] = twin
+        twin._twins.add(builder)
     return twin
 
 
 def store(name: str, value: Tensor) -> None:
-    """Every run makes the nodes named "store", whatever it fetches."""
     global_scope().var(name).get_tensor().set(value)
+
+
+_STORE = intrinsics.declare("store", "name value", store, effect=Effect.ALWAYS)
+
+
+def record_store(name: str, value: Any) -> None:
+    """Make each run of the program that is being built put a value in the Scope."""
+    given = constant("store", value) if type(value) is Tensor else value
+    current_builder().append(_STORE, {"name": name, "value": given})

@@ -141,7 +141,7 @@ def add_members() -> None:
         "tolist": tolist,
         "to": to,
         "to_device": to_device,
-        "_lengths": lambda self: self.shape,  # A Variable has Variables for unknown ones.
+        "_is_tensor": True,  # A Variable has this too.
         "dim": dim,
         "ndimension": dim,
         "add_": add_,

@@ -64,10 +64,10 @@ class MultiHeadAttention(Layer):
             is_causal,
             self.training,
         )
-        return self.out_proj(mixed.reshape([*mixed._lengths()[:-2], self.embed_dim]))  # type: ignore[no-any-return]
+        return self.out_proj(mixed.reshape([*mixed.shape[:-2], self.embed_dim]))  # type: ignore[no-any-return]
 
     def extra_repr(self) -> str:
         return f"num_heads={self.num_heads}, dropout={self.dropout}"
 
     def _heads(self, x: Tensor) -> Tensor:
-        return x.reshape([*x._lengths()[:-1], self.num_heads, self.head_dim])
+        return x.reshape([*x.shape[:-1], self.num_heads, self.head_dim])

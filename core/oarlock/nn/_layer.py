@@ -8,14 +8,13 @@ from typing import Any, Self
 
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype
 from oarlock._base.modes import active_trace, eagerly, trace
-from oarlock._base.nested import distinct
+from oarlock._base.nested import distinct, leaves
 from oarlock._base.places import Place, PlaceLike, as_place
 from oarlock._formats.states import checked_state
 from oarlock._native import Tensor
+from oarlock._recording.variable import Recorded, Variable
 from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues, Parameter, in_main_program
-from oarlock._static.program import values_in
-from oarlock._static.variable import Variable
 from oarlock._tensor.gradients import leaf_of
 from oarlock.nn._parameters import (
     AttrLike,
@@ -247,7 +246,7 @@ class Layer:
             is_plain = type(value) is type(before) and type(value) in (int, float, str)
             changes = value != before if is_plain else value is not before
         else:  # If the next trace reads what this one leaves here, that is an error.
-            changes = bool(list(values_in(value))) and not list(values_in(before))
+            changes = bool(leaves(value, Recorded)) and not leaves(before, Recorded)
         if changes:
             vars(self)["_revision"] = self._revision + 1
 
@@ -258,7 +257,7 @@ class Layer:
         if not isinstance(name, str) or not name or "." in name or hasattr(Layer, name):
             raise ValueError(f"{owner}: {name!r} cannot name a {role.value}")
         is_static = isinstance(value, Parameter)
-        fits = is_static or isinstance(value, Tensor)
+        fits = is_static or type(value) is Tensor
         if isinstance(value, Variable) and not fits and role is not _Role.SUBLAYER:
             raise TypeError(
                 f"{owner}: in a program or a trace, {name} cannot be bound to a computed value; "

@@ -5,23 +5,22 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
 from oarlock._base.dtypes import DTypeLike, as_dtype
-from oarlock._base.modes import eagerly
+from oarlock._base.modes import eagerly, in_dynamic_mode, refuse_in_trace
 from oarlock._base.places import HOST, placed_on
+from oarlock._graph import intrinsics
+from oarlock._graph.ir import Effect
+from oarlock._graph.pruning import needed_nodes
 from oarlock._native import Tensor
 from oarlock._ops.creation.assignment import to_tensor
 from oarlock._ops.nn.initializers import Assign
+from oarlock._passes.extraction import extract
+from oarlock._plans.compiling import Plan
+from oarlock._recording.builder import current_builder
+from oarlock._recording.variable import Variable
 from oarlock._static import inputs
-from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues
-from oarlock._static.planning import make_plan, needed_nodes
-from oarlock._static.program import (
-    Node,
-    append,
-    default_startup_program,
-    in_dynamic_mode,
-    program_guard,
-)
-from oarlock._static.variable import Variable
+from oarlock._static.program import default_startup_program, program_guard
+from oarlock._static.scope import global_scope
 
 
 @dataclass(frozen=True)
@@ -88,28 +87,32 @@ def required(caller: str, weight_attr: AttrLike) -> AttrLike:
     return weight_attr
 
 
+def _zero_stored_row(name: str, row: int) -> None:
+    global_scope().var(name).get_tensor()._tensor().detach()[row] = 0
+
+
+_ZERO_ROW = intrinsics.declare("zero_row", "name row", _zero_stored_row, effect=Effect.ALWAYS)
+
+
 def zero_row(parameter: Any, row: int) -> None:
     """Zero one row of a new parameter's initial value."""
     if isinstance(parameter, Tensor):
         parameter.detach()[row] = 0
         return
-
-    def zero() -> None:
-        stored_value(parameter)[row] = 0
-
     with program_guard(default_startup_program()):
-        append(Node("store", zero, {}, []))
+        current_builder().append(_ZERO_ROW, {"name": parameter.name, "row": row})
 
 
 def stored_copy(variable: Variable) -> Any:
     """Return an entry of the Scope that is not trained, and starts with this Variable's value."""
-    nodes = needed_nodes(variable._program, [variable])
-    if any(node.function is inputs.set_outside_the_plan for node in nodes):
+    refuse_in_trace("the making of a new buffer")
+    nodes = needed_nodes(variable._builder.body, [variable._value], effects=())
+    if any(node.op in (intrinsics.DATA, intrinsics.PARAMETER) for node in nodes):
         raise ValueError(
             "register_buffer: in a program, tensor cannot depend on feeds or parameters"
         )
     with eagerly(), placed_on(HOST):
-        (value,) = make_plan(nodes, [], [variable], HOST, {}).run([])
+        (value,) = Plan(extract(nodes, [], [variable._value], HOST, {})).run([])
     attr = ParamAttr(initializer=Assign(value.numpy()), trainable=False)
     return create_parameter(value.shape, value.dtype, attr=attr)
 

@@ -11,23 +11,19 @@ from oarlock._base.modes import eagerly, refuse_in_trace
 from oarlock._base.nested import distinct
 from oarlock._base.places import HOST
 from oarlock._formats.states import checked_state
+from oarlock._graph import intrinsics
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock._ops.creation.containers import SelectedRows, as_tensor
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.indexing.sets import unique_inverse
+from oarlock._recording.builder import current_builder
+from oarlock._recording.variable import Variable
 from oarlock._static.executor import stored_value
 from oarlock._static.gradients import append_backward
-from oarlock._static.inputs import Parameter, in_main_program, store
-from oarlock._static.program import (
-    Node,
-    Program,
-    append,
-    default_startup_program,
-    program_guard,
-)
+from oarlock._static.inputs import Parameter, in_main_program, record_store
+from oarlock._static.program import Program, default_startup_program, program_guard
 from oarlock._static.scope import global_scope
-from oarlock._static.variable import Variable
 from oarlock.nn._clipping import GradientClip
 from oarlock.optimizer.lr import LRScheduler
 
@@ -35,6 +31,13 @@ from oarlock.optimizer.lr import LRScheduler
 State: TypeAlias = dict[str, Any]
 
 _scope_numbers = itertools.count()
+
+_UPDATE = intrinsics.declare(
+    "update",
+    "optimizer positions parameters gradients",
+    lambda optimizer, *arguments: optimizer._run(*arguments),
+    writes="parameters",
+)
 
 
 class Optimizer:
@@ -109,8 +112,9 @@ class Optimizer:
         if not isinstance(loss, Variable):
             raise TypeError(f"minimize: loss must be a tensor, got {type(loss).__name__}")
         startup_program = startup_program or default_startup_program()
-        with program_guard(loss._program, startup_program):
-            chosen = self._static_parameters(parameters, loss._program)
+        program: Program = loss._builder.program  # type: ignore[attr-defined]
+        with program_guard(program, startup_program):
+            chosen = self._static_parameters(parameters, program)
             pairs = append_backward(loss, chosen)
             if not pairs:
                 raise ValueError("minimize: the loss depends on no parameter that needs gradients")
@@ -119,15 +123,15 @@ class Optimizer:
                 self._scope_prefix = f"optimizer_{next(_scope_numbers)}"
             positions = {item.name: position for position, item in enumerate(chosen)}
             arguments = {
+                "optimizer": self,
                 "positions": [positions[parameter.name] for parameter, _ in pairs],
                 "parameters": [parameter for parameter, _ in pairs],
                 "gradients": [gradient for _, gradient in pairs],
             }
-            append(Node("update", self._run, arguments, [], writes=arguments["parameters"]))
+            current_builder().append(_UPDATE, arguments)
         with program_guard(startup_program):
             for position in range(len(chosen)):
-                name = self._scope_name(position, "step")
-                append(Node("store", store, {"name": name, "value": 0}, []))
+                record_store(self._scope_name(position, "step"), 0)
         return [], pairs
 
     def state_dict(self) -> dict[str, Any]:
@@ -249,7 +253,7 @@ class Optimizer:
         return list(map(in_main_program, chosen))
 
     def _run(self, positions: list[int], parameters: list[Tensor], gradients: list[Any]) -> None:
-        """The function of a program's node."""
+        """What a program's `update` node does."""
         states = list(map(self._state_at, positions))
         self._apply(
             [

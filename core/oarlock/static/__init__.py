@@ -1,8 +1,10 @@
 """Static programs: record a computation once, and run it with an Executor."""
 
 from oarlock._formats.programs import load_inference_model, save_inference_model
+from oarlock._recording.variable import Variable
 from oarlock._static.executor import Executor
 from oarlock._static.gradients import append_backward, gradients
+from oarlock._static.input_spec import InputSpec
 from oarlock._static.inputs import create_parameter, data
 from oarlock._static.program import (
     Program,
@@ -11,11 +13,11 @@ from oarlock._static.program import (
     program_guard,
 )
 from oarlock._static.scope import Scope, global_scope, scope_guard
-from oarlock._static.variable import Variable
 from oarlock.static import nn
 
 __all__ = [
     "Executor",
+    "InputSpec",
     "Program",
     "Scope",
     "Variable",

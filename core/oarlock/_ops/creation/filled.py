@@ -87,7 +87,7 @@ def empty_like(
     x: Tensor, /, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """As `empty`, with the shape of `x` and by default its dtype."""
-    return empty(x._lengths(), x.dtype if dtype is None else dtype, device=device)
+    return empty(x.shape, x.dtype if dtype is None else dtype, device=device)
 
 
 @composite(method=False)
@@ -95,7 +95,7 @@ def zeros_like(
     x: Tensor, /, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """As `zeros`, with the shape of `x` and by default its dtype."""
-    return zeros(x._lengths(), x.dtype if dtype is None else dtype, device=device)
+    return zeros(x.shape, x.dtype if dtype is None else dtype, device=device)
 
 
 @composite(method=False)
@@ -103,7 +103,7 @@ def ones_like(
     x: Tensor, /, dtype: DTypeLike | None = None, *, device: PlaceLike | None = None
 ) -> Tensor:
     """As `ones`, with the shape of `x` and by default its dtype."""
-    return ones(x._lengths(), x.dtype if dtype is None else dtype, device=device)
+    return ones(x.shape, x.dtype if dtype is None else dtype, device=device)
 
 
 @composite(method=False)
@@ -116,7 +116,7 @@ def full_like(
     device: PlaceLike | None = None,
 ) -> Tensor:
     """As `full`, with the shape of `x` and by default its dtype."""
-    return full(x._lengths(), fill_value, x.dtype if dtype is None else dtype, device=device)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device)
 
 
 def _eye_shape(*, n_rows: int, n_cols: int | None, **_: object) -> Shape:
@@ -129,7 +129,7 @@ def _eye_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         yield call(shape[0] % 100, dtype=make.dtype)
 
 
-@op(rules.ANY, _eye_shape, _eye_samples)
+@op(rules.ANY, _eye_shape, _eye_samples, run_time=["n_rows", "n_cols"])
 def _eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -156,7 +156,7 @@ def eye(
 
     `k` may be any int.
     """
-    diagonal: Any = 2**62 if isinstance(k, int) and abs(k) > 2**62 else k  # Past every matrix.
+    diagonal: Any = 2**62 if type(k) is int and abs(k) > 2**62 else k  # Past every matrix.
     return _eye(n_rows, n_cols, dtype, k=diagonal, device=device)
 
 
@@ -178,6 +178,7 @@ def _arange_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     rules.REAL,
     _arange_shape,
     _arange_samples,
+    run_time=["num"],
     accuracy=accuracy.rounded_beside(lambda start: abs(start)),
 )
 def _arange(
@@ -220,11 +221,6 @@ def arange(
     return _arange(as_int64(start), as_int64(step), num, dtype, device=device)
 
 
-def positions_below(length: int | Tensor) -> Tensor:
-    """As `arange`, also for a length that a program does not know yet."""
-    return arange(length) if isinstance(length, int) else ones([length], "int64").cumsum() - 1  # type: ignore[list-item]
-
-
 def _linspace_shape(*, num: int, **_: object) -> Shape:
     return (num,)
 
@@ -238,6 +234,7 @@ def _linspace_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     rules.FLOAT,
     _linspace_shape,
     _linspace_samples,
+    run_time=["num"],
     accuracy=accuracy.rounded_beside(lambda start: abs(start)),
 )
 def _linspace(

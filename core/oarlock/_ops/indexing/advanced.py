@@ -5,14 +5,13 @@ The ints and slices select a view. The axes that the tensors index are merged in
 """
 
 import math
-import operator
 from numbers import Number
 from typing import Any
 
 from oarlock import _native
 from oarlock._base import dtypes
 from oarlock._declare.catalog import composite
-from oarlock._declare.shapes import broadcast_shape, may_equal
+from oarlock._declare.shapes import as_ints, broadcast_shape, is_known_as, may_equal, shown
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import full
@@ -37,7 +36,7 @@ def _read_item(item: Any) -> Any:
             if index is not None and index.size == 0 and not hasattr(item, "dtype"):
                 index = asarray(item, dtypes.int64)
         elif hasattr(item, "__index__"):
-            return operator.index(item)
+            return as_ints(item)[0]
     if not is_tensor(index) or index.dtype.kind not in ("bool", "int", "uint"):
         got = f"dtype {index.dtype.name}" if is_tensor(index) else repr(item)
         raise IndexError(
@@ -93,17 +92,18 @@ class _Selection:
     def positions(self, view: Tensor) -> Tensor:
         indices, lengths = [], []
         for index, axes in self._indices:
-            length = math.prod(view._lengths()[axes.start : axes.stop])
+            length = math.prod(view.shape[axes.start : axes.stop])
             if _is_mask(index):
                 wanted = view.shape[axes.start : axes.stop]
                 # The standard lets a mask have length 0 along any axis.
-                given = [size or other for size, other in zip(index.shape, wanted, strict=True)]
+                pairs = zip(shown(index.shape), wanted, strict=True)
+                given = [size or other for size, other in pairs]
                 if not may_equal(given, wanted):
                     raise IndexError(
                         f"indexing: a mask must have the shape of its axes, {wanted}, "
                         f"got {index.shape}"
                     )
-                index = true_positions(index.reshape([0 if 0 in index.shape else length]))
+                index = true_positions(index.reshape([0 if 0 in shown(index.shape) else length]))
             indices.append(index)
             lengths.append(length)
         if len(indices) == 1:
@@ -123,34 +123,34 @@ def read_advanced(x: Tensor, key: object) -> Tensor:
 
 
 def _is_untracked(x: object) -> bool:
-    return isinstance(x, Tensor) and x._node is None and not x._is_stale
+    return type(x) is Tensor and x._node is None and not x._is_stale
 
 
 def _updated(x: Tensor, selection: _Selection, value: Tensor) -> Tensor | None:
     """Return what the selection's view is to become, or None if it has been written to already."""
     view = x[selection.basic]
     merged, positions, axis = selection.merged(view), selection.positions(view), selection.axis
-    before, after = merged._lengths()[:axis], merged._lengths()[axis + 1 :]
-    shape = (*before, *positions._lengths(), *after)
-    while value.ndim > len(shape) and value.shape[0] == 1:
+    before, after = merged.shape[:axis], merged.shape[axis + 1 :]
+    shape = (*before, *positions.shape, *after)
+    while value.ndim > len(shape) and is_known_as(value.shape[0], 1):
         value = value[0]
-    known = [length if isinstance(length, int) else -1 for length in shape]
+    known = shown(shape)
     if value.ndim > len(known) or not all(
         given == 1 or may_equal([given], [wanted])
-        for given, wanted in zip(value.shape[::-1], known[::-1], strict=False)
+        for given, wanted in zip(shown(value.shape)[::-1], known[::-1], strict=False)
     ):
         raise ValueError(
-            f"item assignment: value must broadcast to shape {tuple(known)}, got {value.shape}"
+            f"item assignment: value must broadcast to shape {known}, got {value.shape}"
         )
     positions = positions.flatten()
-    slices = value.broadcast_to(shape).reshape((*before, *positions._lengths(), *after))
+    slices = value.broadcast_to(shape).reshape((*before, *positions.shape, *after))
     if (
         all(map(_is_untracked, (merged, positions, slices)))
         and merged.data_ptr() == view.data_ptr()
     ):
         _native.run_in_place(index_copy, (merged, positions, axis, slices))
         return None
-    indexed = [view._lengths()[item] for item in selection.axes]
+    indexed = [view.shape[item] for item in selection.axes]
     result = index_copy(merged, positions, axis, slices).reshape((*before, *indexed, *after))
     return moveaxis(result, selection.gathered, selection.axes)
 

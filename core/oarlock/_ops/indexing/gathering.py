@@ -12,7 +12,7 @@ from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call
 from oarlock._declare.shapes import checked_axis
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import ones, positions_below, zeros
+from oarlock._ops.creation.filled import arange, ones, zeros
 
 __all__ = ["argsort", "concat", "index_add", "index_copy", "sort", "take", "take_along_axis"]
 
@@ -80,11 +80,11 @@ def _index_copy(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor
     targets = take(targets, order)
     is_last = concat([targets[1:] != targets[:-1], ones(1, "bool")])
     sources = index_add(zeros(length, "int64"), targets, 0, is_last.where(order + length, 0))
-    return take(concat([x, value], axis), sources.maximum(positions_below(length)), axis)
+    return take(concat([x, value], axis), sources.maximum(arange(length)), axis)
 
 
 def _copied_gradient(grad: Tensor, x_shape: Shape, index: Tensor, axis: int) -> Tensor:
-    turns = positions_below(index.size)
+    turns = arange(index.size)
     is_last = take(index_copy(zeros(x_shape[axis], "int64"), index, 0, turns), index) == turns
     return is_last[(..., *[None] * (grad.ndim - 1 - axis))].where(take(grad, index, axis), 0)
 
@@ -130,7 +130,7 @@ def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
 def flat_positions(indices: Sequence[Tensor], lengths: Sequence[int]) -> Tensor:
     """Return the row-major position at each set of indices, which are checked and broadcast."""
     flat, *others = (
-        take(positions_below(length), index) for index, length in zip(indices, lengths, strict=True)
+        take(arange(length), index) for index, length in zip(indices, lengths, strict=True)
     )
     for positions, length in zip(others, lengths[1:], strict=True):
         flat = flat * length + positions
@@ -148,9 +148,9 @@ def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
         raise ValueError(
             f"take_along_axis: x and indices must have one rank, got {x.shape} and {indices.shape}"
         )
-    lengths = x._lengths()
+    lengths = x.shape
     grids = [
-        indices if other == axis else positions_below(length)[(..., *[None] * (x.ndim - 1 - other))]
+        indices if other == axis else arange(length)[(..., *[None] * (x.ndim - 1 - other))]
         for other, length in enumerate(lengths)
     ]
     return take(x, flat_positions(grids, lengths))

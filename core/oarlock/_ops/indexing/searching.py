@@ -75,7 +75,7 @@ def nonzero(x: Tensor, /, as_tuple: bool = True) -> Any:
     if x.ndim == 0:
         raise ValueError("nonzero: x must have at least one axis, got a 0-D tensor")
     positions = [true_positions(x.astype(dtypes.bool_, copy=False).flatten())]
-    for length in reversed(x._lengths()[1:]):
+    for length in reversed(x.shape[1:]):
         divisor = length + (length == 0)
         outer = positions[0] // divisor
         positions[:1] = outer, positions[0] - outer * divisor

@@ -61,7 +61,7 @@ class _Runs:
 
     def inverse(self) -> Tensor:
         runs = self._is_start.cumsum() - 1
-        return index_copy(runs, self._order, 0, runs).reshape(self._x._lengths())
+        return index_copy(runs, self._order, 0, runs).reshape(self._x.shape)
 
 
 @composite()
@@ -112,6 +112,6 @@ def isin(x: Operand, test_x: Operand, /, *, invert: bool = False) -> Tensor:
 def _shares_a_run(x: Tensor, others: Tensor) -> Tensor:
     flat = x.flatten()
     runs = _Runs(concat([flat, others], None)).inverse()
-    cut = flat._lengths()[0]
+    cut = flat.shape[0]
     counts = index_add(zeros_like(runs), runs[cut:], 0, ones_like(runs[cut:]))
-    return (take(counts, runs[:cut]) > 0).reshape(x._lengths())
+    return (take(counts, runs[:cut]) > 0).reshape(x.shape)

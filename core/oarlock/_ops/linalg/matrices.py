@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from oarlock._declare.catalog import op
 from oarlock._declare.samples import Inputs, MatrixKind, Sample, Sampler, Shape, call
-from oarlock._declare.shapes import may_equal
-from oarlock._native import Tensor
+from oarlock._declare.shapes import is_open, may_equal, shown
+from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops.creation.filled import arange
 from oarlock._ops.elementwise.complex_numbers import conjugated
 
@@ -23,7 +23,7 @@ def _refuse(message: str) -> NoReturn:
 
 def checked_matrices(caller: str, shape: Shape) -> Shape:
     if len(shape) < 2:
-        _refuse(f"{caller}: x must have at least two axes, got shape {_shown(shape)}")
+        _refuse(f"{caller}: x must have at least two axes, got shape {shown(shape)}")
     return shape
 
 
@@ -31,12 +31,13 @@ def checked_square(caller: str, shape: Shape) -> Shape:
     """Return the shape, in which one known length of the matrices stands for both."""
     *batch, rows, columns = checked_matrices(caller, shape)
     if not may_equal([rows], [columns]):
-        _refuse(f"{caller}: x must hold square matrices, got shape {_shown(shape)}")
-    return (*batch, *[max(rows, columns)] * 2)
+        _refuse(f"{caller}: x must hold square matrices, got shape {shown(shape)}")
+    return (*batch, *[columns if is_open(rows) else rows] * 2)
 
 
-def _shown(shape: Shape) -> Shape:
-    return tuple(max(length, -1) for length in shape)
+def shorter(rows: int, columns: int) -> int:
+    """For a shape rule, in which either may be open."""
+    return UNKNOWN if rows != columns and min(rows, columns) < 0 else min(rows, columns)
 
 
 def square_shape(shape: Shape) -> Shape:

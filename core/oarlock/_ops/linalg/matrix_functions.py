@@ -7,7 +7,7 @@ from typing import Any
 from oarlock._base.dtypes import DTypeLike
 from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Axes
-from oarlock._declare.shapes import checked_axes, checked_axis, may_equal
+from oarlock._declare.shapes import checked_axes, checked_axis, is_open, may_equal, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.dtype_queries import finfo
 from oarlock._ops.indexing.gathering import concat
@@ -22,9 +22,9 @@ def diagonal(x: Tensor, /, offset: int = 0) -> Tensor:
     """Return a copy of the diagonal of each matrix that is `offset` places above the main one."""
     checked_matrices("diagonal", x.shape)
     corner = x[..., max(-offset, 0) :, max(offset, 0) :]
-    *batch, _, columns = corner._lengths()
+    *batch, _, columns = corner.shape
     block = corner[..., :columns, :]
-    flat = block.reshape([*batch, block._lengths()[-2] * columns])
+    flat = block.reshape([*batch, block.shape[-2] * columns])
     return flat[..., :: columns + 1].clone()
 
 
@@ -52,7 +52,7 @@ def cross(x: Tensor, y: Tensor, /, axis: int = -1) -> Tensor:
             f"cross: axis {axis} must have length 3, got shapes {x.shape} and {y.shape}"
         )
     # If the length was unknown, this refuses a wrong one when it runs.
-    left, right = (item.reshape([*item._lengths()[:-1], 3]) for item in (left, right))
+    left, right = (item.reshape([*item.shape[:-1], 3]) for item in (left, right))
     pairs = [(1, 2), (2, 0), (0, 1)]
     return stack(
         [left[..., i] * right[..., j] - left[..., j] * right[..., i] for i, j in pairs], axis
@@ -64,7 +64,7 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     """Return the product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     checked_square("matrix_power", x.shape)
     if n == 0:
-        return diagonal_mask(x._lengths()[-1]).broadcast_to(x._lengths()).astype(x.dtype)
+        return diagonal_mask(x.shape[-1]).broadcast_to(x.shape).astype(x.dtype)
     base = result = inv(x) if n < 0 else x
     for bit in f"{abs(int(n)):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
@@ -73,12 +73,12 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
 
 def _largest(sizes: Tensor, axis: Any, keepdims: bool) -> Tensor:
     """As `max`, but 0 where there are no elements."""
-    if 0 in sizes.shape:
+    if 0 in shown(sizes.shape):
         return sizes.sum(axis, None, keepdims)
-    if -1 in sizes.shape:  # A run may find no elements, so each such axis gets a 0.
+    if -1 in shown(sizes.shape):  # A run may find no elements, so each such axis gets a 0.
         reduced = range(sizes.ndim) if axis in (None, []) else axis
         for item in checked_axes("vector_norm", reduced, sizes.ndim):
-            if sizes.shape[item] < 0:
+            if is_open(sizes.shape[item]):
                 nothing = sizes[(*[slice(None)] * item, slice(0))]
                 sizes = concat([sizes, nothing.sum(item, keepdims=True)], item)
     return sizes.max(axis, keepdims)
@@ -116,7 +116,7 @@ def vector_norm(
     elif ord not in (0, 1):
         total = total ** (1 / ord)
     if unit is not None:
-        total = total * unit.reshape(total._lengths())
+        total = total * unit.reshape(total.shape)
     return total.astype(sizes.dtype, copy=False)
 
 

@@ -42,7 +42,7 @@ def _paired_axes(axes: Any, x_rank: int, y_rank: int) -> tuple[list[int], list[i
 def _as_matrix(x: Tensor, summed: list[int]) -> tuple[Tensor, list[int]]:
     """Return `x` with the summed axes as columns and the rest as rows, and the rest's lengths."""
     kept = [axis for axis in range(x.ndim) if axis not in summed]
-    rows, columns = ([x._lengths()[axis] for axis in part] for part in (kept, summed))
+    rows, columns = ([x.shape[axis] for axis in part] for part in (kept, summed))
     return x.permute_dims(kept + summed).reshape(math.prod(rows), math.prod(columns)), rows
 
 

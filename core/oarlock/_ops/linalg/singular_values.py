@@ -9,7 +9,7 @@ from oarlock._declare.catalog import composite
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.parameters import Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import broadcast_shape
+from oarlock._declare.shapes import broadcast_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.arithmetic import maximum
 from oarlock._ops.elementwise.complex_numbers import real
@@ -22,6 +22,7 @@ from oarlock._ops.linalg.matrices import (
     matrix_op,
     matrix_samples,
     reciprocal_gaps,
+    shorter,
 )
 
 
@@ -33,7 +34,7 @@ class SVDResult(NamedTuple):
 
 def _svd_shapes(x: Shape, *, full_matrices: bool) -> list[Shape]:
     *batch, rows, columns = checked_matrices("svd", x)
-    count = min(rows, columns)
+    count = shorter(rows, columns)
     left, right = (rows, columns) if full_matrices else (count, count)
     return [(*batch, rows, left), (*batch, count), (*batch, right, columns)]
 
@@ -86,7 +87,7 @@ def _values_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 @matrix_op(
     rules.AS_SINGLE_OR_DOUBLE.giving(Result.REAL),
-    lambda x: (*checked_matrices("svdvals", x)[:-2], min(x[-2:])),
+    lambda x: (*checked_matrices("svdvals", x)[:-2], shorter(*x[-2:])),
     matrix_samples("any", square=False),
     gradient=_values_gradient,
     decomposition=lambda x: svd(x, full_matrices=False).S,
@@ -100,8 +101,8 @@ def _tolerance(caller: str, x: Tensor, rtol: Any) -> Any:
     """Return the tolerance in the precision of `x`, so that it promotes nothing."""
     limits = finfo(x.dtype)
     if rtol is None:
-        lengths = x._lengths()[-2:]
-        rtol = (maximum(*lengths) if -1 in x.shape[-2:] else max(lengths)) * limits.eps
+        lengths = x.shape[-2:]
+        rtol = (maximum(*lengths) if -1 in shown(lengths) else max(lengths)) * limits.eps
     if isinstance(rtol, int | float):
         return rtol
     if isinstance(rtol, complex) or rtol.dtype.kind == "complex":

@@ -18,6 +18,7 @@ from oarlock._ops.linalg.matrices import (
     half_lower,
     matrix_op,
     matrix_samples,
+    shorter,
     singular_samples,
 )
 from oarlock._ops.linalg.solving import solve
@@ -52,7 +53,7 @@ class QRResult(NamedTuple):
 
 def _qr_shapes(x: Shape, *, complete: bool) -> list[Shape]:
     *batch, rows, columns = checked_matrices("qr", x)
-    inner = rows if complete else min(rows, columns)
+    inner = rows if complete else shorter(rows, columns)
     return [(*batch, rows, inner), (*batch, inner, columns)]
 
 

@@ -122,7 +122,7 @@ def dropout(
     upscales = mode == "upscale_in_train"
     if p == 0 or not training:
         return x if upscales or p == 0 else x * (1 - p)
-    shape = [length if item in varying else 1 for item, length in enumerate(x._lengths())]
+    shape = [length if item in varying else 1 for item, length in enumerate(x.shape)]
     is_kept = rand(shape) >= p
     if not upscales or p == 1:
         return is_kept.where(x, 0)

@@ -4,6 +4,7 @@ import math
 from typing import NoReturn
 
 from oarlock._declare.catalog import composite
+from oarlock._declare.shapes import cannot_follow, is_open
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.elementwise.conversion import at_least_float32
@@ -18,10 +19,15 @@ def _heads_first(x: Tensor) -> Tensor:
     return x.permute_dims((0, 2, 1, 3) if x.ndim == 4 else (1, 0, 2))
 
 
+def _are_counts(*lengths: int) -> bool:
+    return all(not is_open(length) and length > 0 for length in lengths)
+
+
 def _shared_among(x: Tensor, heads: int) -> Tensor:
     """Repeat each head of keys or values for the heads of queries that share it."""
     own = x.shape[-2]
-    return x if own == heads or min(own, heads) <= 0 else x.repeat(heads // own, axis=-2)
+    is_shared = _are_counts(own, heads) and own != heads
+    return x.repeat(heads // own, axis=-2) if is_shared else x
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
@@ -32,7 +38,7 @@ def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
     if query.ndim not in (3, 4) or not query.ndim == key.ndim == value.ndim:
         refuse("query, key and value must all be (batch, length, heads, width), or lack the batch")
     heads, shared = query.shape[-2], key.shape[-2]
-    if min(heads, shared) > 0 and (heads % shared if enable_gqa else heads != shared):
+    if _are_counts(heads, shared) and (heads % shared if enable_gqa else heads != shared):
         rule = "a multiple of key's" if enable_gqa else "as many as key's"
         refuse(f"the heads of query must be {rule}")
     if query.dtype.kind != "float":
@@ -67,15 +73,15 @@ def scaled_dot_product_attention(
     if not 0 <= dropout_p <= 1:
         raise ValueError(f"{_NAME}: dropout_p must be from 0 to 1, got {dropout_p}")
     if scale is None:
-        if query.shape[-1] < 0:
-            raise ValueError(f"{_NAME}: scale must be given while the width is unknown")
+        if is_open(query.shape[-1]):
+            raise cannot_follow(f"{_NAME}: scale must be given while the width is unknown")
         scale = 1 / math.sqrt(max(query.shape[-1], 1))
     key, value = (_heads_first(_shared_among(x, query.shape[-2])) for x in (key, value))
     query = _heads_first(query)
 
     mask = attn_mask
     if is_causal:
-        mask = arange(query._lengths()[-2])[:, None] >= arange(key._lengths()[-2])
+        mask = arange(query.shape[-2])[:, None] >= arange(key.shape[-2])
     if mask is not None and mask.dtype.kind == "bool":
         mask = mask.where(zeros((), query.dtype), -math.inf)
 

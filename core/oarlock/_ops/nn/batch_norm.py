@@ -14,7 +14,7 @@ from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import require_shape
+from oarlock._declare.shapes import require_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import rsqrt
@@ -334,7 +334,7 @@ def _train(
     _checked("batch_norm", x.shape, epsilon, **{name: item.shape for name, item in running.items()})
     # The statistics serve the gradient, and a variance soon overflows half precision.
     y, *statistics = batch_norm_training(_widened(x), weight, bias, epsilon)
-    if 0 not in x.shape:
+    if 0 not in shown(x.shape):
         with no_grad():
             for item, statistic in zip(running.values(), statistics, strict=True):
                 blend = item * momentum + statistic * (1 - momentum)

@@ -46,7 +46,7 @@ def _result_shape(
         raise ValueError(
             f"{caller}: groups must be positive and divide the {filters} filters, got {groups}"
         )
-    if not may_equal([channels], [depth * groups]):
+    if not may_equal([channels], [depth if depth < 0 else depth * groups]):
         raise ValueError(
             f"{caller}: x must have weight.shape[1] * groups = {depth * groups} channels, "
             f"got shape {x}"

@@ -10,7 +10,7 @@ from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, call
 from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import ones, positions_below
+from oarlock._ops.creation.filled import arange, ones
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.indexing.gathering import take
 from oarlock._ops.nn.basic import log_softmax, softmax
@@ -19,7 +19,7 @@ from oarlock._ops.nn.gradients import softmax_grad
 
 def _is_class(label: Tensor, classes: int) -> Tensor:
     """Return a new last axis that is True at each label. IndexError if one is out of range."""
-    positions = positions_below(classes)
+    positions = arange(classes)
     # `take` would count a negative label from the end.
     return take(positions, (label < 0).where(classes, label))[..., None] == positions
 
@@ -32,7 +32,7 @@ def one_hot(x: Tensor, num_classes: int) -> Tensor:
     """
     if x.dtype.kind not in ("int", "uint"):
         raise TypeError(f"one_hot: x must hold integers, got {x.dtype.name}")
-    if num_classes < 1:
+    if type(num_classes) is int and num_classes < 1:
         raise ValueError(f"one_hot: num_classes must be at least 1, got {num_classes}")
     return _is_class(x.astype(int64, copy=False), num_classes).astype(float32)
 
@@ -98,7 +98,7 @@ def _gradient_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 def _gradient(dy: Tensor, logits: Tensor, label: Tensor, *, ignore_index: int) -> Tensor:
     def in_one_precision(dy: Tensor, logits: Tensor) -> Tensor:
-        is_class = label[..., None] == positions_below(logits.shape[-1])
+        is_class = label[..., None] == arange(logits.shape[-1])
         return dy[..., None] * (softmax(logits) - is_class.astype(logits.dtype))
 
     return (label != ignore_index)[..., None].where(in_float32(in_one_precision)(dy, logits), 0)

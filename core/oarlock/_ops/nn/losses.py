@@ -3,7 +3,7 @@
 from oarlock._base.arguments import checked_number, require_choice
 from oarlock._base.dtypes import float32
 from oarlock._declare.catalog import composite
-from oarlock._declare.shapes import broadcast_shape, checked_axis, may_equal
+from oarlock._declare.shapes import broadcast_shape, checked_axis, is_known_as, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.dtype_queries import result_type
@@ -22,13 +22,13 @@ def _reduced(caller: str, losses: Tensor, reduction: object) -> Tensor:
 
 
 def _require_shape(caller: str, name: str, x: Tensor, shape: tuple[int, ...]) -> None:
-    if x.shape != shape and not may_equal(x.shape, shape):
+    if not may_equal(x.shape, shape):
         raise ValueError(f"{caller}: {name} must have shape {shape}, got {x.shape}")
 
 
 def _require_no_growth(caller: str, name: str, x: Tensor, shape: tuple[int, ...]) -> None:
     """A column against a row would give a loss for every pair, and still train, badly."""
-    if x.shape != shape and not may_equal(broadcast_shape(caller, [x.shape, shape]), shape):
+    if not may_equal(broadcast_shape(caller, [x.shape, shape]), shape):
         raise ValueError(f"{caller}: {name} must broadcast to shape {shape}, got {x.shape}")
 
 
@@ -95,7 +95,7 @@ def _soft_losses(
     logits: Tensor, label: Tensor, weight: Tensor | None, smoothing: float
 ) -> tuple[Tensor, Tensor | None]:
     if smoothing > 0:
-        label = (1 - smoothing) * label + smoothing / logits._lengths()[-1]
+        label = (1 - smoothing) * label + smoothing / logits.shape[-1]
     losses = _times(label, -log_softmax(logits)).sum(-1)
     if weight is None:
         return losses, None
@@ -139,7 +139,7 @@ def cross_entropy(
                 f"{caller}: label must hold integers, or probabilities with soft_label=True, "
                 f"got {label.dtype.name}"
             )
-        label = label.squeeze(axis) if keeps_axis and label.shape[axis] == 1 else label
+        label = label.squeeze(axis) if keeps_axis and is_known_as(label.shape[axis], 1) else label
         losses, shares = _hard_losses(logits, label, weight, ignore_index, label_smoothing)
     if reduction != "mean" or shares is None:
         keeps_axis &= reduction == "none"

@@ -96,7 +96,7 @@ def _scan(
     result = scan(x, axis, dtype)
     if initial is None:
         return result
-    shape = [1 if index == axis else length for index, length in enumerate(x._lengths())]
+    shape = [1 if index == axis else length for index, length in enumerate(x.shape)]
     return concat([full(shape, initial, result.dtype), result], axis)
 
 

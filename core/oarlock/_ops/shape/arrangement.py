@@ -7,12 +7,21 @@ from typing import Any
 
 from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Axes, Indices, Ints
-from oarlock._declare.shapes import as_ints, broadcast_shape, checked_axis, may_equal
+from oarlock._declare.shapes import (
+    as_ints,
+    broadcast_shape,
+    cannot_follow,
+    checked_axis,
+    is_known_as,
+    is_open,
+    may_equal,
+    shown,
+)
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import full, positions_below, zeros, zeros_like
+from oarlock._ops.creation.filled import arange, full, zeros, zeros_like
 from oarlock._ops.indexing.gathering import concat, take
 from oarlock._ops.indexing.searching import is_dry_run, repeat_positions
-from oarlock._ops.shape.queries import checked_tensor
+from oarlock._ops.shape.queries import checked_tensor, is_tensor
 from oarlock._ops.shape.views import expand_dims
 
 __all__ = [
@@ -31,8 +40,8 @@ __all__ = [
 
 
 def _known_length(caller: str, x: Tensor, axis: int) -> int:
-    if x.shape[axis] < 0:
-        raise ValueError(f"{caller}: axis {axis} must have a known length, got shape {x.shape}")
+    if is_open(x.shape[axis]):
+        raise cannot_follow(f"{caller}: axis {axis} must have a known length, got shape {x.shape}")
     return x.shape[axis]
 
 
@@ -59,7 +68,7 @@ def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
 def roll(x: Tensor, /, shift: Ints, axis: Axes | None = None) -> Tensor:
     """Move elements on by `shift` places, wrapping around. With no axis, `x` is taken as flat."""
     if axis is None:
-        return roll(x.flatten(), shift, 0).reshape(x._lengths())
+        return roll(x.flatten(), shift, 0).reshape(x.shape)
     axes, shifts = as_ints(axis), as_ints(shift)
     if len(shifts) not in (1, len(axes)):
         raise ValueError(
@@ -68,7 +77,7 @@ def roll(x: Tensor, /, shift: Ints, axis: Axes | None = None) -> Tensor:
     result = x if axes else x.clone()
     for one_axis, places in zip(axes, shifts * len(axes), strict=False):
         one_axis = checked_axis("roll", one_axis, x.ndim)
-        length = x._lengths()[one_axis]
+        length = x.shape[one_axis]
         cut = -places % (length + (length == 0))
         before = [slice(None)] * one_axis
         parts = [result[(*before, slice(cut, None))], result[(*before, slice(cut))]]
@@ -80,10 +89,10 @@ def roll(x: Tensor, /, shift: Ints, axis: Axes | None = None) -> Tensor:
 def tile(x: Tensor, /, repetitions: Ints) -> Tensor:
     """Repeat `x` as a whole, this many times along each of the last axes."""
     counts = as_ints(repetitions)
-    if min(counts, default=0) < 0:
+    if any(type(count) is int and count < 0 for count in counts):
         raise ValueError(f"tile: repetitions must not be negative, got {repetitions}")
     rank = max(x.ndim, len(counts))
-    lengths = (*[1] * (rank - x.ndim), *x._lengths())
+    lengths = (*[1] * (rank - x.ndim), *x.shape)
     pairs = list(zip([1] * (rank - len(counts)) + counts, lengths, strict=True))
     spread = x.reshape([size for length in lengths for size in (1, length)])
     repeated = spread.broadcast_to([size for pair in pairs for size in pair]).clone()
@@ -99,21 +108,21 @@ def repeat(x: Tensor, repeats: Indices, /, axis: int | None = None) -> Tensor:
     """
     x = x.flatten() if axis is None else x
     axis = checked_axis("repeat", axis or 0, x.ndim)
-    if isinstance(repeats, int) and repeats >= 0:  # No count need be read, nor a length unknown.
-        shape = [*x._lengths()[: axis + 1], repeats, *x._lengths()[axis + 1 :]]
+    if isinstance(repeats, int) and (type(repeats) is not int or repeats >= 0):  # Nothing is read.
+        shape = [*x.shape[: axis + 1], repeats, *x.shape[axis + 1 :]]
         return expand_dims(x, axis + 1).broadcast_to(shape).clone().flatten(axis, axis + 1)
     counts: Any = full((), repeats) if isinstance(repeats, int | float | complex) else repeats
     if counts.dtype.kind not in ("int", "uint"):
         raise TypeError(f"repeat: repeats must have an integer dtype, got {counts.dtype.name}")
-    if counts.shape not in ((), (1,)) and not may_equal(counts.shape, [x.shape[axis]]):
+    if shown(counts.shape) not in ((), (1,)) and not may_equal(counts.shape, [x.shape[axis]]):
         raise ValueError(
             f"repeat: repeats must be one count or {x.shape[axis]}, got shape {counts.shape}"
         )
-    counts = counts.astype("int64", copy=False).broadcast_to([x._lengths()[axis]])
+    counts = counts.astype("int64", copy=False).broadcast_to([x.shape[axis]])
     is_bad = (counts < 0).any() | (counts.sum(dtype="float64") >= 2**62)
     if is_dry_run():
         return take(x, repeat_positions(counts, [1]), axis)
-    if isinstance(is_bad, Tensor) and is_bad:
+    if type(is_bad) is Tensor and is_bad:
         raise ValueError("repeat: repeats must not be negative, and must add up to less than 2**62")
     total = is_bad.where(-1, counts.sum())  # A program refuses the negative length when it runs.
     return take(x, repeat_positions(counts, [total]), axis)
@@ -141,7 +150,7 @@ def diff(
     for _ in range(n):
         later, earlier = result[(*before, slice(1, None))], result[(*before, slice(-1))]
         result = later != earlier if result.dtype.kind == "bool" else later - earlier
-        if result.shape[axis] == 0:
+        if is_known_as(result.shape[axis], 0):
             break
     return result
 
@@ -150,7 +159,9 @@ def broadcast_shapes(*shapes: Sequence[int | None]) -> tuple[int | None, ...]:
     """Return the shape that tensors of these shapes broadcast to. None is an unknown length."""
     if any(length is not None and operator.index(length) < 0 for item in shapes for length in item):
         raise ValueError(f"broadcast_shapes: lengths must not be negative, got {shapes}")
-    known = [[-1 if length is None else length for length in item] for item in shapes]
+    known = [
+        [-1 if length is None else operator.index(length) for length in item] for item in shapes
+    ]
     result = broadcast_shape("broadcast_shapes", known)
     return tuple(None if length < 0 else length for length in result)
 
@@ -159,15 +170,15 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     """Return views of the tensors, all in the shape that they broadcast to."""
     shapes = [checked_tensor("broadcast_arrays", item).shape for item in arrays]
     shape = broadcast_shape("broadcast_arrays", shapes)
-    if -1 in shape:  # Only a run knows it.
-        shape = reduce(operator.or_, (zeros_like(item, "bool") for item in arrays))._lengths()
+    if any(type(length) is int and length < 0 for length in shape):  # Only a run knows it.
+        shape = reduce(operator.or_, (zeros_like(item, "bool") for item in arrays)).shape
     return tuple(item.broadcast_to(shape) for item in arrays)
 
 
 def _diagonal_numbers(caller: str, x: Tensor) -> Tensor:
     if x.ndim < 2:
         raise ValueError(f"{caller}: x must have at least two axes, got shape {x.shape}")
-    rows, columns = map(positions_below, x._lengths()[-2:])
+    rows, columns = map(arange, x.shape[-2:])
     return columns - rows[:, None]
 
 
@@ -190,12 +201,12 @@ def meshgrid(*arrays: Tensor, indexing: str = "xy", name: str | None = None) -> 
     """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}")
-    if any(getattr(item, "ndim", None) != 1 or not hasattr(item, "_lengths") for item in arrays):
+    if any(getattr(item, "ndim", None) != 1 or not is_tensor(item) for item in arrays):
         raise ValueError("meshgrid: each of arrays must be a tensor with one axis")
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    shape = [arrays[axis]._lengths()[0] for axis in axes]
+    shape = [arrays[axis].shape[0] for axis in axes]
     return tuple(
         expand_dims(item, [other for other in axes if other != axis]).broadcast_to(shape).clone()
         for item, axis in zip(arrays, axes, strict=True)

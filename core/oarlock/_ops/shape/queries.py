@@ -14,7 +14,7 @@ __all__ = ["is_complex", "is_floating_point", "is_integer", "is_tensor", "numel"
 
 def is_tensor(x: object) -> bool:
     """Return whether `x` is a Tensor or a Variable."""
-    return hasattr(type(x), "_lengths")
+    return hasattr(type(x), "_is_tensor")
 
 
 def checked_tensor(caller: str, x: object) -> Any:

@@ -133,7 +133,7 @@ def flip(x: Tensor, /, axis: Ints | None = None) -> Tensor:
 @composite()
 def flatten(x: Tensor, /, start_axis: int = 0, stop_axis: int = -1) -> Tensor:
     """Return `x` with the axes from `start_axis` to `stop_axis` merged, as `reshape` would."""
-    shape = x._lengths() or (1,)
+    shape = x.shape or (1,)
     rank = len(shape)
     given = f"got {start_axis} and {stop_axis} for shape {x.shape}"
     if not (-rank <= start_axis < rank and -rank <= stop_axis < rank):

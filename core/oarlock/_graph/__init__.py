@@ -1,0 +1,1 @@
+"""The one graph, or IR, that programs, traces and plans share."""

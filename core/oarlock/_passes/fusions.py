@@ -1,0 +1,129 @@
+"""Rules for the fused ops around a product, a convolution or a norm."""
+
+from typing import Any
+
+from oarlock._graph.ir import Node, Value
+from oarlock._graph.lengths import as_ints
+from oarlock._ops.elementwise.arithmetic import add, multiply, subtract
+from oarlock._ops.elementwise.maths import rsqrt
+from oarlock._ops.fused.blocks import (
+    Activation,
+    fused_add_layer_norm,
+    fused_attention,
+    fused_linear,
+)
+from oarlock._ops.nn.basic import linear
+from oarlock._ops.nn.convolution import fused_conv2d
+from oarlock._ops.shape.views import matrix_transpose
+from oarlock._passes.matching import AnyNumber, AnyTensor, Match, call
+from oarlock._passes.rewriting import Emitter, Rule, RuleKind
+
+x, bias, residual, mask = (AnyTensor() for _ in range(4))
+
+
+def _factor(emit: Emitter, product: Node, name: str, transposed: bool = False) -> Any:
+    """Return an operand of `matmul` as it takes part in the product, or the transpose of that."""
+    value = product.arguments[name]
+    flips = bool(product.arguments[f"transpose_{name}"]) and len(value.shape) >= 2
+    return value if flips == transposed else emit(matrix_transpose, x=value)
+
+
+def _may_have_shape(value: Value | None, shape: Any) -> bool:
+    return value is None or as_ints(value.shape or ()) == as_ints(shape)
+
+
+# softmax(query @ key * scale + mask) @ value, where the scale and the mask are optional.
+# Beyond this range, the factor or its inverse could overflow in float16.
+_multiplier, _divisor = (AnyNumber(lambda number, _: 1e-4 < abs(number) < 1e4) for _ in range(2))
+_scores = call("matmul")
+_scaled = _scores * _multiplier | _scores / _divisor | _scores
+_weights = call(
+    "softmax",
+    _scaled + mask | _scaled,
+    when=lambda node: node.arguments["axis"] in (-1, len(node.output.shape or ()) - 1),
+)
+_ATTENTION = call("matmul", _weights, when=lambda node: not node.arguments["transpose_x"])
+
+
+def _attention(match: Match, emit: Emitter) -> Value:
+    return emit(
+        fused_attention,
+        query=_factor(emit, match.node(_scores), "x"),
+        key=_factor(emit, match.node(_scores), "y", transposed=True),
+        value=_factor(emit, emit.root, "y"),
+        mask=match[mask],
+        scale=(match[_multiplier] or 1) / (match[_divisor] or 1),
+    )
+
+
+# activation(x @ weight + bias) + residual, or as much of it as there is.
+_product = call("matmul linear")
+_biased = _product + bias | _product
+_activation = call("relu gelu", _biased)
+_LINEAR = (_activation | _biased) + residual | _activation | _product + bias
+
+
+def _linear(match: Match, emit: Emitter) -> Value | None:
+    product = match.node(_product)
+    shape, given = product.output.shape, dict(product.arguments)
+    if not shape or not _may_have_shape(match[residual], shape):
+        return None
+    if product.op.name == "matmul":
+        given = {"x": _factor(emit, product, "x"), "weight": _factor(emit, product, "y")}
+    if match[bias] is not None:
+        if given.get("bias") is not None or not _may_have_shape(match[bias], shape[-1:]):
+            return None
+        given["bias"] = match[bias]
+    activation = _activation_of(match.node(_activation))
+    if activation is Activation.NONE and match[residual] is None:
+        return emit(linear, **given)
+    return emit(fused_linear, residual=match[residual], activation=activation.value, **given)
+
+
+def _activation_of(node: Node | None) -> Activation:
+    if node is None or node.op.name == "relu":
+        return Activation.NONE if node is None else Activation.RELU
+    return Activation.GELU_TANH if node.arguments["approximate"] else Activation.GELU
+
+
+# relu(batch_norm(conv2d(x)) + residual), or as much of it as there is. Even a lone convolution is
+# replaced, since the fused op may take quicker methods.
+_conv = call("conv2d")
+# Half precision would round the scale and the bias too coarsely.
+_norm = call("batch_norm", _conv, when=lambda node: node.output.dtype.itemsize >= 4)
+_summed = (_norm | _conv) + residual | _norm | _conv
+_relu = call("relu", _summed)
+_CONVOLUTION = _relu | _summed
+
+
+def _convolution(match: Match, emit: Emitter) -> Value | None:
+    conv = match.node(_conv)
+    if not _may_have_shape(match[residual], conv.output.shape):
+        return None
+    given = conv.arguments | {"scale": None, "residual": match[residual]}
+    if match[_norm] is not None:
+        given |= _scale_and_bias(emit, given["bias"], match.node(_norm).arguments)
+    return emit(fused_conv2d, relu=match[_relu] is not None, **given)
+
+
+def _scale_and_bias(emit: Emitter, before: Value | None, norm: dict[str, Any]) -> dict[str, Value]:
+    """Return what stands for a bias and then `batch_norm`. It is folded if they are weights."""
+    scale = emit(rsqrt, x=emit(add, x=norm["variance"], y=norm["epsilon"]))
+    if norm["weight"] is not None:
+        scale = emit(multiply, x=scale, y=norm["weight"])
+    offset = emit(subtract, x=0.0 if before is None else before, y=norm["mean"])
+    shift = emit(multiply, x=offset, y=scale)
+    if norm["bias"] is not None:
+        shift = emit(add, x=shift, y=norm["bias"])
+    return {"scale": scale, "bias": shift}
+
+
+def _add_layer_norm(match: Match, emit: Emitter) -> Value:
+    given = emit.root.arguments | {"x": match[x], "residual": match[residual]}
+    return emit(fused_add_layer_norm, **given)
+
+
+ATTENTION = Rule(_ATTENTION, _attention, RuleKind.GUARDED_FUSION)
+LINEAR = Rule(_LINEAR, _linear, RuleKind.GUARDED_FUSION)
+CONVOLUTION = Rule(_CONVOLUTION, _convolution, RuleKind.GUARDED_FUSION)
+ADD_LAYER_NORM = Rule(call("layer_norm", x + residual), _add_layer_norm, RuleKind.GUARDED_FUSION)

@@ -1,0 +1,1 @@
+"""Recording calls as nodes of a graph, for programs, traces, loads and decompositions."""

@@ -1,0 +1,173 @@
+"""Builder: appends nodes to a graph, and knows which values are in scope."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from oarlock import _native
+from oarlock._base import grad_mode, modes
+from oarlock._base.dtypes import DType
+from oarlock._base.messages import user_line
+from oarlock._base.nested import leaves, mapped
+from oarlock._base.places import Place, as_place
+from oarlock._graph.ir import Block, Intrinsic, Node, Operation, Value, ValueKind
+from oarlock._graph.lengths import Dims
+
+MOST_NODES = 1_000_000
+MOST_NESTING = 50  # Of branches and loops.
+
+
+class Symbolic:
+    """What the user's code holds in place of a Value: a Variable, a tensor array or a length."""
+
+    __slots__ = ()
+    _builder: "Builder"
+    _block: Block  # Outside it, it cannot be used.
+
+    @property
+    def _label(self) -> str:
+        """What messages call it."""
+        raise NotImplementedError
+
+    def _as_value(self) -> Value:
+        raise NotImplementedError
+
+
+class Builder:
+    """The subclasses are for a program, a trace and a decomposition."""
+
+    # Whether it follows code that was written for eager tensors. Then each Tensor that the code
+    # touches is captured, and Variables pass for Tensors.
+    is_trace = False
+    reading_advice = "it is recorded"  # Ends the error for reading a Variable's elements.
+    keeping_advice = ""  # Ends the error for using a Variable in another graph.
+
+    def __init__(self) -> None:
+        self.body = Block()
+        self.open_blocks = [self.body]
+        self._numbers = itertools.count(1)
+        self._node_count = 0
+
+    @property
+    def block(self) -> Block:
+        return self.open_blocks[-1]
+
+    @property
+    def is_recording(self) -> bool:
+        return modes.current_builder() is self and not modes.in_dynamic_mode()
+
+    def location(self) -> str:
+        return user_line()
+
+    def default_place(self) -> Place | None:
+        """Return where a node with no operands puts its outputs."""
+        return None
+
+    def is_parameter(self, value: Value) -> bool:
+        """Return whether a value may share the memory of one of a program's parameters."""
+        return False
+
+    def watch(self, layer: object) -> None:
+        """Called for each Layer that is used while this thread records here."""
+
+    def changed(self) -> None:
+        """Called after each change to the graph."""
+
+    def value(self, shape: Dims | None, dtype: DType, kind: ValueKind = ValueKind.TENSOR) -> Value:
+        value = Value(shape, dtype, kind=kind)
+        value.number = next(self._numbers)
+        return value
+
+    def append(
+        self,
+        op: Operation,
+        arguments: dict[str, Any],
+        outputs: Sequence[Value] = (),
+        blocks: Mapping[str, Block] = {},
+        into: Block | None = None,
+    ) -> Node:
+        """Add a node to the end of the innermost open block, or else of `into`."""
+        node = Node(op, self.values_for(op.name, arguments), outputs, self.location(), blocks)
+        return self.add(node, into)
+
+    def add(self, node: Node, into: Block | None = None) -> Node:
+        """As `append`, for a node whose arguments have been through `values_for`."""
+        op = node.op
+        if self._node_count >= MOST_NODES:
+            raise ValueError(
+                f"{op.name}: a program may have {MOST_NODES:,} ops at most; use while_loop, "
+                "or a new Program for each computation"
+            )
+        is_input = isinstance(op, Intrinsic) and op.run is None
+        for output in node.outputs:
+            if output.kind is not ValueKind.NUMBER:
+                output.place = output.place or self._place_of(node)
+                if not is_input and not grad_mode.enabled.get():
+                    output.needs_gradient, output.stop_gradient = False, True
+        for value in node.writes:
+            value.memory.is_written = True
+        self._node_count += 1
+        (into or self.block).nodes.append(node)
+        self.changed()
+        return node
+
+    def values_for(self, caller: str, given: Any) -> Any:
+        """Return a copy of nested arguments, with the Value of each that is Symbolic."""
+
+        def value_of(item: Symbolic) -> Value:
+            self.require_in_scope(caller, item)
+            return item._as_value()
+
+        return mapped(given, Symbolic, value_of)
+
+    def require_in_scope(self, caller: str, item: Symbolic) -> None:
+        if item._builder is not self:
+            advice = item._builder.keeping_advice
+            raise ValueError(f"{caller}: {item._label} belongs to another program or trace{advice}")
+        if item._block not in self.open_blocks:
+            raise ValueError(
+                f"{caller}: {item._label} was made inside a branch or loop; return it from there"
+            )
+
+    @contextmanager
+    def building(self, blocks: list[Block]) -> Iterator[None]:
+        """Record into the last of these blocks, with those before it in scope."""
+        if len(blocks) > MOST_NESTING + 1:
+            raise ValueError(f"branches and loops may be nested {MOST_NESTING} deep at most")
+        outer, self.open_blocks = self.open_blocks, blocks
+        try:
+            yield
+        finally:
+            self.open_blocks = outer
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Record this thread's calls here, and leave other threads as they are.
+
+        Gradients are on meanwhile, so that only the recorded code's own `no_grad` counts.
+        """
+        tokens = modes.trace.set(self), modes.runs_eagerly.set(False), grad_mode.enabled.set(True)
+        _native.count_open_traces(1)
+        try:
+            yield
+        finally:
+            _native.count_open_traces(-1)
+            for token in tokens:
+                token.var.reset(token)
+
+    def _place_of(self, node: Node) -> Place | None:
+        """Return the place that the outputs would have eagerly."""
+        if (device := node.arguments.get("device")) is not None:
+            return as_place(device)
+        operands = node.operands
+        if "shape" in node.arguments and not isinstance(node.op, Intrinsic):
+            operands = leaves([node.arguments[name] for name in node.op.operands], Value)
+        for value in operands:
+            if value.kind is not ValueKind.NUMBER:
+                return value.place
+        return self.default_place()
+
+
+def current_builder() -> Builder:
+    return modes.current_builder()  # type: ignore[no-any-return]
