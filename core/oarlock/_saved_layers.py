@@ -9,6 +9,7 @@ from oarlock._base.nested import Identity, leaves
 from oarlock._base.places import Place, current_place, placed_on
 from oarlock._dispatch.explain import Explanation
 from oarlock._formats import programs
+from oarlock._formats.model_files import PathPrefix
 from oarlock._formats.nesting import Slot, decoded_nesting, encoded_nesting
 from oarlock._formats.nodes import Decoder
 from oarlock._graph.intrinsics import CONSTANT, DATA, PARAMETER
@@ -26,7 +27,7 @@ from oarlock.nn import Layer
 
 
 def save(
-    layer: Callable[..., Any], path: programs.PathPrefix, input_spec: Sequence[Any] | None = None
+    layer: Callable[..., Any], path: PathPrefix, input_spec: Sequence[Any] | None = None
 ) -> None:
     """Trace a Layer or a function as in evaluation, and write it with its weights to PATH.json
     and a file beside that.
@@ -237,7 +238,7 @@ def _as_layer(saved: programs.Saved) -> dict[str, Any]:
     }
 
 
-def load(path: programs.PathPrefix) -> Layer:
+def load(path: PathPrefix) -> Layer:
     """Return a model that `jit.save` or `static.save_inference_model` wrote, as a Layer.
 
     It owns its weights, on the current place, so it can be moved, trained and saved again. It runs

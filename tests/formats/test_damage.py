@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +49,9 @@ def write_model(prefix, /, *nodes, **changes):
 
 def write_state(path, state):
     """Write any text as a state, under the right checksum."""
-    digests = {name: checkpoints._digest(array) for name, array in TENSORS.items()}
-    values = "1", state, checkpoints._checksum(state, digests)
+    digests = {name: [x.dtype.name, x.shape, zlib.crc32(x)] for name, x in TENSORS.items()}
+    text = json.dumps([state, digests], sort_keys=True, separators=(",", ":"))
+    values = "1", state, f"{zlib.crc32(text.encode()):08x}"
     safetensors.numpy.save_file(TENSORS, path, dict(zip(checkpoints._KEYS, values, strict=True)))
     return path
 
@@ -94,6 +96,7 @@ def test_any_state_loads_and_saves_again_or_is_refused(tmp_path_factory, state):
         ([{"complex128": "z"}] * 2, "lacks 'z'"),
         ({"complex128": "t"}, "must be pairs of float64"),
         ({"dict": [[None, 1]]}, "str or int keys"),
+        ({"dict": [["w", 2], ["w", 9]]}, "the key 'w' twice"),
     ],
 )
 def test_states_that_save_never_writes(tmp_path, state, cause):

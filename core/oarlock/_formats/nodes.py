@@ -10,7 +10,7 @@ from typing import Any
 
 from oarlock._base.dtypes import DType, as_dtype
 from oarlock._base.nested import leaves
-from oarlock._base.places import Place
+from oarlock._base.places import HOST, Place
 from oarlock._dispatch.discovery import all_ops, why_unloaded
 from oarlock._formats.stored_json import storable_integer
 from oarlock._graph import intrinsics
@@ -20,6 +20,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation import assignment, filled, random
 from oarlock._ops.nn.sequences import sequence_pool
 from oarlock._ops.shape import queries
+from oarlock._recording import variable
 from oarlock._recording.builder import Symbolic
 from oarlock._recording.intrinsics import constant
 from oarlock._recording.lengths import is_length, replayed
@@ -136,6 +137,13 @@ def _length(x: Variable, axis: int) -> Any:
     return x.shape[axis]
 
 
+def _constant(x: Any) -> Variable:
+    """A stored tensor needs no copy, since nothing writes to it."""
+    if type(x) is Tensor and x.place is HOST:
+        return variable.record(intrinsics.CONSTANT, {"x": x}, tuple(x.shape), x.dtype)
+    return constant("constant", x)
+
+
 def _as_predicate(pred: Any) -> Any:
     """A comparison of lengths is a Python bool where a model is replayed with known lengths."""
     return filled.full((), pred) if type(pred) is bool else pred
@@ -160,7 +168,7 @@ _MEMBERS: dict[str, Callable[..., Any]] = {
 _INTRINSICS: dict[str, Callable[..., Any]] = {
     "data": data,
     "parameter": declare_parameter,
-    "constant": lambda x: constant("constant", x),
+    "constant": _constant,
     "draw": random.next_draw,
     "arithmetic": replayed,
     "range": filled.arange,

@@ -1,17 +1,13 @@
 """Saving and loading the part of a program that inference needs."""
 
-import os
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oarlock._base.dtypes import DType, as_dtype, numpy_dtype
-from oarlock._base.modes import eagerly
-from oarlock._formats import stored_json
-from oarlock._formats.checkpoints import loaded_tensor
-from oarlock._formats.files import cannot, replacing, size_of_plain_file
+from oarlock._formats import model_files
+from oarlock._formats.files import cannot
+from oarlock._formats.model_files import PathPrefix
 from oarlock._formats.nodes import OP_VERSION, Decoder, Encoder, require_version
 from oarlock._graph.intrinsics import DATA, PARAMETER
 from oarlock._graph.ir import Block, Node, Value
@@ -22,21 +18,7 @@ from oarlock._static.executor import Executor, checked_parameter, stored_value
 from oarlock._static.program import Program, checked_variables, default_main_program
 from oarlock._static.scope import global_scope
 
-FORMAT = "oarlock.program"
 VERSION = 1
-
-PathPrefix = str | os.PathLike[str]
-
-
-def _stored_as(dtype: DType) -> str:
-    """safetensors' NumPy interface lacks these dtypes, so their bits go in as others."""
-    return {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}.get(
-        dtype.name, dtype.name
-    )
-
-
-def _tensors_path(prefix: PathPrefix, digest: str) -> Path:
-    return Path(f"{os.fspath(prefix)}.{digest[:16]}.safetensors")
 
 
 def save_inference_model(
@@ -68,48 +50,33 @@ def write(
     parameter: Callable[[str], Tensor],
     other_fields: Mapping[str, Any] = {},
 ) -> None:
-    import hashlib
-
-    from safetensors.numpy import save
-
-    path, encoder = Path(f"{os.fspath(path_prefix)}.json"), Encoder()
+    path, encoder = model_files.json_path(path_prefix), Encoder()
     with _naming_the_file("save", path, ValueError):
         records = list(map(encoder.node, nodes))
     names = [node.arguments["name"] for node in nodes if node.op is PARAMETER]
     tensors = encoder.constants | {f"parameter/{name}": parameter(name) for name in names}
-    content = save({key: _to_storage(value) for key, value in tensors.items()})
-    digest = hashlib.sha256(content).hexdigest()
     document = {
-        "format": FORMAT,
+        "format": model_files.FORMAT,
         "version": VERSION,
         "op_versions": dict.fromkeys(sorted(encoder.op_names), OP_VERSION),
         "feeds": feeds,
         "fetches": [value.number for value in fetches],
         "tensors": {key: value.dtype.name for key, value in tensors.items()},
         "offsets": {key: value.lod() for key, value in tensors.items() if value.lod()},
-        "tensors_sha256": digest,
+        model_files.DIGEST: None,
         **other_fields,
         "nodes": records,
     }
     with _naming_the_file("save", path, ValueError):
-        text = stored_json.to_text(document).replace('{"op":', '\n{"op":') + "\n"
-        stored_json.require_size(len(text), stored_json.MOST_PROGRAM_BYTES)
-
-    # The tensors' name holds their digest, so replacing the JSON switches both files at once.
-    current = _tensors_path(path_prefix, digest)
-    _replace(current, content)
-    _replace(path, text.encode())
-    for other in path.parent.iterdir():
-        if other != current and re.fullmatch(
-            re.escape(path.stem) + r"\.[0-9a-f]{16}\.safetensors", other.name
-        ):
-            other.unlink(missing_ok=True)
+        model_files.write(path, document, tensors)
 
 
 @contextmanager
 def _naming_the_file(verb: str, path: Path, caught: type[Exception]) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise
     except caught as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise cannot(verb, path, cause or type(error).__name__) from None
@@ -144,25 +111,6 @@ def _nodes(body: Block, names: set[str], fetches: list[Value]) -> list[Node]:
     return nodes
 
 
-def _to_storage(tensor: Tensor) -> Any:
-    array = tensor.numpy()
-    return (array[..., None] if tensor.dtype.kind == "complex" else array).view(
-        _stored_as(tensor.dtype)
-    )
-
-
-def _from_storage(array: Any, dtype: DType) -> Tensor:
-    if array.dtype.name != _stored_as(dtype):
-        raise ValueError(f"a tensor of {dtype.name} is stored as {array.dtype.name}")
-    array = array.view(numpy_dtype(dtype))
-    return loaded_tensor(array.squeeze(-1) if dtype.kind == "complex" else array)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(content)
-
-
 def load_inference_model(
     path_prefix: PathPrefix, executor: Executor | None = None
 ) -> tuple[Program, list[str], list[Any]]:
@@ -192,13 +140,9 @@ class Saved(NamedTuple):
 @contextmanager
 def reading(path_prefix: PathPrefix) -> Iterator[Saved]:
     """Whatever a malformed file makes a call raise, here or in the block, becomes a ValueError."""
-    path = Path(f"{os.fspath(path_prefix)}.json")
+    path = model_files.json_path(path_prefix)
     with _naming_the_file("load", path, Exception):
-        size = size_of_plain_file(path)
-        stored_json.require_size(size, stored_json.MOST_PROGRAM_BYTES)
-        document = _read_document(path)
-        with eagerly():
-            tensors = _read_tensors(path_prefix, document)
+        document, size, tensors = model_files.read(path, _require_readable)
         decoder, program = Decoder(tensors, document["op_versions"], size), Program()
         builder = program._builder
         with builder.recording():
@@ -217,36 +161,7 @@ def reading(path_prefix: PathPrefix) -> Iterator[Saved]:
         yield Saved(document, size, tensors, program, fetches, parameters)
 
 
-def _read_document(path: Path) -> dict[str, Any]:
-    import json
-
-    content = path.read_bytes()
-    document = stored_json.from_text(content.decode(json.detect_encoding(content)))
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ValueError("it is not a saved oarlock program")
+def _require_readable(document: dict[str, Any]) -> None:
     require_version("format", document["version"], VERSION)
     if len(document["nodes"]) > MOST_NODES:  # Replaying would find out only after a long time.
         raise ValueError(f"it has more ops than the limit, {MOST_NODES:,}")
-    return document
-
-
-def _read_tensors(prefix: PathPrefix, document: dict[str, Any]) -> dict[str, Tensor]:
-    import hashlib
-
-    from safetensors.numpy import load
-
-    digest = document["tensors_sha256"]
-    if not re.fullmatch("[0-9a-f]{64}", digest):
-        raise ValueError("its tensors_sha256 is not a digest")
-    path = _tensors_path(prefix, digest)
-    size_of_plain_file(path)
-    content = path.read_bytes()
-    if hashlib.sha256(content).hexdigest() != digest:
-        raise ValueError(f"{path} is cut short or damaged: its checksum differs")
-    arrays = load(content)
-    tensors = {
-        key: _from_storage(arrays[key], as_dtype(name)) for key, name in document["tensors"].items()
-    }
-    for key, offsets in document["offsets"].items():
-        tensors[key].set_lod(offsets)
-    return tensors

@@ -1,7 +1,9 @@
 """The JSON in saved files, and its limits. Saving keeps them too, so whatever is saved loads."""
 
+import os
 import re
-from typing import Any
+from collections import Counter
+from typing import Any, BinaryIO
 
 MOST_PROGRAM_BYTES = 250_000_000
 MOST_STATE_BYTES = 100_000_000  # safetensors' limit on a header.
@@ -25,14 +27,33 @@ def to_text(value: object) -> str:
     return text
 
 
-def from_text(text: str) -> Any:
+def from_text(text: str, is_strict: bool = False) -> Any:
+    """If it `is_strict`, no object may have a key twice."""
     import json
 
     _require_depth(text)
     try:
-        return json.loads(text, parse_int=_integer)
+        return json.loads(
+            text, parse_int=_integer, object_pairs_hook=dict_of if is_strict else None
+        )
     except json.JSONDecodeError as error:
         raise ValueError(f"it is cut short, or is not JSON: {error}") from None
+
+
+def from_file(file: BinaryIO, most_bytes: int, is_strict: bool = False) -> Any:
+    import json
+
+    require_size(file.seek(0, os.SEEK_END), most_bytes)
+    file.seek(0)
+    content = file.read()
+    return from_text(content.decode(json.detect_encoding(content)), is_strict)
+
+
+def dict_of(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    if len(result := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it has the key {key!r} twice")
+    return result
 
 
 def storable_integer(value: int) -> int:
