@@ -4,9 +4,6 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
-
 import oarlock as ol
 from hub import Settings, model_folder, read_tokenizer
 from oarlock import Tensor
@@ -30,16 +27,13 @@ class SentenceEncoder:
         self._config.require(int, "num_hidden_layers", "num_attention_heads")
         self._config.require(int, "max_position_embeddings", "pad_token_id")
         self._config.require(float, "layer_norm_eps")
-        try:
-            arrays = load_file(folder / "model.safetensors")
-        except SafetensorError as error:
-            raise ValueError(f"{folder / 'model.safetensors'} is damaged: {error}") from None
+        stored = ol.load(folder / "model.safetensors")
         self._weights = {}
-        while arrays:
-            name, array = arrays.popitem()
+        while stored:
+            name, tensor = stored.popitem()
             # The file has a linear layer's weight as (out, in).
-            is_linear = array.ndim == 2 and "embeddings." not in name
-            weight = ol.to_tensor(array.T if is_linear else array, ol.float32)
+            is_linear = tensor.ndim == 2 and "embeddings." not in name
+            weight = ol.to_tensor(tensor.T if is_linear else tensor, ol.float32)
             self._weights[name.removeprefix("bert.")] = weight
 
         longest = self._config["max_position_embeddings"]

@@ -1,5 +1,6 @@
 """Taking an eager layer to a saved model and back. docs/model-format.md describes the files."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,6 @@ from oarlock._formats.nesting import Slot, decoded_nesting, encoded_nesting
 from oarlock._formats.nodes import Decoder
 from oarlock._graph.intrinsics import CONSTANT, DATA, PARAMETER
 from oarlock._graph.ir import Node, Value
-from oarlock._interchange.arrays import asarray
 from oarlock._jit.function import StaticFunction
 from oarlock._jit.specs import checked_specs, positional_names, specs_of_call
 from oarlock._jit.structure import builder, describe
@@ -24,6 +24,9 @@ from oarlock._recording.intrinsics import as_recorded
 from oarlock._recording.variable import captured
 from oarlock._static.input_spec import InputSpec, symbolic_shape
 from oarlock.nn import Layer
+
+# Or one thread's save would put a layer back in training while another's traces it.
+_evaluation_lock = threading.RLock()
 
 
 def save(
@@ -48,7 +51,7 @@ def save(
     specs = checked_specs("jit.save", input_spec)
     owner = layer if isinstance(layer, Layer) else getattr(function, "__self__", None)
     owner = owner if isinstance(owner, Layer) else Layer()
-    parameters, state = dict(owner.named_parameters()), owner.state_dict()
+    parameters, (state, tied) = dict(owner.named_parameters()), _untied(owner.state_dict())
     place = next((tensor.place for tensor in state.values()), current_place())
 
     trace, flat = Trace(), leaves(specs, InputSpec)
@@ -70,8 +73,16 @@ def save(
         "trained": [name for name, tensor in parameters.items() if not tensor.stop_gradient],
         "buffers": [name for name in state if name not in parameters],
         "unsaved": [name for name in weights if name not in state],
+        **({"tied": tied} if tied else {}),
     }
-    programs.write(path, nodes, names, trace.body.results, weights.__getitem__, {"layer": extra})
+    programs.write(path, nodes, names, trace.body.results, weights, {"layer": extra})
+
+
+def _untied(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Return each tensor under its first name, and that name for each of its others."""
+    first = {Identity(tensor): name for name, tensor in reversed(state.items())}
+    tied = {name: first[Identity(x)] for name, x in state.items() if first[Identity(x)] != name}
+    return {name: tensor for name, tensor in state.items() if name not in tied}, tied
 
 
 def _slots(count: int) -> Iterator[Slot]:
@@ -80,13 +91,14 @@ def _slots(count: int) -> Iterator[Slot]:
 
 @contextmanager
 def _evaluating(layer: Layer) -> Iterator[None]:
-    modes = [(item, item.training) for item in layer.sublayers(include_self=True)]
-    layer.eval()
-    try:
-        yield
-    finally:
-        for item, is_training in modes:
-            item.training = is_training
+    with _evaluation_lock:
+        modes = [(item, item.training) for item in layer.sublayers(include_self=True)]
+        try:
+            layer.eval()
+            yield
+        finally:
+            for item, is_training in modes:
+                item.training = is_training
 
 
 def _input_names(specs: list[Any], parameters: list[str]) -> list[str]:
@@ -161,9 +173,10 @@ class LoadedLayer(Layer):
         self._outputs = about["outputs"]
         decoded_nesting(self._outputs, saved.fetches)
         self._paths = {
-            name: self._own(name, asarray(tensor, device=current_place()), about)
-            for name, tensor in saved.parameters.items()
+            name: self._own(name, tensor, name, about) for name, tensor in saved.parameters.items()
         }
+        for name, first in about.get("tied", {}).items():
+            self._own(name, saved.parameters[first], first, about)
         self._compiled = StaticFunction(self._replay, self._arguments)
         self.eval()
 
@@ -182,8 +195,11 @@ class LoadedLayer(Layer):
             )
         return [*args, *(kwargs[name] for name in names[len(args) :])]
 
-    def _own(self, name: str, tensor: Tensor, about: dict[str, Any]) -> list[str]:
-        """Register a weight under its saved name, in sublayers where that has dots."""
+    def _own(self, name: str, tensor: Tensor, first: str, about: dict[str, Any]) -> list[str]:
+        """Register a weight under a saved name, in sublayers where that has dots.
+
+        `about` knows a tied weight by its `first` name.
+        """
         *folders, last = path = name.split(".")
         holder: Layer = self
         for folder in folders:
@@ -191,10 +207,10 @@ class LoadedLayer(Layer):
             holder = holder.add_sublayer(folder, Layer()) if found is None else found
         if last in holder._roles:
             raise ValueError(f"{name!r} names both a weight and a layer")
-        if name in about["buffers"] or name in about["unsaved"]:
-            holder.register_buffer(last, tensor, persistable=name not in about["unsaved"])
+        if first in about["buffers"] or first in about["unsaved"]:
+            holder.register_buffer(last, tensor, persistable=first not in about["unsaved"])
         else:
-            tensor.stop_gradient = name not in about["trained"]
+            tensor.stop_gradient = first not in about["trained"]
             holder.add_parameter(last, tensor)
         return path
 

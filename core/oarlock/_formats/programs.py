@@ -1,6 +1,6 @@
 """Saving and loading the part of a program that inference needs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,9 @@ from oarlock._graph.pruning import needed_nodes
 from oarlock._native import Tensor
 from oarlock._recording.builder import MOST_NODES
 from oarlock._static.executor import Executor, checked_parameter, stored_value
+from oarlock._static.loading import free_dropped_programs, put_in_scope
+from oarlock._static.names import looks_made_up
 from oarlock._static.program import Program, checked_variables, default_main_program
-from oarlock._static.scope import global_scope
 
 VERSION = 1
 
@@ -39,7 +40,10 @@ def save_inference_model(
     fetched = checked_variables(builder, "save_inference_model", "fetch_vars", fetch_vars)
     names, fetches = [item.name for item in feeds], [item._value for item in fetched]
     nodes = _nodes(builder.body, set(names), fetches)
-    write(path_prefix, nodes, names, fetches, lambda name: stored_value(builder.inputs[name]))
+    used = [builder.inputs[node.arguments["name"]] for node in nodes if node.op is PARAMETER]
+    values = {item.name: stored_value(item) for item in used}
+    made_up = [item.name for item in used if item._is_name_made_up]
+    write(path_prefix, nodes, names, fetches, values, {"made_up_names": made_up})
 
 
 def write(
@@ -47,14 +51,13 @@ def write(
     nodes: list[Node],
     feeds: list[str],
     fetches: list[Value],
-    parameter: Callable[[str], Tensor],
-    other_fields: Mapping[str, Any] = {},
+    parameters: Mapping[str, Tensor],
+    other_fields: Mapping[str, Any],
 ) -> None:
     path, encoder = model_files.json_path(path_prefix), Encoder()
     with _naming_the_file("save", path, ValueError):
         records = list(map(encoder.node, nodes))
-    names = [node.arguments["name"] for node in nodes if node.op is PARAMETER]
-    tensors = encoder.constants | {f"parameter/{name}": parameter(name) for name in names}
+    tensors = encoder.constants | {f"parameter/{name}": x for name, x in parameters.items()}
     document = {
         "format": model_files.FORMAT,
         "version": VERSION,
@@ -116,14 +119,20 @@ def load_inference_model(
 ) -> tuple[Program, list[str], list[Any]]:
     """Return `(program, feed_names, fetch_targets)`, and put the parameters in the current Scope.
 
-    It runs no code from the files. If they are damaged, ValueError says how, and nothing changes.
+    A name that the user gave replaces any such entry there. One that oarlock made up is changed if
+    it is in use. It runs no code from the files. If they are damaged, ValueError says how, and
+    nothing changes.
     """
+    free_dropped_programs()
     with reading(path_prefix) as saved:
-        for name in saved.parameters:
-            global_scope()._require_room_for_tensor(name)
-    for name, value in saved.parameters.items():
-        global_scope().var(name).get_tensor()._value = value
+        put_in_scope(saved.program, saved.parameters, _made_up_names(saved))
     return saved.program, saved.document["feeds"], saved.fetches
+
+
+def _made_up_names(saved: "Saved") -> set[str]:
+    if "layer" in saved.document:  # Every layer has a `weight`.
+        return set(saved.parameters)
+    return set(saved.document.get("made_up_names", filter(looks_made_up, saved.parameters)))
 
 
 class Saved(NamedTuple):

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from oarlock._base.places import HOST, Place
+from oarlock._formats.shared_memory import contradictions, overlapping
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 
@@ -13,12 +15,44 @@ def checked_state(given: object, model: Mapping[str, Any]) -> dict[str, Any]:
 
     Both are nested dicts of tensors and numbers. One ValueError lists all that does not fit.
     """
+    _require_fit(given, model)
+    return _converted(given, model)  # type: ignore[no-any-return]
+
+
+def write_state(given: Any, targets: Mapping[str, Tensor]) -> None:
+    """Copy a state into tensors, which may share memory with it and with one another."""
+    _require_fit(given, targets)
+    values = {name: asarray(given[name], device=_own_place(given[name])) for name in targets}
+
+    def fitted(name: str) -> Tensor:
+        """One at a time, so that there is never a second copy of them all."""
+        return asarray(values[name].detach(), targets[name].dtype, device=targets[name].place)
+
+    for group in overlapping(targets):
+        _refuse(contradictions({name: (targets[name], fitted(name)) for name in group}))
+    sources = {(name, True): value for name, value in values.items()}
+    for group in overlapping(sources | {(name, False): x for name, x in targets.items()}):
+        if not all(map(sources.__contains__, group)):  # One could be overwritten before it is read.
+            values |= {name: values[name].detach().clone() for name, is_read in group if is_read}
+    for name, target in targets.items():
+        target.set_value(fitted(name))
+
+
+def _own_place(value: object) -> Place | None:
+    """An array is to stay on the host until its turn comes."""
+    return HOST if hasattr(value, "__array_interface__") else None
+
+
+def _require_fit(given: object, model: Mapping[str, Any]) -> None:
     if not isinstance(given, Mapping):
         raise TypeError(f"set_state_dict: the state must be a dict, got {type(given).__name__}")
-    if problems := list(_problems(given, model, "")):
+    _refuse(_problems(given, model, ""))
+
+
+def _refuse(problems: Iterator[str]) -> None:
+    if found := list(problems):
         heading = "set_state_dict: the state does not fit, so nothing was changed:"
-        raise ValueError("\n  ".join([heading, *problems]))
-    return _converted(given, model)  # type: ignore[no-any-return]
+        raise ValueError("\n  ".join([heading, *found]))
 
 
 def _problems(given: Any, model: Any, path: str) -> Iterator[str]:

@@ -167,7 +167,7 @@ class Reader:
         self._file.seek(self._starts[name])
         if place is HOST or form.size <= _PIECE_BYTES:
             return self._next(shape, dtype, place, observe)
-        with use_backend(fallback="allow"):  # A device need not have a kernel to copy each dtype.
+        with use_backend(None, fallback="allow"):  # A device may lack the kernel to copy a dtype.
             tensor = empty(shape, dtype, device=place)
             for piece in _pieces(tensor):
                 piece[...] = self._next(piece.shape, dtype, place, observe)

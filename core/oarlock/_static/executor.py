@@ -193,7 +193,7 @@ def stored_value(parameter: Variable) -> Tensor:
 
 def _stored(parameter: _Input, place: Place | None) -> Tensor:
     """If a place is given, the scope holds the tensor there from now on."""
-    entry = global_scope().find_var(parameter.name)
+    entry = global_scope()._find(parameter.name)
     value = None if entry is None else entry.get_tensor()._value
     if entry is None or value is None:
         raise RuntimeError(

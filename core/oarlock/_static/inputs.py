@@ -1,6 +1,5 @@
 """The Variables that get their values from outside a run: feeds and parameters."""
 
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -10,30 +9,37 @@ from oarlock import _native
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype
 from oarlock._base.modes import in_dynamic_mode, refuse_in_trace
 from oarlock._graph import intrinsics
-from oarlock._graph.ir import Effect, Intrinsic, Value
+from oarlock._graph.ir import Effect, Intrinsic, Node
 from oarlock._native import Tensor
 from oarlock._ops.nn.initializers import Constant, XavierUniform
 from oarlock._recording.builder import current_builder
 from oarlock._recording.intrinsics import constant
 from oarlock._recording.variable import Variable
+from oarlock._static import names
 from oarlock._static.input_spec import checked_lengths, symbolic_shape
-from oarlock._static.program import Program, ProgramBuilder, default_startup_program, program_guard
+from oarlock._static.program import (
+    Program,
+    ProgramBuilder,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
 from oarlock._static.scope import global_scope
 
 InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
-
-_parameter_numbers = itertools.count()
 
 
 class Parameter(Variable):
     """A Variable whose value lives in the Scope. Each program that uses it has a twin of it."""
 
-    __slots__ = ("_startup", "_twins")
+    __slots__ = ("_declaration", "_is_name_made_up", "_startup", "_twins")
 
-    def __init__(self, value: Value) -> None:
-        super().__init__(value)
+    def __init__(self, declaration: Node) -> None:
+        super().__init__(declaration.output)
+        self._declaration = declaration
         self._twins = WeakSet([self._builder])  # The builders that have one. They all share this.
         self._startup: Program | None = None  # None for one that was loaded.
+        self._is_name_made_up = False
 
     def _set_stop_gradient(self, stops: bool) -> None:
         for builder in list(self._twins):
@@ -68,8 +74,8 @@ def _declare(op: Intrinsic, name: str, lengths: Sequence[int | str], dtype: DTyp
     with builder.building([builder.body]):
         value = builder.value(symbolic_shape(lengths), dtype)
         value.name = name
-        builder.append(op, {"name": name, "shape": list(lengths), "dtype": dtype}, [value])
-        builder.inputs[name] = (Variable if op is intrinsics.DATA else Parameter)(value)
+        node = builder.append(op, {"name": name, "shape": list(lengths), "dtype": dtype}, [value])
+        builder.inputs[name] = Variable(value) if op is intrinsics.DATA else Parameter(node)
     return builder.inputs[name]
 
 
@@ -97,13 +103,14 @@ def create_parameter(
 
     By default a bias starts at zero, and anything else as XavierUniform gives it.
     """
-    names = (f"parameter_{number}" for number in _parameter_numbers)
-    # A loaded model may have brought such names to the scope.
-    name = name or next(item for item in names if global_scope().find_var(item) is None)
     initial = checked_initializer(
         "create_parameter", default_initializer or usual_initializer(is_bias)
     )
-    parameter = declare_parameter(name, shape, dtype)
+    chosen = name or names.made_up(default_main_program()._builder)
+    parameter = declare_parameter(chosen, shape, dtype)
+    parameter._is_name_made_up = not name
+    if name:
+        names.give(name)
     parameter._startup = default_startup_program()
     parameter._start_as(initial)
     return parameter
@@ -150,12 +157,13 @@ def in_main_program(parameter: Parameter) -> Parameter:
         twin = declare_parameter(parameter.name, parameter.shape, parameter.dtype)
         twin.stop_gradient = parameter.stop_gradient
         twin._startup, twin._twins = parameter._startup, parameter._twins
+        twin._is_name_made_up = parameter._is_name_made_up
         twin._twins.add(builder)
     return twin
 
 
 def store(name: str, value: Tensor) -> None:
-    global_scope().var(name).get_tensor().set(value)
+    global_scope()._own(name).get_tensor().set(value)
 
 
 _STORE = intrinsics.declare("store", "name value", store, effect=Effect.ALWAYS)

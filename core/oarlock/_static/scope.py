@@ -43,17 +43,19 @@ class Scope:
     def __init__(self) -> None:
         self._parent: Scope | None = None
         self._variables: dict[str, ScopeVariable] = {}
+        # The saved names of loaded parameters that had to get others. No program reads these.
+        self._aliases: dict[str, ScopeVariable] = {}
 
     def var(self, name: str) -> ScopeVariable:
         """Return this scope's own variable of that name, made if need be."""
-        return self._variables.setdefault(name, ScopeVariable(name))
+        return self._variables.get(name) or self._aliases.get(name) or self._own(name)
 
     def find_var(self, name: str) -> ScopeVariable | None:
         """Return the variable from this scope or the nearest ancestor that has it, or None."""
         scope: Scope | None = self
-        while scope is not None and name not in scope._variables:
+        while scope is not None and name not in scope._variables and name not in scope._aliases:
             scope = scope._parent
-        return None if scope is None else scope._variables[name]
+        return None if scope is None else scope.var(name)
 
     def new_scope(self) -> "Scope":
         """Return a new child."""
@@ -61,8 +63,19 @@ class Scope:
         child._parent = self
         return child
 
+    def _own(self, name: str) -> ScopeVariable:
+        """As `var`, for a program."""
+        return self._variables.setdefault(name, ScopeVariable(name))
+
+    def _find(self, name: str) -> ScopeVariable | None:
+        """As `find_var`, for a program."""
+        scope: Scope | None = self
+        while scope is not None and name not in scope._variables:
+            scope = scope._parent
+        return None if scope is None else scope._variables[name]
+
     def _require_room_for_tensor(self, name: str) -> None:
-        """Raise as `var(name).get_tensor()` would, and change nothing."""
+        """Raise as `_own(name).get_tensor()` would, and change nothing."""
         if name in self._variables and self._variables[name]._content is not None:
             self._variables[name].get_tensor()
 

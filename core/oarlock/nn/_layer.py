@@ -10,7 +10,7 @@ from oarlock._base.dtypes import DType, DTypeLike, as_dtype
 from oarlock._base.modes import active_trace, eagerly, trace
 from oarlock._base.nested import distinct, leaves
 from oarlock._base.places import Place, PlaceLike, as_place
-from oarlock._formats.states import checked_state
+from oarlock._formats.states import write_state
 from oarlock._native import Tensor
 from oarlock._recording.variable import Recorded, Variable
 from oarlock._static.executor import stored_value
@@ -188,11 +188,10 @@ class Layer:
         """Copy tensors or arrays in, converting them to this layer's precision and place.
 
         Missing, extra or misshapen entries give a ValueError that lists them, and nothing changes.
+        So do different values for the names of one tied weight.
         """
         with eagerly():
-            targets = self.state_dict()
-            for name, value in checked_state(state_dict, targets).items():
-                targets[name].set_value(value)
+            write_state(state_dict, self.state_dict())
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
