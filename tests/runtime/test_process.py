@@ -68,17 +68,56 @@ def test_thread_count_follows_the_affinity():
     assert run_python(code) == "1"
 
 
+def version_1(folder, quota):
+    return {f"{folder}/cpu.cfs_quota_us": str(quota), f"{folder}/cpu.cfs_period_us": "100000"}
+
+
+def mounted(top, folder, options="cgroup cgroup rw,cpu,cpuacct"):
+    return f"37 36 0:33 {top} /sys/fs/cgroup{folder} rw,relatime shared:9 - {options}\n"
+
+
+SEPARATE_PATHS = "5:cpuset:/other\n4:memory:/other\n3:cpu,cpuacct:/a/b\n0::/other\n"
+NESTED = {
+    **version_1("cpu,cpuacct/a/b", 400000),
+    **version_1("cpu,cpuacct/a", 150000),
+    **version_1("cpu,cpuacct", -1),
+    **version_1("cpu,cpuacct/other", 100000),
+}
+
+
 @pytest.mark.parametrize(
-    ("files", "expected"),
+    ("groups", "mounts", "files", "expected"),
     [
-        ({"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, [3]),
-        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, [1]),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, []),
+        ("0::/a/b", "", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000"}, [3]),
+        ("0::/a/b", "", version_1("cpu", 50000), [1]),
+        ("0::/a/b", "", version_1("cpu", -1), []),
+        ("0::/a", "", {"a/cpu.max": "100000 0", "cpu.max": "?"}, []),
+        (SEPARATE_PATHS, "", NESTED, [4, 2]),
+        (
+            SEPARATE_PATHS,
+            mounted("/", "/cpuset", "cgroup cgroup rw,cpuset")
+            + mounted("/", "/cpu,cpuacct")
+            + mounted("/", "/unified", "cgroup2 cgroup2 rw"),
+            NESTED | version_1("cpuset", 100000),
+            [4, 2],
+        ),
+        (
+            "3:cpu,cpuacct:/docker/a\\x2db/job",
+            mounted("/docker/a\\134x2db", "/any\\040name"),
+            version_1("any name/job", 200000) | version_1("any name", 600000),
+            [2, 6],
+        ),
+        (
+            "0::/pod/a b:c",
+            mounted("/pod", "/unified", "cgroup2 cgroup2 rw"),
+            {"unified/a b:c/cpu.max": "500000 100000", "unified/cpu.max": "700000 100000"},
+            [5, 7],
+        ),
     ],
 )
-def test_cgroup_quotas(tmp_path, files, expected):
+def test_cgroup_quotas(tmp_path, groups, mounts, files, expected):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {"proc/self/cgroup": "0::/a/b\n", **files}.items():
+    for name, text in {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(cgroup_limits(tmp_path)) == expected

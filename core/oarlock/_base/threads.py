@@ -71,22 +71,51 @@ def usable_cores() -> set[int]:
 
 def cgroup_limits(root: str | os.PathLike[str] = "/") -> Iterator[int]:
     """Yield, in whole cores, the CPU quota of this process's cgroups and of their ancestors."""
-    mount = os.path.join(root, "sys/fs/cgroup")
-    for entry in _words(root, "proc/self/cgroup"):
-        group = list(filter(None, entry.split(":", 2)[-1].split("/")))
+    groups = {}  # By controller. Version 2 has one path for all, which it lists under no name.
+    for line in _read(root, "proc/self/cgroup").splitlines():
+        controllers, _, path = line.partition(":")[2].partition(":")
+        groups |= dict.fromkeys(controllers.split(","), path)
+    for controller, top, mount in _cpu_mounts(root):
+        # A container may be shown only the part of the tree from `top` down.
+        group, hidden = _parts(groups.get(controller, "")), _parts(top)
+        group = group[len(hidden) :] if group[: len(hidden)] == hidden and ".." not in group else []
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controller else ["cpu.max"]
         for depth in range(len(group), -1, -1):
-            folder = group[:depth]
-            match _words(mount, *folder, "cpu.max") or [
-                *_words(mount, "cpu", *folder, "cpu.cfs_quota_us"),
-                *_words(mount, "cpu", *folder, "cpu.cfs_period_us"),
-            ]:
-                case [quota, period] if quota.isdecimal() and period.isdecimal():
+            folder = os.path.join(root, *_parts(mount), *group[:depth])
+            match " ".join(_read(folder, name) for name in files).split():
+                case [quota, period] if quota.isdecimal() and period.isdecimal() and int(period):
                     yield max(1, math.ceil(int(quota) / int(period)))
 
 
-def _words(folder: str | os.PathLike[str], *names: str) -> list[str]:
+def _cpu_mounts(root: str | os.PathLike[str]) -> list[tuple[str, str, str]]:
+    """Return the controller, the topmost group and the folder of each tree that may set a quota."""
+    mounts = []
+    for line in _read(root, "proc/self/mountinfo").splitlines():
+        place, is_cgroup, system = line.partition(" - cgroup")
+        is_version_2 = system.startswith("2 ")
+        if is_cgroup and (is_version_2 or "cpu" in system.rpartition(" ")[2].split(",")):
+            top, mount = map(_unescaped, place.split(" ")[3:5])
+            mounts.append(("" if is_version_2 else "cpu", top, mount))
+    if mounts:
+        return mounts
+    usual = [f"sys/fs/cgroup/{name}" for name in ("cpu", "cpu,cpuacct", "cpuacct,cpu")]
+    found = [("cpu", "/", item) for item in usual if os.path.isdir(os.path.join(root, item))]
+    return [("", "/", "sys/fs/cgroup"), *found[:1]]
+
+
+def _unescaped(path: str) -> str:
+    for character in " \t\n\\":  # The kernel writes these in octal.
+        path = path.replace(f"\\{ord(character):03o}", character)
+    return path
+
+
+def _parts(path: str) -> list[str]:
+    return list(filter(None, path.split("/")))
+
+
+def _read(folder: str | os.PathLike[str], name: str) -> str:
     try:
-        with open(os.path.join(folder, *names), errors="replace") as file:
-            return file.read().split()
+        with open(os.path.join(folder, name), "rb") as file:
+            return os.fsdecode(file.read())
     except OSError:
-        return []
+        return ""
