@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from contextlib import nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import pytest
 import oarlock as ol
 from oarlock import distributed as dist
 from oarlock import nn
-from oarlock.distributed import ReduceOp
+from oarlock.distributed import ReduceOp, _transfers
 from oarlock.nn import functional as F
 
 DTYPES = ol.__array_namespace_info__().dtypes().values()
@@ -70,6 +71,50 @@ def check_edge_values():
     dist.all_reduce(empty := ol.zeros([2, 0]))
     dist.broadcast(empty, 0)
     assert gather(empty) == [[[], []]] * size and gather(ol.asarray(rank)) == each_rank(int)
+
+
+class OlderMpi:
+    """Acts as an MPI with 32-bit counts, on a smaller scale, whose narrow sums saturate."""
+
+    LIMIT = 48
+
+    def __init__(self, communicator):
+        self.communicator = communicator
+
+    def __getattr__(self, name):
+        return getattr(self.communicator, name)
+
+    def Allreduce(self, source, data, method):
+        assert data.nbytes <= 4 * self.LIMIT
+        assert data.itemsize >= 4 or not method.is_predefined
+        self.communicator.Allreduce(source, data, method)
+
+    def Bcast(self, data, source):
+        assert data.nbytes <= self.LIMIT
+        self.communicator.Bcast(data, source)
+
+    def Allgatherv(self, own, target):
+        assert target[0].nbytes <= self.LIMIT
+        self.communicator.Allgatherv(own, target)
+
+
+def check_pieces_and_wrapping():
+    rank, ranks = dist.get_rank(), _transfers.world()
+    functions = {"SUM": np.add, "PROD": np.multiply, "MAX": np.maximum, "MIN": np.minimum}
+    with (
+        mock.patch.object(_transfers, "_PIECE_BYTES", OlderMpi.LIMIT),
+        mock.patch.object(ranks, "communicator", OlderMpi(ranks.communicator)),
+    ):
+        for dtype in ["int8", "uint8", "int16", "uint16", "int64"]:
+            values = np.random.default_rng(0).integers(0, 2**16, (ranks.size, 101)).astype(dtype)
+            for name, function in functions.items():
+                dist.all_reduce(x := ol.to_tensor(values[rank]), ReduceOp[name])
+                assert x.tolist() == function.reduce(values, dtype=dtype).tolist(), (dtype, name)
+            dist.broadcast(x := ol.to_tensor(values[rank]), 1)
+            assert x.tolist() == values[1].tolist()
+            assert gather(ol.to_tensor(values[rank])) == values.tolist()
+        uneven = _transfers.gathered(ol.full([9 * rank, 2], rank))
+        assert [part.tolist() for part in uneven] == each_rank(lambda rank: [[rank] * 2] * 9 * rank)
 
 
 def check_calls_that_differ():
@@ -210,6 +255,7 @@ def everything():
     check_edge_values()
     if size > 1:
         check_calls_that_differ()
+        check_pieces_and_wrapping()
     check_training()
     check_forms_of_gradient("bfloat16")
     check_compiled_layers()

@@ -1,8 +1,6 @@
 """Real MPI jobs, whose ranks run on_ranks.py."""
 
-import subprocess
 import sys
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -10,21 +8,15 @@ import pytest
 import oarlock as ol
 from oarlock import distributed as dist
 from oarlock import nn, static
-from tests.support import ROOT, clean_environment, run_process, run_python
+from tests.distributed.launching import run_job
+from tests.support import ROOT, run_process, run_python
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
 DEVICE = str(ROOT / "examples/vault_device")
-MPIEXEC = next(item.locate() for item in metadata.files("mpich") if item.name == "mpiexec")
 
 
 def launch(ranks, function):
-    return subprocess.run(
-        [MPIEXEC, "-n", str(ranks), sys.executable, SCRIPT, function],
-        env=clean_environment(PYTHONPATH=DEVICE, MPIEXEC_TIMEOUT="300"),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    return run_job("-n", ranks, sys.executable, SCRIPT, function, PYTHONPATH=DEVICE)
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -52,18 +44,6 @@ def test_one_ranks_end_ends_the_job(function, messages):
     result = launch(2, function)
     assert result.returncode != 0 and "timed out" not in result.stdout + result.stderr
     assert all(message in result.stderr for message in messages), result.stderr
-
-
-@pytest.mark.parametrize(
-    ("setup", "message"),
-    [
-        ("sys.modules['mpi4py'] = None", "pip install 'oarlock[mpi]'"),
-        ("pass", "2 ranks were started, but MPI sees only this one"),
-    ],
-)
-def test_ranks_that_cannot_meet_do_not_train_alone(setup, message):
-    code = f"import sys, oarlock; {setup}; oarlock.distributed.get_rank()"
-    assert message in run_process("-c", code, OMPI_COMM_WORLD_SIZE="2").stderr
 
 
 def test_ranks_share_the_cores_that_they_have_in_common():

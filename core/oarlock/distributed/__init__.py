@@ -1,4 +1,4 @@
-"""Many processes and machines, on MPI. Without `mpiexec` there is one rank."""
+"""Many processes and machines, on MPI. Without a launcher there is one rank."""
 
 from oarlock.distributed._collectives import (
     all_gather,

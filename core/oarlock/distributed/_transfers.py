@@ -1,5 +1,6 @@
 """Moving tensors between ranks, staged through the host. All ranks must make the same call."""
 
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -17,6 +18,9 @@ _REDUCED_IN = {
     dtypes.float16: dtypes.float32,
     dtypes.bfloat16: dtypes.float32,
 }
+
+# Before MPI 4, counts and offsets are 32-bit, in the library's own sums of bytes too.
+_PIECE_BYTES = 2**27
 
 
 class ReduceOp(Enum):
@@ -45,35 +49,63 @@ def _elements(tensor: Tensor) -> Any:
 
 
 def _bytes(tensor: Tensor) -> Any:
-    return _elements(tensor).view("uint8")
+    return _flat_bytes(_native.to_numpy(tensor))
+
+
+def _flat_bytes(array: Any) -> Any:
+    return array.reshape(-1).view("uint8")
+
+
+def _pieces(array: Any) -> Iterator[Any]:
+    """Yield views of a flat array that MPI can count."""
+    length = _PIECE_BYTES // array.itemsize
+    return (array[start : start + length] for start in range(0, len(array), length))
 
 
 def combine(array: Any, op: ReduceOp) -> None:
-    """Reduce a contiguous NumPy array in place."""
+    """Reduce a flat, contiguous NumPy array in place."""
     import numpy as np
 
-    mpi, communicator = world().mpi, world().communicator
     if world().size == 1:
         return
-    if op in (ReduceOp.MAX, ReduceOp.MIN):
-        # MPI does not specify NaN's behaviour, and some implementations compare unsigned as signed.
-        with np.errstate(invalid="ignore"):
-            choose = np.maximum if op is ReduceOp.MAX else np.minimum
-
-            def apply(incoming: Any, totals: Any, _type: object) -> None:
-                target = np.frombuffer(totals, array.dtype)
-                choose(np.frombuffer(incoming, array.dtype), target, out=target)
-
-            method = mpi.Op.Create(apply, commute=True)
-            try:
-                communicator.Allreduce(mpi.IN_PLACE, array, method)
-            finally:
-                method.Free()
-        return
-    communicator.Allreduce(mpi.IN_PLACE, array, mpi.PROD if op is ReduceOp.PROD else mpi.SUM)
+    for piece in _pieces(array):
+        if op in (ReduceOp.MAX, ReduceOp.MIN):
+            _choose(piece, np.maximum if op is ReduceOp.MAX else np.minimum)
+        else:
+            _accumulate(piece, world().mpi.PROD if op is ReduceOp.PROD else world().mpi.SUM)
     if op is ReduceOp.AVG:
         with np.errstate(all="ignore"):
             array /= world().size
+
+
+def _choose(piece: Any, choose: Any) -> None:
+    """MPI does not specify NaN's behaviour, and some implementations compare unsigned as signed."""
+    import numpy as np
+
+    def apply(incoming: Any, totals: Any, _type: object) -> None:
+        target = np.frombuffer(totals, piece.dtype)
+        choose(np.frombuffer(incoming, piece.dtype), target, out=target)
+
+    mpi = world().mpi
+    method = mpi.Op.Create(apply, commute=True)
+    try:
+        with np.errstate(invalid="ignore"):
+            world().communicator.Allreduce(mpi.IN_PLACE, piece, method)
+    finally:
+        method.Free()
+
+
+def _accumulate(piece: Any, method: Any) -> None:
+    # Open MPI's vector code saturates 8- and 16-bit integers. The low bits of a wider result wrap.
+    totals = piece.astype("uint32") if piece.itemsize < 4 else piece
+    world().communicator.Allreduce(world().mpi.IN_PLACE, totals, method)
+    if totals is not piece:
+        piece[...] = totals
+
+
+def _broadcast(data: Any, source: int) -> None:
+    for piece in _pieces(data):
+        world().communicator.Bcast(piece, source)
 
 
 def reduced(tensor: Tensor, op: ReduceOp, may_overwrite: bool = False) -> Tensor:
@@ -89,7 +121,7 @@ def overwrite_from(source: int, tensor: Tensor) -> None:
     """Give `tensor` the elements that it has on the rank `source`."""
     if world().size > 1:
         values = _on_host(tensor, tensor.dtype)
-        world().communicator.Bcast(_bytes(values), source)
+        _broadcast(_bytes(values), source)
         if world().rank != source:
             tensor.set_value(values)
 
@@ -104,9 +136,14 @@ def gathered(tensor: Tensor) -> list[Tensor]:
     rows = np.zeros(world().size, np.int64)
     world().communicator.Allgather(np.array([len(own) if own.ndim else 1], np.int64), rows)
     joined = np.empty((rows.sum(), *own.shape[1:]), dtypes.numpy_dtype(own.dtype))
-    counts = (rows * joined[:1].nbytes).tolist()
-    world().communicator.Allgatherv(_bytes(own), (joined.reshape(-1).view("uint8"), counts))
     parts = np.split(joined, rows.cumsum()[:-1])
+    if joined.nbytes <= _PIECE_BYTES:
+        counts = [part.nbytes for part in parts]
+        world().communicator.Allgatherv(_bytes(own), (_flat_bytes(joined), counts))
+    else:
+        _flat_bytes(parts[world().rank])[...] = _bytes(own)
+        for source, part in enumerate(parts):
+            _broadcast(_flat_bytes(part), source)
     return [
         asarray(part if own.ndim else part.reshape(()), device=tensor.place, copy=True)
         for part in parts

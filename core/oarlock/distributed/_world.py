@@ -1,8 +1,7 @@
-"""MPI start-up, checking that ranks make the same calls, and shutdown."""
+"""The job's ranks: checking that they make the same calls, and ending together."""
 
 import atexit
 import os
-import stat
 import sys
 import time
 from contextlib import suppress
@@ -11,10 +10,6 @@ from typing import Any
 
 from oarlock._base.threads import share_cores, usable_cores
 
-# Environment variables set by the launchers of MPICH, Open MPI and Slurm.
-_SIZE_VARIABLES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
-_LAUNCHED_VARIABLES = (*_SIZE_VARIABLES, "PMIX_RANK")
-
 _DESCRIPTION_BYTES = 160
 _EXITING = "is exiting"
 _SPIN_SECONDS = 0.002
@@ -22,15 +17,19 @@ _LONGEST_SLEEP = 0.01
 
 
 class World:
-    """All the ranks of a job. `mpi` is mpi4py's module, and None for a rank that is alone."""
+    """All the ranks of a job.
 
-    def __init__(self, mpi: Any = None) -> None:
-        self.mpi = mpi
+    `mpi` is mpi4py's module. It is None for a rank that is alone, and for a process that knows
+    its place but has an `obstacle` to taking part.
+    """
+
+    def __init__(self, rank: int, size: int, mpi: Any, obstacle: str) -> None:
+        self.rank, self.size, self.mpi = rank, size, mpi
         # A communicator of our own, so that our messages never meet the user's.
         self.communicator = mpi and mpi.COMM_WORLD.Dup()
-        self.rank: int = self.communicator.rank if mpi else 0
-        self.size: int = self.communicator.size if mpi else 1
+        self._obstacle = obstacle
         self._process = os.getpid()
+        self._has_left = False
 
     def agree(self, call: str, details: object = None) -> None:
         """Wait for every rank. RuntimeError, on all of them, unless they make the same call.
@@ -39,8 +38,8 @@ class World:
         """
         if self.size == 1:
             return
-        if os.getpid() != self._process:
-            raise RuntimeError(f"{call}: a forked process cannot stand in for rank {self.rank}")
+        if obstacle := self._present_obstacle():
+            raise RuntimeError(f"{call} on rank {self.rank} of {self.size}: {obstacle}")
         calls = self._exchange(f"calls {call}", details)
         other = next((rank for rank, item in enumerate(calls) if item != calls[0]), None)
         if other is not None:
@@ -49,6 +48,11 @@ class World:
             raise RuntimeError(
                 f"the ranks must make the same calls, but rank 0 {first} and rank {other} {second}"
             )
+
+    def _present_obstacle(self) -> str:
+        if os.getpid() != self._process:
+            return "a forked process cannot stand in for a rank"
+        return self._obstacle or ("MPI has been finalised" if self.mpi.Is_finalized() else "")
 
     def _exchange(self, text: str, details: object = None) -> list[str]:
         import zlib
@@ -61,9 +65,10 @@ class World:
         starts = range(0, len(gathered), len(own))
         return [gathered[start : start + len(own)].decode(errors="replace") for start in starts]
 
-    def _leave(self) -> None:
+    def _leave(self, *_: object) -> None:
         """Fail the other ranks' collective calls until they exit too."""
-        if os.getpid() == self._process and not self.mpi.Is_finalized():
+        if not self._has_left and not self._present_obstacle():
+            self._has_left = True
             while len(set(self._exchange(_EXITING))) > 1:
                 pass
 
@@ -71,7 +76,7 @@ class World:
         report = sys.excepthook
 
         def report_and_abort(*exception: Any) -> None:
-            if os.getpid() != self._process or self.mpi.Is_finalized():
+            if self._present_obstacle():
                 report(*exception)
                 return
             try:
@@ -87,6 +92,8 @@ class World:
         sys.excepthook = report_and_abort
         atexit.unregister(_end_the_job_if_crashed)
         atexit.register(self._leave)
+        # MPI_Finalize first deletes these attributes, and then waits for the other ranks.
+        self.mpi.COMM_SELF.Set_attr(self.mpi.Comm.Create_keyval(delete_fn=self._leave), None)
 
     def _share_the_hosts_cores(self) -> None:
         host = self.communicator.Split_type(self.mpi.COMM_TYPE_SHARED)
@@ -107,51 +114,23 @@ def _wait_for(request: Any) -> None:
 
 @cache
 def world() -> World:
-    """Return the job's ranks. The first call waits for all of them."""
-    if "mpi4py.MPI" not in sys.modules and not any(map(os.environ.get, _LAUNCHED_VARIABLES)):
-        return World()
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:  # RuntimeError means no MPI library.
-        raise ImportError(
-            f"running under mpiexec needs MPI: pip install 'oarlock[mpi]' ({error})"
-        ) from None
-    joined = World(MPI)
-    for name in _SIZE_VARIABLES:
-        if joined.size == 1 and os.environ.get(name, "1") != "1":
-            raise RuntimeError(
-                f"{name} says that {os.environ[name]} ranks were started, but MPI sees only this "
-                f"one: use the mpiexec of the library that mpi4py loads, {MPI.get_vendor()[0]}"
-            )
-    if joined.size > 1:
-        joined._end_the_job_on_errors()
-        joined._share_the_hosts_cores()
-    return joined
+    """Return the job's ranks. A rank's first call waits for all of them."""
+    from oarlock.distributed._joining import join
+
+    ranks = World(*join())
+    if ranks.mpi is not None:
+        ranks._end_the_job_on_errors()
+        ranks._share_the_hosts_cores()
+    return ranks
 
 
 def _end_the_job_if_crashed(process: int) -> None:
-    """Abort the job if this rank fails before MPI is initialised.
-
-    MPICH's launcher would leave the other ranks waiting, unless a signal kills this one.
-    """
-    import signal
-
     # The interpreter sets `last_value` when it reports an uncaught exception.
     if hasattr(sys, "last_value") and os.getpid() == process:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        signal.raise_signal(signal.SIGKILL)
+        from oarlock.distributed._joining import end_the_job
+
+        end_the_job()
 
 
-def _is_one_of_mpichs_ranks() -> bool:
-    """A rank's children inherit its environment, but not its socket to the launcher."""
-    try:
-        has_socket = stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
-        return has_socket and int(os.environ["PMI_SIZE"]) > 1
-    except (KeyError, ValueError, OSError):
-        return False
-
-
-if _is_one_of_mpichs_ranks():
+if "PMI_FD" in os.environ or "PMI_PORT" in os.environ:
     atexit.register(_end_the_job_if_crashed, os.getpid())

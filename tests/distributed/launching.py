@@ -1,0 +1,18 @@
+"""Starting jobs with the mpiexec of the `mpi` extra."""
+
+import subprocess
+from importlib import metadata
+
+from tests.support import clean_environment
+
+MPIEXEC = next(item.locate() for item in metadata.files("mpich") if item.name == "mpiexec")
+
+
+def run_job(*arguments, **variables):
+    return subprocess.run(
+        [MPIEXEC, *map(str, arguments)],
+        env=clean_environment(MPIEXEC_TIMEOUT="300", **variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
