@@ -67,7 +67,10 @@ def test_the_index_decides_where_each_tensor_comes_from(tmp_path):
         ('{"weight_map": {"w": "pointer"}}', "its shard pointer: .*git lfs pull"),
         ('{"weight_map": {"w": "index.json"}}', "its shard index.json: .*not a safetensors file"),
         ('{"weight_map": {"w": "shard", "w": "pointer"}}', "the key 'w' twice"),
+        ("", "cut short, or is not JSON"),
         ('{"weight_map": {"w": "sha', "cut short, or is not JSON"),
+        ('// A comment.\n{"weight_map": {}}', "is not JSON: .*line 1"),
+        ("[]", "has no weight_map"),
         ('{"hidden_size": 8}', "has no weight_map"),
     ],
 )

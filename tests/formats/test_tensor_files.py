@@ -127,7 +127,11 @@ def test_saving_and_loading_need_little_beyond_the_weights(tmp_path):
             def save_program():
                 program, _, fetches = kept[-1]
                 static.save_inference_model("again", [], fetches, program=program)
+            with static.program_guard(static.Program(), startup := static.Program()):
+                ones = ol.nn.initializer.Constant(1)
+                static.create_parameter(w.shape, "float32", default_initializer=ones)
             return [
+                (1, lambda: static.Executor().run(startup)),
                 (0, lambda: ol.save(w, "state")),
                 (0, lambda: ol.jit.save(layer, "layer", [])),
                 (0, lambda: ol.jit.save(layer.forward, "constant", [])),
@@ -151,4 +155,4 @@ def test_saving_and_loading_need_little_beyond_the_weights(tmp_path):
         PYTHONPATH=TESTS_PATH,
     )
     load = ["MemoryError", "done"]
-    assert json.loads(found) == ["done"] * 3 + load + ["done"] + load * 3 + ["done"]
+    assert json.loads(found) == load + ["done"] * 3 + load + ["done"] + load * 3 + ["done"]

@@ -1,5 +1,6 @@
 """States for tensors that share memory."""
 
+import functools
 import math
 
 import numpy as np
@@ -87,3 +88,24 @@ def test_a_saved_layer_keeps_its_tie_and_trains_it(tmp_path):
         ol.optimizer.SGD(0.5, model.parameters()).step()
     for name, value in layer.state_dict().items():
         np.testing.assert_allclose(loaded.state_dict()[name].numpy(), value.numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "initializer",
+    [
+        nn.initializer.Constant(1),
+        nn.initializer.Assign([1, 1]),
+        lambda shape, dtype: ol.ones(shape, dtype) * 1,
+        lambda shape, dtype: ol.ones([1], dtype).broadcast_to(shape),
+        lambda shape, dtype: ol.ones(shape, dtype).astype(dtype, copy=False),
+        functools.cache(ol.ones),
+    ],
+)
+def test_parameters_that_start_alike_are_not_tied(initializer):
+    with static.program_guard(static.Program(), startup := static.Program()):
+        model = nn.Sequential(*(nn.Linear(1, 2, bias_attr=initializer) for _ in range(2)))
+    for _ in range(3):
+        with static.scope_guard(static.Scope()):
+            static.Executor().run(startup)
+            model.state_dict()["0.bias"][0] = 5
+            assert [values_of(model)[f"{n}.bias"] for n in "01"] == [[5, 1], [1, 1]]

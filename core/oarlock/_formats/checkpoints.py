@@ -71,7 +71,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             try:
                 return _read(file)
             except NoHeaderError:
-                if not shards.is_json_object(file) or _other_kind(path):
+                if not shards.is_json(file, path) or _other_kind(path):
                     raise
             return shards.read_shards(file, path.parent, _read_shard)
     except ValueError as error:

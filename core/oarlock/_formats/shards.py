@@ -9,18 +9,19 @@ from oarlock._formats import stored_json
 _START_BYTES = 1024
 
 
-def is_json_object(file: BinaryIO) -> bool:
+def is_json(file: BinaryIO, path: Path) -> bool:
     import json
 
     file.seek(0)
     start = file.read(_START_BYTES)
-    return start.decode(json.detect_encoding(start), "replace").lstrip().startswith("{")
+    text = start.decode(json.detect_encoding(start), "replace")
+    return path.suffix == ".json" or text.lstrip().startswith("{")
 
 
 def read_shards(index: BinaryIO, folder: Path, read: Callable[[Path], Any]) -> dict[str, Any]:
     """Return the tensors that the index lists, in its order, each from the file that it gives."""
     document = stored_json.from_file(index, stored_json.MOST_STATE_BYTES, is_strict=True)
-    shard_of = document.get("weight_map")
+    shard_of = document.get("weight_map") if isinstance(document, dict) else None
     if not isinstance(shard_of, dict):
         raise ValueError("it is JSON, but has no weight_map, as the index of a checkpoint would")
     names_in: dict[str, list[str]] = {}

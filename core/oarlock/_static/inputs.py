@@ -8,6 +8,7 @@ from weakref import WeakSet
 from oarlock import _native
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype
 from oarlock._base.modes import in_dynamic_mode, refuse_in_trace
+from oarlock._base.places import current_place
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Effect, Intrinsic, Node
 from oarlock._native import Tensor
@@ -50,8 +51,21 @@ class Parameter(Variable):
         if self._startup is None:
             raise ValueError(f"parameter {self.name!r} was loaded, so no startup program sets it")
         with program_guard(self._startup):
+            builder = current_builder()
+            earlier = builder.block.nodes[-1:]
             value = initializer(tuple(self.shape), self.dtype)
-            record_store(self.name, value)
+            if builder.block.nodes[-1:] != earlier and _is_fresh(value, builder.block.nodes[-1]):
+                builder.append(_HAND_OVER, {"name": self.name, "value": value})
+            else:
+                record_store(self.name, value)
+
+
+def _is_fresh(value: object, last: Node) -> bool:
+    """Return whether the last node made it, in memory of its own."""
+    if not isinstance(value, Variable) or value._value.memory is not value._value:
+        return False
+    is_new = last.op is intrinsics.CONSTANT or not isinstance(last.op, Intrinsic)
+    return is_new and value._value in last.outputs
 
 
 def _declare(op: Intrinsic, name: str, lengths: Sequence[int | str], dtype: DType) -> Any:
@@ -167,6 +181,18 @@ def store(name: str, value: Tensor) -> None:
 
 
 _STORE = intrinsics.declare("store", "name value", store, effect=Effect.ALWAYS)
+
+
+def _hand_over(name: str, value: Tensor) -> None:
+    """As `store`, with no second copy of what may be most of the memory."""
+    held = global_scope()._own(name).get_tensor()._value = value.detach().to(current_place())
+    held._lod = None
+
+
+# As a write, so that no pass shares the value with another node, or keeps it between runs.
+_HAND_OVER = intrinsics.declare(
+    "hand_over", "name value", _hand_over, writes="value", effect=Effect.ALWAYS
+)
 
 
 def record_store(name: str, value: Any) -> None:
