@@ -6,13 +6,14 @@ import click
 
 import oarlock
 from oarlock import introspect
+from oarlock_cli._samples import shape_warning, typical_call
 from oarlock_cli._terminal import (
     backend_and_place,
     dtype_option,
     json_option,
     print_json,
     shape_option,
-    typical_sample,
+    warn,
 )
 
 
@@ -37,7 +38,9 @@ def explain(
     """Show which backend would run OP (by default add) on a sample, and why."""
     info = introspect.find_op(op)
     backend, place = backend_and_place(backend)
-    _, sample = typical_sample(info, dtype, (4, 4) if shape is None else shape, place)
+    _, sample, used = typical_call(info, dtype, [(4, 4) if shape is None else shape], place)
+    if shape is not None and used != shape:
+        warn(shape_warning(info.name, shape, used))
     with oarlock.use_backend(backend):
         explanation = oarlock.explain(info.function, *sample.args, **sample.kwargs)
     if as_json:

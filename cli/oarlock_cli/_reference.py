@@ -15,7 +15,8 @@ from oarlock import introspect
 _FAMILIES = ("oarlock._ops.", "oarlock._interchange.", "oarlock.fft")
 _OTHERS = (
     "The ops that plans, gradients and other functions are made of, and those of plugins. "
-    "`oarlock.introspect.find_op(name).function` gives each."
+    "`oarlock.introspect.find_op(name).function` gives each. Where a function above has the same "
+    "name, it works out the op's arguments."
 )
 
 
@@ -28,12 +29,12 @@ def _functions(module: ModuleType) -> Iterator[tuple[str, Any]]:
             yield name, member
 
 
-def _entry(name: str, function: Any, ops: dict[str, introspect.OpInfo]) -> str:
+def _entry(name: str, function: Any, ops: dict[str, introspect.OpInfo], mark: str = "") -> str:
     declared = inspect.signature(function)
     parameters = [item.replace(annotation=item.empty) for item in declared.parameters.values()]
     text = inspect.getdoc(function) or ""
     paragraphs = [
-        f"### {name}",
+        f"### {name}{mark}",
         f"`{name}{inspect.Signature(parameters)}`",
         re.sub(r"^>>> .*(?:\n.+)*", r"```pycon\n\g<0>\n```", text, flags=re.MULTILINE),
     ]
@@ -44,6 +45,8 @@ def _entry(name: str, function: Any, ops: dict[str, introspect.OpInfo]) -> str:
 
 def _facts(info: introspect.OpInfo) -> Iterator[str]:
     yield f"Computes in {', '.join(dtype.name for dtype in info.dtypes)}."
+    keywords = ["*", *info.attributes] if info.attributes else []
+    yield f"Its kernels take `({', '.join([*info.operands, *keywords])})`."
     for name, dtypes in info.own_dtypes.items():
         yield f"`{name}` keeps its own dtype: {' or '.join(dtype.name for dtype in dtypes)}."
     for name, choices in info.choices.items():
@@ -63,6 +66,10 @@ def reference() -> None:
         title = module.rpartition(".")[2].replace("_", " ").capitalize()
         summary = inspect.getdoc(sys.modules[module]) or ""
         click.echo("\n\n".join([f"\n## {title}", summary, *entries]))
-    named = {function.__name__ for function in functions.values()}
-    others = [_entry(name, info.function, ops) for name, info in ops.items() if name not in named]
+    listed = set(functions.values())
+    others = [
+        _entry(name, info.function, ops, " (op)" * (name in functions))
+        for name, info in ops.items()
+        if info.function not in listed
+    ]
     click.echo("\n\n".join(["\n## Other ops", _OTHERS, *others]))

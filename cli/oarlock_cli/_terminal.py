@@ -62,15 +62,8 @@ def backend_and_place(name: str | None) -> tuple[str, str]:
     return backend.name, backend.place or "cpu"
 
 
-def typical_sample(
-    info: introspect.OpInfo, dtype: oarlock.DType | None, shape: tuple[int, ...], place: str = "cpu"
-) -> tuple[oarlock.DType, introspect.Sample]:
-    """Return the dtype, by default float32 where the op takes it, and the op's first sample."""
-    preferred = [oarlock.float32, oarlock.int64, *info.dtypes]
-    dtype = dtype or next(item for item in preferred if item in info.dtypes)
-    for sample in info.samples(dtype, shape, device=place):
-        return dtype, sample
-    raise ValueError(f"{info.name} has no {dtype.name} sample of shape {format_shape(shape)}")
+def warn(text: str) -> None:
+    click.echo(f"Warning: {plain(text)}", err=True)
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")

@@ -11,9 +11,17 @@ from oarlock._static.operator import Operator
 from oarlock._static.scope import Scope
 
 if TYPE_CHECKING:
-    from oarlock._kit import BackendReport, Case, KernelReport, check_backend
+    from oarlock._kit import BackendReport, Case, KernelReport, check_backend, check_result
 
-__all__ = ["BackendReport", "Case", "KernelReport", "OpReport", "check_backend", "check_op"]
+__all__ = [
+    "BackendReport",
+    "Case",
+    "KernelReport",
+    "OpReport",
+    "check_backend",
+    "check_op",
+    "check_result",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -32,7 +32,15 @@ def test_a_plot_has_every_size_and_limit_and_its_run_can_be_compared(tmp_path, m
     result = bench("add", "matmul", "--shape", "6x8", "--rounds", 1, "--json", "--plot", chart)
     shapes = [item["shape"] for item in json.loads(result.stdout) if item["op"] == "add"]
     assert shapes == [[3, 5], [4, 5], [4, 6], [5, 6], [5, 7], [6, 8]]
-    for label in ("matmul, float32", r"oarlock \(cpu_cpp\)", "numpy", r"\d GB/s", r"\d GFLOP/s"):
+    for label in (
+        "matmul, float32",
+        r"oarlock \(cpu_cpp\)",
+        "numpy",
+        r"\d GB/s",
+        r"\d GFLOP/s",
+        "5x7",
+        "6x8, 8x6 -(>|&gt;) 6x6",
+    ):
         assert re.search(label, chart.read_text("utf-8"))
     saved.write_text(result.stdout)
     assert "geometric mean 1.00x" in bench("--compare", saved, saved).stdout

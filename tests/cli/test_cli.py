@@ -1,18 +1,13 @@
 import json
+import re
 
-import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from oarlock import introspect
 from oarlock_cli import main
-from oarlock_cli._bench import suites
-from oarlock_cli._bench.cases import op_case
-from oarlock_cli._bench.libraries import OURS
-from oarlock_cli._bench.measure import _check_ours, _check_peer
-from oarlock_cli._bench.worker import Worker
 from oarlock_cli._terminal import parse_shape
-from tests.support import FOURIER_OPS, install_plugins, run_process
+from tests.support import FOURIER_OPS, KERNEL_OPS, run_process
 
 
 def run(command):
@@ -54,46 +49,20 @@ def test_explain():
         assert run(f"explain {info.name} --json")["backend"] in backends
 
 
-def test_bench():
-    add, product = run("bench add matmul --shape 30x20 --dtype float64 --rounds 1 --json")
-    assert (add["op"], add["shape"], add["backend"]) == ("add", [30, 20], "cpu_cpp")
-    assert add["gb_per_s"] == pytest.approx(3 * 600 * 8 / add["seconds"] / 1e9)
-    assert product["gflop_per_s"] == pytest.approx(2 * 30 * 20 * 30 / product["seconds"] / 1e9)
-    numpy = add["peers"]["numpy"]
-    assert numpy["ratio"] == pytest.approx(numpy["seconds"] / add["seconds"])
+def test_explain_says_when_it_takes_another_shape():
+    def warning(command):
+        return CliRunner().invoke(main, command, catch_exceptions=False).stderr
+
+    assert "no sample of shape 9x4, so it takes 4x4 instead" in warning("explain inv --shape 9x4")
+    assert not warning("explain inv --shape 4x4") and not warning("explain conv2d")
 
 
-def test_bench_with_no_options():
-    table = run("bench")
-    assert all(word in table for word in ("GB/s", "GFLOP/s", "spread", "numpy", "geometric mean"))
-
-
-def test_bench_shows_a_fallback():
-    assert "numpy_ref (fallback)" in run("bench fft --shape 8 --dtype complex64 --rounds 1")
-
-
-def test_every_case_runs_and_numpy_does_the_same_work():
-    cases = [op_case(info.name, (6, 5), None) for info in introspect.ops()]
-    ours, numpy = Worker(OURS, "cpu_cpp", "cpu"), Worker("numpy", "cpu_cpp", "cpu")
-    try:
-        for case in [*cases, *suites.small(), *suites.large(odd=True)]:
-            inputs = case.make_inputs()
-            problem = _check_peer(case, "numpy", numpy, inputs, _check_ours(case, ours, inputs))
-            is_lacking = case.expressions["numpy"] is None
-            assert problem == ("has no such op" if is_lacking else None), case.name
-            assert not (is_lacking and hasattr(np, case.op)), case.name
-    finally:
-        ours.close()
-        numpy.close()
-
-
-def test_bench_refuses_to_time_a_wrong_result(tmp_path):
-    install_plugins(tmp_path, wrong='registry.backend("wrong").kernel("add")(lambda x, y: x - y)')
-    result = run_process(
-        "-m", "oarlock_cli", "bench", "add", "--backend", "wrong", PYTHONPATH=str(tmp_path)
-    )
-    assert result.returncode == 1 and result.stdout == ""
-    assert "the result differs from the reference's" in result.stderr
+def test_the_reference_has_every_op_and_what_its_kernels_take():
+    entries = re.findall(r"^### (?:\w+\.)*(\w+)(.*?)(?=^##|\Z)", run("reference"), re.S | re.M)
+    kernels = {name: text for name, text in entries if "Its kernels take" in text}
+    assert {info.name for info in KERNEL_OPS} <= kernels.keys()
+    assert {info.name for info in introspect.ops() if "." not in info.name} <= dict(entries).keys()
+    assert "`(x, weight, bias, *, stride, padding, dilation, groups)`" in kernels["conv2d"]
 
 
 @pytest.mark.parametrize("text", ["2x3", "2X3", "2,3", "(2, 3)", "[2, 3]", " 2 x 3 ", "2 3"])

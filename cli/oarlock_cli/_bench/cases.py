@@ -1,29 +1,35 @@
 """What is timed: one expression for each library, on the same inputs."""
 
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import oarlock
 from oarlock import introspect
-from oarlock_cli._bench.libraries import OURS, PEERS, UNCOMPARABLE, DTypeName, peer_expression
-from oarlock_cli._terminal import format_shape, typical_sample
+from oarlock_cli._bench.libraries import OURS, PEERS, DTypeName
+from oarlock_cli._bench.spellings import peer_expression
+from oarlock_cli._samples import Shape, typical_call
+from oarlock_cli._terminal import format_shape
+
+
+class Call(NamedTuple):
+    """The declared op that gives a case's result, and the source text of its arguments."""
+
+    op: str
+    arguments: str
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
     op: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: str
     expressions: Mapping[str, str | None]  # Keyed by library.
     make_inputs: Callable[[], dict[str, Any]]  # Keyed by variable name.
+    checked_as: Call
     calls: int = 1  # How many ops one evaluation runs.
-
-    @property
-    def is_comparable(self) -> bool:
-        return self.op not in UNCOMPARABLE
 
 
 def _portable(value: Any) -> Any:
@@ -34,11 +40,10 @@ def _portable(value: Any) -> Any:
     return list(map(_portable, value)) if isinstance(value, list) else value
 
 
-def op_case(op: str, shape: tuple[int, ...], dtype: oarlock.DType | None) -> Case:
-    """Return the case for an op's most typical sample."""
+def op_case(op: str, shapes: Sequence[Shape], dtype: oarlock.DType | None) -> Case:
+    """Return the case for an op's most typical sample, in the first of `shapes` that suits it."""
     info = introspect.find_op(op)
-    dtype, sample = typical_sample(info, dtype, shape)
-    oarlock.explain(info.function, *sample.args, **sample.kwargs)  # Refuses bad input at once.
+    dtype, sample, shape = typical_call(info, dtype, shapes)
     positional = dict(zip(string.ascii_lowercase, sample.args, strict=False))
     keywords = {key: value for key, value in sample.kwargs.items() if key != "device"}
     arguments = ", ".join([*positional, *(f"{key}={key}" for key in keywords)])
@@ -51,4 +56,5 @@ def op_case(op: str, shape: tuple[int, ...], dtype: oarlock.DType | None) -> Cas
         dtype=dtype.name,
         expressions={OURS: f"op({arguments})", **expressions},
         make_inputs=lambda: inputs,
+        checked_as=Call(info.name, arguments),
     )

@@ -11,23 +11,24 @@ from oarlock import introspect
 from oarlock_cli._bench import plot, suites
 from oarlock_cli._bench.cases import Case, op_case
 from oarlock_cli._bench.compare import compare
-from oarlock_cli._bench.libraries import OURS, installed_peers
+from oarlock_cli._bench.libraries import OURS, PEERS, installed_peers, why_absent
 from oarlock_cli._bench.measure import Result, measure
-from oarlock_cli._bench.report import print_report
+from oarlock_cli._bench.report import print_report, warn_if_busy
 from oarlock_cli._bench.worker import Worker, WorkerError
+from oarlock_cli._samples import USUAL_SHAPES, Shape, shape_warning
 from oarlock_cli._terminal import (
     backend_and_place,
     dtype_option,
     json_option,
     print_json,
     shape_option,
+    warn,
 )
 
-_DEFAULT_SHAPE = (1024, 1024)
 # The ops to time when a shape or dtype is given but no op.
 _DEFAULT_OPS = ("add", "multiply", "exp", "sum", "argmax", "softmax", "layer_norm", "matmul")
 _PLOTTED_OPS = ("add", "exp", "matmul")
-_LARGEST_PLOTTED = (2048, 2048)
+_LARGEST_PLOTTED = [(2048, 2048), *USUAL_SHAPES[1:]]
 
 
 @click.command()
@@ -64,7 +65,7 @@ _LARGEST_PLOTTED = (2048, 2048)
 @json_option
 def bench(
     ops: tuple[str, ...],
-    shape: tuple[int, ...] | None,
+    shape: Shape | None,
     dtype: oarlock.DType | None,
     backend: str | None,
     suite: str | None,
@@ -89,13 +90,11 @@ def bench(
     probes: list[Case] = []
     if plot_path is not None:
         plot.check_target(plot_path)
-        shapes = plot.shapes_up_to(_LARGEST_PLOTTED if shape is None else shape)
-        ops = ops or _applicable(_PLOTTED_OPS, shapes[-1], dtype)
-        cases = [op_case(op, item, dtype) for op in dict.fromkeys(ops) for item in shapes]
+        largest = _chosen_cases(ops, shape, dtype, _PLOTTED_OPS, _LARGEST_PLOTTED)
+        cases = list({case.name: case for item in largest for case in _up_to(item, dtype)}.values())
         probes = plot.limit_cases(dtype)
     elif chooses_cases:
-        shape = _DEFAULT_SHAPE if shape is None else shape
-        cases = [op_case(op, shape, dtype) for op in ops or _applicable(_DEFAULT_OPS, shape, dtype)]
+        cases = _chosen_cases(ops, shape, dtype, _DEFAULT_OPS, USUAL_SHAPES)
     else:
         cases = suites.SUITES[suite or "default"]()
     threads = oarlock.get_num_threads()
@@ -105,18 +104,37 @@ def bench(
         print_json([asdict(result) for result in results])
     else:
         print_report(results, versions, threads)
+    for peer in PEERS:
+        if peer not in versions:
+            click.echo(f"{peer} was not timed: {why_absent(peer, place)}", err=as_json)
+    warn_if_busy(measured)
     if plot_path is not None:
         plot.draw(results, plot.limits_from(measured[len(cases) :], results), plot_path)
 
 
-def _applicable(
-    ops: tuple[str, ...], shape: tuple[int, ...], dtype: oarlock.DType | None
-) -> tuple[str, ...]:
-    def applies(info: introspect.OpInfo) -> bool:
-        wanted = dtype or oarlock.float32
-        return wanted in info.dtypes and next(info.samples(wanted, shape), None) is not None
+def _chosen_cases(
+    ops: tuple[str, ...],
+    shape: Shape | None,
+    dtype: oarlock.DType | None,
+    default_ops: tuple[str, ...],
+    default_shapes: list[Shape],
+) -> list[Case]:
+    shapes = default_shapes if shape is None else [shape]
+    ops = ops or tuple(op for op in default_ops if _applies(op, shapes[0], dtype))
+    cases = [op_case(op, shapes, dtype) for op in ops]
+    for case in cases:
+        if shape is not None and case.shape != shape:
+            warn(shape_warning(case.op, shape, case.shape))
+    return cases
 
-    return tuple(op for op in ops if applies(introspect.find_op(op)))
+
+def _applies(op: str, shape: Shape, dtype: oarlock.DType | None) -> bool:
+    info, wanted = introspect.find_op(op), dtype or oarlock.float32
+    return wanted in info.dtypes and next(info.samples(wanted, shape), None) is not None
+
+
+def _up_to(largest: Case, dtype: oarlock.DType | None) -> list[Case]:
+    return [op_case(largest.op, [shape], dtype) for shape in plot.shapes_up_to(largest.shape)]
 
 
 def _run(

@@ -1,200 +1,16 @@
-"""The libraries that can be timed, and how each spells an op."""
+"""The libraries that can be timed, and moving values into and out of each."""
 
 import importlib
 import importlib.util
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
-
-import oarlock
 
 OURS = "oarlock"
 PEERS = ("numpy", "torch", "paddle")
-_LINALG = "cholesky det eig eigh eigvals eigvalsh inv pinv qr slogdet svdvals"
-_IMAGE_PARTS = """
-    adaptive_avg_pool2d_grad avg_pool2d_grad batch_norm_grad batch_norm_training conv2d_input_grad
-    conv2d_weight_grad fused_conv2d max_pool2d_grad max_pool2d_positions
-"""
-
-# An op's typical call, where a peer does not spell it as we do. The positional
-# arguments of the op's first sample are a, b, c and d. None means that there is no counterpart.
-_SPELLINGS: dict[str, dict[str, str | None]] = {
-    "argsort": {
-        "numpy": "xp.argsort(a, stable=True)",
-        "torch": "xp.argsort(a, stable=True)",
-        "paddle": "xp.argsort(a, stable=True)",
-    },
-    "astype": {"numpy": "a.astype(b)", "torch": "a.to(b)", "paddle": "a.astype(b)"},
-    "arange": dict.fromkeys(PEERS, "xp.arange(c, dtype=d)"),
-    "bitwise_invert": dict.fromkeys(PEERS, "~a"),
-    "clone": {"numpy": "a.copy()"},
-    "cumulative_prod": dict.fromkeys(PEERS, "xp.cumprod(a, -1)"),
-    "cumulative_sum": dict.fromkeys(PEERS, "xp.cumsum(a, -1)"),
-    "divide": dict.fromkeys(PEERS, "a / b"),
-    "embedding": {"numpy": "b[a]", "torch": "b[a]", "paddle": "b[a]"},
-    "equal": dict.fromkeys(PEERS, "a == b"),
-    "eye": dict.fromkeys(PEERS, "xp.eye(a, b, dtype=dtype)"),
-    "flip": {
-        "torch": "xp.flip(a, list(range(a.ndim)))",
-        "paddle": "xp.flip(a, list(range(a.ndim)))",
-    },
-    "full": dict.fromkeys(PEERS, "xp.full(a, b, dtype=dtype)"),
-    "fused_add_layer_norm": {
-        "numpy": "((t := a + b) - t.mean(-1)[..., None]) / xp.sqrt(t.var(-1)[..., None] + 1e-5)"
-        " * d + e",
-        "torch": "F.layer_norm(a + b, c, d, e)",
-        "paddle": "F.layer_norm(a + b, c, d, e)",
-    },
-    "fused_attention": {
-        "numpy": "(t := xp.exp((s := a @ b.mT * e + d) - s.max(-1, keepdims=True)))"
-        " / t.sum(-1, keepdims=True) @ c",
-        "torch": "F.scaled_dot_product_attention(a, b, c, d[None], scale=e)",
-        "paddle": "F.softmax(a @ b.mT * e + d, -1) @ c",
-    },
-    "fused_elementwise": dict.fromkeys(PEERS, "xp.sqrt(a[0] * a[1] + a[2])"),
-    "fused_map": dict.fromkeys(PEERS, "xp.where(a[0] > a[1], a[0] * a[1], a[2])"),
-    "fused_linear": {
-        "numpy": "xp.maximum(a @ b + c, 0) + d",
-        "torch": "F.relu(F.linear(a, b.T, c)) + d",
-        "paddle": "F.relu(F.linear(a, b, c)) + d",
-    },
-    "gelu": {
-        # NumPy has no erf, so it gets the approximation, which is cheaper.
-        "numpy": "0.5 * a * (1 + xp.tanh(0.7978845608 * (a + 0.044715 * a * a * a)))",
-        "torch": "F.gelu(a)",
-        "paddle": "F.gelu(a)",
-    },
-    "index_add": {
-        "numpy": "(t := a.copy(), xp.add.at(t, b, d))[0]",
-        "torch": "a.index_put((b,), d, accumulate=True)",
-    },
-    "index_copy": {
-        "numpy": "(t := a.copy(), t.__setitem__(b, d))[0]",
-        "torch": None,
-        "paddle": None,
-    },
-    "layer_norm": {
-        "numpy": "(a - a.mean(-1)[..., None]) / xp.sqrt(a.var(-1)[..., None] + 1e-5) * c + d",
-        "torch": "F.layer_norm(a, b, c, d)",
-        "paddle": "F.layer_norm(a, b, c, d)",
-    },
-    "linear": {"numpy": "a @ b + c", "torch": "F.linear(a, b.T, c)", "paddle": "F.linear(a, b, c)"},
-    "linspace": dict.fromkeys(PEERS, "xp.linspace(a, b, c, dtype=d)"),
-    "log_softmax": {
-        "numpy": "(t := a - a.max(-1, keepdims=True)) - xp.log(xp.exp(t).sum(-1, keepdims=True))",
-        "torch": "F.log_softmax(a, -1)",
-        "paddle": "F.log_softmax(a, -1)",
-    },
-    "matrix_transpose": dict.fromkeys(PEERS, "a.mT"),
-    "permute_dims": {"torch": "a.permute(b)", "paddle": "a.transpose(b)"},
-    "rand": {
-        "numpy": "random.random(c, d)",
-        "torch": "xp.rand(c, dtype=d)",
-        "paddle": "xp.rand(c, d)",
-    },
-    "randint": {
-        "numpy": "random.integers(c, c + d, e, f)",
-        "torch": "xp.randint(c, c + d, e, dtype=f)",
-        "paddle": "xp.randint(c, c + d, e, dtype=f)",
-    },
-    "randn": {
-        "numpy": "random.standard_normal(c, d)",
-        "torch": "xp.randn(c, dtype=d)",
-        "paddle": "xp.randn(c, d)",
-    },
-    "relu": {"numpy": "xp.maximum(a, 0)", "torch": "F.relu(a)", "paddle": "F.relu(a)"},
-    "repeat_positions": {
-        "numpy": "a.clip(0).cumsum().searchsorted(xp.arange(xp.prod(b)), 'right')",
-        "torch": None,
-        "paddle": None,
-    },
-    "rms_norm": {
-        "numpy": "a / xp.sqrt((a * a).mean(-1, keepdims=True) + 1e-5) * c",
-        "torch": "F.rms_norm(a, b, c, 1e-5)",
-        "paddle": "a * xp.rsqrt((a * a).mean(-1, keepdim=True) + 1e-5) * c",
-    },
-    "rsqrt": {"numpy": "1 / xp.sqrt(a)"},
-    "searchsorted": dict.fromkeys(PEERS, "xp.searchsorted(a, b)"),
-    "sigmoid": {"numpy": "1 / (1 + xp.exp(-a))"},
-    "softmax": {
-        "numpy": "(t := xp.exp(a - a.max(-1, keepdims=True))) / t.sum(-1, keepdims=True)",
-        "torch": "F.softmax(a, -1)",
-        "paddle": "F.softmax(a, -1)",
-    },
-    "sort": {"torch": "xp.sort(a).values"},
-    "std": {"torch": "xp.std(a, correction=0)", "paddle": "xp.std(a, unbiased=False)"},
-    "take": {"numpy": "xp.take(a, b, 0)", "torch": "a[b]", "paddle": "a[b]"},
-    "transpose": {"torch": "a.permute(b)"},
-    "adam_step": dict.fromkeys(PEERS, "f * a - d * b / (xp.sqrt(c) + e)"),
-    "scaled_add": dict.fromkeys(PEERS, "c * a + d * b"),
-    "relu_grad": {
-        "numpy": "xp.where(b > 0, a, 0)",
-        "torch": "xp.ops.aten.threshold_backward(a, b, 0)",
-        "paddle": None,
-    },
-    "fused_attention_grad": dict.fromkeys(PEERS),
-    "gelu_grad": {"numpy": None, "torch": "xp.ops.aten.gelu_backward(a, b)", "paddle": None},
-    "softmax_grad": {
-        "numpy": "b * (a - (a * b).sum(-1, keepdims=True))",
-        "torch": "xp._softmax_backward_data(a, b, -1, a.dtype)",
-        "paddle": None,
-    },
-    "layer_norm_grad": {
-        "numpy": "((g := a * c) - g.mean(-1)[..., None] - (t := b - b.mean(-1)[..., None])"
-        " * (g * t).mean(-1)[..., None] / (v := b.var(-1)[..., None] + d)) / xp.sqrt(v)",
-        "torch": None,
-        "paddle": None,
-    },
-    "softmax_cross_entropy": {
-        "numpy": "xp.log(xp.exp(t := a - a.max(-1, keepdims=True)).sum(-1))"
-        " - xp.take_along_axis(t, b[..., None], -1)[..., 0]",
-        "torch": "F.cross_entropy(a.view(-1, a.shape[-1]), b.view(-1), reduction='none')"
-        ".view(b.shape)",
-        "paddle": "F.cross_entropy(a, b, reduction='none')",
-    },
-    "softmax_cross_entropy_grad": {
-        "numpy": "a[..., None] * ((t := xp.exp(b - b.max(-1, keepdims=True)))"
-        " / t.sum(-1, keepdims=True) - (c[..., None] == xp.arange(b.shape[-1])))",
-        "torch": None,
-        "paddle": None,
-    },
-    "var": {"torch": "xp.var(a, correction=0)", "paddle": "xp.var(a, unbiased=False)"},
-    **{
-        name: dict.fromkeys(PEERS, f"xp.{name}(a, dtype=dtype)")
-        for name in ("empty", "ones", "zeros")
-    },
-    **{name: dict.fromkeys(PEERS) for name in _IMAGE_PARTS.split()},
-    **{
-        name: {"numpy": None, "torch": spelling, "paddle": spelling}
-        for name, spelling in [
-            ("adaptive_avg_pool2d", "F.adaptive_avg_pool2d(a, b)"),
-            ("batch_norm", "F.batch_norm(a, b, c, d, e)"),
-            ("conv2d", "F.conv2d(a, b, c, padding=1)"),
-            ("max_pool2d", "F.max_pool2d(a, 3, 2, 1)"),
-        ]
-    },
-    "avg_pool2d": {
-        "numpy": None,
-        "torch": "F.avg_pool2d(a, 3, 2, 1, count_include_pad=False)",
-        "paddle": "F.avg_pool2d(a, 3, 2, 1)",
-    },
-    **{name: dict.fromkeys(PEERS, f"xp.linalg.{name}(a)") for name in _LINALG.split()},
-    **{name: dict.fromkeys(PEERS, f"xp.fft.{name}(a)") for name in ("fft", "rfft")},
-    "irfft": dict.fromkeys(PEERS, "xp.fft.irfft(a, norm='forward')"),
-    "solve": dict.fromkeys(PEERS, "xp.linalg.solve(a, b)"),
-    "svd": dict.fromkeys(PEERS, "xp.linalg.svd(a, full_matrices=False)"),
-}
-# Invariants to compare for ops with several results, or with arbitrary signs or order.
-_COMPARED: dict[str, Callable[[list[Any]], Any]] = {
-    **dict.fromkeys(["eig", "eigvals"], lambda results: np.sort(np.abs(results[0]))),
-    "eigh": lambda results: results[0],
-    "qr": lambda results: np.abs(results[1]),
-    "slogdet": lambda results: np.reshape(results, (2, -1)),
-    "svd": lambda results: results[1],
-}
-# A peer's result for these is not expected to equal ours.
-UNCOMPARABLE = frozenset({"empty", "rand", "randint", "randn"})
+_PEERS_ON = {"cpu": PEERS, "gpu": ("torch",)}
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 
 class DTypeName(NamedTuple):
@@ -203,20 +19,17 @@ class DTypeName(NamedTuple):
     name: str
 
 
-def peer_expression(op: str, peer: str, positional: str) -> str | None:
-    """Return None if the peer has no counterpart."""
-    if peer in (spellings := _SPELLINGS.get(op, {})):
-        return spellings[peer]
-    if peer == "numpy":
-        return f"xp.{op}({positional})" if hasattr(np, op) else None
-    if op in oarlock.__all__:
-        return f"xp.{op}({positional})"
-    return f"F.{op}({positional})" if op in oarlock.nn.functional.__all__ else None
-
-
 def installed_peers(place: str) -> list[str]:
-    peers = {"cpu": PEERS, "gpu": ("torch",)}.get(place, ())
-    return [name for name in peers if importlib.util.find_spec(name) is not None]
+    return [name for name in _PEERS_ON.get(place, ()) if importlib.util.find_spec(name)]
+
+
+def why_absent(peer: str, place: str) -> str:
+    is_wanted = peer in _PEERS_ON.get(place, ())
+    return "it is not installed" if is_wanted else f"it is no peer on the {place}"
+
+
+def _dtype_name(tensor: Any) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
 
 
 class Library:
@@ -229,10 +42,16 @@ class Library:
         if name != "numpy":
             self.names["F"] = self.module.nn.functional
 
-    def read(self, op: str, result: Any) -> Any:
-        results = result if isinstance(result, tuple | list) else [result]
-        arrays = [np.asarray(item.cpu() if self.name == "torch" else item) for item in results]
-        return _COMPARED[op](arrays) if op in _COMPARED else arrays[0]
+    def read(self, result: Any) -> list[Any]:
+        """Return an op's one or several results as NumPy arrays of the same dtypes."""
+        return list(map(self._as_array, result if isinstance(result, tuple | list) else [result]))
+
+    def _as_array(self, tensor: Any) -> Any:
+        if self.name in (OURS, "numpy"):
+            return np.asarray(tensor)
+        if _dtype_name(tensor) == "bfloat16":  # Which NumPy has only by way of ml_dtypes.
+            return self._as_array(tensor.to(self.module.float32)).astype(_BFLOAT16)
+        return tensor.numpy(force=True) if self.name == "torch" else tensor.numpy()
 
     def choose_place(self, place: str, has_operands: bool) -> None:
         """Set the device on which creation ops allocate."""
@@ -243,15 +62,28 @@ class Library:
             self.module.set_default_device(None if has_operands else "cuda")
 
     def adopt(self, value: Any, place: str) -> Any:
-        """Copy an input into this library's own type and memory."""
+        """Copy an input into this library's own type and memory, in the same dtype."""
         if isinstance(value, DTypeName):
-            return getattr(self.module, value.name)
+            return self._dtype(value.name)
         if isinstance(value, list):
             return [self.adopt(item, place) for item in value]
         if not isinstance(value, np.ndarray):
             return value
         if self.name == "numpy":
             return np.array(value)
+        dtype = self._dtype(value.dtype.name)
+        if value.dtype == _BFLOAT16 and self.name != OURS:
+            return self.adopt(value.astype(np.float32), place).to(dtype)
         if self.name == "torch":
             return self.module.tensor(value, device="cuda" if place == "gpu" else place)
-        return self.module.to_tensor(value, place=place)
+        tensor = self.module.to_tensor(value, place=place)
+        if tensor.dtype != dtype:  # Paddle takes the bits of uint16 for bfloat16.
+            raise TypeError(f"it reads {value.dtype.name} as {_dtype_name(tensor)}")
+        return tensor
+
+    def _dtype(self, name: str) -> Any:
+        if self.name == "numpy":
+            return np.dtype(name)
+        if not hasattr(self.module, name):
+            raise TypeError(f"it has no {name}")
+        return getattr(self.module, name)

@@ -1,23 +1,27 @@
 """Checking a case's result, and then timing it in alternating rounds."""
 
-import math
 import statistics
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 import oarlock
+from oarlock_cli._bench import load
 from oarlock_cli._bench.cases import Case
 from oarlock_cli._bench.libraries import OURS
+from oarlock_cli._bench.spellings import UNCOMPARABLE, compared
 from oarlock_cli._bench.worker import Worker, WorkerError
+from oarlock_cli._samples import Shape
 
 _SECONDS_PER_ROUND = 0.06
 _PRODUCTS = ("matmul", "linear")
-_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5, "complex64": 1e-5}
-# Enough to show that a peer does the same work, though it may be less exact.
+# Enough to show that a peer does the same work, though it may be less exact. It is relative to an
+# element plus the mean of all, since a peer may round each step of a sum whose terms cancel.
 _PEER_TOLERANCE = 2e-2
+_PEER_TOLERANCE_IN_BFLOAT16 = 1e-1
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class PeerResult:
     seconds: float | None = None
     ratio: float | None = None
     problem: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Result:
 
     name: str
     op: str
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: str
     backend: str
     fallback: bool
@@ -44,29 +49,34 @@ class Result:
     gb_per_s: float | None
     gflop_per_s: float | None
     peers: dict[str, PeerResult]
+    operand_shapes: list[Shape] = field(default_factory=list)
+    result_shapes: list[Shape] = field(default_factory=list)
+    calls: int = 1
+    busy: float | None = None
 
     @property
     def ratio_to_fastest(self) -> float | None:
         return min((peer.ratio for peer in self.peers.values() if peer.ratio), default=None)
 
 
-def _agrees(actual: Any, expected: Any, tolerance: float, slack: float = 1) -> bool:
-    if actual.shape != expected.shape:
-        return False
-    if expected.dtype.kind in "biu":
-        return bool(np.array_equal(actual, expected))
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    actual, expected = actual.astype(wide), expected.astype(wide)
-    return bool(np.allclose(actual, expected, tolerance, tolerance * slack, equal_nan=True))
-
-
-def _error_growth(case: Case, results: int) -> float:
-    """Rounding errors grow with the root of the number of terms in each result."""
-    if case.op in _PRODUCTS or case.op in oarlock.linalg.__all__:
-        return math.sqrt(case.shape[-1] + 1)
-    return (
-        math.sqrt(math.prod(case.shape) / max(results, 1) + 1) if case.op in ("sum", "prod") else 1
-    )
+def _difference(theirs: Any, ours: Any) -> str | None:
+    """Say how a peer's result differs from ours, if by more than rounding explains."""
+    if theirs.shape != ours.shape:
+        return f"of shape {theirs.shape}, not {ours.shape}"
+    if ours.dtype.kind in "biu":
+        agrees = theirs == ours
+    else:
+        tolerance = (
+            _PEER_TOLERANCE_IN_BFLOAT16 if ours.dtype.name == "bfloat16" else _PEER_TOLERANCE
+        )
+        wide = np.complex128 if "c" in (ours.dtype.kind, theirs.dtype.kind) else np.float64
+        theirs, ours = theirs.astype(wide), ours.astype(wide)
+        typical = np.sum(np.abs(ours) / max(ours.size, 1), where=np.isfinite(ours))
+        agrees = np.isclose(theirs, ours, tolerance, tolerance * typical, equal_nan=True)
+    if np.all(agrees):
+        return None
+    first = np.argmin(agrees)
+    return f"with {theirs.flat[first].item():.6g} for our {ours.flat[first].item():.6g}"
 
 
 def _bytes_in(value: Any) -> int:
@@ -75,55 +85,65 @@ def _bytes_in(value: Any) -> int:
     return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
-def _check_ours(case: Case, worker: Worker, inputs: dict[str, Any]) -> Any:
+def _check_ours(
+    case: Case, worker: Worker, inputs: dict[str, Any]
+) -> tuple[list[Shape], list[Any]]:
+    """Return the operands' shapes and the results, which the kit has accepted."""
     worker.ask("load", case.op, case.expressions[OURS], inputs)
-    actual, expected = worker.ask("result"), worker.ask("reference")
-    tolerance = _TOLERANCES.get(expected.dtype.name, 1e-12)
-    slack = _error_growth(case, expected.size)
-    if case.op != "empty" and not _agrees(actual, expected, tolerance, slack):
+    shapes, fault = worker.ask("check", case.checked_as, case.dtype)
+    if fault is not None and case.op != "empty":
         raise ValueError(
-            f"{case.name}: the result differs from the reference's, so it was not timed"
+            f"{case.name}: the result differs from the reference's, so it was not timed: {fault}"
         )
-    return expected
+    return shapes, worker.ask("results")
 
 
 def _check_peer(
-    case: Case, name: str, worker: Worker, inputs: dict[str, Any], expected: Any
-) -> str | None:
-    """Return why the peer cannot be timed, or None."""
+    case: Case, name: str, worker: Worker, inputs: dict[str, Any], ours: list[Any]
+) -> PeerResult:
+    """Find whether the peer can be timed, and whether its work is quite the same."""
     if case.expressions[name] is None:
-        return "has no such op"
+        return PeerResult(problem="has no such op that bench knows of")
     try:
         worker.ask("load", case.op, case.expressions[name], inputs)
-        actual = worker.ask("result")
+        theirs = worker.ask("results")
     except WorkerError as error:
-        return str(error).splitlines()[0]
-    if case.is_comparable and not _agrees(
-        actual, expected, _PEER_TOLERANCE, _error_growth(case, expected.size)
-    ):
-        return "gives another result"
-    return None
+        return PeerResult(problem=str(error).splitlines()[0])
+    if case.op not in UNCOMPARABLE:
+        for difference in map(_difference, compared(case.op, theirs), compared(case.op, ours)):
+            if difference:
+                return PeerResult(problem=f"gives another result, {difference}")
+    if (given := theirs[0].dtype.name) != ours[0].dtype.name:
+        return PeerResult(note=f"gives {given}, not {ours[0].dtype.name}")
+    return PeerResult()
+
+
+def _usage(workers: list[Worker]) -> load.Usage | None:
+    return load.usage(time.process_time() + sum(item.ask("cpu_seconds") for item in workers))
 
 
 def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
     inputs = case.make_inputs()
-    expected = _check_ours(case, workers[OURS], inputs)
+    operand_shapes, results = _check_ours(case, workers[OURS], inputs)
     backends, fallback = workers[OURS].ask("kernels")
-    problems = {
-        name: _check_peer(case, name, worker, inputs, expected)
+    peers = {
+        name: _check_peer(case, name, worker, inputs, results)
         for name, worker in workers.items()
         if name != OURS
     }
-    times: dict[str, list[float]] = {name: [] for name in workers if not problems.get(name)}
+    timed = [OURS, *(name for name, peer in peers.items() if not peer.problem)]
+    times: dict[str, list[float]] = {name: [] for name in timed}
+    before = _usage([workers[name] for name in timed])
     for _ in range(rounds):
         for name, runs in times.items():
             runs += [run / case.calls for run in workers[name].ask("time", _SECONDS_PER_ROUND)]
+    after = _usage([workers[name] for name in timed])
 
     best = {name: min(runs) for name, runs in times.items()}
     seconds = best[OURS]
     is_product = case.op in _PRODUCTS
     moves_data = backends and not is_product and case.calls == 1
-    traffic = sum(map(_bytes_in, [*inputs.values(), expected]))
+    traffic = sum(map(_bytes_in, [*inputs.values(), results]))
     return Result(
         name=case.name,
         op=case.op,
@@ -134,11 +154,15 @@ def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
         seconds=seconds,
         spread=statistics.median(times[OURS]) / seconds - 1,
         gb_per_s=traffic / seconds / 1e9 if moves_data else None,
-        gflop_per_s=2 * expected.size * case.shape[-1] / seconds / 1e9 if is_product else None,
+        gflop_per_s=2 * results[0].size * case.shape[-1] / seconds / 1e9 if is_product else None,
         peers={
-            name: PeerResult(problem=problem)
-            if problem
-            else PeerResult(best[name], best[name] / seconds)
-            for name, problem in problems.items()
+            name: peer
+            if peer.problem
+            else replace(peer, seconds=best[name], ratio=best[name] / seconds)
+            for name, peer in peers.items()
         },
+        operand_shapes=operand_shapes,
+        result_shapes=[item.shape for item in results],
+        calls=case.calls,
+        busy=load.busy_share(before, after, oarlock.get_num_threads()),
     )

@@ -10,6 +10,8 @@ import click
 import oarlock
 from oarlock_cli._bench.cases import Case, op_case
 from oarlock_cli._bench.measure import Result
+from oarlock_cli._bench.report import shapes_of
+from oarlock_cli._terminal import format_shape
 
 _MOST_SIZES = 7
 _SMALLEST = 16  # Elements.
@@ -53,9 +55,9 @@ def shapes_up_to(largest: tuple[int, ...]) -> list[tuple[int, ...]]:
 
 def limit_cases(dtype: oarlock.DType | None) -> list[Case]:
     return [
-        op_case("add", _BEYOND_CACHES, None),
-        op_case("sum", _BEYOND_CACHES, None),
-        op_case("matmul", _SQUARE, dtype if dtype is oarlock.float64 else None),
+        op_case("add", [_BEYOND_CACHES], None),
+        op_case("sum", [_BEYOND_CACHES], None),
+        op_case("matmul", [_SQUARE], dtype if dtype is oarlock.float64 else None),
     ]
 
 
@@ -76,7 +78,7 @@ def draw(results: Sequence[Result], limits: Limits, path: Path) -> None:
     columns, rows = min(len(ops), _COLUMNS), math.ceil(len(ops) / _COLUMNS)
     figure = Figure(figsize=(4.5 * columns, 3.6 * rows), layout="constrained")
     for number, op in enumerate(ops, 1):
-        own = [result for result in results if result.op == op]
+        own = sorted((item for item in results if item.op == op), key=_size)
         _draw_op(figure.add_subplot(rows, columns, number), own, limits)
     try:
         figure.savefig(path)
@@ -84,11 +86,16 @@ def draw(results: Sequence[Result], limits: Limits, path: Path) -> None:
         raise click.FileError(str(path), error.strerror) from None
 
 
+def _size(result: Result) -> int:
+    return math.prod(result.shape)
+
+
 def _draw_op(axes: Any, results: Sequence[Result], limits: Limits) -> None:
-    sizes = [math.prod(result.shape) for result in results]
+    sizes = list(map(_size, results))
     first = results[0]
     ours = [result.seconds for result in results]
-    axes.loglog(sizes, ours, "o-", label=f"oarlock ({first.backend})", linewidth=2, zorder=3)
+    backends = ", ".join(dict.fromkeys(result.backend for result in results))
+    axes.loglog(sizes, ours, "o-", label=f"oarlock ({backends})", linewidth=2, zorder=3)
     for number, name in enumerate(first.peers, 1):
         if any(result.peers[name].seconds for result in results):
             seconds = [result.peers[name].seconds or math.nan for result in results]
@@ -102,7 +109,11 @@ def _draw_op(axes: Any, results: Sequence[Result], limits: Limits) -> None:
             limit = getattr(limits, field)
             seconds = [result.seconds * getattr(result, field) / limit for result in results]
             axes.loglog(sizes, seconds, "k--", label=label.format(limit), linewidth=1)
-    axes.set(title=f"{first.op}, {first.dtype}", xlabel="elements", ylabel="seconds")
+    axes.set(title=f"{first.op}, {first.dtype}", ylabel="seconds")
+    axes.set_xlabel(f"shape; the last is {shapes_of(results[-1])}", fontsize="small", wrap=True)
+    labels = [format_shape(result.shape) for result in results]
+    axes.set_xticks(sizes, labels, rotation=30, horizontalalignment="right", fontsize="small")
+    axes.set_xticks([], minor=True)
     axes.set_ylim(bottom=lowest)
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small", loc="upper left")

@@ -1,12 +1,13 @@
-"""The table that `oarlock bench` prints."""
+"""The table that `oarlock bench` prints, and its notes."""
 
 import statistics
 from collections.abc import Sequence
 
 import click
 
+from oarlock_cli._bench.load import TOO_BUSY
 from oarlock_cli._bench.measure import Result
-from oarlock_cli._terminal import plain, print_table
+from oarlock_cli._terminal import format_shape, plain, print_table, warn
 
 
 def duration(seconds: float) -> str:
@@ -22,11 +23,29 @@ def _rate(result: Result) -> str:
     return "" if result.gb_per_s is None else f"{result.gb_per_s:.1f} GB/s"
 
 
+def shapes_of(result: Result) -> str:
+    operands, results = (
+        ", ".join(map(format_shape, shapes))
+        for shapes in (result.operand_shapes, result.result_shapes)
+    )
+    return "up to " * (result.calls > 1) + f"{operands} -> {results}".lstrip()
+
+
+def warn_if_busy(results: Sequence[Result]) -> None:
+    if shares := [item.busy for item in results if item.busy and item.busy > TOO_BUSY]:
+        warn(
+            f"the machine is too busy to time: in {len(shares)} of {len(results)} cases, other "
+            f"processes took up to {max(shares):.0%} of the cores that oarlock uses. "
+            "Times and ratios are unreliable"
+        )
+
+
 def print_report(results: Sequence[Result], versions: dict[str, str], threads: int) -> None:
     peers = list(results[0].peers)
     rows = [
         [
             result.name,
+            shapes_of(result),
             result.dtype,
             result.backend + " (fallback)" * result.fallback,
             duration(result.seconds),
@@ -37,7 +56,9 @@ def print_report(results: Sequence[Result], versions: dict[str, str], threads: i
         for result in results
     ]
     print_table(
-        ["case", "dtype", "backend", "time", "spread", "rate", *peers], rows, text_columns=3
+        ["case", "shapes", "dtype", "backend", "time", "spread", "rate", *peers],
+        rows,
+        text_columns=4,
     )
     click.echo("\nA ratio is the peer's best time over ours: above 1, oarlock is faster.")
     ratios = [ratio for result in results if (ratio := result.ratio_to_fastest)]
@@ -51,3 +72,5 @@ def print_report(results: Sequence[Result], versions: dict[str, str], threads: i
         for name, peer in result.peers.items():
             if peer.problem:
                 click.echo(f"{name} was not timed on {result.name}: {plain(peer.problem)}")
+            elif peer.note:
+                click.echo(f"On {result.name}, {name} {peer.note}")

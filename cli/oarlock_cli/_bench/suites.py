@@ -5,12 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_cli._bench.cases import Case
-from oarlock_cli._bench.libraries import OURS, PEERS, peer_expression
-
-Shape = tuple[int, ...]
+from oarlock_cli._bench.cases import Call, Case
+from oarlock_cli._bench.libraries import OURS, PEERS
+from oarlock_cli._bench.spellings import peer_expression
+from oarlock_cli._samples import Shape
 
 _FRESH_LENGTHS = 2000  # More than any cache of shapes holds.
+# The call whose tolerance an expression is held to, where that is not its op on all its inputs.
+_CALLS = {
+    "a * 2.5": Call("multiply", "a, 2.5"),
+    "a + b.T": Call("add", "a, b.T"),
+    "a @ b.T": Call("matmul", "a, b.T"),
+    "a[2:10]": Call("clone", "a[2:10]"),
+    "a.T.clone()": Call("clone", "a.T"),
+    "a.argmax(1)": Call("argmax", "a, 1"),
+    **{f"a.reshape((1, {n}))": Call("reshape", f"a, (1, {n})") for n in (25, 64)},
+    "a.sum(0)": Call("sum", "a, 0"),
+    "xp.concat([a, b])": Call("concat", "[a, b]"),
+    "xp.concat([a, b], axis=1)": Call("concat", "[a, b], 1"),
+    "xp.tanh(a * b + 1.0).sum()": Call("sum", "xp.tanh(a * b + 1.0)"),
+    "xp.where(mask, a, b)": Call("where", "mask, a, b"),
+    "[x + x for x in many][-1]": Call("add", "many[-1], many[-1]"),
+    "F.layer_norm(a, b, c, d)": Call("layer_norm", "a, b, c, d"),
+}
 
 
 def _case(
@@ -36,7 +53,8 @@ def _case(
         library: expression or peer_expression(op, "torch" if library == OURS else library, "a")
         for library in (OURS, *PEERS)
     }
-    return Case(name, op, shapes[0], "float32", expressions | others, make_inputs, calls)
+    call = _CALLS.get(str(expressions[OURS]), Call(op, ", ".join("abc"[: len(shapes)])))
+    return Case(name, op, shapes[0], "float32", expressions | others, make_inputs, call, calls)
 
 
 def small(odd: bool = False) -> list[Case]:

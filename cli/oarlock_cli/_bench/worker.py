@@ -10,8 +10,12 @@ from typing import Any
 
 import numpy as np
 
+import oarlock
+from oarlock import introspect, testing
+from oarlock_cli._bench.cases import Call
 from oarlock_cli._bench.clocks import clock_for
 from oarlock_cli._bench.libraries import OURS, Library
+from oarlock_cli._samples import Shape, operand_shapes
 
 _SECONDS_PER_RUN = 0.002
 
@@ -29,6 +33,18 @@ def _wait_until_idle() -> None:
             return
 
 
+def _as_sample(*args: Any, **kwargs: Any) -> introspect.Sample:
+    return introspect.Sample(args, kwargs)
+
+
+def _check_expected_values(op: str, dtype: str, backends: list[str]) -> None:
+    """For a plugin's op that has no reference."""
+    for backend in backends:
+        report = testing.check_backend(backend, ops=op, dtypes=dtype, quick=True, jobs=0)
+        if report.status == "failed":
+            raise AssertionError(report.kernels[0].message)
+
+
 class Session:
     """Prepares, runs and times cases inside the worker process."""
 
@@ -39,17 +55,15 @@ class Session:
         self._clock = clock_for(place)
         self._inputs: dict[str, Any] = {}
         self._names: dict[str, Any] = {}
-        self._op = self._expression = ""
+        self._expression = ""
 
     def version(self) -> str:
         return str(self._library.module.__version__)
 
     def load(self, op: str, expression: str, inputs: dict[str, Any]) -> None:
-        self._op, self._inputs, self._expression = op, dict(inputs), expression
+        self._inputs, self._expression = dict(inputs), expression
         if self._library.name == OURS:
-            from oarlock import introspect
-
-            self._library.module.set_backend(self._backend)
+            oarlock.set_backend(self._backend)
             if expression.startswith("op("):
                 self._inputs["op"] = introspect.find_op(op).function
         self._move_to(self._place)
@@ -61,27 +75,37 @@ class Session:
             name: self._library.adopt(value, place) for name, value in self._inputs.items()
         }
 
-    def result(self) -> Any:
-        return self._library.read(self._op, eval(self._expression, self._names))
+    def results(self) -> list[Any]:
+        return self._library.read(eval(self._expression, self._names))
 
-    def reference(self) -> Any:
-        """Return the result on the reference backend. For oarlock only, as is `kernels`."""
-        from oarlock import introspect, use_backend
-
+    def check(self, call: Call, dtype: str) -> tuple[list[Shape], str | None]:
+        """Return the operands' shapes, and any fault. For oarlock only, as is `kernels`."""
+        result, (backends, _) = eval(self._expression, self._names), self.kernels()
         on_host = (item for item in introspect.backends() if item.place == "cpu")
-        name = next(item.name for item in on_host if item.role == "reference")
+        reference = next(item for item in on_host if item.role == "reference")
         self._move_to("cpu")
-        with use_backend(name, fallback="allow"):
-            expected = self.result()
-        self._move_to(self._place)
-        return expected
+        try:
+            with oarlock.use_backend(reference.name, fallback="allow"):
+                sample = eval(f"call({call.arguments})", self._names | {"call": _as_sample})
+            if "." in call.op and call.op not in reference.kernels:
+                _check_expected_values(call.op, dtype, backends)
+            else:
+                testing.check_result(call.op, sample, result)
+        except AssertionError as mismatch:
+            return operand_shapes(sample), str(mismatch)
+        finally:
+            self._move_to(self._place)
+        return operand_shapes(sample), None
 
     def kernels(self) -> tuple[list[str], bool]:
         """Return the backends whose kernels run, and whether any is a fallback."""
-        with self._library.module.profile() as recording:
-            self.result()
+        with oarlock.profile() as recording:
+            self.results()
         rows = recording.rows
         return sorted({row.backend for row in rows}), any(row.fallbacks for row in rows)
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
 
     def time(self, seconds: float) -> list[float]:
         """Return the seconds for each evaluation, from each of several short runs."""

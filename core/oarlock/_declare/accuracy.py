@@ -19,6 +19,8 @@ class Accuracy(NamedTuple):
         name for `out` and any parameters, and gets operands in double precision.
     invariants: for results that are unique only up to signs or order. It takes the first operand
         and then the results, and gives the tensors that are compared in their place.
+    terms: how many terms a result has, from the shapes of the tensor operands, where that is more
+        than the longest axis and than an operand's elements for each of the result's.
     """
 
     is_exact: bool = False
@@ -26,6 +28,7 @@ class Accuracy(NamedTuple):
     chain: float = 0
     size: Literal["terms"] | Callable[..., Tensor | float] | None = None
     invariants: Callable[..., Sequence[Tensor]] | None = None
+    terms: Callable[..., int] | None = None
 
 
 # A longer sum must be split into blocks, or kept in a wider dtype.
@@ -51,6 +54,10 @@ def summed_beside(size: Callable[..., Tensor | float]) -> Accuracy:
     return Accuracy(chain=_LONGEST_BLOCK, size=size)
 
 
+def summed_in_any_order(terms: Callable[..., int]) -> Accuracy:
+    return SUMMED_IN_ANY_ORDER._replace(terms=terms)
+
+
 def normwise(invariants: Callable[..., Sequence[Tensor]] | None = None) -> Accuracy:
     """For a factorisation or a transform, each of whose elements errs as much as the largest."""
     return Accuracy(chain=math.inf, size=_largest, invariants=invariants)
@@ -58,6 +65,10 @@ def normwise(invariants: Callable[..., Sequence[Tensor]] | None = None) -> Accur
 
 def _largest(out: Tensor) -> Tensor:
     return out.isfinite().where(out.abs(), 0).max() + 1
+
+
+# The entries that Gaussian elimination makes, and so its errors, grow with the rows of `x`.
+ELIMINATED = Accuracy(chain=math.inf, size=lambda x, out: _largest(out) * max(1, x.shape[-1] / 100))
 
 
 def default_accuracy(dtypes: DTypeRule) -> Accuracy:

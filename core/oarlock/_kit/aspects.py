@@ -55,6 +55,15 @@ def _require_right(
     )
 
 
+def require_results(
+    info: OpInfo, host_sample: Sample, results: list[Tensor], expected: list[Tensor]
+) -> None:
+    with on_reference():
+        found, right = (comparable(info, host_sample, x) for x in (results, expected))
+    for what, actual, wanted in zip(_labels(info, len(right)), found, right, strict=True):
+        _require_right(what, actual, wanted, info, host_sample)
+
+
 def check_result(trial: Trial) -> bool:
     before = [on_host(item).copy("K") for item in tensors_in(trial.host_sample)]
     expected = results_in(expected_result(trial.info, trial.host_sample))
@@ -64,10 +73,7 @@ def check_result(trial: Trial) -> bool:
     results = [item.to(HOST) for item in results]
     if not all(map(have_same_bits, before, map(on_host, tensors_in(trial.sample)))):
         raise Mismatch("the kernel modified an input")
-    with on_reference():
-        found, right = (comparable(trial.info, trial.host_sample, x) for x in (results, expected))
-    for what, actual, wanted in zip(_labels(trial.info, len(right)), found, right, strict=True):
-        _require_right(what, actual, wanted, trial.info, trial.host_sample)
+    require_results(trial.info, trial.host_sample, results, expected)
     for result, again in zip(results, results_in(trial.run()), strict=True):
         if not on_host(result).flags.c_contiguous:
             raise Mismatch(f"the result must be contiguous, got strides {result.strides}")

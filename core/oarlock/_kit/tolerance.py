@@ -7,7 +7,7 @@ Integers, bools and the real results of exact ops must be equal. Any other eleme
 where `epsilon` is that of the dtype computed in, and `size` comes from the op's Accuracy. `drift`
 covers a chain of n roundings: 2 * sqrt(n) where their errors are independent, and n / 2 where terms
 repeat, so that their errors do too. Half precision is computed in float32 and rounded once, which
-may end one unit away. Differences below the smallest normal number count as underflow.
+may end one unit away. Such an element may also be off by the smallest normal number, as underflow.
 """
 
 import inspect
@@ -75,6 +75,8 @@ def result_bound(info: OpInfo, sample: Sample, expected: Tensor) -> Any:
     is_integer = all(item.dtype.kind in ("bool", "int", "uint") for item in operands)
     repeats = is_integer or any(0 in item.strides for item in operands)
     terms = max((max(item.size // expected.size, *item.shape, 1) for item in operands), default=1)
+    if accuracy.terms:
+        terms = max(terms, accuracy.terms(*(item.shape for item in operands)))
     # In double precision the reference is no better than a kernel, and it may not sum in blocks.
     chain = terms if accuracy.chain and computed_in.bits == 64 else min(terms, accuracy.chain)
     drift = chain / 2 if repeats else 2 * math.sqrt(chain)

@@ -28,7 +28,7 @@ from oarlock._ops.linalg.singular_values import svd
     lambda x: checked_square("inv", x),
     matrix_samples("any"),
     gradient=lambda grad, out: -(adjoint(out) @ grad @ adjoint(out)),
-    accuracy=accuracy.normwise(),
+    accuracy=accuracy.ELIMINATED,
     raises=Raises(ValueError, singular_samples),
 )
 def inv(x: Tensor, /) -> Tensor:
@@ -73,7 +73,7 @@ def _system_gradient(grad: Tensor, out: Tensor, x: Tensor, y_shape: Shape) -> Te
     _solution_shape,
     _solve_samples,
     gradient={"x": _system_gradient, "y": _right_side_gradient},
-    accuracy=accuracy.normwise(),
+    accuracy=accuracy.ELIMINATED,
     raises=Raises(ValueError, _singular_systems),
 )
 def solve(x: Tensor, y: Tensor, /) -> Tensor:

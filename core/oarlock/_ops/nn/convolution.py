@@ -205,6 +205,10 @@ def _fused(
     return y.maximum(0) if relu else y
 
 
+def _filter_size(x: Shape, weight: Shape, *others: Shape) -> int:
+    return math.prod(weight[1:])
+
+
 def _summed_by_channel(grad: Tensor) -> Tensor:
     return grad.sum((0, 2, 3))
 
@@ -223,7 +227,7 @@ def _summed_by_channel(grad: Tensor) -> Tensor:
         ),
         "bias": _summed_by_channel,
     },
-    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+    accuracy=accuracy.summed_in_any_order(_filter_size),
 )
 def _conv2d(
     x: Tensor,
@@ -254,7 +258,7 @@ def _conv2d(
             conv2d_weight_grad(y_grad, grad, weight_shape[2:], stride, padding, dilation, groups)
         ),
     },
-    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+    accuracy=accuracy.summed_in_any_order(lambda _, weight: weight[0] * weight[2] * weight[3]),
 )
 def conv2d_input_grad(
     y_grad: Tensor,
@@ -282,7 +286,7 @@ def conv2d_input_grad(
             y_grad, grad, x_shape[2:], stride, padding, dilation, groups
         ),
     },
-    accuracy=accuracy.SUMMED_IN_ANY_ORDER,
+    accuracy=accuracy.summed_in_any_order(lambda y_grad, _: y_grad[0] * y_grad[2] * y_grad[3]),
 )
 def conv2d_weight_grad(
     y_grad: Tensor,
@@ -361,7 +365,7 @@ def _fused_size(
         "bias": lambda grad, shared: _summed_by_channel(shared.total),
         "residual": lambda grad, shared: shared.total,
     },
-    accuracy=accuracy.Accuracy(chain=math.inf, size=_fused_size),
+    accuracy=accuracy.Accuracy(chain=math.inf, size=_fused_size, terms=_filter_size),
 )
 def fused_conv2d(
     x: Tensor,
