@@ -1,6 +1,5 @@
 """Taking an eager layer to a saved model and back. docs/model-format.md describes the files."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -24,9 +23,7 @@ from oarlock._recording.intrinsics import as_recorded
 from oarlock._recording.variable import captured
 from oarlock._static.input_spec import InputSpec, symbolic_shape
 from oarlock.nn import Layer
-
-# Or one thread's save would put a layer back in training while another's traces it.
-_evaluation_lock = threading.RLock()
+from oarlock.nn._layer import private_modes
 
 
 def save(
@@ -91,14 +88,13 @@ def _slots(count: int) -> Iterator[Slot]:
 
 @contextmanager
 def _evaluating(layer: Layer) -> Iterator[None]:
-    with _evaluation_lock:
-        modes = [(item, item.training) for item in layer.sublayers(include_self=True)]
-        try:
-            layer.eval()
-            yield
-        finally:
-            for item, is_training in modes:
-                item.training = is_training
+    """Meanwhile another thread may train the layer, or save it too."""
+    token = private_modes.set({})
+    try:
+        layer.eval()
+        yield
+    finally:
+        private_modes.reset(token)
 
 
 def _input_names(specs: list[Any], parameters: list[str]) -> list[str]:

@@ -123,27 +123,21 @@ def test_saving_through_a_link_leaves_the_model_whole_under_both_names(tmp_path)
     assert [path.stat().st_mode & 0o777 for path in real.iterdir()] == [0o600] * 2
 
 
-def test_threads_that_save_one_layer_both_save_it_as_in_evaluation(tmp_path):
-    is_tracing, is_first_done = threading.Event(), threading.Event()
+def test_another_thread_trains_a_layer_while_it_is_saved(tmp_path):
+    def train():
+        seen.append(layer.training)
+        layer.train()
 
-    class Waiting(nn.Dropout):
+    class Shared(nn.Dropout):
         def forward(self, x):
-            if is_tracing.is_set():
-                is_first_done.wait(900)
-            else:
-                is_tracing.set()
-                is_first_done.wait(0.3)  # Long enough for the second to come in, if it could.
+            with ThreadPoolExecutor() as pool:
+                pool.submit(train).result()
             return super().forward(x)
 
-    layer, specs = Waiting(), [static.InputSpec([64])]
-    with ThreadPoolExecutor() as pool:
-        first = pool.submit(ol.jit.save, layer, tmp_path / "first", specs)
-        first.add_done_callback(lambda _: is_first_done.set())
-        assert is_tracing.wait(900)
-        ol.jit.save(layer, tmp_path / "second", specs)
-    assert layer.training
-    for name in ("first", "second"):
-        assert ol.jit.load(tmp_path / name)(ol.ones([64])).tolist() == [1] * 64
+    layer, seen = Shared(), []
+    ol.jit.save(layer, tmp_path / "m", [static.InputSpec([64])])
+    assert seen == [True] and layer.training
+    assert ol.jit.load(tmp_path / "m")(ol.ones([64])).tolist() == [1] * 64
 
 
 @pytest.mark.parametrize(("size", "cause"), [(50_000, "cut short"), (None, "written to")])

@@ -155,3 +155,10 @@ def test_a_damaged_description_is_refused(path, damage):
     file.write_text(json.dumps(document | {"layer": document["layer"] | damage}))
     with pytest.raises(ValueError, match=r"cannot load .*model\.json"):
         ol.jit.load(path)
+
+
+def test_a_traced_sublayer_is_saved_as_in_evaluation_and_trains_on(path):
+    layer, x = nn.Sequential(ol.jit.to_static(nn.Dropout())), ol.ones([64, 3])
+    assert not layer(x).numpy().all()
+    ol.jit.save(layer, path, ROWS)
+    assert ol.jit.load(path)(x).numpy().all() and not layer(x).numpy().all()

@@ -155,5 +155,6 @@ def _remove_abandoned(parent: Path) -> None:
     """Delete the drafts that killed processes have left."""
     with suppress(OSError):  # Another process may be doing the same.
         for name in filter(_DRAFTS.fullmatch, os.listdir(parent)):
-            if _is_abandoned(folder := parent / name, *folder.iterdir()):
+            folder = parent / name
+            if _is_abandoned(folder, *folder.iterdir()):
                 _remove(folder)

@@ -28,8 +28,8 @@ def write_state(given: Any, targets: Mapping[str, Tensor]) -> None:
         """One at a time, so that there is never a second copy of them all."""
         return asarray(values[name].detach(), targets[name].dtype, device=targets[name].place)
 
-    for group in overlapping(targets):
-        _refuse(contradictions({name: (targets[name], fitted(name)) for name in group}))
+    for tied in overlapping(targets):
+        _refuse(contradictions({name: (targets[name], fitted(name)) for name in tied}))
     sources = {(name, True): value for name, value in values.items()}
     for group in overlapping(sources | {(name, False): x for name, x in targets.items()}):
         if not all(map(sources.__contains__, group)):  # One could be overwritten before it is read.

@@ -1,6 +1,7 @@
 """Layer: a function with parameters."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from enum import Enum
 from operator import itemgetter
 from textwrap import indent
@@ -8,7 +9,7 @@ from typing import Any, Self
 
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype
 from oarlock._base.modes import active_trace, eagerly, trace
-from oarlock._base.nested import distinct, leaves
+from oarlock._base.nested import Identity, distinct, leaves
 from oarlock._base.places import Place, PlaceLike, as_place
 from oarlock._formats.states import write_state
 from oarlock._native import Tensor
@@ -23,6 +24,9 @@ from oarlock.nn._parameters import (
     mark_as_parameter,
     stored_copy,
 )
+
+# If set, it holds each `training` that this thread assigns, and no other thread sees those.
+private_modes: ContextVar[dict[Identity, bool] | None] = ContextVar("oarlock.modes", default=None)
 
 
 class _Role(Enum):
@@ -52,13 +56,17 @@ class Layer:
         """Whether `train` was called last, rather than `eval`."""
         if (current := trace.get()) is not None:
             current.watch(self)
-        return self._training
+        modes = private_modes.get()
+        return self._training if modes is None else modes.get(Identity(self), self._training)
 
     @training.setter
     def training(self, mode: bool) -> None:
         if (current := trace.get()) is not None:
             current.watch(self)
-        vars(self)["_training"] = mode
+        if (modes := private_modes.get()) is None:
+            vars(self)["_training"] = mode
+        else:
+            modes[Identity(self)] = mode
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the result. Call the layer itself, rather than this."""
