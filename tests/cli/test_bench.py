@@ -124,14 +124,17 @@ def test_one_wrong_element_is_caught(bench, op, shape, position):
     assert "differs from the reference's, so it was not timed" in result.stderr
 
 
-def test_a_wrong_kernel_is_caught_in_a_suite_and_with_no_reference(bench):
+def test_a_wrong_kernel_is_caught_in_a_suite_and_in_a_plugins_op(bench):
     backend = new_backend()
     backend.kernel("add")(lambda x, y: x - y)
 
     @backend.op(dtypes="float32", kernel=lambda x: x * 3, expected=[({"x": [1.0]}, [2])])
     def twice(x: ol.Tensor) -> ol.Tensor: ...
 
-    for words in ("--suite small", f"{twice.__name__} --shape 4"):
+    @backend.op(dtypes="float32", kernel=lambda x: x + (x.size == 123), reference=lambda x: x)
+    def same(x: ol.Tensor) -> ol.Tensor: ...
+
+    for words in ("--suite small", f"{twice.__name__} --shape 4", f"{same.__name__} --shape 123"):
         result = bench(f"{words} --backend {backend.name}")
         assert result.exit_code == 1 and not result.stdout
         assert "the result differs from the reference's" in result.stderr

@@ -23,7 +23,7 @@ def test_what_cannot_be_checked():
     @backend.op(dtypes="float32", kernel=lambda x: x * 2, expected=[({"x": [1.0]}, [2])])
     def twice(x: ol.Tensor) -> ol.Tensor: ...
 
-    with pytest.raises(ValueError, match="has no reference"):
+    with pytest.raises(LookupError, match="has no reference"):
         check_result(twice.__name__, sample, ol.eye(2))
     with pytest.raises(TypeError, match="must be a tuple of 2 tensors"):
         check_result("eigh", sample, ol.eye(2))

@@ -13,7 +13,7 @@ from oarlock_cli._bench.cases import Case, op_case
 from oarlock_cli._bench.compare import compare
 from oarlock_cli._bench.libraries import OURS, PEERS, installed_peers, why_absent
 from oarlock_cli._bench.measure import Result, measure
-from oarlock_cli._bench.report import print_report, warn_if_busy
+from oarlock_cli._bench.report import busy_warning, print_report
 from oarlock_cli._bench.worker import Worker, WorkerError
 from oarlock_cli._samples import USUAL_SHAPES, Shape, shape_warning
 from oarlock_cli._terminal import (
@@ -107,7 +107,8 @@ def bench(
     for peer in PEERS:
         if peer not in versions:
             click.echo(f"{peer} was not timed: {why_absent(peer, place)}", err=as_json)
-    warn_if_busy(measured)
+    if warning := busy_warning(measured):
+        warn(warning)
     if plot_path is not None:
         plot.draw(results, plot.limits_from(measured[len(cases) :], results), plot_path)
 

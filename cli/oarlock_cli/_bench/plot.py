@@ -10,7 +10,7 @@ import click
 import oarlock
 from oarlock_cli._bench.cases import Case, op_case
 from oarlock_cli._bench.measure import Result
-from oarlock_cli._bench.report import shapes_of
+from oarlock_cli._bench.report import busy_warning, shapes_of
 from oarlock_cli._terminal import format_shape
 
 _MOST_SIZES = 7
@@ -80,6 +80,8 @@ def draw(results: Sequence[Result], limits: Limits, path: Path) -> None:
     for number, op in enumerate(ops, 1):
         own = sorted((item for item in results if item.op == op), key=_size)
         _draw_op(figure.add_subplot(rows, columns, number), own, limits)
+    if warning := busy_warning(results):
+        figure.suptitle(f"Warning: {warning}", color="C3", fontsize="small", wrap=True)
     try:
         figure.savefig(path)
     except OSError as error:

@@ -7,7 +7,7 @@ import click
 
 from oarlock_cli._bench.load import TOO_BUSY
 from oarlock_cli._bench.measure import Result
-from oarlock_cli._terminal import format_shape, plain, print_table, warn
+from oarlock_cli._terminal import format_shape, plain, print_table
 
 
 def duration(seconds: float) -> str:
@@ -31,13 +31,14 @@ def shapes_of(result: Result) -> str:
     return "up to " * (result.calls > 1) + f"{operands} -> {results}".lstrip()
 
 
-def warn_if_busy(results: Sequence[Result]) -> None:
-    if shares := [item.busy for item in results if item.busy and item.busy > TOO_BUSY]:
-        warn(
-            f"the machine is too busy to time: in {len(shares)} of {len(results)} cases, other "
-            f"processes took up to {max(shares):.0%} of the cores that oarlock uses. "
-            "Times and ratios are unreliable"
-        )
+def busy_warning(results: Sequence[Result]) -> str | None:
+    shares = [item.busy for item in results if item.busy and item.busy > TOO_BUSY]
+    if not shares:
+        return None
+    return (
+        f"the machine is too busy to time: in {len(shares)} of {len(results)} cases, other "
+        f"processes took up to {max(shares):.0%} of the cores that oarlock uses"
+    )
 
 
 def print_report(results: Sequence[Result], versions: dict[str, str], threads: int) -> None:

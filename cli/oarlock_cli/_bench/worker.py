@@ -82,15 +82,15 @@ class Session:
         """Return the operands' shapes, and any fault. For oarlock only, as is `kernels`."""
         result, (backends, _) = eval(self._expression, self._names), self.kernels()
         on_host = (item for item in introspect.backends() if item.place == "cpu")
-        reference = next(item for item in on_host if item.role == "reference")
+        reference = next(item.name for item in on_host if item.role == "reference")
         self._move_to("cpu")
         try:
-            with oarlock.use_backend(reference.name, fallback="allow"):
+            with oarlock.use_backend(reference, fallback="allow"):
                 sample = eval(f"call({call.arguments})", self._names | {"call": _as_sample})
-            if "." in call.op and call.op not in reference.kernels:
-                _check_expected_values(call.op, dtype, backends)
-            else:
+            try:
                 testing.check_result(call.op, sample, result)
+            except LookupError:
+                _check_expected_values(call.op, dtype, backends)
         except AssertionError as mismatch:
             return operand_shapes(sample), str(mismatch)
         finally:

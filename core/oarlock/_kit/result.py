@@ -14,11 +14,12 @@ from oarlock._native import Tensor
 def check_result(op: str, sample: Sample, result: Tensor | tuple[Tensor, ...]) -> None:
     """Raise AssertionError unless `result` is the reference's, to within what the op declares.
 
-    `sample` holds the arguments that `introspect.find_op(op).function` was called with.
+    `sample` holds the arguments that `introspect.find_op(op).function` was called with. A plugin's op
+    that declares no reference is a LookupError.
     """
     info = find_op(op)
     if info.name in NEW_OPS and NEW_OPS[info.name].reference is None:
-        raise ValueError(f"check_result: {info.name} has no reference to compare with")
+        raise LookupError(f"check_result: {info.name} has no reference to compare with")
     results, count = results_in(result), len(info.results) or 1
     if len(results) != count or not all(isinstance(item, Tensor) for item in results):
         wanted = f"a tuple of {count} tensors" if info.results else "a tensor"
