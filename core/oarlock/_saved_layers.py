@@ -72,7 +72,7 @@ def save(
         "unsaved": [name for name in weights if name not in state],
         **({"tied": tied} if tied else {}),
     }
-    programs.write(path, nodes, names, trace.body.results, weights, {"layer": extra})
+    programs.write(path, nodes, names, trace.body.results, weights.items(), {"layer": extra})
 
 
 def _untied(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, str]]:

@@ -1,6 +1,6 @@
 """Saving and loading the part of a program that inference needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ def save_inference_model(
     names, fetches = [item.name for item in feeds], [item._value for item in fetched]
     nodes = _nodes(builder.body, set(names), fetches)
     used = [builder.inputs[node.arguments["name"]] for node in nodes if node.op is PARAMETER]
-    values = {item.name: stored_value(item) for item in used}
+    values = ((item.name, stored_value(item)) for item in used)  # After the nodes are checked.
     made_up = [item.name for item in used if item._is_name_made_up]
     write(path_prefix, nodes, names, fetches, values, {"made_up_names": made_up})
 
@@ -51,13 +51,13 @@ def write(
     nodes: list[Node],
     feeds: list[str],
     fetches: list[Value],
-    parameters: Mapping[str, Tensor],
+    parameters: Iterable[tuple[str, Tensor]],
     other_fields: Mapping[str, Any],
 ) -> None:
     path, encoder = model_files.json_path(path_prefix), Encoder()
     with _naming_the_file("save", path, ValueError):
         records = list(map(encoder.node, nodes))
-    tensors = encoder.constants | {f"parameter/{name}": x for name, x in parameters.items()}
+    tensors = encoder.constants | {f"parameter/{name}": x for name, x in parameters}
     document = {
         "format": model_files.FORMAT,
         "version": VERSION,
