@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import oarlock as ol
+from oarlock import static
 from oarlock._formats import checkpoints
 from tests.support import DTYPES, run_process, run_python
 
@@ -235,3 +236,18 @@ def test_files_that_cannot_be_loaded_say_why(saved, monkeypatch):
     refused("has version 2")
     with pytest.raises(FileNotFoundError, match="absent"):
         ol.load(saved.with_name("absent"))
+
+
+def test_a_program_s_optimizer_takes_accumulators_that_come_with_no_steps():
+    with static.program_guard(program := static.Program(), startup := static.Program()):
+        w = static.create_parameter([], "float32", is_bias=True)
+        (optimizer := ol.optimizer.Momentum(1.0, 0.5)).minimize(w * 1)
+    with static.scope_guard(static.Scope()):
+        static.Executor().run(startup)
+        state = optimizer.state_dict()
+        state["parameters"]["0"]["velocity"] += 8
+        optimizer.set_state_dict(state)
+        assert described(optimizer.state_dict()) == described(state)
+        assert static.Executor().run(program, {}, [w]) == [-5]
+        static.Executor().run(startup)
+        assert static.Executor().run(program, {}, [w]) == [-1]

@@ -281,14 +281,16 @@ class Optimizer:
             return entry.get_tensor()._tensor()
 
         step = stored("step").item()
-        return {"step": step} | {name: stored(name) for name in self._ACCUMULATORS if step > 0}
+        return {"step": max(step, 0)} | {name: stored(name) for name in self._ACCUMULATORS if step}
 
     def _keep_state(self, position: int, state: State) -> None:
         if self._scope_prefix is None:
             self._states[position] = state
             return
         scope = global_scope()
-        for name, value in (state | {"step": asarray(state["step"], device=HOST)}).items():
+        # In the Scope, 0 means that it has no accumulators yet, and -1 that it was given some.
+        step = state["step"] or (-1 if len(state) > 1 else 0)
+        for name, value in (state | {"step": asarray(step, device=HOST)}).items():
             full_name = self._scope_name(position, name)
             (scope.find_var(full_name) or scope.var(full_name)).get_tensor()._value = value
 
