@@ -51,6 +51,35 @@ def test_views_must_agree_where_they_meet(place, view):
     assert w.tolist() == wanted.tolist()
 
 
+@pytest.mark.parametrize(
+    "fixed",
+    [
+        lambda: ol.asarray([2.0]).broadcast_to([2]),
+        lambda: ol.asarray(np.frombuffer(np.float32([2, 2]).tobytes(), "float32")),
+    ],
+    ids=["broadcast", "read-only"],
+)
+def test_a_buffer_that_cannot_be_written_takes_only_its_own_values(fixed):
+    layer = holding(weight=ol.zeros([1]))
+    layer.register_buffer("fixed", fixed())
+    with pytest.raises(ValueError, match="fixed is read-only or broadcast"):
+        layer.set_state_dict({"weight": np.ones(1), "fixed": np.float32([2, 9])})
+    assert values_of(layer) == {"weight": [0], "fixed": [2, 2]}
+    layer.set_state_dict({"weight": np.ones(1), "fixed": np.float32([2, 2])})
+    assert values_of(layer) == {"weight": [1], "fixed": [2, 2]}
+
+
+@pytest.mark.parametrize("number", [300, -212])
+def test_integers_do_not_wrap_into_agreement(number):
+    layer, counts = nn.Layer(), ol.zeros([2], "int8")
+    for name in "ab":
+        layer.register_buffer(name, counts)
+    with pytest.raises(ValueError, match=f"b must be within the range of int8, got {number}"):
+        layer.set_state_dict({"a": np.array([0, 44]), "b": np.array([0, number])})
+    layer.set_state_dict(dict.fromkeys("ab", np.array([-128, 127])))
+    assert counts.tolist() == [-128, 127]
+
+
 def test_interleaved_views_are_not_tied_and_can_swap(place):
     w = ol.arange(4.0, device=place)
     holding(even=w[::2], odd=w[1::2]).set_state_dict({"even": w[1::2], "odd": w[::2]})

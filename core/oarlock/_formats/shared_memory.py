@@ -35,7 +35,7 @@ def contradictions(writes: Mapping[str, tuple[Tensor, Tensor]]) -> Iterator[str]
     (first, (x, value)), *others = writes.items()
     if all(_layout(y) == _layout(x) for _, (y, _) in others):
         for name, (_, other) in others:
-            if not _are_same(value, other):
+            if not are_same(value, other):
                 yield f"{first} and {name} are one tensor, but are given different values"
         return
     import numpy as np
@@ -49,7 +49,7 @@ def contradictions(writes: Mapping[str, tuple[Tensor, Tensor]]) -> Iterator[str]
         views[name] = np.ndarray(x.shape, numpy_dtype(x.dtype), memory.data, offset, strides)
         views[name][...] = np.asarray(value)
     for name, (_, value) in writes.items():
-        if not _are_same(views[name], value):
+        if not are_same(views[name], value):
             sharers = ", ".join(other for other in writes if other != name)
             yield f"{name} shares memory with {sharers}, but is given different values"
 
@@ -58,7 +58,7 @@ def _layout(x: Tensor) -> object:
     return x.data_ptr(), x.dtype, x.shape, x.strides
 
 
-def _are_same(x: Any, y: Tensor) -> bool:
+def are_same(x: Any, y: Tensor) -> bool:
     import numpy as np
 
     x, other = np.asarray(x), np.asarray(y)

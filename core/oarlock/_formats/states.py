@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from numbers import Integral, Real
 from typing import Any
 
+from oarlock._base.dtypes import DType, integer_range
 from oarlock._base.places import HOST, Place
-from oarlock._formats.shared_memory import contradictions, overlapping
+from oarlock._formats.shared_memory import are_same, contradictions, overlapping
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 
@@ -30,12 +31,28 @@ def write_state(given: Any, targets: Mapping[str, Tensor]) -> None:
 
     for tied in overlapping(targets):
         _refuse(contradictions({name: (targets[name], fitted(name)) for name in tied}))
+    read_only = [name for name, target in targets.items() if not _is_writable(target)]
+    _refuse(
+        f"{name} is read-only or broadcast, but is given new values"
+        for name in read_only
+        if not are_same(targets[name].detach(), fitted(name))
+    )
     sources = {(name, True): value for name, value in values.items()}
     for group in overlapping(sources | {(name, False): x for name, x in targets.items()}):
         if not all(map(sources.__contains__, group)):  # One could be overwritten before it is read.
             values |= {name: values[name].detach().clone() for name, is_read in group if is_read}
     for name, target in targets.items():
-        target.set_value(fitted(name))
+        if name not in read_only:
+            target.set_value(fitted(name))
+
+
+def _is_writable(tensor: Tensor) -> bool:
+    view = tensor.detach()
+    try:
+        view[...] = view  # The runtime checks this write, and then skips it.
+    except ValueError:
+        return False
+    return True
 
 
 def _own_place(value: object) -> Place | None:
@@ -68,10 +85,21 @@ def _problems(given: Any, model: Any, path: str) -> Iterator[str]:
             yield f"{path} must have shape {model.shape}, got {value.shape}"
         elif value.dtype.kind != model.dtype.kind:
             yield f"{path} must be of the kind of {model.dtype.name}, got {value.dtype.name}"
+        elif (number := _out_of_range(value, model.dtype)) is not None:
+            yield f"{path} must be within the range of {model.dtype.name}, got {number}"
     elif not isinstance(given, {int: Integral, float: Real}.get(type(model), type(model))):
         yield f"{path} must be of type {type(model).__name__}, got {type(given).__name__}"
     elif isinstance(model, int) and given < 0:
         yield f"{path} is a count, so it must not be negative, got {given}"
+
+
+def _out_of_range(value: Tensor, dtype: DType) -> int | None:
+    """Return an integer that converting to `dtype` would wrap, if there is one."""
+    if dtype.kind not in ("int", "uint") or value.dtype.itemsize <= dtype.itemsize:
+        return None
+    array = value.numpy()
+    ends = int(array.min(initial=0)), int(array.max(initial=0))
+    return next((end for end in ends if end not in integer_range(dtype)), None)
 
 
 def _converted(given: Any, model: Any) -> Any:
