@@ -71,8 +71,15 @@ def test_a_saver_that_dies_while_it_has_the_turn(tmp_path, renames):
     assert [x for x in suffixes(tmp_path) if x != ".partial"] == [".json", ".safetensors"]
 
 
-def test_a_saver_waits_for_one_that_is_between_its_two_files(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_another_user", [False, True])
+def test_a_saver_waits_for_one_that_is_between_its_files(tmp_path, monkeypatch, is_another_user):
     real, other = os.replace, threading.Thread(target=save_layer, args=(tmp_path, 2))
+    real_open = os.open
+
+    def open_as_another_user(path, flags, *arguments, **options):
+        if flags & os.O_WRONLY and os.path.exists(path):
+            raise PermissionError(errno.EACCES, "it is not yours")
+        return real_open(path, flags, *arguments, **options)
 
     def replace(source, target):
         real(source, target)
@@ -80,6 +87,8 @@ def test_a_saver_waits_for_one_that_is_between_its_two_files(tmp_path, monkeypat
             other.start()
             other.join(0.3)  # Long enough to delete these tensors, if it did not wait.
 
+    if is_another_user:
+        monkeypatch.setattr(os, "open", open_as_another_user)
     monkeypatch.setattr(os, "replace", replace)
     save_layer(tmp_path, 1)
     other.join(900)

@@ -118,10 +118,14 @@ def taking_turns(folder: Path) -> Iterator[bool]:
 def _locked(path: Path) -> Iterator[int]:
     import fcntl
 
-    with open(path, "ab") as file:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)  # NFS locks for writers alone.
+    except PermissionError:  # Another user made it.
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+    with open(descriptor, "rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
-            yield file.fileno()
+            yield descriptor
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # Closing would leave it to a forked child.
 
