@@ -91,6 +91,14 @@ def test_a_name_that_a_header_has_twice(tmp_path):
         ol.load(path)
 
 
+def test_a_key_that_a_model_has_twice(tmp_path):
+    round_trips(tmp_path, ol.ones([1]))
+    path = tmp_path / "model.json"
+    path.write_text(path.read_text().replace('"fetches":', '"fetches":[],"fetches":'))
+    with pytest.raises(ValueError, match="the key 'fetches' twice"):
+        ol.jit.load(tmp_path / "model")
+
+
 def test_loaded_tensors_outlive_their_files(tmp_path):
     x = ol.arange(2**18, dtype="float32")
     state, _ = round_trips(tmp_path, x)

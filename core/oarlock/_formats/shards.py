@@ -20,7 +20,7 @@ def is_json(file: BinaryIO, path: Path) -> bool:
 
 def read_shards(index: BinaryIO, folder: Path, read: Callable[[Path], Any]) -> dict[str, Any]:
     """Return the tensors that the index lists, in its order, each from the file that it gives."""
-    document = stored_json.from_file(index, stored_json.MOST_STATE_BYTES, is_strict=True)
+    document = stored_json.from_file(index, stored_json.MOST_STATE_BYTES)
     shard_of = document.get("weight_map") if isinstance(document, dict) else None
     if not isinstance(shard_of, dict):
         raise ValueError("it is JSON, but has no weight_map, as the index of a checkpoint would")

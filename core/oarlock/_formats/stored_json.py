@@ -27,26 +27,24 @@ def to_text(value: object) -> str:
     return text
 
 
-def from_text(text: str, is_strict: bool = False) -> Any:
-    """If it `is_strict`, no object may have a key twice."""
+def from_text(text: str) -> Any:
+    """No object may have a key twice."""
     import json
 
     _require_depth(text)
     try:
-        return json.loads(
-            text, parse_int=_integer, object_pairs_hook=dict_of if is_strict else None
-        )
+        return json.loads(text, parse_int=_integer, object_pairs_hook=dict_of)
     except json.JSONDecodeError as error:
         raise ValueError(f"it is cut short, or is not JSON: {error}") from None
 
 
-def from_file(file: BinaryIO, most_bytes: int, is_strict: bool = False) -> Any:
+def from_file(file: BinaryIO, most_bytes: int) -> Any:
     import json
 
     require_size(file.seek(0, os.SEEK_END), most_bytes)
     file.seek(0)
     content = file.read()
-    return from_text(content.decode(json.detect_encoding(content)), is_strict)
+    return from_text(content.decode(json.detect_encoding(content)))
 
 
 def dict_of(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:

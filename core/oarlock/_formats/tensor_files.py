@@ -126,7 +126,7 @@ class Reader:
         self._status = os.fstat(file.fileno())
         self.header = self._read_header()
         try:
-            entries = stored_json.from_text(self.header[_LENGTH_BYTES:].decode(), is_strict=True)
+            entries = stored_json.from_text(self.header[_LENGTH_BYTES:].decode())
         except ValueError as error:
             raise NoHeaderError(f"its header is damaged: {error}") from None
         if not isinstance(entries, dict):
