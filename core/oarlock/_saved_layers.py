@@ -1,10 +1,9 @@
 """Taking an eager layer to a saved model and back. docs/model-format.md describes the files."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
-from oarlock._base.modes import eagerly, in_dynamic_mode
+from oarlock._base.modes import Override, eagerly, in_dynamic_mode
 from oarlock._base.nested import Identity, leaves
 from oarlock._base.places import Place, current_place, placed_on
 from oarlock._dispatch.explain import Explanation
@@ -53,7 +52,8 @@ def save(
 
     trace, flat = Trace(), leaves(specs, InputSpec)
     inputs = [(symbolic_shape(spec.shape), spec.dtype, place, False) for spec in flat]
-    with _evaluating(owner), placed_on(place):
+    with Override({private_modes: {}}), placed_on(place):  # Another thread may be training it.
+        owner.eval()
         trace.follow(function, builder((specs, {}), InputSpec), inputs, returns_numbers=False)
     names = _input_names(specs, positional_names(function))
     nodes = [
@@ -84,17 +84,6 @@ def _untied(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, str]
 
 def _slots(count: int) -> Iterator[Slot]:
     return map(Slot, range(count))
-
-
-@contextmanager
-def _evaluating(layer: Layer) -> Iterator[None]:
-    """Meanwhile another thread may train the layer, or save it too."""
-    token = private_modes.set({})
-    try:
-        layer.eval()
-        yield
-    finally:
-        private_modes.reset(token)
 
 
 def _input_names(specs: list[Any], parameters: list[str]) -> list[str]:

@@ -1,6 +1,8 @@
 """Helpers that several test files share."""
 
+import gc
 import itertools
+import math
 import os
 import resource
 import subprocess
@@ -80,6 +82,68 @@ def new_backend(**options):
 
     plugin.register(SimpleNamespace(oarlock_register=oarlock_register))
     return made[0]
+
+
+def work_of(action):
+    """Return the calls that `action` makes, and the elements of its copies, sums and fills."""
+    counts = {"calls": 0, "elements": 0}
+
+    def count_elements(*operands, shape=(), **_):
+        parts = [x for item in operands for x in (item if isinstance(item, list) else [item])]
+        counts["elements"] += max(math.prod(shape), sum(math.prod(x.shape) for x in parts))
+        return "it only counts"
+
+    def count_call(*_):
+        counts["calls"] += 1
+
+    counter = new_backend()
+    for op in ("add", "clone", "concat", "full", "index_add"):
+        counter.kernel(op, strided=True, decline=count_elements)(count_elements)
+    with ol.use_backend(counter.name):
+        action()
+    sys.setprofile(count_call)
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return counts
+
+
+def interrupted_everywhere(action, most=None):
+    """Run `action` again and again, with Ctrl-C at each point in turn, and yield after each run.
+
+    The points are those at which CPython runs signal handlers: as a function starts, and after a
+    call. With `most`, about that many are chosen, at even steps.
+    """
+
+    def count_until(last):
+        count = 0
+
+        def watch(frame, event, _):
+            nonlocal count
+            if event in ("call", "c_return") and frame.f_code is not count_until.__code__:
+                count += 1
+                if count == last:
+                    raise KeyboardInterrupt
+
+        gc.disable()  # A finalizer would swallow the interrupt.
+        sys.setprofile(watch)
+        try:
+            action()
+        except KeyboardInterrupt as error:
+            return error  # It keeps the frames alive, as a prompt would.
+        finally:
+            sys.setprofile(None)
+            gc.enable()
+        return count
+
+    count_until(None)
+    yield
+    total = count_until(None)
+    yield
+    for point in range(1, total + 1, max(total // (most or total), 1)):
+        yield count_until(point)
+    gc.collect()
 
 
 def clean_environment(**variables):

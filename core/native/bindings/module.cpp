@@ -270,6 +270,8 @@ PYBIND11_MODULE(_native, module) {
   add_type("Shape", make_shape_type());
   add_type("Tensor", make_tensor_type());
   add_type("Op", make_op_type());
+  add_type("Block", make_block_type());
+  add_type("Override", make_override_type());
   module.attr("AxisError") = py::handle(exception_type(ErrorKind::Axis));
   bind_declarations(module);
   bind_places(module);

@@ -119,7 +119,7 @@ void add_instruction(Plan& plan, py::handle record) {
 
 void bind_programs(py::module_& module) {
   module.attr("UNKNOWN") = kUnknown;
-  module.def("set_static", [](bool is_static) { hooks.is_static = is_static; });
+  module.def("set_static", [](const py::list& reasons) { hooks.is_static = !reasons.empty(); });
   module.def("count_open_traces", [](int change) { hooks.open_traces += change; });
   module.def("placeholder", placeholder);
   module.def("infer", infer_results);

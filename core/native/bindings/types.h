@@ -30,6 +30,8 @@ PyTypeObject* make_shape_type();
 py::object make_shape(py::handle tuple);
 
 PyTypeObject* make_tensor_type();
+PyTypeObject* make_block_type();
+PyTypeObject* make_override_type();
 
 PyTypeObject* make_op_type();
 py::object make_op_object(std::unique_ptr<Op> op);

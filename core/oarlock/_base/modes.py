@@ -1,36 +1,36 @@
-"""Whether calls run at once or are recorded in a graph, and in which."""
+"""Whether calls run at once or are recorded in a graph, and the blocks that change any mode."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from contextvars import Context, ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 from oarlock import _native
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
+# From a context variable to its value, or from a built-in function to its argument.
+Changes: TypeAlias = dict[Any, Any]
 
 # Overrides both ways of recording, for this thread or task.
 runs_eagerly = ContextVar("oarlock.runs_eagerly", default=False)
 # The Builder (see _recording/builder.py) of a trace, a load or a pass in this thread, or None.
 trace: ContextVar[Any] = ContextVar("oarlock.trace", default=None)
 
-# As in Paddle, static mode and the main program belong to the process.
-_is_static = False
-_main_builder: Any = None
-
-
-def set_static(is_static: bool, main_builder: Any) -> None:
-    global _is_static, _main_builder
-    _is_static, _main_builder = is_static, main_builder
-    _native.set_static(is_static)
+# As in Paddle, static mode and the main program belong to the process. See _static/program.py.
+static_reasons: list[object] = []  # The mode is on while there is any.
+program_guards: list[Any] = []  # The last is in force. The first has the default programs.
 
 
 def in_dynamic_mode() -> bool:
     """Return whether calls run at once."""
-    return not (_is_static or trace.get()) or runs_eagerly.get()
+    return not (static_reasons or trace.get()) or runs_eagerly.get()
 
 
 def current_builder() -> Any:
     """Return the Builder in which this thread's calls are recorded, unless they run at once."""
-    return trace.get() or _main_builder
+    return trace.get() or (program_guards[-1].builder if program_guards else None)
 
 
 def active_trace() -> Any:
@@ -46,10 +46,133 @@ def refuse_in_trace(caller: str) -> None:
         )
 
 
-@contextmanager
-def eagerly() -> Iterator[None]:
-    token = runs_eagerly.set(True)
-    try:
-        yield
-    finally:
-        runs_eagerly.reset(token)
+class Guard(_native.Block):
+    """A `with` block, or a decorator, that Ctrl-C cannot leave half entered or half left.
+
+    Its two methods only return the changes, which the runtime makes all at once.
+    """
+
+    __slots__ = ()
+    _result: Any = None  # What `as` gets.
+
+    def _entering(self, context: Context) -> Changes:
+        raise NotImplementedError
+
+    def _leaving(self, context: Context) -> Changes:
+        raise NotImplementedError
+
+    def _for_generator(self) -> "Guard":
+        return self
+
+    def __call__(self, function: _Function) -> _Function:
+        from oarlock._base.decorating import decorated
+
+        return decorated(function, self, self._for_generator)  # type: ignore[no-any-return]
+
+
+class AttributeGuard(Guard):
+    """Gives an object's attribute another value."""
+
+    def __init__(self, owner: object, name: str, value: object) -> None:
+        self._get, self._set = partial(getattr, owner, name), partial(setattr, owner, name)
+        self._value = value
+        self._outer: list[object] = []
+
+    def _entering(self, context: Context) -> Changes:
+        return {self._outer.append: self._get(), self._set: self._value}
+
+    def _leaving(self, context: Context) -> Changes:
+        return {self._set: self._outer[-1], self._outer.pop: -1}
+
+
+# A block that has been entered, the changes that end it, and the context that entered it.
+_Entry: TypeAlias = tuple["ContextGuard[Any]", Changes, Context]
+last_entry: ContextVar[_Entry | None] = ContextVar("oarlock.last_entry", default=None)
+
+
+class ContextGuard(Guard, Generic[_Result]):
+    """Gives context variables other values. It has no state, so threads and tasks may share it."""
+
+    __slots__ = ()
+    _values: Changes
+
+    if TYPE_CHECKING:
+
+        def __enter__(self) -> _Result: ...
+
+    def _new_values(self, before: Changes) -> Changes:
+        return self._values
+
+    def _entering(self, context: Context) -> Changes:
+        return _replacing((), [self], context)
+
+    def _leaving(self, context: Context) -> Changes:
+        """A generator may end its block out of turn, or in a task that has inherited it."""
+        ended = []
+        for entry in _entries():
+            ended.append(entry)
+            guard, _, origin = entry
+            if guard is self:
+                if origin is not context:
+                    with suppress(RuntimeError):  # It is running in another thread.
+                        origin.run(self._end_entry, entry)
+                return _replacing(ended, [item[0] for item in reversed(ended[:-1])], context)
+        return {}
+
+    def _end_entry(self, entry: _Entry) -> None:
+        if any(item is entry for item in _entries()):
+            self.__exit__(None, None, None)
+
+    def _for_generator(self) -> Guard:
+        return _GeneratorGuards(self)
+
+
+class Override(_native.Override, ContextGuard[None]):
+    """`Override({variable: value})`: a ContextGuard whose values are fixed."""
+
+    __slots__ = ("_values",)
+
+
+def _entries() -> Iterator[_Entry]:
+    """Yield those of this thread or task, from the innermost."""
+    entry = last_entry.get()
+    while entry is not None:
+        yield entry
+        entry = entry[1][last_entry]
+
+
+def _replacing(
+    ended: Iterable[_Entry], guards: Iterable[ContextGuard[Any]], context: Context
+) -> Changes:
+    """Return the changes that end the innermost entries, and then enter these guards."""
+    changes: Changes = {}
+    for entry in ended:
+        changes |= entry[1]
+    for guard in guards:
+        before = {item: changes.get(item, item.get()) for item in (*guard._values, last_entry)}
+        changes |= guard._new_values(before) | {last_entry: (guard, before, context)}
+    return changes
+
+
+class _GeneratorGuards(Guard):
+    """Those that a generator is within: its decorator, and the blocks around its last `yield`."""
+
+    def __init__(self, first: ContextGuard[Any]) -> None:
+        self._guards = [first]
+        self._outer_count = 0
+
+    def _entering(self, context: Context) -> Changes:
+        self._outer_count = len(list(_entries()))
+        return _replacing((), self._guards, context)
+
+    def _leaving(self, context: Context) -> Changes:
+        own = list(_entries())[: -self._outer_count or None]
+        self._guards = [entry[0] for entry in reversed(own)]
+        return _replacing(own, (), context)
+
+
+_EAGERLY = Override({runs_eagerly: True})
+
+
+def eagerly() -> Override:
+    return _EAGERLY

@@ -2,14 +2,15 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from oarlock import _native
 from oarlock._base.messages import lowercased, unknown_name
+from oarlock._base.modes import Override
 from oarlock._native import Device
 
 HOST_KIND = "cpu"
@@ -145,13 +146,8 @@ def place_or_current(place: PlaceLike | None) -> Place:
     return current_place() if place is None else as_place(place)
 
 
-@contextmanager
-def placed_on(place: Place) -> Iterator[None]:
-    token = scoped_place.set(place)
-    try:
-        yield
-    finally:
-        scoped_place.reset(token)
+def placed_on(place: Place) -> Override:
+    return Override({scoped_place: place})
 
 
 def set_device(device: PlaceLike) -> Place:

@@ -2,14 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
 from oarlock._base.messages import lowercased, plain, unknown_name
+from oarlock._base.modes import Changes, ContextGuard
 from oarlock._base.places import HOST_KIND, current_place
 from oarlock._dispatch.backend import Backend, Role
 from oarlock._dispatch.discovery import (
@@ -22,6 +22,7 @@ from oarlock._native import PendingCall
 
 Policy: TypeAlias = Literal["allow", "warn", "error"]
 Setting = TypeVar("Setting")
+_Result = TypeVar("_Result")
 
 
 class Choice(NamedTuple):
@@ -49,13 +50,21 @@ _process_choice = make_choice(None, None)
 warned: set[str] = set()
 
 
-@contextmanager
-def changed_dispatch_state(**fields: Any) -> Iterator[None]:
-    token = dispatch_state.set(dispatch_state.get()._replace(**fields))
-    try:
-        yield
-    finally:
-        dispatch_state.reset(token)
+class DispatchGuard(ContextGuard[_Result]):
+    """`change` makes the state of its block from the one around it."""
+
+    def __init__(
+        self, change: Callable[[DispatchState], DispatchState], result: Any = None
+    ) -> None:
+        self._values = {dispatch_state: None}
+        self._change, self._result = change, result
+
+    def _new_values(self, before: Changes) -> Changes:
+        return {dispatch_state: self._change(before[dispatch_state])}
+
+
+def changed_dispatch_state(**fields: Any) -> ContextGuard[None]:
+    return DispatchGuard(lambda outer: outer._replace(**fields))
 
 
 def set_backend(name: str | None, *, fallback: Policy | None = None) -> None:
@@ -70,18 +79,20 @@ def set_backend(name: str | None, *, fallback: Policy | None = None) -> None:
     _native.invalidate_routes()
 
 
-@contextmanager
-def use_backend(name: str | None, *, fallback: Policy | None = None) -> Iterator[None]:
+def use_backend(name: str | None, *, fallback: Policy | None = None) -> ContextGuard[None]:
     """As `set_backend`, within a `with` block and for this thread or task alone.
 
     None for either keeps what is in force.
     """
-    inner, outer = _checked(name, fallback), dispatch_state.get().choice
-    warned.clear()
-    with changed_dispatch_state(
-        choice=make_choice(inner.backend or outer.backend, inner.fallback or outer.fallback)
-    ):
-        yield
+
+    def change(state: DispatchState) -> DispatchState:
+        inner, outer = _checked(name, fallback), state.choice
+        warned.clear()
+        return state._replace(
+            choice=make_choice(inner.backend or outer.backend, inner.fallback or outer.fallback)
+        )
+
+    return DispatchGuard(change)
 
 
 def get_backend() -> str:

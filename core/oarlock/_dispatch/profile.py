@@ -2,13 +2,12 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from oarlock._base.modes import ContextGuard
 from oarlock._base.places import Place
-from oarlock._dispatch.choice import changed_dispatch_state, chosen_backend, dispatch_state
+from oarlock._dispatch.choice import DispatchGuard, chosen_backend, dispatch_state
 from oarlock._dispatch.discovery import find_backend
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._native import Kernel, Op
@@ -89,15 +88,15 @@ class Profile:
             self._events.append(event)
 
 
-@contextmanager
-def profile() -> Iterator[Profile]:
+def profile() -> ContextGuard[Profile]:
     """Record the kernels that this thread or task runs within a `with` block.
 
     On a device it waits for each kernel, so that the times are the kernels' own.
     """
     recording = Profile()
-    with changed_dispatch_state(profiles=(*dispatch_state.get().profiles, recording)):
-        yield recording
+    return DispatchGuard(
+        lambda outer: outer._replace(profiles=(*outer.profiles, recording)), recording
+    )
 
 
 def record_kernel(op: Op, kernel: Kernel, place: Place, start_ns: int, end_ns: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from oarlock import _native
 from oarlock._base.dtypes import DType
-from oarlock._base.modes import runs_eagerly
+from oarlock._base.modes import eagerly
 from oarlock._base.nested import leaves, mapped
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.parameters import OpParameter, ParameterKind
@@ -132,14 +132,12 @@ def infer(op: OpInfo, arguments: dict[str, Any]) -> list[Inferred]:
 
 def _infer(op: OpInfo, arguments: dict[str, Any]) -> list[Inferred]:
     stand_ins = StandIns(op, arguments)
-    token = runs_eagerly.set(True)  # Cheaper than `eagerly()`, and this runs for every node.
     try:
-        found = _native.infer(op.function, stand_ins.values)  # type: ignore[arg-type]
+        with eagerly():
+            found = _native.infer(op.function, stand_ins.values)  # type: ignore[arg-type]
     except ValueError as error:
         error.args = (_CODE.sub("-1", str(error)),)
         raise
-    finally:
-        runs_eagerly.reset(token)
     results = [Inferred(stand_ins.decoded(shape), dtype) for shape, dtype in found]
     refine = _REFINEMENTS.get(op._shape_rule)
     if refine is None or lengths.are_known(results[0].shape):

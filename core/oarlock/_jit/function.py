@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 from oarlock import _native
@@ -56,11 +57,9 @@ class _Compiled:
         if self._generation != _native.routes_generation():  # Kernels have come or gone.
             self._make_plan()
         plan, place = self._plan
-        token = scoped_place.set(place)
-        try:
-            return self._build(iter(plan.run(tensors + self._captured)))
-        finally:
-            scoped_place.reset(token)
+        context = copy_context()  # So that there is no mode to put back, whatever happens.
+        context.run(scoped_place.set, place)
+        return self._build(iter(context.run(plan.run, tensors + self._captured)))
 
     def _make_plan(self) -> None:
         graph = self.trace.optimized()

@@ -1,8 +1,8 @@
 """Builder: appends nodes to a graph, and knows which values are in scope."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextvars import Context
 from typing import Any
 
 from oarlock import _native
@@ -130,31 +130,18 @@ class Builder:
                 f"{caller}: {item._label} was made inside a branch or loop; return it from there"
             )
 
-    @contextmanager
-    def building(self, blocks: list[Block]) -> Iterator[None]:
+    def building(self, blocks: list[Block]) -> modes.Guard:
         """Record into the last of these blocks, with those before it in scope."""
         if len(blocks) > MOST_NESTING + 1:
             raise ValueError(f"branches and loops may be nested {MOST_NESTING} deep at most")
-        outer, self.open_blocks = self.open_blocks, blocks
-        try:
-            yield
-        finally:
-            self.open_blocks = outer
+        return modes.AttributeGuard(self, "open_blocks", blocks)
 
-    @contextmanager
-    def recording(self) -> Iterator[None]:
+    def recording(self) -> modes.Guard:
         """Record this thread's calls here, and leave other threads as they are.
 
         Gradients are on meanwhile, so that only the recorded code's own `no_grad` counts.
         """
-        tokens = modes.trace.set(self), modes.runs_eagerly.set(False), grad_mode.enabled.set(True)
-        _native.count_open_traces(1)
-        try:
-            yield
-        finally:
-            _native.count_open_traces(-1)
-            for token in tokens:
-                token.var.reset(token)
+        return _Recording(self)
 
     def _place_of(self, node: Node) -> Place | None:
         """Return the place that the outputs would have eagerly."""
@@ -167,6 +154,17 @@ class Builder:
             if value.kind is not ValueKind.NUMBER:
                 return value.place
         return self.default_place()
+
+
+class _Recording(modes.ContextGuard[None]):
+    def __init__(self, builder: Builder) -> None:
+        self._values = {modes.trace: builder, modes.runs_eagerly: False, grad_mode.enabled: True}
+
+    def _entering(self, context: Context) -> modes.Changes:
+        return super()._entering(context) | {_native.count_open_traces: 1}
+
+    def _leaving(self, context: Context) -> modes.Changes:
+        return super()._leaving(context) | {_native.count_open_traces: -1}
 
 
 def current_builder() -> Builder:

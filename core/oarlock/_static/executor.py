@@ -1,6 +1,7 @@
 """Running a program."""
 
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 from oarlock import _native
@@ -56,24 +57,32 @@ class Executor:
             raise TypeError(f"run: program must be a Program, got {type(program).__name__}")
         if not isinstance(fetch_list, list | tuple):
             fetch_list = [] if fetch_list is None else [fetch_list]
-        builder, place = program._builder, self.place
-        fetches = [_fetched(builder, item) for item in fetch_list]
-        key = (place._device, choices_in_force(), *fetches)
-        # Set by hand, since context managers would cost as much as ten small ops.
-        tokens = runs_eagerly.set(True), grad_mode.enabled.set(True), scoped_place.set(place)
-        try:
-            plan = builder.plans.get(key)
-            if plan is None or plan.generation != _native.routes_generation():
-                plan = _new_plan(builder, fetches, place, key)
-            named: dict[str, int] = {}
-            inputs = [_fed(item, feed or {}, named, place) for item in plan.feeds]
-            for parameter in plan.parameters:
-                inputs.append(_stored(parameter, place))
-            return list(map(_as_numpy if return_numpy else _as_copy, plan.steps.run(inputs)))
-        finally:
-            runs_eagerly.reset(tokens[0])
-            grad_mode.enabled.reset(tokens[1])
-            scoped_place.reset(tokens[2])
+        return copy_context().run(
+            _run, program._builder, self.place, feed or {}, fetch_list, return_numpy
+        )
+
+
+def _run(
+    builder: ProgramBuilder,
+    place: Place,
+    feed: Mapping[str, Any],
+    fetch_list: Sequence[Any],
+    return_numpy: bool,
+) -> list[Any]:
+    """Call it in a context of its own, so that there is no mode to put back, whatever happens."""
+    runs_eagerly.set(True)
+    grad_mode.enabled.set(True)
+    scoped_place.set(place)
+    fetches = [_fetched(builder, item) for item in fetch_list]
+    key = (place._device, choices_in_force(), *fetches)
+    plan = builder.plans.get(key)
+    if plan is None or plan.generation != _native.routes_generation():
+        plan = _new_plan(builder, fetches, place, key)
+    named: dict[str, int] = {}
+    inputs = [_fed(item, feed, named, place) for item in plan.feeds]
+    for parameter in plan.parameters:
+        inputs.append(_stored(parameter, place))
+    return list(map(_as_numpy if return_numpy else _as_copy, plan.steps.run(inputs)))
 
 
 def _fetched(builder: ProgramBuilder, item: object) -> Value:

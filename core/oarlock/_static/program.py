@@ -1,9 +1,10 @@
 """Programs, and which one is being built."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import itertools
 from typing import Any
+from weakref import WeakSet
 
+from oarlock import _native
 from oarlock._base import modes
 from oarlock._graph.ir import Value
 from oarlock._graph.printer import program_text
@@ -57,54 +58,69 @@ def checked_variables(
     return items
 
 
-# As in Paddle, building is a state of the process.
-_programs = [(Program(), Program())]
-_is_enabled = False
+class _ProgramGuard(modes.Guard):
+    """As in Paddle, building is a state of the process."""
+
+    def __init__(self, main: Program, startup: Program | None) -> None:
+        self.builder, self.startup = main._builder, startup
+
+    def _entering(self, context: object) -> modes.Changes:
+        return {
+            modes.program_guards.append: self,
+            modes.static_reasons.append: self,
+            _native.set_static: modes.static_reasons,
+        }
+
+    def _leaving(self, context: object) -> modes.Changes:
+        guards = modes.program_guards
+        # If it has been entered twice, `remove` would end the earlier one.
+        is_repeated = guards.count(self) > 1 and guards[-1] is self
+        ending: modes.Changes = {guards.pop: -1} if is_repeated else {guards.remove: self}
+        return ending | {
+            modes.static_reasons.remove: self,
+            _native.set_static: modes.static_reasons,
+        }
 
 
-def _update_mode() -> None:
-    modes.set_static(_is_enabled or len(_programs) > 1, _programs[-1][0]._builder)
+modes.program_guards.append(_ProgramGuard(Program(), Program()))
 
 
-_update_mode()
+def _set_enabled(is_enabled: bool) -> None:
+    reasons = modes.static_reasons
+    try:
+        if is_enabled != ("enabled" in reasons):
+            (reasons.append if is_enabled else reasons.remove)("enabled")
+    finally:
+        _native.set_static(reasons)
 
 
 def enable_static() -> None:
     """Record calls in the main program from now on, instead of running them."""
-    global _is_enabled
-    _is_enabled = True
-    _update_mode()
+    _set_enabled(True)
 
 
 def disable_static() -> None:
     """Run calls at once, which is the default."""
-    global _is_enabled
-    _is_enabled = False
-    _update_mode()
+    _set_enabled(False)
 
 
 def default_main_program() -> Program:
     """Return the program in which calls are recorded."""
     builder = current_builder()
-    return builder.program if isinstance(builder, ProgramBuilder) else _programs[-1][0]
+    if not isinstance(builder, ProgramBuilder):
+        builder = modes.program_guards[-1].builder
+    return builder.program
 
 
 def default_startup_program() -> Program:
     """Return the program in which the initial values of parameters are recorded."""
-    return _programs[-1][1]
+    guards: list[_ProgramGuard] = modes.program_guards[::-1]
+    return next(item.startup for item in guards if item.startup is not None)
 
 
-@contextmanager
-def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
+def program_guard(main_program: Program, startup_program: Program | None = None) -> modes.Guard:
     """Record calls in `main_program` within a `with` block, whatever the mode."""
-    programs = (main_program, startup_program or default_startup_program())
-    for program in programs:
+    for program in (main_program, startup_program or main_program):
         if not isinstance(program, Program):
             raise TypeError(f"program_guard: expected a Program, got {type(program).__name__}")
-    _programs.append(programs)
-    _update_mode()
-    try:
-        yield
-    finally:
-        _programs.pop()
-        _update_mode()
+    return _ProgramGuard(main_program, startup_program or None)

@@ -89,13 +89,8 @@ def global_scope() -> Scope:
     return _current.get()
 
 
-@contextmanager
-def scope_guard(scope: Scope) -> Iterator[None]:
+def scope_guard(scope: Scope) -> Override:
     """Make executors use `scope` within a `with` block, in this thread or task."""
     if not isinstance(scope, Scope):
         raise TypeError(f"scope_guard: scope must be a Scope, got {type(scope).__name__}")
-    token = _current.set(scope)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+    return Override({_current: scope})

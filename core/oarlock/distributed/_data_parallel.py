@@ -3,7 +3,6 @@
 import itertools
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from oarlock._autograd.engine import AFTER_BACKWARD
 from oarlock._autograd.tape import Leaf
 from oarlock._base import grad_mode
+from oarlock._base.modes import AttributeGuard, Guard
 from oarlock._native import Tensor
 from oarlock._ops.creation.containers import SelectedRows, as_tensor, selected_rows
 from oarlock._ops.creation.filled import zeros
@@ -81,14 +81,9 @@ class DataParallel(Layer):
         self._turn.awaits_backward |= self._layers.training and grad_mode.enabled.get()
         return self._layers(*args, **kwargs)
 
-    @contextmanager
-    def no_sync(self) -> Iterator[None]:
+    def no_sync(self) -> Guard:
         """Within this, `backward` only adds to this rank's gradients. The next averages it all."""
-        before, self._turn.is_syncing = self._turn.is_syncing, False
-        try:
-            yield
-        finally:
-            self._turn.is_syncing = before
+        return AttributeGuard(self._turn, "is_syncing", False)
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return the wrapped layer's state, so that it loads into that layer alone too."""
