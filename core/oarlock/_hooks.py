@@ -14,7 +14,7 @@ from oarlock._dispatch import choice, discovery, routing
 from oarlock._dispatch.profile import record_kernel
 from oarlock._interchange.arrays import as_operand, asarray
 from oarlock._ops.elementwise.conversion import astype, clone
-from oarlock._ops.indexing.advanced import read_advanced, write_advanced
+from oarlock._ops.indexing.advanced import read_advanced
 from oarlock._tensor import members
 
 
@@ -52,7 +52,7 @@ def install() -> None:
         clone=clone,
         astype=astype,
         read_advanced=read_advanced,
-        write_advanced=write_advanced,
+        write_advanced=writes.track_advanced_write,
         gradients_enabled=grad_mode.enabled,
         track_op=tracking.track_op,
         track_index=writes.track_index,

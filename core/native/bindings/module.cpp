@@ -203,6 +203,15 @@ void bind_dispatch(py::module_& module) {
       return py::none();
     }));
   });
+  module.def("try_in_place", [](const py::list& pairs, const std::string& backend) {
+    InPlaceCalls calls;
+    calls.reserve(pairs.size());
+    for (const py::handle item : pairs) {
+      const auto pair = item.cast<py::tuple>();
+      calls.emplace_back(&checked_op_of(pair[0]), pair[1]);
+    }
+    return try_in_place(calls, backend);
+  });
   module.def("invalidate_routes", invalidate_routes);
   module.def("routes_generation", routes_generation);
   module.def("set_thread_count", set_thread_count);

@@ -1,6 +1,7 @@
 #include "dispatch/dispatcher.h"
 
 #include "dispatch/execute.h"
+#include "dispatch/routes.h"
 #include "dispatch/small_calls.h"
 #include "dispatch/transfer.h"
 #include "ops/promotion.h"
@@ -141,6 +142,35 @@ void dispatch_in_place(const Op& op, const Arguments& arguments) {
   } else {
     write(target, compute(call));
   }
+}
+
+bool try_in_place(const InPlaceCalls& calls, const std::string& backend) {
+  const DispatchState state = DispatchState::current();
+  if (state.is_profiled() && calls.size() > 1) return false;
+  std::vector<Call> ready;
+  ready.reserve(calls.size());
+  for (const auto& [op, values] : calls) {
+    Call& call = ready.emplace_back(*op);
+    infer(call, Arguments(*op, values));
+    const Array target = call.array(0);
+    if (target.read_only || call.shape != target.shape || call.result_dtype != target.dtype)
+      return false;
+    prepare_operands(call);
+    const Kernel* kernel = find_routed_kernel(call, state);
+    if (kernel == nullptr || kernel->runs_on_host != call.device->is_host() || call.kernel_shape ||
+        !(backend.empty() || kernel->backend == backend) || !can_write_to(*kernel, call, target)) {
+      return false;
+    }
+  }
+  for (Call& call : ready) {
+    own(guarded(call.op.name.c_str(), [&] {
+      const Array target = call.array(0);
+      execute(call, &target);
+      target.storage.note_write();
+      return py::none();
+    }));
+  }
+  return true;
 }
 
 }  // namespace oarlock

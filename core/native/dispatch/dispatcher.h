@@ -16,4 +16,10 @@ Array compute(Call& call);
 // As `x += y`: the result is written to the first operand, which must be a Tensor.
 void dispatch_in_place(const Op& op, const Arguments& arguments);
 
+// Makes all of these `(op, arguments)` calls in place, or none: it returns false unless the kernel
+// of each writes straight to its first operand, and is of `backend` if that is not empty. No Python
+// code runs between them. Requires that no operand is tracked.
+using InPlaceCalls = std::vector<std::pair<const Op*, py::tuple>>;
+bool try_in_place(const InPlaceCalls& calls, const std::string& backend);
+
 }  // namespace oarlock

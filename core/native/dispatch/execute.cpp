@@ -5,6 +5,7 @@
 #include "dispatch/guard.h"
 #include "dispatch/mirror.h"
 #include "dispatch/routes.h"
+#include "dispatch/thin_gathers.h"
 #include "python/places.h"
 #include "python/tensor_object.h"
 
@@ -218,6 +219,21 @@ auto run_routed(Call& call, Allocate allocate, Adopt adopt, Run run) {
   return state.is_profiled() ? run_profiled(*kernel, call, run) : run(*kernel);
 }
 
+// Reading the indices would wait for a device, which is needless if its kernel follows strides.
+bool is_left_to_device(Call& call) {
+  const Attribute* axis = call.find_attribute("axis");
+  if (call.device->is_host() || (axis != nullptr && axis->is_none())) return false;
+  const Kernel* kernel = find_routed_kernel(call, DispatchState::current());
+  return kernel != nullptr && kernel->is_strided() && !kernel->runs_on_host;
+}
+
+[[gnu::noinline]] Array run_thin_gather(const Call& call) {
+  Call flat = gather_from_span(call, DispatchState::current().probe().is_none());
+  Array output = execute(flat);
+  output.try_reshape(call.shape);
+  return output;
+}
+
 Call one_operand_call(py::handle op, const Array& source, DType result_dtype) {
   Call call(op_of(op));
   Operand& operand = call.operands.emplace_back();
@@ -245,6 +261,8 @@ bool can_write_to(const Kernel& kernel, const Call& call, const Array& destinati
 
 Array execute(Call& call, const Array* destination) {
   if (element_count(call.shape) == 0) return unfilled_output(call, destination);
+  if (destination == nullptr && is_thin_gather(call) && !is_left_to_device(call))
+    return run_thin_gather(call);
   return run_routed(
       call, [&] { return unfilled_output(call, destination); },
       [&](const py::object& result) {

@@ -3,6 +3,7 @@
 #include "dispatch/dispatcher.h"
 #include "dispatch/execute.h"
 #include "dispatch/guard.h"
+#include "dispatch/thin_gathers.h"
 #include "dispatch/transfer.h"
 #include "python/hooks.h"
 #include "rules/rules.h"
@@ -178,7 +179,7 @@ void Prepared::choose_kernel(const Instruction& instruction, const Run& run) {
   const Call& call = *call_;
   choice_ = borrow(run.state.choice().ptr());
   generation_ = routes_generation();
-  if (element_count(call.shape) == 0) return;
+  if (element_count(call.shape) == 0 || is_thin_gather(call)) return;
   const Kernel* kernel = find_routed_kernel(call, run.state);
   if (kernel == nullptr || !kernel->fills_output() ||
       kernel->runs_on_host != call.device->is_host())

@@ -1,4 +1,5 @@
 // Rules for ops that work along axes. As in Paddle, a 0-D tensor may stand for one of shape (1,).
+#include "dispatch/thin_gathers.h"
 #include "dispatch/transfer.h"
 #include "rules/rules.h"
 
@@ -104,6 +105,7 @@ void infer_take(Call& call) {
 }
 
 void arrange_take(Call& call) {
+  if (is_thin_gather(call)) return;
   Attribute& axis = call.attribute("axis");
   if (flatten_if_no_axis(call.operands[0], axis)) use_first_axis(axis);
 }

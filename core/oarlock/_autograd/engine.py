@@ -8,13 +8,13 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from oarlock._autograd.tape import Edge, Leaf, TapeNode, source_of
+from oarlock._autograd.tape import Edge, Leaf, TapeNode, ViewNode, WriteNode, source_of
+from oarlock._autograd.totals import Buffer, dense, finished, summed, through_view
 from oarlock._base.dtypes import DType
 from oarlock._base.grad_mode import recording
 from oarlock._base.modes import eagerly, refuse_in_trace
 from oarlock._base.places import HOST, placed_on, scoped_place
 from oarlock._native import Tensor
-from oarlock._ops.creation.containers import as_tensor
 from oarlock._ops.creation.filled import ones
 from oarlock._ops.elementwise.complex_numbers import real
 
@@ -133,8 +133,14 @@ def _seeds(
     return seeds
 
 
-def _add(totals: dict[TapeNode, Tensor], node: TapeNode, value: Tensor) -> None:
-    totals[node] = totals[node] + value if node in totals else value
+def _add(totals: dict[TapeNode, Any], node: TapeNode, value: Any) -> None:
+    before = totals.get(node)
+    if before is None:
+        totals[node] = value
+    elif type(before) is Tensor is type(value):
+        totals[node] = before + value
+    else:
+        totals[node] = summed(before, value)
 
 
 def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
@@ -150,7 +156,7 @@ def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
 
 
 def propagate(
-    totals: dict[TapeNode, Tensor], is_wanted: Callable[[TapeNode], bool], retain_graph: bool
+    totals: dict[TapeNode, Any], is_wanted: Callable[[TapeNode], bool], retain_graph: bool
 ) -> dict[TapeNode, Tensor]:
     """Return the gradients of the wanted nodes, skipping those that they do not need.
 
@@ -168,12 +174,12 @@ def propagate(
         if edges or is_wanted(node):
             useful[node] = edges
 
-    found = {}
+    found: dict[TapeNode, Any] = {}
     while useful:
         node, edges = useful.popitem()  # Reverse topological order.
         total = totals.pop(node)
         if is_wanted(node):
-            found[node] = total
+            found[node] = total = total if type(total) is Tensor else finished(total)
         if edges:
             _pass_on(node, edges, total, totals)
             if not retain_graph:
@@ -182,10 +188,15 @@ def propagate(
 
 
 def _pass_on(
-    node: TapeNode, edges: Sequence[Edge], total: Tensor, totals: dict[TapeNode, Tensor]
+    node: TapeNode, edges: Sequence[Edge], total: Any, totals: dict[TapeNode, Any]
 ) -> None:
+    if type(node) is WriteNode:
+        node.owns_gradient = type(total) is Buffer
     if type(total) is not Tensor:
-        total = as_tensor(total)  # Only a leaf keeps a gradient as SelectedRows.
+        if type(node) is ViewNode and (part := through_view(node, total, edges[0].shape)):
+            _add(totals, edges[0].target, part)
+            return
+        total = dense(total)  # Only a leaf keeps a gradient as SelectedRows.
     scoped_place.set(total.place)
     try:
         for target, shape, dtype, function, arguments in edges:

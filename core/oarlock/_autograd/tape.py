@@ -28,6 +28,20 @@ class TapeNode:
         self.shared: tuple[Tensor, object] | None = None
 
 
+class ViewNode(TapeNode):
+    """The node of a view. `view` takes the same view of another tensor."""
+
+    __slots__ = ("view",)
+    view: Callable[[Tensor], Tensor]
+
+
+class WriteNode(TapeNode):
+    """The node of a tensor that has been written to."""
+
+    __slots__ = ("owns_gradient",)
+    owns_gradient: bool  # Set while backward visits it: whether its VJPs may overwrite that.
+
+
 class Leaf(TapeNode):
     """The node of a tensor whose `grad` the backward pass accumulates."""
 

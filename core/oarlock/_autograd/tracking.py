@@ -1,9 +1,11 @@
 """Recording an op's call on the tape."""
 
+from collections.abc import Callable
+from operator import attrgetter, methodcaller
 from typing import Any, TypeAlias
 
 from oarlock._autograd.decomposed import decomposed_edges
-from oarlock._autograd.tape import Edge, Saved, TapeNode, carries_gradient, source_of
+from oarlock._autograd.tape import Edge, Saved, TapeNode, ViewNode, carries_gradient, source_of
 from oarlock._base.dtypes import DType
 from oarlock._base.grad_mode import enabled
 from oarlock._declare.catalog import OPS, OpInfo
@@ -20,6 +22,17 @@ Siblings: TypeAlias = dict[str, list[Edge]]
 _INDICES = ParameterKind.INDICES
 _new = tuple.__new__
 
+# For ops that only rearrange a tensor: from a call and its result, the function that repeats it.
+_VIEWERS: dict[str, Callable[[dict[str, Any], Tensor], Callable[[Tensor], Tensor]]] = {
+    "permute_dims": lambda given, _: methodcaller("permute_dims", given["axes"]),
+    "transpose": lambda given, _: methodcaller("permute_dims", given["perm"]),
+    "matrix_transpose": lambda given, _: attrgetter("mT"),
+    "flip": lambda given, _: methodcaller("flip", given["axis"]),
+    **dict.fromkeys(
+        ("reshape", "expand_dims", "squeeze"), lambda _, view: methodcaller("reshape", view.shape)
+    ),
+}
+
 
 def track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
     info = OPS[op.__name__]
@@ -30,7 +43,11 @@ def track_op(op: Op, arguments: dict[str, Any], returned: Any) -> None:
         return
     if not info.results:
         if edges := _edges(info, "out", arguments, {"out": returned}):
-            returned._node = TapeNode(info.name, edges)
+            if (viewer := _VIEWERS.get(info.name)) is None:
+                returned._node = TapeNode(info.name, edges)
+            else:
+                returned._node = node = ViewNode(info.name, edges)
+                node.view = viewer(arguments, returned)
         return
     results = returned._asdict()
     siblings = {name: _edges(info, name, arguments, results) for name in results}
@@ -86,6 +103,13 @@ def _keep(rule: OperandRule, arguments: dict[str, Any], results: dict[str, Tenso
     return kept
 
 
+class _Parts:
+    """What the formula of a list of tensors gives: the gradient of each, by its position."""
+
+    def __init__(self, rule: OperandRule, function: Callable[[int], Tensor]) -> None:
+        self.rule, self.function = rule, function
+
+
 def _refuse(node: TapeNode, grad: Tensor, qualifier: str, *_: object) -> Tensor:
     raise NotImplementedError(f"backward: {node.name} has no gradient{qualifier}")
 
@@ -102,12 +126,16 @@ def _apply(
 ) -> Any:
     if rule.formula is None:
         return _refuse(node, grad, "")
+    if position is not None and (known := node.shared) is not None:
+        parts = known[1]
+        if known[0] is grad and type(parts) is _Parts and parts.rule is rule:
+            return parts.function(position)
     values = []
     for index, value in enumerate(kept):
         name, _, kind, shared = rule.needs[index]
         if shared:
             known = node.shared
-            if known is None or known[0] is not grad:
+            if known is None or known[0] is not grad or type(known[1]) is _Parts:
                 known = grad, _apply(node, grad, rules, shared, value, dtype, None, siblings)
                 node.shared = known
             values.append(known[1])
@@ -126,4 +154,7 @@ def _apply(
             conjugated(value) if is_complex and rules.for_complex == "holomorphic" else value
         )
     result = rule.formula(grad, *values)
-    return result if position is None else result(position)
+    if position is None:
+        return result
+    node.shared = grad, _Parts(rule, result)
+    return result(position)

@@ -1,43 +1,46 @@
 """Gradients through indexing, item assignment and in-place operators."""
 
-import operator
+from numbers import Number
+from operator import itemgetter
 from typing import Any
 
-from oarlock._autograd.tape import Edge, Leaf, TapeNode, carries_gradient, source_of
-from oarlock._base.grad_mode import no_grad
+from oarlock._autograd.tape import (
+    Edge,
+    Leaf,
+    TapeNode,
+    ViewNode,
+    WriteNode,
+    carries_gradient,
+    source_of,
+)
+from oarlock._autograd.totals import Buffer, Sliced
+from oarlock._base.grad_mode import enabled, no_grad
+from oarlock._base.places import placed_on
 from oarlock._native import Op, Tensor
-from oarlock._ops.creation.filled import zeros
+from oarlock._ops.indexing.advanced import frozen_key, value_for, write_advanced, written_gradient
 
 
-def _frozen(key: Any) -> Any:
-    """Return the key with plain ints, since a tensor in it may be overwritten later."""
-    if isinstance(key, tuple):
-        return tuple(map(_frozen, key))
-    if isinstance(key, slice):
-        return slice(*map(_frozen, (key.start, key.stop, key.step)))
-    return key if key is None or key is ... else operator.index(key)
+def _spread(node: TapeNode, grad: Tensor, shape: tuple[int, ...], key: Any) -> Any:
+    return Sliced(grad, shape, key)
 
 
-def _spread(node: TapeNode, grad: Tensor, shape: tuple[int, ...], key: Any) -> Tensor:
-    result = zeros(shape, grad.dtype)
-    result[key] = grad
-    return result
+def _select(node: WriteNode, grad: Tensor, key: Any) -> Tensor:
+    part = written_gradient(grad, key)
+    return part.clone() if node.owns_gradient else part
 
 
-def _select(node: TapeNode, grad: Tensor, key: Any) -> Tensor:
-    return grad[key]
-
-
-def _without(node: TapeNode, grad: Tensor, key: Any) -> Tensor:
-    result = grad.clone()
+def _without(node: WriteNode, grad: Tensor, key: Any) -> Any:
+    result = grad if node.owns_gradient else grad.clone()
     result[key] = 0
-    return result
+    return Buffer(result)
 
 
 def track_index(x: Tensor, key: Any, view: Tensor) -> None:
     if (source := source_of(x, "indexing")) is not None:
-        edge = Edge(source, x.shape, x.dtype, _spread, (x.shape, _frozen(key)))
-        view._node = TapeNode("indexing", [edge])
+        key = frozen_key(key)
+        edge = Edge(source, x.shape, x.dtype, _spread, (x.shape, key))
+        view._node = node = ViewNode("indexing", [edge])
+        node.view = itemgetter(key)
 
 
 def _check_target(target: Tensor, caller: str) -> None:
@@ -56,21 +59,36 @@ def _check_target(target: Tensor, caller: str) -> None:
 def track_write(target: Tensor, key: Any, value: Any, caller: str = "item assignment") -> None:
     edges = []
     if carries_gradient(target.dtype):
-        key = _frozen(key)
-        if (before := source_of(target, caller)) is not None:
-            edges.append(Edge(before, target.shape, target.dtype, _without, (key,)))
+        key = frozen_key(key)
         if (source := source_of(value, caller)) is not None:
             if value.dtype is not target.dtype:
                 value = value.astype(target.dtype)
                 source = value._node
             edges.append(Edge(source, value.shape, value.dtype, _select, (key,)))
+        # It comes last, since it may overwrite the gradient.
+        if (before := source_of(target, caller)) is not None:
+            edges.append(Edge(before, target.shape, target.dtype, _without, (key,)))
     if edges:
         _check_target(target, caller)
     with no_grad():
         target[key] = value
     if edges:
-        target._node = TapeNode(caller, edges)
+        target._node = WriteNode(caller, edges)
         target._renew_history()
+
+
+def _is_tracked(x: object) -> bool:
+    return type(x) is Tensor and (x._node is not None or x._is_stale)
+
+
+def track_advanced_write(target: Tensor, key: Any, value: Any) -> None:
+    """Unlike the other functions here, it is called whether or not a gradient is needed."""
+    value = value if isinstance(value, Number) else value_for(target, value)
+    if enabled.get() and (_is_tracked(target) or _is_tracked(value)):
+        with placed_on(target.place):
+            track_write(target, key, value)
+    else:
+        write_advanced(target, key, value)
 
 
 def track_in_place(op: Op, target: Tensor, other: object) -> None:

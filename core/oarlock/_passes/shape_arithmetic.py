@@ -72,6 +72,9 @@ class _Simplifier:
             entries = self._entries.get(value, ())
             return entries[0] if len(entries) == 1 else value
 
+        def scalar(value: Value) -> Any:
+            return number(value) if value.shape == () else value
+
         if not any(value in self._entries for value in node.operands):
             return
         changed = {}
@@ -81,7 +84,8 @@ class _Simplifier:
             changed["shape"] = self._entries[shape] if is_whole else mapped(shape, Value, number)
         elif node.op in (intrinsics.GETITEM, intrinsics.SETITEM, intrinsics.RANGE):
             names = {"key", "start", "stop", "step"}.intersection(node.arguments)
-            changed = {name: mapped(node.arguments[name], Value, number) for name in names}
+            read = scalar if node.op is intrinsics.SETITEM else number  # Its key may hold vectors.
+            changed = {name: mapped(node.arguments[name], Value, read) for name in names}
         node.set_arguments(node.arguments | changed)
 
     def _followed(self, node: Node, axes: ChainMap[Dim, tuple[Value, int]]) -> Node:

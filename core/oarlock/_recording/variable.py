@@ -8,7 +8,7 @@ from oarlock._autograd.tape import carries_gradient
 from oarlock._base import grad_mode, modes
 from oarlock._base.dtypes import DType, int64
 from oarlock._base.nested import leaves, mapped
-from oarlock._base.places import Place, current_place
+from oarlock._base.places import Place, current_place, placed_on
 from oarlock._declare.catalog import OPERATORS
 from oarlock._declare.shapes import cannot_follow
 from oarlock._graph import intrinsics
@@ -18,7 +18,7 @@ from oarlock._graph.lengths import Dims, are_known, as_ints
 from oarlock._graph.printer import type_text
 from oarlock._native import Op, Shape, Tensor
 from oarlock._ops.creation.assignment import assign, to_tensor
-from oarlock._ops.indexing.advanced import read_advanced, write_advanced
+from oarlock._ops.indexing.advanced import read_advanced, recordable_write, value_for
 from oarlock._ops.shape.queries import numel
 from oarlock._ops.shape.views import matrix_transpose
 from oarlock._recording.builder import Symbolic, current_builder
@@ -137,10 +137,10 @@ class Variable(Recorded):
     def __setitem__(self, key: Any, value: Any) -> None:
         key, value = _recordable_key(key), captured(value)
         if _is_advanced(key):
-            write_advanced(self, key, value)  # type: ignore[arg-type]
-            return
+            key, value = _advanced_write(self, key, value)
+        else:
+            indexed_shape(self._dims, current_builder().values_for("setitem", key))
         key = current_builder().values_for("setitem", key)
-        indexed_shape(self._dims, key)
         if not isinstance(value, Variable | int | float | complex):
             value = to_tensor(value, self.dtype)
         self._write(intrinsics.SETITEM, {"x": self, "key": key, "value": value})
@@ -317,6 +317,12 @@ def _recordable_key(key: Any) -> Any:
         return to_tensor(given) if holds_lengths else captured(given)
 
     return tuple(map(item, key)) if isinstance(key, tuple) else item(key)
+
+
+def _advanced_write(x: Any, key: Any, value: Any) -> tuple[Any, Any]:
+    """Return the key and the value with a Variable for each list, array and eager tensor."""
+    with placed_on(x.place):
+        return mapped(recordable_write(x, key, value_for(x, value)), Tensor, to_tensor)  # type: ignore[no-any-return]
 
 
 def _is_advanced(key: Any) -> bool:

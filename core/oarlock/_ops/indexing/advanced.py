@@ -5,20 +5,36 @@ The ints and slices select a view. The axes that the tensors index are merged in
 """
 
 import math
+import operator
+from itertools import pairwise
 from numbers import Number
 from typing import Any
 
 from oarlock import _native
 from oarlock._base import dtypes
+from oarlock._base.places import HOST
 from oarlock._declare.catalog import composite
 from oarlock._declare.shapes import as_ints, broadcast_shape, is_known_as, may_equal, shown
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import full
-from oarlock._ops.indexing.gathering import flat_positions, index_copy, take
+from oarlock._ops.creation.filled import arange, full
+from oarlock._ops.indexing.gathering import (
+    are_last,
+    flat_positions,
+    index_copy,
+    is_small_part,
+    take,
+)
 from oarlock._ops.indexing.searching import true_positions
 from oarlock._ops.shape.queries import is_tensor
 from oarlock._ops.shape.views import moveaxis
+
+_WHOLE = slice(None)
+# Copying a tensor of up to this many elements costs less than avoiding the copy does.
+_FEW_ELEMENTS = 32768
+# As many elements are copied on the host in the time that it takes to write one slice.
+_ELEMENTS_PER_WRITE = 1024
+_ELEMENTS_PER_LAUNCH = 65536  # The same, on a device.
 
 
 def _read_item(item: Any) -> Any:
@@ -54,7 +70,7 @@ def _axes_used_by(item: Any) -> int:
 
 
 class _Selection:
-    """What a key selects: `take(merged(x), positions, axis)`."""
+    """What a key selects: `take(merged(moved(view(x))), positions, axis)`."""
 
     def __init__(self, x: Tensor, key: object) -> None:
         items = [_read_item(item) for item in (key if isinstance(key, tuple) else [key])]
@@ -71,7 +87,7 @@ class _Selection:
             if _is_mask(item) or (is_tensor(item) and item.ndim > 0):
                 index = item if item.ndim > 0 else item[None]  # A 0-D mask indexes a new axis.
                 count = _axes_used_by(index)
-                self.basic += (slice(None) if item.ndim > 0 else None,) * count
+                self.basic += (_WHOLE if item.ndim > 0 else None,) * count
                 self._indices.append((index, range(axis, axis + count)))
             else:
                 count = spare if item is ... else int(item is None or isinstance(item, slice))
@@ -84,10 +100,27 @@ class _Selection:
         self.axis = self.axes[0] if is_together else 0
         self.gathered = range(self.axis, self.axis + len(self.axes))
 
-    def merged(self, view: Tensor) -> Tensor:
-        if self.axes != list(self.gathered):
-            view = moveaxis(view, self.axes, self.gathered)
-        return view.flatten(self.axis, self.gathered[-1]) if len(self.axes) > 1 else view
+    def view(self, x: Tensor) -> Tensor:
+        return x if all(item is _WHOLE for item in self.basic) else x[self.basic]
+
+    def moved(self, view: Tensor) -> Tensor:
+        """Return a view in which the indexed axes are the gathered ones."""
+        is_in_order = self.axes == list(self.gathered)
+        return view if is_in_order else moveaxis(view, self.axes, self.gathered)
+
+    def around(self, moved: Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Return the lengths before the gathered axes, and those after them."""
+        return moved.shape[: self.axis], moved.shape[self.gathered.stop :]
+
+    def merged(self, moved: Tensor) -> Tensor:
+        return moved.flatten(self.axis, self.gathered[-1]) if len(self.axes) > 1 else moved
+
+    def merges_freely(self, moved: Tensor) -> bool:
+        """Return whether `merged` is known to be a view."""
+        if type(moved) is not Tensor:
+            return len(self.axes) == 1
+        axes = [(moved.shape[i], moved.strides[i]) for i in self.gathered if moved.shape[i] > 1]
+        return all(outer == length * inner for (_, outer), (length, inner) in pairwise(axes))
 
     def positions(self, view: Tensor) -> Tensor:
         indices, lengths = [], []
@@ -116,22 +149,43 @@ class _Selection:
 def read_advanced(x: Tensor, key: object) -> Tensor:
     """Return `x[key]`, a copy."""
     selection = _Selection(x, key)
-    view = x[selection.basic]
     if not selection.axes:
-        return view
-    return take(selection.merged(view), selection.positions(view), selection.axis)
+        return x[selection.basic]
+    view = selection.view(x)
+    moved, positions = selection.moved(view), selection.positions(view)
+    if len(selection.axes) > 1:
+        before, after = selection.around(moved)
+        if not before and not after:
+            return take(moved, positions)
+        shape = (*before, *positions.shape, *after)
+        if _is_small_part_of(shape, moved) and not selection.merges_freely(moved):
+            # Merging the axes would copy them all, so each element gets its own position.
+            outer, inner = math.prod(before), math.prod(after)
+            starts = arange(outer)[:, None] * (math.prod(moved.shape) // outer)
+            starts = starts + positions.flatten() * inner
+            return take(moved, (starts[..., None] + arange(inner)).reshape(shape))
+    return take(selection.merged(moved), positions, selection.axis)
 
 
-def _is_untracked(x: object) -> bool:
-    return type(x) is Tensor and x._node is None and not x._is_stale
+def _is_small_part_of(shape: tuple[int, ...], x: Tensor) -> bool:
+    if any(type(length) is not int for length in (*shape, *x.shape)):
+        return False
+    size = math.prod(x.shape)
+    return size > _FEW_ELEMENTS and is_small_part(math.prod(shape), size)
 
 
-def _updated(x: Tensor, selection: _Selection, value: Tensor) -> Tensor | None:
-    """Return what the selection's view is to become, or None if it has been written to already."""
-    view = x[selection.basic]
-    merged, positions, axis = selection.merged(view), selection.positions(view), selection.axis
-    before, after = merged.shape[:axis], merged.shape[axis + 1 :]
+def value_for(x: Tensor, value: Any) -> Any:
+    """Return what is assigned to a part of `x` as a tensor."""
+    if isinstance(value, Number):  # NumPy's scalars too, which `asarray` would wrap.
+        return full((), value, x.dtype, device=x.place)  # type: ignore[arg-type]
+    return value if is_tensor(value) else asarray(value, x.dtype, device=x.place)
+
+
+def _slices(value: Any, selection: _Selection, moved: Tensor, positions: Tensor) -> Tensor:
+    """Return what is assigned, with one slice for each of the positions in order."""
+    before, after = selection.around(moved)
     shape = (*before, *positions.shape, *after)
+    value = value_for(moved, value).astype(moved.dtype, copy=False)
     while value.ndim > len(shape) and is_known_as(value.shape[0], 1):
         value = value[0]
     known = shown(shape)
@@ -142,31 +196,103 @@ def _updated(x: Tensor, selection: _Selection, value: Tensor) -> Tensor | None:
         raise ValueError(
             f"item assignment: value must broadcast to shape {known}, got {value.shape}"
         )
-    positions = positions.flatten()
-    slices = value.broadcast_to(shape).reshape((*before, *positions.shape, *after))
-    if (
-        all(map(_is_untracked, (merged, positions, slices)))
-        and merged.data_ptr() == view.data_ptr()
-    ):
-        _native.run_in_place(index_copy, (merged, positions, axis, slices))
-        return None
-    indexed = [view.shape[item] for item in selection.axes]
-    result = index_copy(merged, positions, axis, slices).reshape((*before, *indexed, *after))
-    return moveaxis(result, selection.gathered, selection.axes)
+    return value.broadcast_to(shape).reshape((*before, *positions.flatten().shape, *after))  # type: ignore[no-any-return]
+
+
+def recordable_write(x: Tensor, key: object, value: Tensor) -> tuple[Any, Tensor]:
+    """Check `x[key] = value`, and return a key with no lists, and a value, that do the same.
+
+    Where copying costs little, the key is a basic one, which a plan writes without entering Python.
+    """
+    items = tuple(map(_read_item, key if isinstance(key, tuple) else [key]))
+    selection = _Selection(x, items)
+    if not selection.axes:
+        return selection.basic, value
+    view = x[selection.basic]
+    moved, positions = selection.moved(view), selection.positions(view)
+    slices = _slices(value, selection, moved, positions)
+    is_small = all(type(n) is int for n in view.shape) and math.prod(view.shape) <= _FEW_ELEMENTS
+    if not is_small and sum(item.ndim for item in items if _is_mask(item)) < view.ndim:
+        return items, value
+    result = index_copy(selection.merged(moved), positions.flatten(), selection.axis, slices)
+    return selection.basic, moveaxis(
+        result.reshape(moved.shape), selection.gathered, selection.axes
+    )
 
 
 @composite(method=False)
 def write_advanced(x: Tensor, key: object, value: object) -> None:
-    """Do `x[key] = value`. Where an index repeats, its last value stays."""
+    """Do `x[key] = value`, with no gradient. Where an index repeats, its last value stays."""
     selection = _Selection(x, key)
-    given: Any = value
-    if selection.axes:
-        if isinstance(value, Number):  # NumPy's scalars too, which `asarray` would wrap.
-            given = full((), given, x.dtype)
-        elif not is_tensor(value):
-            given = asarray(value, x.dtype)
-        # No view of `x` outlives that call, since a gradient could not follow the write then.
-        given = _updated(x, selection, given.astype(x.dtype, copy=False))
-        if given is None:
-            return
-    x[selection.basic] = given
+    if not selection.axes:
+        x[selection.basic] = value
+        return
+    view = selection.view(x)
+    moved, positions, axis = selection.moved(view), selection.positions(view), selection.axis
+    slices, positions = _slices(value, selection, moved, positions), positions.flatten()
+    if type(slices) is not Tensor or type(positions) is not Tensor:
+        raise TypeError("item assignment: a program cannot write to an eager tensor")
+    cost = _ELEMENTS_PER_WRITE if x.place is HOST else _ELEMENTS_PER_LAUNCH
+    is_few = 2 * slices.size + cost * positions.size < moved.size
+    if len(selection.axes) == 1 or selection.merges_freely(moved):
+        arguments = selection.merged(moved), positions, axis, slices
+        if not is_few:
+            _native.run_in_place(index_copy, arguments)
+        elif not _native.try_in_place([(index_copy, arguments)], ""):
+            _write_each(moved, selection.gathered, positions, slices)
+    elif is_few:
+        _write_each(moved, selection.gathered, positions, slices)
+    else:
+        result = index_copy(selection.merged(moved), positions, axis, slices)
+        moved[...] = result.reshape(moved.shape)
+
+
+def _write_each(x: Tensor, axes: range, positions: Tensor, slices: Tensor) -> None:
+    """For a few slices of a tensor that the `index_copy` kernel would copy whole."""
+    lengths, before = x.shape[axes.start : axes.stop], [_WHOLE] * axes.start
+    steps = [math.prod(lengths[at + 1 :]) for at in range(len(lengths))]
+    checked = flat_positions([positions], [math.prod(lengths)]).tolist()
+    slices = slices.clone()  # They may overlap `x`.
+    x[:0] = x[:0]  # A read-only tensor is refused even if there are no positions.
+    for turn, position in enumerate(checked):
+        key = [position // step % length for step, length in zip(steps, lengths, strict=True)]
+        x[(*before, *key)] = slices[(*before, turn)]
+
+
+def frozen_key(key: Any) -> Any:
+    """Return a key that nothing can change, with plain ints for 0-D integer tensors."""
+    if type(key) is int or key is None or key is ...:
+        return key
+    if isinstance(key, tuple):
+        return tuple(map(_frozen_item, key))
+    return _frozen_item(key)
+
+
+def _frozen_item(item: Any) -> Any:
+    if type(item) is int or item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        ends = item.start, item.stop, item.step
+        return slice(*[end if end is None else operator.index(end) for end in ends])
+    index = _read_item(item)
+    if is_tensor(index) and (index.ndim > 0 or _is_mask(index)):
+        return index.clone()
+    return operator.index(index)
+
+
+def written_gradient(grad: Tensor, key: Any) -> Tensor:
+    """Return `grad[key]` for a frozen key, with zeros for each repeat of an index but its last."""
+    part, items = grad[key], key if type(key) is tuple else (key,)
+    if all(type(item) is not Tensor or _is_mask(item) for item in items):
+        return part
+    selection = _Selection(grad, key)
+    view = selection.view(grad)
+    positions = selection.positions(view)
+    if positions.size < 2:
+        return part
+    length = math.prod(view.shape[axis] for axis in selection.axes)
+    targets = flat_positions([positions.flatten()], [length])
+    order = targets.argsort()
+    is_last = take(are_last(take(targets, order)), order.argsort())
+    spare = part.ndim - selection.axis - positions.ndim
+    return is_last.reshape((*positions.shape, *[1] * spare)).where(part, 0)

@@ -2,7 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, starmap
+from typing import Any, NamedTuple
 
+from oarlock._base.dtypes import DType
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
@@ -70,6 +73,11 @@ def index_add(x: Tensor, index: Indices, axis: int, value: Tensor) -> Tensor:
     """Return `x` with each slice of `value` added at its `index` along an axis. Repeats add up."""
 
 
+def are_last(ordered: Tensor) -> Tensor:
+    """Return which elements of a sorted vector, not empty, differ from the next."""
+    return concat([ordered[1:] != ordered[:-1], ones(1, "bool")])
+
+
 def _index_copy(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor:
     """Sorting finds the last slice for each position, so that nothing depends on a race."""
     if index.size == 0:
@@ -78,8 +86,8 @@ def _index_copy(x: Tensor, index: Tensor, value: Tensor, *, axis: int) -> Tensor
     targets = flat_positions([index], [length])
     order = targets.argsort()
     targets = take(targets, order)
-    is_last = concat([targets[1:] != targets[:-1], ones(1, "bool")])
-    sources = index_add(zeros(length, "int64"), targets, 0, is_last.where(order + length, 0))
+    turns = are_last(targets).where(order + length, 0)
+    sources = index_add(zeros(length, "int64"), targets, 0, turns)
     return take(concat([x, value], axis), sources.maximum(arange(length)), axis)
 
 
@@ -112,12 +120,30 @@ def take_gradient(grad: Tensor, x_shape: Shape, indices: Tensor, axis: int | Non
     return index_add(zeros(shape, grad.dtype), indices.flatten(), axis, value).reshape(x_shape)
 
 
+class Taken(NamedTuple):
+    """The arguments of `take_gradient`. The backward pass calls it only if it needs the zeros."""
+
+    values: Tensor
+    shape: Shape
+    indices: Tensor
+    axis: int | None
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+
+def is_small_part(part: Any, whole: Any) -> bool:
+    """Return whether a count of elements is known to be far below another."""
+    return type(part) is int and type(whole) is int and 16 * part < whole
+
+
 @op(
     rules.ANY,
     "take",
     _take_samples,
     aliases={"indices": "index"},
-    gradient=take_gradient,
+    gradient=lambda grad, x_shape, indices, axis: Taken(grad, x_shape, indices, axis),
     raises=Raises(IndexError, _bad_takes),
 )
 def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
@@ -127,11 +153,21 @@ def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
     """
 
 
+def _checked_positions(index: Tensor, length: int) -> Tensor:
+    """Return the indices counted from the start. The cost does not grow with a long axis."""
+    if type(length) is int and (length <= 4096 or 16 * _known_size(index) >= length):
+        return take(arange(length), index)
+    checked = take(zeros((), "int64").broadcast_to([length]), index)
+    return checked + index.astype("int64", copy=False) % length
+
+
+def _known_size(x: Tensor) -> int:
+    return math.prod(length if type(length) is int else 1 for length in x.shape)
+
+
 def flat_positions(indices: Sequence[Tensor], lengths: Sequence[int]) -> Tensor:
     """Return the row-major position at each set of indices, which are checked and broadcast."""
-    flat, *others = (
-        take(arange(length), index) for index, length in zip(indices, lengths, strict=True)
-    )
+    flat, *others = starmap(_checked_positions, zip(indices, lengths, strict=True))
     for positions, length in zip(others, lengths[1:], strict=True):
         flat = flat * length + positions
     return flat
@@ -159,12 +195,11 @@ def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
 def _concat_gradient(
     grad: Tensor, arrays_shape: list[Shape], axis: int | None
 ) -> Callable[[int], Tensor]:
+    lengths = (math.prod(shape) if axis is None else shape[axis] for shape in arrays_shape)
+    starts, before = list(accumulate(lengths, initial=0)), [slice(None)] * (axis or 0)
+
     def part(position: int) -> Tensor:
-        lengths = [
-            math.prod(shape) if axis is None else shape[axis]
-            for shape in arrays_shape[: position + 1]
-        ]
-        key = (*[slice(None)] * (axis or 0), slice(sum(lengths[:-1]), sum(lengths)))
+        key = (*before, slice(starts[position], starts[position + 1]))
         return grad[key].reshape(arrays_shape[position])
 
     return part

@@ -15,7 +15,7 @@ from oarlock._ops.creation.containers import selected_rows
 from oarlock._ops.elementwise.arithmetic import maximum
 from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
 from oarlock._ops.elementwise.maths import erf, exp, log, rsqrt, tanh
-from oarlock._ops.indexing.gathering import take, take_gradient
+from oarlock._ops.indexing.gathering import Taken, take
 from oarlock._ops.linalg.matmul import summed_over_rows
 from oarlock._ops.nn.gradients import (
     gelu_gradient,
@@ -77,7 +77,7 @@ def _embedding_shape(ids: Shape, weight: Shape) -> Shape:
 
 def _embedding_gradient(grad: Tensor, ids: Tensor, weight_shape: Shape, sparse: bool) -> object:
     if not sparse:
-        return take_gradient(grad, weight_shape, ids, 0)
+        return Taken(grad, weight_shape, ids, 0)
     height, width = weight_shape
     rows = ids.flatten().astype("int64")
     return selected_rows(
