@@ -79,6 +79,12 @@ class Profile:
             "  ".join(map("{:{}{}}".format, cells, "<<>>>", widths)) for cells in table
         )
 
+    def __copy__(self) -> "Profile":
+        copy = Profile()
+        copy._rows = {key: replace(row) for key, row in self._rows.items()}
+        copy._events = list(self._events)
+        return copy
+
     def _add(self, event: _Event) -> None:
         row = self._rows.setdefault((event.op, event.backend), ProfileRow(event.op, event.backend))
         row.calls += 1

@@ -57,6 +57,10 @@ class Builder:
     def is_recording(self) -> bool:
         return modes.current_builder() is self and not modes.in_dynamic_mode()
 
+    def in_use(self) -> "Builder":
+        """Return the copy of this builder that is recording, if there is one, or else itself."""
+        return self
+
     def location(self) -> str:
         return user_line()
 

@@ -78,8 +78,8 @@ class Variable(Recorded):
         """An open length equals -1, but ops and arithmetic take it as the length in each run."""
         if are_known(dims := self._dims):
             return Shape(as_ints(dims))
-        if self._builder.is_recording:
-            return self._shape_in(self._builder.block)
+        if (builder := self._builder.in_use()).is_recording:
+            return self._shape_in(builder.block)
         entries: Any = self._shape_in(self._block)
         return Shape(LengthAsInt(item) if type(item) is Length else item for item in entries)
 
@@ -150,6 +150,13 @@ class Variable(Recorded):
         levels = [list(map(operator.index, level)) for level in lod]
         current_builder().append(intrinsics.SET_LOD, {"x": self, "value": levels})
 
+    def __copy__(self) -> Any:
+        if not self._builder.in_use().is_recording:  # Nothing can be written to it now.
+            return self
+        copy = assign(self.detach())
+        copy.stop_gradient = self.stop_gradient
+        return copy
+
     def __len__(self) -> int:
         if not self._dims:
             raise TypeError("a Variable of shape () has no known length; use shape(x)")
@@ -179,7 +186,7 @@ class Variable(Recorded):
     def _shape_in(self, block: Block) -> Shape:
         def entry(axis: int, form: Any) -> Any:
             arguments = {"x": self._value, "axis": axis}
-            return Length(self._builder, block, intrinsics.LENGTH, arguments, int64, form)
+            return Length(self._builder.in_use(), block, intrinsics.LENGTH, arguments, int64, form)
 
         if block not in self._shapes:
             entries = enumerate(self._dims)
@@ -188,9 +195,10 @@ class Variable(Recorded):
 
     def _settle_lengths(self) -> None:
         """Give each length that has been read its node now, before the shape changes."""
+        builder = self._builder.in_use()
         for block, shape in self._shapes.items():
-            if block in self._builder.open_blocks:
-                self._builder.values_for("shape", tuple(shape))
+            if block in builder.open_blocks:
+                builder.values_for("shape", tuple(shape))
 
     def _set_stop_gradient(self, stops: bool) -> None:
         if stops and self._value.memory.is_written:
@@ -254,11 +262,6 @@ class Traced(Variable):
 
     def set_value(self, value: object) -> None:
         self.detach()[...] = value
-
-    def __copy__(self) -> Any:
-        copy = assign(self.detach())
-        copy.stop_gradient = self.stop_gradient
-        return copy
 
     def __deepcopy__(self, memo: object) -> Any:
         return self.__copy__()

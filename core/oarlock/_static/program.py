@@ -8,7 +8,7 @@ from oarlock import _native
 from oarlock._base import modes
 from oarlock._graph.ir import Value
 from oarlock._graph.printer import program_text
-from oarlock._recording.builder import Builder, current_builder
+from oarlock._recording.builder import Builder, Symbolic, current_builder
 from oarlock._recording.variable import Recorded
 
 
@@ -23,9 +23,45 @@ class ProgramBuilder(Builder):
         self.inputs: dict[str, Any] = {}  # Its feeds and parameters, by name.
         self.parameters: list[Any] = []
         self.plans: dict[object, Any] = {}  # By place, backend and fetches.
+        # The programs of which this is a copy, each with its first value that came too late.
+        self._origins: dict[Builder, int] = {}
+        self._copies: WeakSet[ProgramBuilder] | None = None  # They share its values.
 
     def changed(self) -> None:
         self.plans.clear()
+        for copy in self._copies or ():
+            copy.changed()
+
+    def copy_from(self, origin: "ProgramBuilder") -> None:
+        """Begin with the nodes that another has so far, and take its Variables for them."""
+        if len(origin.open_blocks) > 1:
+            raise RuntimeError("copy: a program cannot be copied within a branch or loop")
+        limit = next(origin._numbers)
+        origin._numbers, self._numbers = itertools.count(limit), itertools.count(limit)
+        self._origins = origin._origins | {origin: limit}
+        self._node_count = origin._node_count
+        self.body.nodes += origin.body.nodes
+        self.inputs |= origin.inputs
+        self.parameters += origin.parameters
+        for parameter in self.parameters:
+            parameter._twins.add(self)
+        origin._copies = origin._copies or WeakSet()
+        origin._copies.add(self)
+
+    def in_use(self) -> Builder:
+        current = current_builder()
+        is_copy = isinstance(current, ProgramBuilder) and self in current._origins
+        return current if is_copy and current.is_recording else self
+
+    def require_in_scope(self, caller: str, item: Symbolic) -> None:
+        is_inherited = (
+            item._builder in self._origins
+            and isinstance(item, Recorded)
+            and item._block is item._builder.body
+            and item._value.number < self._origins[item._builder]
+        )
+        if not is_inherited:
+            super().require_in_scope(caller, item)
 
     def is_parameter(self, value: Value) -> bool:
         return any(value.memory is item._value.memory for item in self.parameters)
@@ -41,6 +77,12 @@ class Program:
     def all_parameters(self) -> list[Any]:
         """Return the parameters, in the order in which they were made."""
         return list(self._builder.parameters)
+
+    def __copy__(self) -> "Program":
+        """The Variables made so far serve both. What is recorded later is in one alone."""
+        copy = Program()
+        copy._builder.copy_from(self._builder)
+        return copy
 
     def __repr__(self) -> str:
         return program_text(self._builder.body)

@@ -1,10 +1,11 @@
 """Scopes: where parameters live between runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import copy
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
 
+from oarlock._base.modes import Override
 from oarlock._ops.creation.containers import DenseTensor, SelectedRows, TensorArray
 
 Content = TypeVar("Content")
@@ -27,6 +28,12 @@ class ScopeVariable:
         return self._as_kind(TensorArray)
 
     get_lod_tensor_array = get_dense_tensor_array
+
+    def __copy__(self) -> "ScopeVariable":
+        result, held = ScopeVariable(self._name), self._content
+        is_array = isinstance(held, TensorArray)
+        result._content = TensorArray(map(copy.copy, held)) if is_array else copy.copy(held)
+        return result
 
     def _as_kind(self, kind: type[Content]) -> Content:
         if self._content is None:
@@ -73,6 +80,15 @@ class Scope:
         while scope is not None and name not in scope._variables:
             scope = scope._parent
         return None if scope is None else scope._variables[name]
+
+    def __copy__(self) -> "Scope":
+        """It has the same parent, and copies of this scope's own variables."""
+        result = Scope()
+        result._parent = self._parent
+        copies = cache(copy.copy)  # An alias stays one.
+        result._variables = {name: copies(item) for name, item in self._variables.items()}
+        result._aliases = {name: copies(item) for name, item in self._aliases.items()}
+        return result
 
     def _require_room_for_tensor(self, name: str) -> None:
         """Raise as `_own(name).get_tensor()` would, and change nothing."""

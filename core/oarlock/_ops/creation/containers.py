@@ -1,5 +1,6 @@
 """The kinds of value that a Scope holds, beside plain tensors."""
 
+import copy
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -42,6 +43,9 @@ class DenseTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self._tensor().numpy()
         return array if dtype is None else array.astype(dtype)
+
+    def __copy__(self) -> "DenseTensor":
+        return DenseTensor(copy.copy(self._value))
 
     def _tensor(self) -> Tensor:
         if self._value is None:
@@ -111,6 +115,9 @@ class SelectedRows:
     def clone(self) -> "SelectedRows":
         block = self._block._value
         return selected_rows(self._rows, self._height, None if block is None else block.clone())
+
+    def __copy__(self) -> "SelectedRows":
+        return selected_rows(self._rows, self._height, copy.copy(self._block._value))
 
     def detach(self) -> "SelectedRows":
         return selected_rows(self._rows, self._height, self._block._tensor().detach())
