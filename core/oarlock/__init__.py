@@ -3,7 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from oarlock import _hooks, _lazy, _ops, _tensor, distributed, fft, linalg, tensor
+from oarlock import _hooks, _lazy, _ops, _tensor, tensor
 from oarlock._autograd.engine import grad
 from oarlock._base.dtypes import (
     DType,
@@ -38,8 +38,6 @@ from oarlock._base.places import (
 from oarlock._base.places import CUDAPlace as GPUPlace
 from oarlock._base.threads import get_num_threads, set_num_threads
 from oarlock._dispatch.choice import get_backend, set_backend, use_backend
-from oarlock._dispatch.explain import Explanation, explain
-from oarlock._dispatch.profile import Profile, profile
 from oarlock._dispatch.routing import FallbackWarning, NoKernelError
 from oarlock._interchange.arrays import asarray, from_dlpack
 from oarlock._native import AxisError, Shape, Tensor
@@ -66,8 +64,21 @@ from oarlock._ops.shape.views import *
 from oarlock._tensor.array_api import __array_namespace_info__
 
 if TYPE_CHECKING:
-    from oarlock import introspect, jit, nn, optimizer, plugin, static, testing
+    from oarlock import (
+        distributed,
+        fft,
+        introspect,
+        jit,
+        linalg,
+        nn,
+        optimizer,
+        plugin,
+        static,
+        testing,
+    )
     from oarlock._base.modes import in_dynamic_mode
+    from oarlock._dispatch.explain import Explanation, explain
+    from oarlock._dispatch.profile import Profile, profile
     from oarlock._formats.checkpoints import load, save
     from oarlock._static.operator import Operator
     from oarlock._static.program import disable_static, enable_static
@@ -181,5 +192,4 @@ __all__ += _ops.indexing.searching.__all__
 __all__ += _ops.indexing.sets.__all__
 __all__ += _ops.shape.views.__all__
 
-_ops.declare_all()
 _hooks.install()

@@ -2,16 +2,17 @@
 hook, and the runtime refuses a set that lacks one.
 """
 
+import os
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any
 
-from oarlock import _native
+from oarlock import _native, _ops
 from oarlock._autograd import tracking, writes
 from oarlock._base import dtypes, grad_mode, modes, places
+from oarlock._declare import catalog
 from oarlock._dispatch import choice, discovery, routing
-from oarlock._dispatch.profile import record_kernel
 from oarlock._interchange.arrays import as_operand, asarray
 from oarlock._ops.elementwise.conversion import astype, clone
 from oarlock._ops.indexing.advanced import read_advanced
@@ -19,7 +20,7 @@ from oarlock._tensor import members
 
 
 def _imported_on_use(module: str, name: str) -> Callable[..., Any]:
-    """Most eager programs never record a graph, and need not load the packages that do."""
+    """Most programs never record a graph or a profile, and need not load the modules that do."""
 
     @cache
     def function() -> Any:
@@ -29,7 +30,12 @@ def _imported_on_use(module: str, name: str) -> Callable[..., Any]:
 
 
 def install() -> None:
+    if "PMI_FD" in os.environ or "PMI_PORT" in os.environ:  # MPICH's launcher started us.
+        from oarlock.distributed._world import end_the_job_on_a_crash
+
+        end_the_job_on_a_crash()
     members.add_members()
+    catalog.set_declarer(_ops.declare_all)
     places.set_openers(discovery.device_openers)
     routing.set_follower(_imported_on_use("oarlock._recording.following", "calls_in"))
     _native.set_hooks(
@@ -48,7 +54,7 @@ def install() -> None:
         choose=routing.choose,
         mover=routing.MOVER,
         leave_device=routing.leave_device,
-        record=record_kernel,
+        record=_imported_on_use("oarlock._dispatch.profile", "record_kernel"),
         clone=clone,
         astype=astype,
         read_advanced=read_advanced,

@@ -5,16 +5,31 @@ from typing import Any
 
 import oarlock
 
-_SUBMODULES = ("introspect", "jit", "nn", "optimizer", "plugin", "static", "testing")
+_SUBMODULES = (
+    "distributed",
+    "fft",
+    "introspect",
+    "jit",
+    "linalg",
+    "nn",
+    "optimizer",
+    "plugin",
+    "static",
+    "testing",
+)
 _MODULE_OF = {
     "DataParallel": "distributed._data_parallel",
+    "Explanation": "_dispatch.explain",
     "Operator": "_static.operator",
     "ParamAttr": "nn._parameters",
+    "Profile": "_dispatch.profile",
     "create_parameter": "nn._parameters",
     "disable_static": "_static.program",
     "enable_static": "_static.program",
+    "explain": "_dispatch.explain",
     "in_dynamic_mode": "_base.modes",
     "load": "_formats.checkpoints",
+    "profile": "_dispatch.profile",
     "save": "_formats.checkpoints",
 }
 

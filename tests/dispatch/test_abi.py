@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+import oarlock_cpu
 from oarlock import plugin
 from oarlock.testing import check_backend
 from tests.support import STRICT, assert_values, build_library, new_backend
@@ -76,6 +77,29 @@ def test_a_library_built_against_the_current_header(tmp_path, request):
         with pytest.raises(ol.NoKernelError, match="declined: it needs an axis"):
             ol.sqrt(x[0, 0])
     assert np.array_equal(result, np.asarray(x) / 2)
+
+
+def test_a_librarys_ops_and_dtypes_are_checked_unless_it_opts_out(tmp_path, request):
+    text = request.path.with_name("outside_kernels.c").read_text()
+    (source := tmp_path / "kernels.c").write_text(
+        text.replace('"sqrt", "float32"', '"sqrt", "int8"')
+    )
+    library = build_library(source, tmp_path / "kernels.so", f"-I{ol.get_include()}")
+    with pytest.raises(ValueError, match="sqrt has no int8 kernels"):
+        new_backend().load_library(library)
+    (backend := new_backend()).load_library(library, check=False)
+    assert ol.introspect.find_backend(backend.name).kernels == {}
+    with ol.use_backend(backend.name):
+        assert_values(ol.sqrt(ol.asarray([9], "int8")), [3])
+    with pytest.raises(ValueError, match="two int8 kernels for sqrt"):
+        backend.load_library(library, check=False)
+
+
+def test_cpu_cpp_passes_the_check_that_it_opts_out_of():
+    default, checked = ol.introspect.find_backend("cpu_cpp"), new_backend()
+    for name in (default.details["isa"], "linalg"):
+        checked.load_library(Path(oarlock_cpu.__file__).with_name(f"libkernels_{name}.so"))
+    assert ol.introspect.find_backend(checked.name).kernels == default.kernels
 
 
 def compatibility_checks():

@@ -1,9 +1,11 @@
 """Idle workers, cached memory, the number of threads, and start-up."""
 
+import textwrap
+
 import pytest
 
 from oarlock._base.threads import cgroup_limits
-from tests.support import run_python
+from tests.support import run_process, run_python
 
 
 def test_idle_workers_sleep():
@@ -23,23 +25,93 @@ def test_idle_workers_sleep():
     assert run_python(code, OARLOCK_NUM_THREADS="3") == "SS"
 
 
-def test_numpy_is_imported_only_when_needed():
-    code = "import sys; (ol.to_tensor([[1.0], [2]]) * 2).tolist(); print('numpy' in sys.modules)"
-    assert run_python(code) == "False"
+def test_a_first_result_imports_only_what_it_needs():
+    """The script begins with all that starting may take from outside oarlock."""
+    code = """
+        import __future__, contextvars, copy, dataclasses, math, numbers, sys, threading
+        import importlib.metadata, pluggy
+        importlib.metadata.entry_points()
+        before = set(sys.modules)
+        import oarlock as ol
+        x = ol.to_tensor([[1.0], [2]]) * 2
+        repr(x), x.tolist(), float(x.sum())
+        print(*set(sys.modules) - before)
+    """
+    result = run_process("-c", textwrap.dedent(code))
+    assert result.returncode == 0, result.stderr
+    loaded = set(result.stdout.split())
+    backends = {"oarlock_cpu", "oarlock_cpu._processor", "oarlock_cuda", "oarlock_numpy"}
+    core = {name.removeprefix("oarlock.") for name in loaded - backends}
+    assert {name.partition(".")[0] for name in core} == {
+        *("_base", "_interchange", "_declare", "_dispatch", "_ops", "_autograd", "_tensor"),
+        *("oarlock", "_hooks", "_lazy", "_native", "plugin", "tensor"),
+    }
+    assert not core & {
+        *("_ops.nn", "_ops.fused", "_ops.linalg.matrices", "_ops.linalg.fourier"),
+        *("_dispatch.explain", "_dispatch.profile"),
+    }
 
 
-def test_what_loads_on_first_use_is_all_there_and_declares_no_op():
+def test_what_loads_on_first_use_is_all_there():
+    code = """
+        from oarlock import _ops
+        from oarlock._declare.catalog import OPERATORS, OPS
+        members, operators = dir(ol.Tensor), set(OPERATORS)
+        print(set(ol.__all__) <= set(dir(ol)), hasattr(ol, "absent"))
+        _ops.declare_all()
+        before = set(OPS)
+        exec("from oarlock import *", {})
+        print(set(OPS) == before, dir(ol.Tensor) == members, set(OPERATORS) == operators)
+    """
+    assert run_python(code).split() == ["True", "False", "True", "True", "True"]
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "ol.introspect.find_op('conv2d').name == 'conv2d'",
+        "'svd' in [info.name for info in ol.introspect.ops()]",
+        "'relu' in ol.introspect.find_backend('numpy_ref').kernels",
+        "ol.explain('fftn', ol.ones(2)).backend == 'numpy_ref'",
+        "ol.fft.rfft(ol.ones(2)).tolist() == [2, 0]",
+        "ol.linalg.det(ol.eye(2)) == 1",
+        "ol.plugin.registry.backend('mine').kernel('relu')(lambda x: x)",
+        "ol.jit.to_static(lambda x: x * x.sigmoid())(ol.zeros(1)) == 0",
+    ],
+)
+def test_ops_that_are_declared_on_first_use_are_found_by_every_way_in(claim):
+    assert run_python(f"ol.ones(1); print(bool({claim}))") == "True"
+
+
+def test_declaring_ops_goes_on_after_an_interrupt():
+    code = """
+        from oarlock._declare import catalog
+        publish = catalog._publish
+        def interrupt_once(native, function, *others):
+            if function.__name__ == "layer_norm":
+                catalog._publish = publish
+                raise KeyboardInterrupt
+            return publish(native, function, *others)
+        catalog._publish = interrupt_once
+        try:
+            ol.nn
+        except KeyboardInterrupt:
+            print(ol.nn.functional.relu is ol.introspect.find_op("relu").function)
+    """
+    assert run_python(code) == "True"
+
+
+def test_fallbacks_are_set_up_when_a_kernel_first_declines():
     code = """
         import sys
-        from oarlock._declare.catalog import OPS
-        ol.ones(1)
-        print("oarlock._static" in sys.modules)
-        before = set(OPS)
-        print(set(ol.__all__) <= set(dir(ol)), hasattr(ol, "absent"))
-        exec("from oarlock import *", {})
-        print(set(OPS) == before)
+        mine = ol.plugin.registry.backend("mine")
+        mine.kernel("exp", decline=lambda x: "too long" if x.shape[0] > 1 else None)(lambda x: x)
+        tensors = ol.zeros(1), ol.zeros(2)
+        ol.set_backend("mine")
+        for x in tensors * 2:
+            print(ol.exp(x).tolist()[0], "oarlock_numpy._kernels" in sys.modules)
     """
-    assert run_python(code).split() == ["False", "True", "False", "True"]
+    assert run_python(code).splitlines() == ["0.0 False", "1.0 True", "0.0 True", "1.0 True"]
 
 
 def test_cached_memory_is_bounded():

@@ -24,4 +24,5 @@ def oarlock_register(registry: Registry) -> None:
         details={"isa": isa, "supported_isas": " ".join(supported)},
     )
     for library in (f"libkernels_{isa}.so", "libkernels_linalg.so"):
-        backend.load_library(os.path.join(os.path.dirname(_processor.__file__), library))
+        path = os.path.join(os.path.dirname(_processor.__file__), library)
+        backend.load_library(path, check=False)  # The tests check it, to spare every process.

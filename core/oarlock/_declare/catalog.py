@@ -109,11 +109,25 @@ class OnDevices(NamedTuple):
     decomposition: Callable[..., Tensor]
 
 
+# These three are complete only after `declare_all`.
 OPS: dict[str, OpInfo] = {}
 DEVICE_DECOMPOSITIONS: dict[str, OnDevices] = {}
 # What each public name calls: ops, their aliases, and functions composed of them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 OPERATORS: dict[str, Op] = {}
+
+_declarer: Callable[[], None]
+
+
+def set_declarer(declarer: Callable[[], None]) -> None:
+    """Supply `declare_all`, which needs the package of the ops."""
+    global _declarer
+    _declarer = declarer
+
+
+def declare_all() -> None:
+    """Declare the ops whose families nothing has imported yet."""
+    _declarer()
 
 
 def op(
@@ -162,7 +176,7 @@ def op(
 
     def declare(function: Function) -> Function:
         name = function.__name__.lstrip("_")
-        if name in OPS:
+        if name in OPS and not _is_imported_again(function, OPS[name].function):
             raise ValueError(f"op {name!r} is declared twice")
         signature = read_signature(function, name, aliases, consumed, gathers_ints)
         if len(signature.results) != len(dtypes.results) or (
@@ -171,7 +185,7 @@ def op(
             raise TypeError(f"{name}: its rules must give a dtype and a shape for each result")
         native = _native.make_op(signature, dtypes, shape)
         seen_by_kernels = [item for item in signature.parameters if item.reaches_kernels]
-        OPS[name] = OpInfo(
+        info = OpInfo(
             name=name,
             function=native,
             operands=tuple(item.name for item in seen_by_kernels if item.is_operand),
@@ -194,9 +208,17 @@ def op(
         if operator is not None:
             _native.bind_operator(operator, native)
             OPERATORS[operator] = native
-        return _publish(native, function, signature, method and name == function.__name__)
+        published = _publish(native, function, signature, method and name == function.__name__)
+        OPS[name] = info
+        return published
 
     return declare
+
+
+def _is_imported_again(function: Callable[..., Any], declared: Any) -> bool:
+    """Whether an op is left over from an import of the same module, which Ctrl-C cut short."""
+    old, new = declared.__wrapped__.__globals__, function.__globals__
+    return old is not new and old["__name__"] == new["__name__"]
 
 
 def composite(
@@ -240,6 +262,7 @@ def _publish(native: Op, function: Function, signature: Signature, method: bool)
 
 
 def decomposition_on_devices(info: OpInfo, dtype: DType) -> Callable[..., Tensor] | None:
+    declare_all()
     rule = DEVICE_DECOMPOSITIONS.get(info.name)
     return rule.decomposition if rule and dtype.kind in rule.kinds else info.decomposition
 
@@ -248,6 +271,8 @@ def find_op(name: str) -> OpInfo:
     """Return the op with this name or alias. ValueError, with the nearest names, if none."""
     if not isinstance(name, str):
         raise TypeError(f"an op's name must be a string, got {name!r}")
+    if name not in OPS:
+        declare_all()
     declared_as = FUNCTIONS[name].__name__ if name in FUNCTIONS else name
     if declared_as in OPS:
         return OPS[declared_as]

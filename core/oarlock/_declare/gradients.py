@@ -26,6 +26,7 @@ Its formulas ask for results by their names, in place of `out`.
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from itertools import cycle
 from types import FunctionType
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -99,10 +100,7 @@ def _operand_rules(
     operands = [name for name, kind in kinds.items() if kind <= ParameterKind.TENSOR_LIST]
     if gradient is None:
         return tuple(OperandRule(name, None, ()) for name in operands)
-    known = {
-        f"{name}_{fact}": Need(name, fact) for name in kinds for fact in ("shape", "place")
-    } | {name: Need(name, kind=kind) for name, kind in kinds.items()}
-    known |= {name: Need(name) for name in signature.results or ["out"]}
+    known = _needs_within(tuple(kinds.items()), signature.results or ("out",))
     if not isinstance(gradient, Mapping):
         gradient = {next(iter(operands), "no operand"): gradient}
 
@@ -119,5 +117,16 @@ def _operand_rules(
 
     formulas = dict(gradient)
     if "shared" in formulas and "shared" not in kinds:
-        known["shared"] = Need("shared", shared=read("shared", formulas.pop("shared"), ["shared"]))
+        shared = read("shared", formulas.pop("shared"), ["shared"])
+        known = {**known, "shared": Need("shared", shared=shared)}
     return tuple(read(name, formula, operands) for name, formula in formulas.items())
+
+
+@cache
+def _needs_within(
+    kinds: tuple[tuple[str, ParameterKind], ...], results: tuple[str, ...]
+) -> Mapping[str, Need]:
+    """Return all that the formulas of an op with these parameters and results may ask for."""
+    facts = {f"{name}_{fact}": Need(name, fact) for name, _ in kinds for fact in ("shape", "place")}
+    arguments = {name: Need(name, kind=kind) for name, kind in kinds}
+    return facts | arguments | {name: Need(name) for name in results}

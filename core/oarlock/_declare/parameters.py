@@ -86,6 +86,8 @@ _KINDS = {
     ]
 }
 
+_ABSENT = inspect.Parameter.empty
+
 # Paddle's keywords that mean the same in every op.
 _COMMON_ALIASES = {"keepdims": "keepdim", "device": "place"}
 
@@ -158,31 +160,44 @@ def read_signature(
     gathers_ints: bool = False,
 ) -> Signature:
     aliases = {**_COMMON_ALIASES, **aliases}
-    signature = inspect.signature(function)
-    declared = signature.parameters.values()
+    positional, keyword_only, defaults, annotations = _as_written(function)
     parameters = []
-    for item in declared:
-        kind, takes_none, own_dtypes, choices = _type_of(item.annotation)
+    for item in (*positional, *keyword_only):
+        annotation = annotations.get(item, _ABSENT)
+        kind, takes_none, own_dtypes, choices = _type_of(annotation)
         if kind is None:
             raise TypeError(
-                f"{name}: {item.name} must be annotated with a type such as Tensor, int or float, "
-                f"got {'none' if item.annotation is item.empty else item.annotation}"
+                f"{name}: {item} must be annotated with a type such as Tensor, int or float, "
+                f"got {'none' if annotation is _ABSENT else annotation}"
             )
-        labels = [item.name, aliases[item.name]] if item.name in aliases else [item.name]
         parameters.append(
             OpParameter(
-                name=item.name,
+                name=item,
                 kind=kind,
                 takes_none=takes_none,
-                reaches_kernels=kind is not ParameterKind.PLACE and item.name not in consumed,
-                required=item.default is item.empty,
-                default=item.default,
-                labels=tuple(map(sys.intern, labels)),
+                reaches_kernels=kind is not ParameterKind.PLACE and item not in consumed,
+                required=item not in defaults,
+                default=defaults.get(item, _ABSENT),
+                labels=tuple(map(sys.intern, [item, aliases[item]] if item in aliases else [item])),
                 own_dtypes=own_dtypes,
                 choices=choices,
             )
         )
-    positional_count = sum(item.kind is not item.KEYWORD_ONLY for item in declared)
-    returned = signature.return_annotation
+    returned = annotations.get("return")
     results_type = returned if hasattr(returned, "_fields") else None
-    return Signature(name, tuple(parameters), positional_count, gathers_ints, results_type)
+    return Signature(name, tuple(parameters), len(positional), gathers_ints, results_type)
+
+
+def _as_written(
+    function: Callable[..., Any],
+) -> tuple[Sequence[str], Sequence[str], Mapping[str, object], Mapping[str, object]]:
+    """Return the positional and the keyword-only names, the defaults and the annotations."""
+    if hasattr(function, "__signature__"):  # As a plugin's op has.
+        positional, _, _, last, keyword_only, named, annotations = inspect.getfullargspec(function)
+    else:  # Every process declares hundreds of these, and `inspect` is several times slower.
+        code, annotations = function.__code__, function.__annotations__
+        names = list(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+        positional, keyword_only = names[: code.co_argcount], names[code.co_argcount :]
+        last, named = function.__defaults__, function.__kwdefaults__
+    defaults = dict(zip(reversed(positional), reversed(last or ()), strict=False))
+    return positional, keyword_only, defaults | (named or {}), annotations

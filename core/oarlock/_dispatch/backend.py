@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
-from oarlock._base.dtypes import DType, DTypeLike, as_dtype
+from oarlock._base.dtypes import BY_NAME, DType, DTypeLike, as_dtype
 from oarlock._base.messages import lowercased
 from oarlock._base.places import HOST_KIND, canonical_kind
 from oarlock._declare.catalog import OpInfo, find_op
@@ -23,6 +23,7 @@ from oarlock._native import Kernel, PlaceKind, Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 Role: TypeAlias = Literal["default", "reference"]
 Setup: TypeAlias = Callable[["Backend"], str | None]
+_Key: TypeAlias = tuple[str, DType]  # Of a kernel: the name of its op, and its dtype.
 
 
 class Backend:
@@ -49,8 +50,8 @@ class Backend:
         self.details = dict(details)
         # What `oarlock check --compile-only` runs, by label. Each raises if it fails.
         self.compilations: dict[str, Callable[[], object]] = {}
-        self._kernels: dict[tuple[str, DType], Kernel] = {}
-        self._sources: dict[tuple[str, DType], str] = {}
+        self._kernels: dict[_Key, Kernel] = {}
+        self._sources: dict[_Key, str] = {}
 
     @property
     def unavailable(self) -> str | None:
@@ -90,7 +91,7 @@ class Backend:
                 kernel = python_kernel(
                     self.name, on_host, info, function, strided, decline, self._backs_a_device
                 )
-                self._add([(info, dtype, kernel) for dtype in wanted], source_of(function))
+                self._add([(_key(info, dtype), kernel) for dtype in wanted], source_of(function))
             return function
 
         return register
@@ -165,14 +166,22 @@ class Backend:
             self._check_can_provide_place()
             self._place_kind = PythonPlaceKind(open_device)
 
-    def load_library(self, path: str | os.PathLike[str]) -> None:
-        """Register the kernels, and any place, of a library that was built against `oarlock.h`."""
+    def load_library(self, path: str | os.PathLike[str], *, check: bool = True) -> None:
+        """Register the kernels, and any place, of a library that was built against `oarlock.h`.
+
+        check: whether to refuse a kernel for an unknown op, or for a dtype that its op does not
+            compute in. That loads every op's declaration, which slows the start of each process.
+            Without it such a kernel never runs, nor does one that names its op by an alias.
+        """
         with self._named_in_errors():
             source = os.path.abspath(path)
             entries, kind = _native.load_kernel_library(source, self.name, self.place == HOST_KIND)
             if kind is not None:
                 self._check_can_provide_place()
-            kernels = [(find_op(op), as_dtype(name, op), item) for op, name, item in entries]
+            kernels = []
+            for op, name, kernel in entries:
+                dtype = BY_NAME.get(name) or as_dtype(name, op)
+                kernels.append((_key(find_op(op), dtype) if check else (op, dtype), kernel))
             self._add(kernels, source)
             self._place_kind = kind or self._place_kind
 
@@ -209,20 +218,13 @@ class Backend:
             raise ValueError(self.unavailable or f"backend {self.name!r} does not provide it")
         return self._place_kind.open(index, f"{self.place}:{index}")
 
-    def _add(self, entries: list[tuple[OpInfo, DType, Kernel]], source: str) -> None:
-        added: dict[tuple[str, DType], Kernel] = {}
-        for info, dtype, kernel in entries:
-            key = (info.name, dtype)
-            if not info.needs_kernel:
-                raise ValueError(f"{info.name} takes no kernels: the core answers it itself")
-            if dtype not in info.dtypes:
-                raise ValueError(
-                    f"{info.name} has no {dtype.name} kernels: it computes in "
-                    + ", ".join(item.name for item in info.dtypes)
-                )
+    def _add(self, entries: list[tuple[_Key, Kernel]], source: str) -> None:
+        added: dict[_Key, Kernel] = {}
+        for key, kernel in entries:
             if key in self._kernels or key in added:
+                op, dtype = key
                 raise ValueError(
-                    f"there are two {dtype.name} kernels for {info.name}: "
+                    f"there are two {dtype.name} kernels for {op}: "
                     f"from {self._sources.get(key, source)} and from {source}"
                 )
             added[key] = kernel
@@ -275,6 +277,17 @@ class Registry:
         backend = Backend(name, place, role, unavailable, details, setup)
         self._add(backend)
         return backend
+
+
+def _key(info: OpInfo, dtype: DType) -> _Key:
+    if not info.needs_kernel:
+        raise ValueError(f"{info.name} takes no kernels: the core answers it itself")
+    if dtype not in info.dtypes:
+        raise ValueError(
+            f"{info.name} has no {dtype.name} kernels: it computes in "
+            + ", ".join(item.name for item in info.dtypes)
+        )
+    return info.name, dtype
 
 
 def _dtypes_in(given: Iterable[DTypeLike], caller: str = "") -> list[DType]:

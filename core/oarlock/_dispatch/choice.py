@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast, get_args
@@ -137,10 +137,14 @@ def chosen_policy(choice: Choice, place: str) -> Policy:
     )
 
 
-def fallback_backends(place: str) -> list[Backend]:
-    """Return the place's default backend and reference, then the host's: those available."""
+def fallback_backends(place: str) -> Iterator[Backend]:
+    """Yield the place's default backend and reference, then the host's: those available."""
     places = dict.fromkeys([place, HOST_KIND])
-    return [backend for item in places for backend in _with_roles(item) if not backend.unavailable]
+    return (backend for item in places for backend in _with_roles(item) if not backend.unavailable)
+
+
+def fallbacks_are_set_up(place: str) -> bool:
+    return all(backend._is_set_up for item in (place, HOST_KIND) for backend in _with_roles(item))
 
 
 def _with_roles(place: str) -> list[Backend]:

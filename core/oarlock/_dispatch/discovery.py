@@ -80,6 +80,7 @@ def why_unloaded(plugin: str) -> str | None:
 def all_ops() -> dict[str, OpInfo]:
     """Return the catalog, with the ops of plugins."""
     all_backends()
+    catalog.declare_all()
     return dict(catalog.OPS)
 
 

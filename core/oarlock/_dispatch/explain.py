@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from oarlock._base.messages import plain
-from oarlock._declare.catalog import FUNCTIONS
+from oarlock._declare.catalog import FUNCTIONS, declare_all
 from oarlock._dispatch.choice import changed_dispatch_state
 from oarlock._dispatch.discovery import find_op
 from oarlock._dispatch.parts import describe_parts
@@ -87,6 +87,7 @@ def explain(op: str | Callable[..., Any], /, *args: Any, **attrs: Any) -> Explan
 
 
 def _function_named(name: Any) -> Callable[..., Any]:
+    declare_all()
     is_known = isinstance(name, str) and name in FUNCTIONS
     return FUNCTIONS[name] if is_known else find_op(name).function
 

@@ -58,16 +58,9 @@ def calls_in(decomposition: Callable[..., Any], call: PendingCall) -> list[Pendi
     return _follower(decomposition, call)  # type: ignore[no-any-return]
 
 
-def options(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Option]:
+def options(info: OpInfo, place: str, dtype: DType, choice: Choice) -> Iterator[Option]:
+    """Yield the candidates in order. Going on to the fallbacks sets their backends up."""
     configure_threads()
-    is_host = place == HOST_KIND
-    decomposition = info.decomposition if is_host else decomposition_on_devices(info, dtype)
-    chosen, owners = choices.chosen_backend(choice, place), _owners(info)
-    first = dict.fromkeys([chosen, *(item for item in owners if item.place == place)])
-    later = [item for item in (*owners, *choices.fallback_backends(place)) if item not in first]
-
-    if info._is_fused:
-        later = []
 
     def kernels(backends: Iterable[Backend], is_fallback: bool) -> list[Option]:
         unique = dict.fromkeys(backends)
@@ -76,14 +69,20 @@ def options(info: OpInfo, place: str, dtype: DType, choice: Choice) -> list[Opti
     def decompositions(backends: Iterable[Backend], is_fallback: bool) -> list[Option]:
         return [Option(item, decomposition, is_fallback) for item in backends if decomposition]
 
+    is_host = place == HOST_KIND
+    decomposition = info.decomposition if is_host else decomposition_on_devices(info, dtype)
+    chosen, owners = choices.chosen_backend(choice, place), _owners(info)
+    first = [chosen, *(item for item in owners if item.place == place)]
+    yield from kernels(first, is_fallback=False)
+    yield from decompositions([chosen], is_fallback=False)
+    if info._is_fused:
+        return
+
+    later = [item for item in (*owners, *choices.fallback_backends(place)) if item not in first]
     on_device = [] if is_host else [item for item in later if item.place == place]
-    return [
-        *kernels(first, is_fallback=False),
-        *decompositions([chosen], is_fallback=False),
-        *kernels(on_device, is_fallback=True),
-        *decompositions(on_device, is_fallback=True),
-        *kernels((item for item in later if item.place == HOST_KIND), is_fallback=True),
-    ]
+    yield from kernels(on_device, is_fallback=True)
+    yield from decompositions(on_device, is_fallback=True)
+    yield from kernels((item for item in later if item.place == HOST_KIND), is_fallback=True)
 
 
 def chosen_backend_has(op: str, dtype: DType, place: Place) -> bool:
@@ -117,7 +116,7 @@ def verdicts(call: PendingCall) -> Iterator[Verdict]:
     choice = choices.dispatch_state.get().choice
     policy = choices.chosen_policy(choice, call.place.kind)
     info = find_op(call.op.__name__)
-    order = options(info, call.place.kind, call.dtype, choice)
+    order = list(options(info, call.place.kind, call.dtype, choice))
     has_kernel = not info._is_fused and any(isinstance(option.runner, Kernel) for option in order)
     for option in order:
         yield _judge(option, call, policy, has_kernel)
@@ -250,6 +249,9 @@ def route(op: Op, place: Place, dtype: DType, choice: Choice) -> list[Kernel]:
             break
         if isinstance(option.runner, Kernel):
             kernels.append(option.runner)
+            # If it declines, `choose` sets the fallbacks up, and their kernels renew the routes.
+            if not (option.runner.has_predicate and choices.fallbacks_are_set_up(place.kind)):
+                break
     return kernels
 
 

@@ -1,11 +1,13 @@
 """Every op, declared once and grouped by family."""
 
 import os
+from functools import cache
 from importlib import import_module
 
 
+@cache
 def declare_all() -> None:
-    """Import every family, since backends register kernels for the ops that are declared."""
+    """Import every family. `import oarlock` declares only the ops of its own namespace."""
     for family in __path__:
         for folder, _, names in os.walk(family):
             package = __name__ + folder.removeprefix(family).replace(os.sep, ".")

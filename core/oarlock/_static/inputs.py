@@ -12,11 +12,11 @@ from oarlock._base.places import current_place
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Effect, Intrinsic, Node
 from oarlock._native import Tensor
-from oarlock._ops.nn.initializers import Constant, XavierUniform
 from oarlock._recording.builder import current_builder
 from oarlock._recording.intrinsics import constant
 from oarlock._recording.variable import Variable
 from oarlock._static import names
+from oarlock._static.initializers import Constant, XavierUniform
 from oarlock._static.input_spec import checked_lengths, symbolic_shape
 from oarlock._static.program import (
     Program,

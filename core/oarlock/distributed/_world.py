@@ -132,5 +132,6 @@ def _end_the_job_if_crashed(process: int) -> None:
         end_the_job()
 
 
-if "PMI_FD" in os.environ or "PMI_PORT" in os.environ:
+def end_the_job_on_a_crash() -> None:
+    """Cover the time before this rank joins, in which MPICH's launcher would miss its failure."""
     atexit.register(_end_the_job_if_crashed, os.getpid())

@@ -4,8 +4,8 @@ import math
 
 from oarlock._base.arguments import checked_count, require_choice
 from oarlock._native import Tensor
-from oarlock._ops.nn.initializers import Normal
 from oarlock._ops.nn.windows import as_pair
+from oarlock._static.initializers import Normal
 from oarlock.nn import functional as F
 from oarlock.nn._functions import IntOrPair, Padding
 from oarlock.nn._layer import Layer

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from oarlock._base.arguments import checked_count, checked_number, require_choice
 from oarlock._native import Tensor
-from oarlock._ops.nn.initializers import Constant
+from oarlock._static.initializers import Constant
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Layer
 from oarlock.nn._parameters import AttrLike, ParamAttr

@@ -12,12 +12,12 @@ from oarlock._graph.ir import Effect
 from oarlock._graph.pruning import needed_nodes
 from oarlock._native import Tensor
 from oarlock._ops.creation.assignment import to_tensor
-from oarlock._ops.nn.initializers import Assign
 from oarlock._passes.extraction import extract
 from oarlock._plans.compiling import Plan
 from oarlock._recording.builder import current_builder
 from oarlock._recording.variable import Variable
 from oarlock._static import inputs
+from oarlock._static.initializers import Assign
 from oarlock._static.inputs import InitialValues
 from oarlock._static.program import default_startup_program, program_guard
 from oarlock._static.scope import global_scope

@@ -1,6 +1,6 @@
 """The initial values of parameters."""
 
-from oarlock._ops.nn.initializers import (
+from oarlock._static.initializers import (
     Assign,
     Constant,
     KaimingNormal,
