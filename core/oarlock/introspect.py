@@ -1,11 +1,11 @@
 """Listing the ops and backends, for tools such as the `oarlock` command."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from oarlock._base.dtypes import DType, as_dtype
-from oarlock._base.places import HOST_KIND
+from oarlock._base.places import GPU_KIND, HOST_KIND, refused_gpus
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Sample
 from oarlock._dispatch import discovery
@@ -56,21 +56,36 @@ def ops() -> list[OpInfo]:
 
 
 def backends() -> list[BackendInfo]:
-    """Return every backend, and then every plugin that failed to load or is disabled."""
-    return [_describe(backend) for backend in discovery.all_backends()] + [
+    """Return every backend, and then every plugin that failed to load or is disabled.
+
+    It opens a GPU, if none is open, since only that shows whether one is busy or full.
+    """
+    return [_with_gpus_tried(_describe(backend)) for backend in discovery.all_backends()] + [
         BackendInfo(name, state, reason, None, None, {}, {})
         for name, (state, reason) in discovery.unloaded_plugins().items()
     ]
 
 
 def find_backend(name: str) -> BackendInfo:
-    """Return the backend with this name. ValueError, with the nearest names, if none."""
+    """Return the backend with this name. ValueError, with the nearest names, if none.
+
+    It opens no GPU, so that one in exclusive mode stays free for another process.
+    """
     return _describe(discovery.find_backend(name))
 
 
 def find_dtype(name: str) -> DType:
     """Return the dtype with this name, in any case. TypeError, with the nearest names, if none."""
     return as_dtype(name)
+
+
+def _with_gpus_tried(info: BackendInfo) -> BackendInfo:
+    if (info.place, info.role, info.state) != (GPU_KIND, "default", "available"):
+        return info
+    reasons, any_opens = refused_gpus()
+    if any_opens:
+        return replace(info, details=info.details | reasons)
+    return replace(info, state="unavailable", reason=next(iter(reasons.values())))
 
 
 def _describe(backend: Backend) -> BackendInfo:

@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
@@ -29,7 +30,7 @@ def test_those_who_stay_on_the_cpu_load_none_of_it():
     assert run_python(script).splitlines() == ["['oarlock_cuda']", "[]"]
 
 
-@pytest.mark.parametrize("case", ["no extra", "no driver", "old driver", "no GPU"])
+@pytest.mark.parametrize("case", ["no extra", "no driver", "old driver", "no GPU", "mismatch"])
 def test_each_obstacle_has_its_message(case, standin, tmp_path):
     (tmp_path / "libcuda.so.1").touch()  # Hides a real one.
     first, variables, message = {
@@ -41,6 +42,7 @@ def test_each_obstacle_has_its_message(case, standin, tmp_path):
             "too old: it supports CUDA 12.4",
         ),
         "no GPU": ("", standin | {"STANDIN_GPUS": "0"}, "the NVIDIA driver finds no GPU"),
+        "mismatch": ("", standin | {"STANDIN_INIT_STATUS": "803"}, "(803): the versions of the"),
     }[case]
     script = f"""
         {first}
@@ -57,6 +59,75 @@ def test_each_obstacle_has_its_message(case, standin, tmp_path):
     assert entry["state"] == "unavailable" and message in entry["reason"] and entry["ops"] > 90
     result = oarlock("check", "cuda", first=first, **variables)
     assert result.returncode == 2 and message in result.stderr
+
+
+ASK_ABOUT_GPUS = """
+        from oarlock import introspect
+        (cuda,) = (item for item in introspect.backends() if item.name == "cuda")
+        print(ol.is_compiled_with_cuda(), cuda.state, ol.__array_namespace_info__().devices())
+        print(cuda.reason or cuda.details["gpu:0"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"STANDIN_INIT_STATUS": "3"}, "may have been forked"),
+        ({"STANDIN_INIT_STATUS": "999"}, "(999)"),
+        ({"STANDIN_VERSION_STATUS": "34"}, "the toolkit's stub"),
+        ({"STANDIN_GPUS": "1", "STANDIN_OPEN_STATUS_0": "46"}, "the GPU is busy"),
+        ({"STANDIN_GPUS": "1", "STANDIN_OPEN_STATUS_0": "2"}, "memory is full"),
+        ({"STANDIN_ARCHITECTURE": "70"}, "the GPU is too old"),
+    ],
+)
+def test_a_failing_driver_is_listed_with_its_cause(standin, variables, cause):
+    answers, reason = run_python(ASK_ABOUT_GPUS, **standin, **variables).splitlines()
+    assert answers == "False unavailable (Place(cpu),)"
+    assert cause in reason and ("fork" in reason) == ("fork" in cause)
+
+
+def test_a_busy_gpu_hides_no_other_and_is_tried_again(standin):
+    script = f"""{ASK_ABOUT_GPUS}
+        import os
+        del os.environ["STANDIN_OPEN_STATUS_0"]
+        print(ol.is_compiled_with_cuda())
+    """
+    answers, reason, later = run_python(script, **standin, STANDIN_OPEN_STATUS_0="46").splitlines()
+    assert answers == "False available (Place(cpu), Place(gpu:1))"
+    assert "the GPU is busy" in reason and later == "True"
+
+
+def test_a_full_gpu_is_let_go_and_a_forked_child_has_none(standin):
+    script = """
+        import ctypes, os
+        retained = ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), "standin_retained")
+        print(ol.is_compiled_with_cuda(), retained.value, flush=True)
+        del os.environ["STANDIN_MEMORY"]
+        if os.fork():
+            os.wait()
+        print(ol.is_compiled_with_cuda(), retained.value, flush=True)
+    """
+    answers = run_python(script, **standin, STANDIN_MEMORY="1").splitlines()
+    assert answers == ["False 0", "False 0", "True 1"]
+
+
+@pytest.mark.parametrize(
+    ("version", "unknown"),
+    [
+        ((12, 1), {"--minimal", "--no-cache", _toolkit.QUICKLY}),
+        ((12, 4), {"--no-cache", _toolkit.QUICKLY}),
+        ((12, 8), {"--no-cache"}),
+        ((12, 9), set()),
+        ((13, 0), set()),
+    ],
+)
+def test_an_older_nvrtc_gets_only_the_options_that_it_knows(monkeypatch, version, unknown):
+    nvrtc = mock.Mock(wraps=_toolkit._nvrtc())
+    nvrtc.nvrtcVersion.return_value = (0, *version)
+    monkeypatch.setattr(_toolkit, "_nvrtc", lambda: nvrtc)
+    assert _toolkit.compile_source(SOURCE, 90, _toolkit.QUICKLY).startswith(b"\x7fELF")
+    given = set(map(bytes.decode, nvrtc.nvrtcCompileProgram.call_args.args[2]))
+    assert {*_toolkit.OPTIONS, _toolkit.QUICKLY} - given == unknown
 
 
 def test_an_old_gpu_is_refused(standin):

@@ -8,7 +8,6 @@ from oarlock_cuda import _toolkit
 ARCHITECTURES = (80, 90)
 # Starting the compiler takes as long as a simple kernel does.
 _KERNELS_AT_ONCE = 16
-_QUICKLY = "--Ofast-compile=max"  # Halves the compile time; these cubins are discarded.
 
 
 def compilations(sources: list[str]) -> dict[str, Callable[[], object]]:
@@ -18,5 +17,7 @@ def compilations(sources: list[str]) -> dict[str, Callable[[], object]]:
         for start in range(0, len(sources), _KERNELS_AT_ONCE):
             batch = sources[start : start + _KERNELS_AT_ONCE]
             label = f"kernels {start + 1} to {start + len(batch)} for sm_{architecture}"
-            jobs[label] = partial(_toolkit.compile_source, "".join(batch), architecture, _QUICKLY)
+            jobs[label] = partial(
+                _toolkit.compile_source, "".join(batch), architecture, _toolkit.QUICKLY
+            )
     return jobs

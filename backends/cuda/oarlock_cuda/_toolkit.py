@@ -13,6 +13,9 @@ OPTIONS = (
     "--fmad=false",  # So that results round as the CPU's do.
     "--no-cache",  # NVRTC's own cache would start the driver.
 )
+QUICKLY = "--Ofast-compile=max"  # Halves the time, for cubins that are discarded.
+# The NVRTC in use may be an older one that another library loaded. These change no result.
+_FIRST_VERSIONS = {"--minimal": (12, 4), QUICKLY: (12, 6), "--no-cache": (12, 9)}
 
 _INSTALL = 'install oarlock with its extra, as in: pip install ".[cuda]"'
 
@@ -54,6 +57,10 @@ def compiler_version() -> str:
     return f"{major}.{minor}"
 
 
+def _is_known(option: str) -> bool:
+    return tuple(_nvrtc().nvrtcVersion()[1:]) >= _FIRST_VERSIONS.get(option, ())
+
+
 def compile_source(source: str, architecture: int, *more_options: str) -> bytes:
     """Return a cubin. It is for one architecture: a driver may be too old for NVRTC's PTX."""
     nvrtc = _nvrtc()
@@ -65,12 +72,14 @@ def compile_source(source: str, architecture: int, *more_options: str) -> bytes:
         raise RuntimeError(f"NVRTC could not start: {status.name}")
     try:
         target = f"--gpu-architecture=sm_{architecture}"
-        options = [option.encode() for option in (*OPTIONS, *more_options, target)]
+        options = [item.encode() for item in (*OPTIONS, *more_options, target) if _is_known(item)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status:
             log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             text = log.rstrip(b"\0").decode(errors="replace").strip()
-            raise RuntimeError(f"NVRTC gave {status.name} for sm_{architecture}: {text}")
+            raise RuntimeError(
+                f"NVRTC {compiler_version()} gave {status.name} for sm_{architecture}: {text}"
+            )
         return _output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

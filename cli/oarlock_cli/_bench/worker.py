@@ -81,11 +81,9 @@ class Session:
     def check(self, call: Call, dtype: str) -> tuple[list[Shape], str | None]:
         """Return the operands' shapes, and any fault. For oarlock only, as is `kernels`."""
         result, (backends, _) = eval(self._expression, self._names), self.kernels()
-        on_host = (item for item in introspect.backends() if item.place == "cpu")
-        reference = next(item.name for item in on_host if item.role == "reference")
         self._move_to("cpu")
         try:
-            with oarlock.use_backend(reference, fallback="allow"):
+            with oarlock.use_backend("numpy_ref", fallback="allow"):
                 sample = eval(f"call({call.arguments})", self._names | {"call": _as_sample})
             try:
                 testing.check_result(call.op, sample, result)

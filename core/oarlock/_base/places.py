@@ -172,16 +172,34 @@ def is_compiled_with_cuda() -> bool:
     """Return whether `CUDAPlace(0)` can be used."""
     try:
         CUDAPlace(0)
-    except ValueError:
+    except (ValueError, RuntimeError):  # The second in a child forked after CUDA was started.
         return False
     return True
 
 
+def refused_gpus() -> tuple[dict[str, str], bool]:
+    """Return why each GPU before the first that opens does not, and whether any opens.
+
+    An open GPU holds memory, so no other is tried if one is in use.
+    """
+    reasons: dict[str, str] = {}
+    if any(kind == GPU_KIND for kind, _ in list(_devices)):
+        return reasons, True
+    for index in range(_MOST_DEVICES):
+        try:
+            CUDAPlace(index)
+        except (ValueError, RuntimeError) as error:
+            reasons[f"{GPU_KIND}:{index}"] = str(error)
+        else:
+            return reasons, True
+    return reasons, False
+
+
 def available_places() -> tuple[Place, ...]:
-    """Return the host and every device that opens, as far as each kind's first gap."""
-    places: list[Place] = []
-    for kind in known_kinds():
-        with suppress(ValueError):
-            for index in range(_MOST_DEVICES):
+    """Return the host and every device that opens. One that is busy hides no later one."""
+    places: list[Place] = [HOST]
+    for kind in known_kinds()[1:]:
+        for index in range(_MOST_DEVICES):
+            with suppress(ValueError):
                 places.append(Place(kind, index))
     return tuple(places)

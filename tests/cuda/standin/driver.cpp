@@ -3,6 +3,8 @@
 //
 // STANDIN_KERNELS lists libraries of kernels built for the host; the first that has one is used.
 // STANDIN_GPUS, STANDIN_MEMORY, STANDIN_VERSION and STANDIN_ARCHITECTURE describe the machine.
+// STANDIN_VERSION_STATUS and STANDIN_INIT_STATUS are what those two calls return, and
+// STANDIN_OPEN_STATUS_0, _1 and so on what opening each device does.
 #include <dlfcn.h>
 #include <elf.h>
 #include <sys/mman.h>
@@ -33,6 +35,7 @@ struct CUfunc_st {
 extern "C" {
 long standin_launches = 0;
 long standin_waits = 0;
+long standin_retained = 0;
 }
 
 namespace {
@@ -94,10 +97,12 @@ size_t capacity() { return setting("STANDIN_MEMORY", 1L << 31); }
 }  // namespace
 
 CUresult cuDriverGetVersion(int* version) {
+  if (const long status = setting("STANDIN_VERSION_STATUS", 0)) return CUresult(status);
   return *version = setting("STANDIN_VERSION", 13000), CUDA_SUCCESS;
 }
 
 CUresult cuInit(unsigned) {
+  if (const long status = setting("STANDIN_INIT_STATUS", 0)) return CUresult(status);
   is_initialised = setting("STANDIN_GPUS", 2) > 0;
   return is_initialised ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
@@ -137,11 +142,16 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   static std::map<int, CUctx_st> primaries;
+  const std::string variable = "STANDIN_OPEN_STATUS_" + std::to_string(device);
+  if (const long status = setting(variable.c_str(), 0)) return CUresult(status);
   const std::lock_guard lock(standin_lock);
+  ++standin_retained;
   *context = &primaries.try_emplace(device, CUctx_st{device}).first->second;
   if ((*context)->streams.empty()) (*context)->streams.push_back(new CUstream_st{*context});
   return CUDA_SUCCESS;
 }
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return --standin_retained, CUDA_SUCCESS; }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   return *context = context_stack.empty() ? nullptr : context_stack.back(), CUDA_SUCCESS;

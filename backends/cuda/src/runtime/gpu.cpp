@@ -27,6 +27,12 @@ int read_attribute(int device, int attribute) {
   return value;
 }
 
+// Gives back the hundreds of megabytes that a context holds, unless another library shares it.
+void release_primary(int index) {
+  void* release = dlsym(driver().library, "cuDevicePrimaryCtxRelease_v2");
+  if (release != nullptr) reinterpret_cast<int (*)(int)>(release)(device_number(index));
+}
+
 }  // namespace
 
 Gpu& Gpu::at(int index) { return *open_gpus[index]; }
@@ -42,29 +48,41 @@ Gpu& Gpu::open(int index) {
   const std::lock_guard lock(opening);
   if (open_gpus[index] != nullptr) return at(index);
 
-  const int device = device_number(index);
   auto gpu = std::make_unique<Gpu>();
   gpu->index = index;
-  gpu->architecture = 10 * read_attribute(device, Driver::kMajorVersion) +
-                      read_attribute(device, Driver::kMinorVersion);
-  gpu->multiprocessors = read_attribute(device, Driver::kMultiprocessors);
-  if (gpu->architecture < kOldestArchitecture) {
+  try {
+    gpu->start();
+  } catch (const Failure& failure) {
+    // Whatever the cause, the place is not available. The next request tries again.
+    if (gpu->context != nullptr) release_primary(index);
+    throw Failure(OARLOCK_VALUE_ERROR, failure.what());
+  }
+  open_gpus[index] = gpu.release();
+  return at(index);
+}
+
+void Gpu::start() {
+  const int device = device_number(index);
+  architecture = 10 * read_attribute(device, Driver::kMajorVersion) +
+                 read_attribute(device, Driver::kMinorVersion);
+  multiprocessors = read_attribute(device, Driver::kMultiprocessors);
+  if (architecture < kOldestArchitecture) {
     throw Failure(OARLOCK_VALUE_ERROR, "the GPU is too old: it is sm_" +
-                                           std::to_string(gpu->architecture) +
+                                           std::to_string(architecture) +
                                            ", and CUDA 13 needs sm_75 or later");
   }
   if (read_attribute(device, Driver::kSupportsPools) == 0) {
     throw Failure(OARLOCK_VALUE_ERROR, "the GPU does not support stream-ordered memory pools");
   }
-  check(driver().retain_primary(&gpu->context, device), "open a device");
-  const Entered entered(*gpu);
-  check(driver().create_stream(&gpu->stream, 0), "create a stream");
-  check(driver().create_event(&gpu->event_, Driver::kNoTiming), "create an event");
-  gpu->memory = std::make_unique<Memory>(device, gpu->stream);
-  gpu->fault = static_cast<Fault*>(gpu->memory->allocate(sizeof(Fault)));
-  check(driver().fill(gpu->fault, 0, sizeof(Fault), gpu->stream), "clear memory");
-  open_gpus[index] = gpu.release();
-  return at(index);
+  Handle retained = nullptr;
+  check(driver().retain_primary(&retained, device), "open a device");
+  context = retained;
+  const Entered entered(*this);
+  check(driver().create_stream(&stream, 0), "create a stream");
+  check(driver().create_event(&event_, Driver::kNoTiming), "create an event");
+  memory = std::make_unique<Memory>(device, stream);
+  fault = static_cast<Fault*>(memory->allocate(sizeof(Fault)));
+  check(driver().fill(fault, 0, sizeof(Fault), stream), "clear memory");
 }
 
 std::string Gpu::names() {

@@ -13,7 +13,7 @@ inline constexpr int kMostGpus = 32;
 
 // A device that is in use. Never destroyed: the driver may be gone before our destructors run.
 struct Gpu {
-  // Throws if there is no such device, or it cannot be used.
+  // Throws a ValueError if there is no such device, or it cannot be used just now.
   static Gpu& open(int index);
   // Requires it to be open.
   static Gpu& at(int index);
@@ -37,6 +37,8 @@ struct Gpu {
   std::atomic<bool> may_have_fault{false};  // Set after each launch that could record one.
 
  private:
+  void start();
+
   std::mutex lock_;
   Handle event_ = nullptr;
 };
