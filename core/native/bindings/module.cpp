@@ -252,6 +252,11 @@ void bind_interchange(py::module_& module) {
   module.def("from_dlpack", [](py::handle capsule, const Device& device) {
     return own(guarded("from_dlpack", [&] { return make_tensor(from_dlpack(capsule, device)); }));
   });
+  module.def("dlpack_gives_copy", [](py::handle capsule, const Device& device) {
+    return own(guarded("from_dlpack", [&]() -> py::object {
+      return py::bool_(dlpack_gives_copy(capsule, device));
+    }));
+  });
   module.def("copy_as",
              [](const char* caller, py::handle tensor, py::handle spelling, const Device& device) {
                return own(guarded(caller, [&] {

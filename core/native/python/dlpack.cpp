@@ -1,5 +1,6 @@
 #include "python/dlpack.h"
 
+#include <cstring>
 #include <memory>
 
 namespace oarlock {
@@ -7,6 +8,10 @@ namespace {
 
 constexpr uint64_t kReadOnlyFlag = 1;
 constexpr uint64_t kCopiedFlag = 2;
+
+constexpr int32_t kCudaPinned = 3;
+constexpr int32_t kRocmPinned = 11;
+constexpr int32_t kCudaManaged = 13;
 
 struct Unversioned {
   static constexpr const char* kName = "dltensor";
@@ -66,9 +71,16 @@ py::object export_as(Managed header, const Array& array) {
   return capsule;
 }
 
+bool is_readable_by(const Device& device, const OarlockTensor& tensor) {
+  const int32_t type = tensor.device.type;
+  if (!device.is_host()) return type == device.id.type && tensor.device.index == device.id.index;
+  return type == device.id.type || type == kCudaPinned || type == kRocmPinned ||
+         type == kCudaManaged;
+}
+
+// Only on the host may the result be misaligned.
 Array view_of(const OarlockTensor& tensor, const Device& device) {
-  if (tensor.device.type != device.id.type ||
-      (!device.is_host() && tensor.device.index != device.id.index)) {
+  if (!is_readable_by(device, tensor)) {
     fail(ErrorKind::Buffer,
          "x must be in host memory or on one of oarlock's places, got DLPack device (",
          tensor.device.type, ", ", tensor.device.index, ")");
@@ -89,25 +101,55 @@ Array view_of(const OarlockTensor& tensor, const Device& device) {
   check_shape(array.shape, itemsize(*dtype));
   array.strides = tensor.strides != nullptr ? Dims(tensor.strides, tensor.strides + tensor.ndim)
                                             : contiguous_strides(array.shape);
-  if (!is_aligned(array.data, *dtype)) {
-    fail(ErrorKind::Buffer, "x must be aligned for ", *dtype, "; asarray(x) copies it");
+  if (!device.is_host() && !is_aligned(array.data, *dtype)) {
+    fail(ErrorKind::Buffer, "x must be aligned for ", *dtype, " to be read on its device");
   }
   return array;
 }
 
+// For host memory of any alignment, which no kernel may be given.
+Array copy_by_bytes(const Array& source) {
+  Array result = Array::allocate(source.shape, source.dtype);
+  const auto bytes = int64_t(itemsize(source.dtype));
+  const int64_t count = source.size();
+  const int64_t run = source.is_contiguous() ? count : 1;
+  for (int64_t position = 0; position < count; position += run) {
+    int64_t offset = 0;
+    int64_t rest = position;
+    for (size_t axis = source.rank(); axis-- > 0; rest /= source.shape[axis]) {
+      offset += rest % source.shape[axis] * source.strides[axis];
+    }
+    std::memcpy(result.data + position * bytes, source.data + offset * bytes, run * bytes);
+  }
+  return result;
+}
+
 // Until the capsule is renamed its own destructor frees the tensor, so refusing it leaks nothing.
 template <class Managed>
-Array import_from(py::handle capsule, Managed* managed, const Device& device) {
+Array import_from(py::handle capsule, Managed* managed, const Device& device, bool read_only) {
   Array array = view_of(managed->tensor, device);
+  array.read_only = read_only;
   PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
   array.storage = Storage::adopt(managed, release<Managed>, device);
-  return array;
+  return is_aligned(array.data, array.dtype) ? array : copy_by_bytes(array);
 }
 
 template <class Managed>
 Managed* contents(py::handle capsule) {
   if (!PyCapsule_IsValid(capsule.ptr(), Managed::kName)) return nullptr;
   return static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
+}
+
+Versioned* versioned_contents(py::handle capsule) {
+  auto* managed = contents<Versioned>(capsule);
+  if (managed == nullptr) {
+    fail(ErrorKind::Buffer, "__dlpack__ must return an unused DLPack capsule, got ",
+         describe(capsule));
+  }
+  if (managed->major != 1) {
+    fail(ErrorKind::Buffer, "x must use DLPack 1.x, got ", managed->major, ".", managed->minor);
+  }
+  return managed;
 }
 
 }  // namespace
@@ -124,18 +166,24 @@ py::object to_dlpack(const Array& array, bool versioned, bool copied) {
 }
 
 Array from_dlpack(py::handle capsule, const Device& device) {
-  if (auto* managed = contents<Unversioned>(capsule)) return import_from(capsule, managed, device);
-  auto* managed = contents<Versioned>(capsule);
-  if (managed == nullptr) {
-    fail(ErrorKind::Buffer, "__dlpack__ must return an unused DLPack capsule, got ",
-         describe(capsule));
+  if (auto* managed = contents<Unversioned>(capsule)) {
+    return import_from(capsule, managed, device, false);
   }
-  if (managed->major != 1) {
-    fail(ErrorKind::Buffer, "x must use DLPack 1.x, got ", managed->major, ".", managed->minor);
-  }
-  Array array = import_from(capsule, managed, device);
-  array.read_only = (managed->flags & kReadOnlyFlag) != 0;
-  return array;
+  auto* managed = versioned_contents(capsule);
+  const bool is_copy = (managed->flags & kCopiedFlag) != 0;
+  Array array = import_from(capsule, managed, device, (managed->flags & kReadOnlyFlag) != 0);
+  // Whoever asked for a copy expects to write to it.
+  return is_copy && array.read_only && device.is_host() ? copy_by_bytes(array) : array;
+}
+
+bool dlpack_gives_copy(py::handle capsule, const Device& device) {
+  const auto is_misaligned = [&](const OarlockTensor& tensor) {
+    const Array array = view_of(tensor, device);
+    return !is_aligned(array.data, array.dtype);
+  };
+  if (auto* managed = contents<Unversioned>(capsule)) return is_misaligned(managed->tensor);
+  auto* managed = versioned_contents(capsule);
+  return is_misaligned(managed->tensor) || (managed->flags & kCopiedFlag) != 0;
 }
 
 }  // namespace oarlock

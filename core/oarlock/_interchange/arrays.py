@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from oarlock import _native
@@ -28,6 +29,10 @@ _SCALAR_TYPES = (bool, int, float, complex)
 _DEFAULT_FOR_NUMPY_KIND = dict(zip("bifc", dtypes.PYTHON_DEFAULTS.values(), strict=True))
 
 
+class CopyNeededError(ValueError, BufferError):
+    """The standard asks for a ValueError from `asarray`, and for either from `from_dlpack`."""
+
+
 def asarray(
     obj: object,
     /,
@@ -42,6 +47,8 @@ def asarray(
     With no `device`, a tensor stays where it is and other host data goes to the current place.
     `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
     """
+    if copy is not None:
+        copy = _choice("asarray", copy)
     return _convert("asarray", obj, dtype, device, copy)
 
 
@@ -53,11 +60,21 @@ def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None
     """Return a tensor that shares the memory of `x`, an object with a `__dlpack__` method.
 
     `device` and `copy` are as for `asarray`. To reach the host, `x` may be on any kind of device.
+    Pinned and managed memory is shared as the host's.
     """
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: x must have __dlpack__, got {type(x).__name__}")
+    copy = _choice("from_dlpack", copy)
+    tensor, is_copy = _import("from_dlpack", x, device, copy)
+    return _convert("from_dlpack", tensor, None, device, None if is_copy else copy)
+
+
+def _import(
+    caller: str, x: Any, device: PlaceLike | None, copy: bool | None
+) -> tuple[Tensor, bool]:
+    """Return the tensor that `x` exports, and whether that is the copy that was asked for."""
     place: Place = HOST
-    request: dict[str, object] = {"max_version": DLPACK_VERSION}
+    request: dict[str, object] = {}
     if isinstance(x, Tensor):
         place = x.place
     elif hasattr(x, "__dlpack_device__"):
@@ -68,13 +85,52 @@ def from_dlpack(x: Any, /, *, device: PlaceLike | None = None, copy: bool | None
             if device is None:
                 raise
         if device is not None and place is HOST and source[0] != HOST._device.dlpack[0]:
-            request |= {"dl_device": HOST._device.dlpack, "copy": copy}
-    stream = {"stream": place._device.stream} if place._device.stream else {}
+            request = {"dl_device": HOST._device.dlpack, "copy": copy}
+    # We copy on a device, in the order of our stream, and in a trace, on every call.
+    leaves_copying = place is HOST and not isinstance(x, Tensor) and active_trace() is None
+    if copy is False or (copy and leaves_copying):
+        request["copy"] = copy
     try:
-        capsule = x.__dlpack__(**request, **stream)
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = x.__dlpack__(**stream)
-    return _convert("from_dlpack", _native.from_dlpack(capsule, place._device), None, device, copy)
+        capsule = _capsule_of(x, request, place)
+    except BufferError as error:
+        if copy is False:
+            raise CopyNeededError(f"{caller}: with copy=False, {error}") from error
+        raise
+    is_copy = copy is not None and _native.dlpack_gives_copy(capsule, place._device)
+    if copy is False and is_copy:
+        raise _needs_copy(caller, x, "it cannot be shared")
+    tensor = _native.from_dlpack(capsule, place._device)
+    return tensor, is_copy and leaves_copying
+
+
+def _capsule_of(x: Any, request: dict[str, object], place: Place) -> object:
+    """Ask for less each time that a producer from before DLPack 1.0 knows no such keyword."""
+    stream = {"stream": place._device.stream} if place._device.stream else {}
+    for keywords in [request, {}] if request else [{}]:
+        with suppress(TypeError):
+            return x.__dlpack__(max_version=DLPACK_VERSION, **keywords, **stream)
+    return x.__dlpack__(**stream)
+
+
+def _choice(caller: str, copy: object) -> bool | None:
+    if isinstance(copy, str):
+        raise TypeError(f"{caller}: copy must be True, False or None, got {copy!r}")
+    return None if copy is None else bool(copy)
+
+
+def _needs_copy(caller: str, obj: object, reason: str) -> ValueError:
+    kind = type(obj).__name__
+    return CopyNeededError(f"{caller}: copy=False, but this {kind} needs one: {reason}")
+
+
+def refuse_conversion(
+    caller: str, obj: object, tensor: Any, dtype: DType | None, place: Place | None
+) -> None:
+    """For `copy=False`. `tensor` is what was read of `obj`."""
+    if dtype not in (None, tensor.dtype):
+        raise _needs_copy(caller, obj, f"{tensor.dtype.name} must be converted")
+    if place not in (None, tensor.place):
+        raise _needs_copy(caller, obj, f"it must move to {place}")
 
 
 def _convert(
@@ -84,14 +140,14 @@ def _convert(
     target = None if place is None else as_place(place)
     if (trace := active_trace()) is not None:
         return trace.asarray(obj, wanted, target, copy)  # type: ignore[no-any-return]
-    tensor, is_copy = _read(caller, obj, wanted)
+    tensor, is_copy = _read(caller, obj, wanted, copy)
     if target is None:
         target = tensor.place if tensor is obj or tensor.place is not HOST else current_place()
     converts, moves = wanted not in (None, tensor.dtype), target._device is not tensor.place._device
-    if copy is False and (is_copy or converts or moves):
-        reason = f"it must move to {target}" if moves else "it cannot be shared"
-        reason = f"{tensor.dtype.name} must be converted" if converts else reason
-        raise ValueError(f"{caller}: copy=False, but this {type(obj).__name__} needs one: {reason}")
+    if copy is False:
+        refuse_conversion(caller, obj, tensor, wanted, target)
+        if is_copy:
+            raise _needs_copy(caller, obj, "it cannot be shared")
     if converts or moves or (copy and not is_copy):
         if tensor._node is not None or tensor._is_stale:
             # An op, so that it is differentiable.
@@ -100,7 +156,7 @@ def _convert(
     return tensor
 
 
-def _read(caller: str, obj: object, wanted: DType | None) -> tuple[Tensor, bool]:
+def _read(caller: str, obj: object, wanted: DType | None, copy: bool | None) -> tuple[Tensor, bool]:
     """Return `obj` as a tensor, not always of the wanted dtype, and whether that took a copy."""
     if isinstance(obj, Tensor):
         return obj, False
@@ -111,15 +167,26 @@ def _read(caller: str, obj: object, wanted: DType | None) -> tuple[Tensor, bool]
     if isinstance(obj, list | tuple | range) or type(obj) in _SCALAR_TYPES:
         return _share(caller, _array_from_python(caller, obj, wanted))[0], True
     if not isinstance(obj, np.ndarray | np.generic) and hasattr(obj, "__dlpack__"):
-        return from_dlpack(obj), False
+        return _import(caller, obj, None, False if copy is False else None)
     if type(obj) is not np.ndarray and isinstance(obj, np.ma.MaskedArray):
         raise TypeError(f"{caller}: a tensor has no mask; pass the masked array's filled(value)")
-    array = np.asarray(obj)
+    array = _as_array(caller, obj, copy)
     if array.dtype.kind in "OSU":
-        got = f"an array of {array.dtype}" if array is obj else type(obj).__name__
+        got = f"an array of {obj.dtype}" if isinstance(obj, np.ndarray) else type(obj).__name__
         raise TypeError(f"{caller}: data must be numbers, lists of them or an array, got {got}")
     tensor, is_copy = _share(caller, array)
     return tensor, is_copy or isinstance(obj, np.generic)
+
+
+def _as_array(caller: str, obj: object, copy: bool | None) -> Any:
+    import numpy as np
+
+    if copy is not False or isinstance(obj, np.generic):
+        return np.asarray(obj)
+    try:
+        return np.asarray(obj, copy=False)
+    except ValueError as error:
+        raise _needs_copy(caller, obj, "it cannot be shared") from error
 
 
 def _share(caller: str, array: Any) -> tuple[Tensor, bool]:

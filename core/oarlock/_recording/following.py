@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from oarlock._base.dtypes import int64
+from oarlock._base.modes import eagerly
 from oarlock._base.nested import leaves, mapped
 from oarlock._base.places import Place, current_place, placed_on
 from oarlock._graph import lengths
 from oarlock._graph.intrinsics import ARITHMETIC, CONSTANT
 from oarlock._graph.ir import Node, Value, ValueKind
 from oarlock._graph.kernel_calls import kernel_calls
+from oarlock._interchange.arrays import asarray, refuse_conversion
 from oarlock._native import UNKNOWN, PendingCall, Tensor
 from oarlock._ops.creation.assignment import to_tensor
 from oarlock._ops.shape.queries import is_tensor
@@ -29,6 +31,11 @@ class Follower(Builder):
             return record(CONSTANT, {"x": tensor}, tuple(tensor.shape), tensor.dtype)
 
     def asarray(self, obj: Any, dtype: Any, place: Any, copy: bool | None) -> Any:
+        if copy is False and not is_tensor(obj):
+            with eagerly():
+                return asarray(obj, dtype, device=place, copy=False)
+        if copy is False:
+            refuse_conversion("asarray", obj, obj, dtype, place)
         if not is_tensor(obj):
             return to_tensor(obj, dtype, place)
         if not copy and dtype in (None, obj.dtype) and place in (None, obj.place):

@@ -41,8 +41,7 @@ class DenseTensor:
         self._tensor().set_recursive_sequence_lengths(lengths)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        array = self._tensor().numpy()
-        return array if dtype is None else array.astype(dtype)
+        return self._tensor().__array__(dtype, True if copy is None else copy)
 
     def __copy__(self) -> "DenseTensor":
         return DenseTensor(copy.copy(self._value))
