@@ -18,9 +18,10 @@ def duration(seconds: float) -> str:
 
 
 def _rate(result: Result) -> str:
-    if result.gflop_per_s is not None:
-        return f"{result.gflop_per_s:.1f} GFLOP/s"
-    return "" if result.gb_per_s is None else f"{result.gb_per_s:.1f} GB/s"
+    for rate, unit in ((result.gflop_per_s, "GFLOP/s"), (result.gb_per_s, "GB/s")):
+        if rate is not None:
+            return f"{rate:{'.1f' if rate >= 1 else '.2g'}} {unit}"
+    return ""
 
 
 def shapes_of(result: Result) -> str:
