@@ -71,7 +71,8 @@ def usable_cores() -> set[int]:
 
 def cgroup_limits(root: str | os.PathLike[str] = "/") -> Iterator[int]:
     """Yield, in whole cores, the CPU quota of this process's cgroups and of their ancestors."""
-    groups = {}  # By controller. Version 2 has one path for all, which it lists under no name.
+    # By controller. Version 2 has one path for all, which it lists under no name.
+    groups: dict[str, str] = {}
     for line in _read(root, "proc/self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         groups |= dict.fromkeys(controllers.split(","), path)

@@ -14,8 +14,8 @@ from oarlock._native import Tensor
 def check_result(op: str, sample: Sample, result: Tensor | tuple[Tensor, ...]) -> None:
     """Raise AssertionError unless `result` is the reference's, to within what the op declares.
 
-    `sample` holds the arguments that `introspect.find_op(op).function` was called with. A plugin's op
-    that declares no reference is a LookupError.
+    `sample` holds the arguments that `introspect.find_op(op).function` was called with. A plugin's
+    op that declares no reference is a LookupError.
     """
     info = find_op(op)
     if info.name in NEW_OPS and NEW_OPS[info.name].reference is None:
