@@ -92,18 +92,37 @@ def test_a_file_that_is_loaded_twice_gives_two_models(tmp_path):
     assert results(first, first, second) == [2, 1, 2]
 
 
-def test_a_saved_name_reaches_the_first_model_of_a_scope_but_no_program_reads_it(tmp_path, scope):
-    own, startup = built(5)
+def test_a_saved_name_reaches_the_first_model_of_a_scope_but_no_other_reads_it(tmp_path, scope):
+    own, startup = built(3)
     with static.scope_guard(static.Scope()):
         static.Executor().run(startup)
-        static.save_inference_model(tmp_path / "m", own[0]._inputs["x"], own[2], program=own[0])
-    loaded, name = static.load_inference_model(tmp_path / "m"), own[0].all_parameters()[0].name
+        static.save_inference_model(tmp_path / "own", own[0]._inputs["x"], own[2], program=own[0])
+    name = own[0].all_parameters()[0].name
+    save_layer(tmp_path / "m", 5, name)
+    loaded = static.load_inference_model(tmp_path / "m")
     assert np.array(scope.new_scope().find_var(name).get_tensor()) == 5
     scope.var(name).get_tensor().set(np.float32(7))
+    assert static.Executor().run(loaded[0], {}, [name]) == [7]
     with pytest.raises(RuntimeError, match="run the startup program"):
         results(own)
     static.Executor().run(startup)
-    assert results(own, loaded) == [5, 7]
+    assert results(own, loaded) == [3, 7]
+
+
+def test_a_program_runs_in_any_scope_that_has_loaded_its_own_file(tmp_path):
+    own, startup = built(5)
+    static.Executor().run(startup)
+    assert results(own) == [5]
+    static.save_inference_model(tmp_path / "m", own[0]._inputs["x"], own[2], program=own[0])
+    models, scopes = [own], {2: static.Scope(), 9: static.Scope()}
+    for weight, scope in scopes.items():
+        with static.scope_guard(scope):
+            models.append(static.load_inference_model(tmp_path / "m"))
+            assert results(own) == [5]
+        scope.var(own[0].all_parameters()[0].name).get_tensor().set(np.float32(weight))
+    for weight, scope in scopes.items():
+        with static.scope_guard(scope.new_scope()):
+            assert results(*models) == [weight] * 3
 
 
 @pytest.mark.parametrize("name", ["shared", "parameter_987654"])

@@ -42,8 +42,8 @@ def _home(path: Path) -> Path:
     return target if target.name.endswith(".json") else path
 
 
-def write(path: Path, document: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    """`document` gets the digest of the tensors."""
+def write(path: Path, document: dict[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    """Return the digest of the tensors, which is also written as the document's `DIGEST`."""
     import hashlib
 
     forms = tensor_files.in_file_order(
@@ -74,6 +74,7 @@ def write(path: Path, document: dict[str, Any], tensors: Mapping[str, Tensor]) -
             stem = re.escape(home.name.removesuffix(".json"))
             others = stem + r"\.[0-9a-f]{16}\.safetensors"
             files.remove_files(home.parent, others, current, if_abandoned=not is_alone)
+    return digest.hexdigest()
 
 
 class Contents(NamedTuple):

@@ -43,7 +43,9 @@ def save_inference_model(
     used = [builder.inputs[node.arguments["name"]] for node in nodes if node.op is PARAMETER]
     values = ((item.name, stored_value(item)) for item in used)  # After the nodes are checked.
     made_up = [item.name for item in used if item._is_name_made_up]
-    write(path_prefix, nodes, names, fetches, values, {"made_up_names": made_up})
+    digest = write(path_prefix, nodes, names, fetches, values, {"made_up_names": made_up})
+    for name in made_up:
+        builder.inputs[name]._saved_as[digest] = name
 
 
 def write(
@@ -53,7 +55,8 @@ def write(
     fetches: list[Value],
     parameters: Iterable[tuple[str, Tensor]],
     other_fields: Mapping[str, Any],
-) -> None:
+) -> str:
+    """Return the digest of the tensors."""
     path, encoder = model_files.json_path(path_prefix), Encoder()
     with _naming_the_file("save", path, ValueError):
         records = list(map(encoder.node, nodes))
@@ -71,7 +74,7 @@ def write(
         "nodes": records,
     }
     with _naming_the_file("save", path, ValueError):
-        model_files.write(path, document, tensors)
+        return model_files.write(path, document, tensors)
 
 
 @contextmanager
@@ -125,7 +128,8 @@ def load_inference_model(
     """
     free_dropped_programs()
     with reading(path_prefix) as saved:
-        put_in_scope(saved.program, saved.parameters, _made_up_names(saved))
+        digest = saved.document[model_files.DIGEST]
+        put_in_scope(saved.program, saved.parameters, _made_up_names(saved), digest)
     return saved.program, saved.document["feeds"], saved.fetches
 
 

@@ -88,7 +88,8 @@ def _run(
 def _fetched(builder: ProgramBuilder, item: object) -> Value:
     if isinstance(item, str):
         named = (x for node in builder.body.nodes for x in node.outputs if x.label == item)
-        if (found := next(named, None)) is None:
+        renamed = (x._value for x in builder.parameters if item in x._saved_as.values())
+        if (found := next(named, None) or next(renamed, None)) is None:
             raise ValueError(f"run: the program has no variable named {item!r}")
         return found
     if isinstance(item, Parameter) and builder in item._twins:
@@ -106,6 +107,7 @@ class _Input(NamedTuple):
     shape: tuple[int | str, ...]
     dtype: DType
     is_written: bool = False
+    saved_as: Mapping[str, str] = {}  # As a Parameter has it.
 
 
 class _ProgramPlan(NamedTuple):
@@ -128,6 +130,7 @@ def _new_plan(
                 tuple(node.arguments["shape"]),
                 node.arguments["dtype"],
                 node.output.memory in written,
+                _saved_as(builder.inputs[node.output.label]),
             )
             for node in nodes
             if node.op is op
@@ -155,7 +158,11 @@ def _checked(what: str, declared: _Input, value: Tensor, named: dict[str, int]) 
 
 
 def _as_input(parameter: Variable) -> _Input:
-    return _Input(parameter.name, parameter.shape, parameter.dtype)
+    return _Input(parameter.name, parameter.shape, parameter.dtype, False, _saved_as(parameter))
+
+
+def _saved_as(item: Variable) -> Mapping[str, str]:
+    return item._saved_as if isinstance(item, Parameter) else {}
 
 
 def checked_parameter(parameter: Variable, value: Tensor) -> Tensor:
@@ -163,7 +170,7 @@ def checked_parameter(parameter: Variable, value: Tensor) -> Tensor:
 
 
 def _fed(declared: _Input, feed: Mapping[str, Any], named: dict[str, int], place: Place) -> Tensor:
-    name, _, dtype, is_written = declared
+    name, _, dtype, is_written, _ = declared
     if name not in feed:
         if not isinstance(feed, Mapping):
             raise TypeError(f"run: feed must be a dict by name, got {type(feed).__name__}")
@@ -202,7 +209,7 @@ def stored_value(parameter: Variable) -> Tensor:
 
 def _stored(parameter: _Input, place: Place | None) -> Tensor:
     """If a place is given, the scope holds the tensor there from now on."""
-    entry = global_scope()._find(parameter.name)
+    entry = global_scope()._find(parameter.name) or global_scope()._find_loaded(parameter.saved_as)
     value = None if entry is None else entry.get_tensor()._value
     if entry is None or value is None:
         raise RuntimeError(

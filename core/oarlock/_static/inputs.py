@@ -33,7 +33,7 @@ InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
 class Parameter(Variable):
     """A Variable whose value lives in the Scope. Each program that uses it has a twin of it."""
 
-    __slots__ = ("_declaration", "_is_name_made_up", "_startup", "_twins")
+    __slots__ = ("_declaration", "_is_name_made_up", "_saved_as", "_startup", "_twins")
 
     def __init__(self, declaration: Node) -> None:
         super().__init__(declaration.output)
@@ -41,6 +41,7 @@ class Parameter(Variable):
         self._twins = WeakSet([self._builder])  # The builders that have one. They all share this.
         self._startup: Program | None = None  # None for one that was loaded.
         self._is_name_made_up = False
+        self._saved_as: dict[str, str] = {}  # Its made-up name in each saved model, by digest.
 
     def _set_stop_gradient(self, stops: bool) -> None:
         for builder in list(self._twins):
@@ -171,7 +172,7 @@ def in_main_program(parameter: Parameter) -> Parameter:
         twin = declare_parameter(parameter.name, parameter.shape, parameter.dtype)
         twin.stop_gradient = parameter.stop_gradient
         twin._startup, twin._twins = parameter._startup, parameter._twins
-        twin._is_name_made_up = parameter._is_name_made_up
+        twin._is_name_made_up, twin._saved_as = parameter._is_name_made_up, parameter._saved_as
         twin._twins.add(builder)
     return twin
 

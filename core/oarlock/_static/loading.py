@@ -21,7 +21,9 @@ def free_dropped_programs() -> None:
         gc.collect()
 
 
-def put_in_scope(program: Program, values: Mapping[str, Tensor], made_up: Container[str]) -> None:
+def put_in_scope(
+    program: Program, values: Mapping[str, Tensor], made_up: Container[str], digest: str
+) -> None:
     """Of the names that oarlock made up, those that are in use give way to new ones."""
     global _uncollected
     scope = global_scope()
@@ -41,7 +43,10 @@ def put_in_scope(program: Program, values: Mapping[str, Tensor], made_up: Contai
                 else:  # Or loading one model again and again would fill the memory.
                     weakref.finalize(parameter._twins, _remove, weakref.ref(scope), name)
                     _uncollected += value.size * value.dtype.itemsize
-            scope._own(parameter.name).get_tensor()._value = value
+            entry = scope._own(parameter.name)
+            entry.get_tensor()._value = value
+            if saved in made_up:
+                entry._digest, parameter._saved_as[digest] = digest, saved
 
 
 def _remove(reference: "weakref.ref[Scope]", name: str) -> None:

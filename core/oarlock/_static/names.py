@@ -59,8 +59,8 @@ def give(name: str) -> None:
         twins, home = _borrowers.pop(name, (None, None))
         if twins and home and (scope := home()):
             # The two share a tensor until a startup program or a load sets the user's.
-            value = scope._own(name).get_tensor()._value
-            scope._own(rename(name, twins)).get_tensor()._value = value
+            old, new = scope._own(name), scope._own(rename(name, twins))
+            new.get_tensor()._value, old._digest = old.get_tensor()._value, None
 
 
 def rename(old: str, twins: Twins) -> str:

@@ -1,6 +1,7 @@
 """Scopes: where parameters live between runs."""
 
 import copy
+from collections.abc import Mapping
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ class ScopeVariable:
     def __init__(self, name: str) -> None:
         self._name = name
         self._content: Any = None
+        self._digest: str | None = None  # Of the model that gave it a value under a made-up name.
 
     def get_tensor(self) -> DenseTensor:
         return self._as_kind(DenseTensor)
@@ -33,6 +35,7 @@ class ScopeVariable:
         result, held = ScopeVariable(self._name), self._content
         is_array = isinstance(held, TensorArray)
         result._content = TensorArray(map(copy.copy, held)) if is_array else copy.copy(held)
+        result._digest = self._digest
         return result
 
     def _as_kind(self, kind: type[Content]) -> Content:
@@ -50,7 +53,7 @@ class Scope:
     def __init__(self) -> None:
         self._parent: Scope | None = None
         self._variables: dict[str, ScopeVariable] = {}
-        # The saved names of loaded parameters that had to get others. No program reads these.
+        # The saved names of loaded parameters that had to get others. They tie no two models.
         self._aliases: dict[str, ScopeVariable] = {}
 
     def var(self, name: str) -> ScopeVariable:
@@ -89,6 +92,11 @@ class Scope:
         result._variables = {name: copies(item) for name, item in self._variables.items()}
         result._aliases = {name: copies(item) for name, item in self._aliases.items()}
         return result
+
+    def _find_loaded(self, saved_as: Mapping[str, str]) -> ScopeVariable | None:
+        """Return what loading one of these models, given by digest, put under that name."""
+        found = ((self.find_var(name), digest) for digest, name in saved_as.items())
+        return next((entry for entry, digest in found if entry and entry._digest == digest), None)
 
     def _require_room_for_tensor(self, name: str) -> None:
         """Raise as `_own(name).get_tensor()` would, and change nothing."""
