@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import nn, static
 from oarlock.nn import initializer as init
-from tests.support import assert_values
+from tests.support import assert_values, work_of
 
 
 class Net(nn.Layer):
@@ -301,3 +301,29 @@ def test_a_frozen_parameters_gradient_is_converted_too():
     layer.bias.stop_gradient = True
     gradient = layer.to(dtype="float64").bias.grad
     assert (gradient.dtype, gradient.tolist()) == (ol.float64, [1])
+
+
+@pytest.mark.parametrize("make", [nn.Sequential, nn.LayerList])
+def test_ten_times_the_layers_cost_ten_times_as_much(make):
+    def calls(count):
+        layers = [nn.Identity() for _ in range(count)]
+
+        def use():
+            row = make().extend(layers)
+            assert all(row[i] is row[str(i)] is layers[i] for i in range(len(row)))
+
+        return work_of(use)["calls"]
+
+    assert calls(1000) < 11 * calls(100)
+
+
+def test_a_row_follows_edits_by_attribute():
+    a, b, c = (nn.Identity() for _ in range(3))
+    row = nn.Sequential(("first", a), ("7", b))
+    row.last = c
+    row.first = None
+    assert (list(row), row[-1], len(row)) == ([b, c], c, 2)
+    row.first = a
+    del row.last
+    assert list(row.append(c)) == [a, b, c]
+    assert [name for name, _ in row.named_children()] == ["first", "1", "2"]

@@ -8,6 +8,11 @@ from oarlock.nn._layer import Layer, _Role
 
 
 class _Row(Layer):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._list_names()
+        return self
+
     def __init__(self, named: Iterable[tuple[str, Layer]]) -> None:
         super().__init__()
         for name, layer in named:
@@ -24,22 +29,23 @@ class _Row(Layer):
         return self
 
     def insert(self, index: int, sublayer: Layer) -> Self:
+        if self.__is_numbered and index == len(self.__names):
+            self._put(str(len(self.__names)), sublayer)
+            return self
         named = list(self._members(_Role.SUBLAYER))
         named.insert(index, ("0", self._checked(sublayer)))
         self._renumber(named)
         return self
 
     def __len__(self) -> int:
-        return len(list(self.__iter__()))
+        return len(self.__names)
 
     def __iter__(self) -> Iterator[Any]:
-        members = vars(self)
-        layers = [members[name] for name, role in self._roles.items() if role is _Role.SUBLAYER]
-        return (layer for layer in layers if layer is not None)
+        return iter(list(map(vars(self).__getitem__, self.__names)))
 
     def __getitem__(self, key: int | str | slice) -> Any:
         if isinstance(key, slice):
-            return self._holding(list(self)[key])
+            return self._holding([vars(self)[name] for name in self.__names[key]])
         return vars(self)[self._name_at(key)]
 
     def __setitem__(self, key: int | str, sublayer: Layer) -> None:
@@ -48,6 +54,39 @@ class _Row(Layer):
     def __delitem__(self, key: int | str) -> None:
         delattr(self, self._name_at(key))
         self._renumber(list(self._members(_Role.SUBLAYER)))
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if self.__names[-1:] == [name]:
+            self.__names.pop()
+        else:
+            self._list_names()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._list_names()
+
+    def _register(self, name: str, value: Any, role: _Role) -> None:
+        is_new, held_layer = name not in vars(self).get("_roles", ()), self._has_layer(name)
+        super()._register(name, value, role)
+        if is_new and self._has_layer(name):
+            self._add_name(name)
+        elif held_layer != self._has_layer(name):
+            self._list_names()
+
+    def _has_layer(self, name: str) -> bool:
+        return isinstance(vars(self).get(name), Layer)
+
+    def _list_names(self) -> None:
+        """Kept in step with the sublayers, so that indexing and appending take constant time."""
+        self.__names: list[str] = []
+        self.__is_numbered = True  # Whether each numeric name is its layer's position.
+        for name in filter(self._has_layer, vars(self).get("_roles", ())):
+            self._add_name(name)
+
+    def _add_name(self, name: str) -> None:
+        self.__is_numbered &= not name.isdigit() or name == str(len(self.__names))
+        self.__names.append(name)
 
     def _holding(self, layers: list[Layer]) -> Layer:
         raise NotImplementedError
@@ -62,15 +101,16 @@ class _Row(Layer):
 
     def _renumber(self, named: list[tuple[str, Layer]]) -> None:
         """Replace the sublayers. Numeric names are renumbered by position."""
-        for name, _ in list(self._members(_Role.SUBLAYER)):
+        for name in self.__names[::-1]:
             delattr(self, name)
+        self._list_names()
         for position, (name, layer) in enumerate(named):
             self._put(str(position) if name.isdigit() else name, layer)
 
     def _name_at(self, key: int | str) -> str:
-        names = [name for name, _ in self._members(_Role.SUBLAYER)]
+        names = self.__names
         if isinstance(key, str):
-            if key not in names:
+            if not self._has_layer(key):
                 raise KeyError(f"{type(self).__name__} holds {names}, but no {key!r}")
             return key
         if not -len(names) <= operator.index(key) < len(names):
