@@ -18,11 +18,36 @@ MOST_BYTES = 16 << 20  # Of one result, unless an operand is as large.
 MOST_OPEN_BYTES = 1 << 20  # Of one result with open lengths, which the next run may outdate.
 # Of all that a plan keeps: this, and this many times the size of its weights and constants.
 MOST_PLAN_BYTES, MOST_TIMES_THE_WEIGHTS = 64 << 20, 4
+# Of all that all plans keep: this, and for each weight that many times its size.
+MOST_SHARED_BYTES = 64 << 20
 _ALWAYS_KEPT_BYTES = 64
+_UNCOUNTED_BYTES = 4 << 10  # Among all plans. A plan's own instructions take as much.
 _UNLIMITED = 2**63 - 1
 
+
+class _Budget:
+    """Room for folded values. Each gives its share back when the last plan that has it goes."""
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+
+
+class _Memo(_native.Memo):
+    budget: _Budget | None = None  # That of the weight from which it is computed.
+    _payer, _paid = _Budget(0), 0
+
+    def pay(self, payer: _Budget, cost: int) -> None:
+        self._payer, self._paid = payer, cost
+        payer.room -= cost
+
+    def __del__(self) -> None:
+        self._payer.room += self._paid
+
+
+_shared_budget = _Budget(MOST_SHARED_BYTES)
+_budgets: WeakValueDictionary[Hashable, _Budget] = WeakValueDictionary()  # By weight.
 # Plans share their results. A memo checks its arguments, so a key need pin down only the call.
-_memos: WeakValueDictionary[Hashable, _native.Memo] = WeakValueDictionary()
+_memos: WeakValueDictionary[Hashable, _Memo] = WeakValueDictionary()
 
 
 def fold(graph: Graph) -> None:
@@ -48,7 +73,10 @@ def fold(graph: Graph) -> None:
             room -= cost
         if any(value.kind is ValueKind.NUMBER or value in varying for value in node.operands):
             varying.add(node.output)
-        node.memo = node.output.source = _memo_for(node, node.output in varying)
+            node.memo = _new_memo(node, follows_lengths=True)  # Other plans have other lengths.
+        else:
+            node.memo = _shared_memo(node, cost)
+        node.output.source = node.memo
 
 
 def _has_steady_arguments(node: Node) -> bool:
@@ -67,8 +95,30 @@ def _limit_of(node: Node) -> int:
     return max(MOST_BYTES, 0, *map(_bytes_of, node.operands))
 
 
-def _memo_for(node: Node, follows_lengths: bool) -> _native.Memo:
-    memo = _native.Memo(_UNLIMITED if node.output.is_known else MOST_OPEN_BYTES, follows_lengths)
-    if follows_lengths:
-        return memo  # Other plans run with other lengths.
-    return _memos.setdefault((call_key(node, lambda value: value.source), choices_in_force()), memo)
+def _new_memo(node: Node, follows_lengths: bool) -> _Memo:
+    return _Memo(_UNLIMITED if node.output.is_known else MOST_OPEN_BYTES, follows_lengths)
+
+
+def _shared_memo(node: Node, cost: int) -> _Memo | None:
+    """Return None if there is no room for its result."""
+    key = call_key(node, lambda value: value.source), choices_in_force()
+    if (memo := _memos.get(key)) is not None:
+        return memo
+    memo = _new_memo(node, follows_lengths=False)
+    if node.operands:
+        memo.budget = _budget_of(max(node.operands, key=_bytes_of))
+    if node.op.name == "constant":  # The graph holds it in any case.
+        memo.budget = _Budget(MOST_TIMES_THE_WEIGHTS * cost)
+    elif memo.budget is not None and cost <= memo.budget.room:
+        memo.pay(memo.budget, cost)
+    elif cost <= _shared_budget.room // 2:  # So that large values leave room for small ones.
+        memo.pay(_shared_budget, cost)
+    elif cost > _UNCOUNTED_BYTES:
+        return None
+    return _memos.setdefault(key, memo)
+
+
+def _budget_of(value: Value) -> _Budget | None:
+    if isinstance(value.source, _Memo):
+        return value.source.budget
+    return _budgets.setdefault(value.source, _Budget(MOST_TIMES_THE_WEIGHTS * _bytes_of(value)))

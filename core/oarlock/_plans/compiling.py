@@ -45,9 +45,11 @@ class _Runner:
     def __init__(self, open_inputs: list[int]) -> None:
         self._origins: list[tuple[str, str]] = []
         self._native = _native.Plan(open_inputs)
+        self._memos: list[_native.Memo | None] = []  # Other plans find them while these live.
 
     def add(self, instruction: Instruction, node: Node) -> None:
         self._origins.append((node.op.name, node.location))
+        self._memos.append(instruction.memo)
         self._native.add(instruction)
 
     def run(self, slots: Slots) -> None:

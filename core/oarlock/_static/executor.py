@@ -137,7 +137,7 @@ def _new_plan(
         }
 
     feeds, parameters = declared(DATA), declared(PARAMETER)
-    weights = {value: item.name for value, item in parameters.items()}
+    weights = {value: value for value in parameters}
     graph = extract(nodes, [*feeds, *parameters], fetches, place, weights)
     optimize(graph)
     if len(builder.plans) >= _MOST_PLANS:
