@@ -1,10 +1,10 @@
 """Taking an eager layer to a saved model and back. docs/model-format.md describes the files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from oarlock._base.modes import Override, eagerly, in_dynamic_mode
-from oarlock._base.nested import Identity, leaves
+from oarlock._base.nested import Identity, leaves, mapped
 from oarlock._base.places import Place, current_place, placed_on
 from oarlock._dispatch.explain import Explanation
 from oarlock._formats import programs
@@ -13,9 +13,10 @@ from oarlock._formats.nesting import Slot, decoded_nesting, encoded_nesting
 from oarlock._formats.nodes import Decoder
 from oarlock._graph.intrinsics import CONSTANT, DATA, PARAMETER
 from oarlock._graph.ir import Node, Value
+from oarlock._jit import escapes
 from oarlock._jit.function import StaticFunction
-from oarlock._jit.specs import checked_specs, positional_names, specs_of_call
-from oarlock._jit.structure import builder, describe
+from oarlock._jit.specs import checked_specs, checks_of_call, positional_names
+from oarlock._jit.structure import TracedArguments
 from oarlock._jit.tracing import Trace
 from oarlock._native import Tensor
 from oarlock._recording.intrinsics import as_recorded
@@ -50,29 +51,42 @@ def save(
     parameters, (state, tied) = dict(owner.named_parameters()), _untied(owner.state_dict())
     place = next((tensor.place for tensor in state.values()), current_place())
 
-    trace, flat = Trace(), leaves(specs, InputSpec)
+    trace, flat = Trace(function), leaves(specs, InputSpec)
     inputs = [(symbolic_shape(spec.shape), spec.dtype, place, False) for spec in flat]
-    with Override({private_modes: {}}), placed_on(place):  # Another thread may be training it.
+    # Another thread may be training it.
+    with Override({private_modes: {}}), placed_on(place), escapes.settled_on_error(trace):
         owner.eval()
-        trace.follow(function, builder((specs, {}), InputSpec), inputs, returns_numbers=False)
+        trace.follow(function, lambda x: (_filled(specs, InputSpec, x), {}), inputs, False)
+    escapes.settle(trace, escapes.find(trace), escapes.Dependence.CAPTURED)
     names = _input_names(specs, positional_names(function))
     nodes = [
-        _declaration(DATA, name, spec.shape, spec.dtype, variable._value)
-        for name, spec, variable in zip(names, flat, trace.arguments, strict=True)
+        _declaration(DATA, name, spec.shape, spec.dtype, value)
+        for name, spec, value in zip(names, flat, trace.arguments, strict=True)
     ]
     weights = _add_weights(nodes, trace, state, dict(owner.named_buffers()))
     nodes += trace.needed_nodes()
     _leave_place_open(nodes, place)
     arguments = [item for item in specs if leaves(item, InputSpec)]
+    outputs = trace.returned.rebuilt(list(_slots(len(trace.body.results))))
+    fetched = [slot.position for slot in leaves(outputs, Slot)]  # A tensor may be there twice.
     extra = {
-        "inputs": encoded_nesting(builder(arguments, InputSpec)(_slots(len(flat)))),
-        "outputs": encoded_nesting(builder(trace.returned)(_slots(len(trace.body.results)))),
+        "inputs": encoded_nesting(_filled(arguments, InputSpec, _slots(len(flat)))),
+        "outputs": encoded_nesting(_filled(outputs, Slot, _slots(len(fetched)))),
         "trained": [name for name, tensor in parameters.items() if not tensor.stop_gradient],
         "buffers": [name for name in state if name not in parameters],
         "unsaved": [name for name in weights if name not in state],
         **({"tied": tied} if tied else {}),
     }
-    programs.write(path, nodes, names, trace.body.results, weights.items(), {"layer": extra})
+    if len(set(fetched)) < len(trace.body.results):
+        raise TypeError("jit.save: a result holds a tensor in an attribute, which cannot be saved")
+    fetches = [trace.body.results[position] for position in fetched]
+    programs.write(path, nodes, names, fetches, weights.items(), {"layer": extra})
+
+
+def _filled(nested: Any, kind: type, items: Iterable[Any]) -> Any:
+    """Return a copy with one of the items in place of each object of that type."""
+    remaining = iter(items)
+    return mapped(nested, kind, lambda _: next(remaining))
 
 
 def _untied(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -111,11 +125,10 @@ def _add_weights(
     Return those that the loaded layer is to own: all but the ones that are only read.
     """
     names = {Identity(tensor): name for name, tensor in (buffers | state).items()}
-    with trace.recording():
-        variables = {Identity(tensor): trace(tensor) for tensor in state.values()}
+    values = {Identity(tensor): trace.capture(tensor) for tensor in state.values()}
     weights = {}
-    for index, (key, variable) in enumerate((variables | trace.captured).items()):
-        tensor, value = key.held, variable._value
+    for index, (key, value) in enumerate((values | trace.captured).items()):
+        tensor = key.held
         if key in names or value.memory.is_written:
             weights[name := names.get(key, f"captured_{index}")] = tensor
             nodes.append(_declaration(PARAMETER, name, tensor.shape, tensor.dtype, value))
@@ -206,10 +219,9 @@ class LoadedLayer(Layer):
         return found
 
     def _replay(self, *args: Any) -> Any:
-        tensors: list[Any] = []
-        describe(args, tensors)
-        specs = specs_of_call(self._arguments, [], args, {})
-        given = {item[0]: x for item, x in zip(specs, tensors, strict=True) if item is not None}
+        call = TracedArguments(args)
+        checks = checks_of_call(self._arguments, [], call, args, {})
+        given = {item.label: call.tensors[item.position] for item in checks}
         if missing := [name for name in self._feeds if name not in given]:
             raise TypeError(f"the model's input {missing[0]!r} must be a tensor, got None")
 

@@ -17,16 +17,7 @@ from oarlock import nn, static
 from oarlock._jit.function import MOST_KEYS
 from oarlock.jit import to_static
 from oarlock.nn import functional as F
-
-
-def counted(function):
-    traces = []
-
-    def counting(*args, **kwargs):
-        traces.append(None)
-        return function(*args, **kwargs)
-
-    return to_static(counting), traces
+from tests.support.traces import counted
 
 
 def test_it_traces_again_only_for_another_kind_of_call():
@@ -302,6 +293,7 @@ def test_a_mode_is_followed_wherever_it_is_read_or_set():
     for is_training in True, False, True, False:
         layer.train(is_training)
         assert direct(x).item() == (not is_training) and switching(x).item() == 1
+        assert layer.training
     assert len(traces) == 2
 
 

@@ -169,7 +169,7 @@ def test_a_trace_answers_only_what_holds_for_every_length():
         result, count = traced(ol.ones([rows, 3]), ol.zeros([rows, 3]))
         assert (result.max().item(), count, type(count)) == (wanted, 2 * rows, int)
     with pytest.raises(ValueError, match="give equal lengths one name"):
-        ol.jit.to_static(function, [InputSpec([None, 3])] * 2)(TABLE, TABLE)
+        ol.jit.to_static(function, [InputSpec([None, 3])] * 2)(TABLE, TABLE.copy())
 
 
 def test_feeds_with_one_name_must_agree():

@@ -291,5 +291,6 @@ PYBIND11_MODULE(_native, module) {
   bind_places(module);
   bind_dispatch(module);
   bind_programs(module);
+  bind_traces(module);
   bind_interchange(module);
 }

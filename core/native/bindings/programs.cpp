@@ -59,19 +59,6 @@ Call pending_call(py::handle op, const py::tuple& values, const Device& device) 
   return call;
 }
 
-// Equal for lists of tensors that a trace could not tell apart.
-py::bytes signature_of_tensors(const py::list& tensors, bool has_lengths) {
-  std::vector<int64_t> words;
-  words.reserve(8 * tensors.size());
-  for (const py::handle tensor : tensors) {
-    const Array& array = checked_array_of(tensor);
-    words.push_back(int64_t(array.rank() << 16 | code(array.dtype) << 1 | is_tracked(tensor)));
-    words.push_back(reinterpret_cast<intptr_t>(&array.storage.device()));
-    if (has_lengths) words.insert(words.end(), array.shape.begin(), array.shape.end());
-  }
-  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
-}
-
 int64_t length_of(py::handle tensor, int64_t axis) {
   const Array& array = checked_array_of(tensor);
   return array.shape[normalize_axis(axis, array.rank(), "axis")];
@@ -124,7 +111,6 @@ void bind_programs(py::module_& module) {
   module.def("placeholder", placeholder);
   module.def("infer", infer_results);
   module.def("pending_call", pending_call);
-  module.def("signature", signature_of_tensors);
   module.def("length", length_of);
   module.def("scalar", scalar_tensor);
   py::class_<Memo, std::shared_ptr<Memo>>(module, "Memo").def(py::init<int64_t, bool>());

@@ -20,7 +20,12 @@ void deallocate(PyObject* self) {
   Py_XDECREF(tensor.frozen_leaf);
   Py_XDECREF(tensor.lod);
   tensor.array.~Array();
-  PyObject_Free(self);
+  if (tensor.was_traced) {
+    Py_SET_TYPE(self, traced_type);
+    PyObject_GC_Del(self);
+  } else {
+    PyObject_Free(self);
+  }
   Py_DECREF(tensor_type);
 }
 

@@ -42,5 +42,6 @@ Slots operator_slots();
 void bind_operator(const std::string& name, const Op& op);
 
 void bind_programs(py::module_& module);
+void bind_traces(py::module_& module);
 
 }  // namespace oarlock

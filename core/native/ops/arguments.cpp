@@ -77,14 +77,18 @@ void read_operand_list(Call& call, const Parameter& parameter, py::handle value)
   }
 }
 
+// Rewords a plain TypeError. Any other error, such as a traced value's, says more as it is.
+[[noreturn]] void failed_conversion(const Parameter& parameter, const char* wanted,
+                                    py::handle value) {
+  if (PyErr_Occurred() != PyExc_TypeError) throw py::error_already_set();
+  PyErr_Clear();
+  wrong_type(parameter, wanted, value);
+}
+
 int64_t read_int(const Parameter& parameter, py::handle value, const char* wanted) {
   int overflow = 0;
   const int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-  if (integer == -1 && PyErr_Occurred()) {
-    if (!PyErr_ExceptionMatches(PyExc_TypeError)) throw py::error_already_set();
-    PyErr_Clear();
-    wrong_type(parameter, wanted, value);
-  }
+  if (integer == -1 && PyErr_Occurred()) failed_conversion(parameter, wanted, value);
   if (PyBool_Check(value.ptr())) wrong_type(parameter, wanted, value);
   if (overflow != 0) {
     fail(ErrorKind::Value, parameter.name, " must fit in int64, got ", describe(value));
@@ -94,11 +98,7 @@ int64_t read_int(const Parameter& parameter, py::handle value, const char* wante
 
 double read_float(const Parameter& parameter, py::handle value) {
   const double real = PyFloat_AsDouble(value.ptr());
-  if (real == -1 && PyErr_Occurred()) {
-    if (!PyErr_ExceptionMatches(PyExc_TypeError)) throw py::error_already_set();
-    PyErr_Clear();
-    wrong_type(parameter, "a real number", value);
-  }
+  if (real == -1 && PyErr_Occurred()) failed_conversion(parameter, "a real number", value);
   return real;
 }
 

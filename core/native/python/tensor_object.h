@@ -17,11 +17,13 @@ struct TensorObject {
   int64_t history;        // The storage's, when this tensor last knew it; or kDetached.
   bool is_view;
   bool is_parameter;  // Whether a Layer registers it when it is assigned to an attribute.
+  bool was_traced;    // Whether it began as an object of `traced_type`, and was allocated as one.
 };
 
 inline constexpr int64_t kDetached = -1;
 
 inline PyTypeObject* tensor_type = nullptr;
+inline PyTypeObject* traced_type = nullptr;  // See `become_tensor` in bindings/traces.cpp.
 
 inline bool is_tensor(py::handle object) { return Py_TYPE(object.ptr()) == tensor_type; }
 
@@ -48,18 +50,23 @@ inline const Array& checked_array_of(py::handle tensor) {
   return array_of(tensor);
 }
 
+inline void initialise(TensorObject& tensor, Array&& array) {
+  new (&tensor.array) Array(std::move(array));
+  tensor.shape = nullptr;
+  tensor.weak_references = nullptr;
+  tensor.node = nullptr;
+  tensor.frozen_leaf = nullptr;
+  tensor.lod = nullptr;
+  tensor.is_parameter = false;
+  tensor.was_traced = false;
+  tensor.history = tensor.array.storage.history();
+  tensor.is_view = !tensor.array.storage.is_unique();
+}
+
 inline py::object make_tensor(Array&& array) {
   TensorObject* tensor = PyObject_New(TensorObject, tensor_type);
   if (tensor == nullptr) throw py::error_already_set();
-  new (&tensor->array) Array(std::move(array));
-  tensor->shape = nullptr;
-  tensor->weak_references = nullptr;
-  tensor->node = nullptr;
-  tensor->frozen_leaf = nullptr;
-  tensor->lod = nullptr;
-  tensor->is_parameter = false;
-  tensor->history = tensor->array.storage.history();
-  tensor->is_view = !tensor->array.storage.is_unique();
+  initialise(*tensor, std::move(array));
   return own(&tensor->base);
 }
 

@@ -5,6 +5,7 @@ Containers are lists, tuples, slices, dicts and dataclasses, with their subclass
 
 import copy
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any, TypeVar
@@ -98,7 +99,28 @@ class Identity:
         return object.__hash__(self.held)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Identity and self.held is other.held
+        return isinstance(other, Identity) and self.held is other.held
+
+
+class WeakIdentity(Identity):
+    """As Identity, but it lets the object go if that allows weak references."""
+
+    __slots__ = ("_hash", "reference")
+
+    def __init__(self, held: Any) -> None:
+        self.reference, self._hash = reference_to(held), object.__hash__(held)
+
+    @property
+    def held(self) -> Any:
+        return self if (held := self.reference()) is None else held
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def reference_to(held: Any, on_death: Callable[[Any], object] | None = None) -> Callable[[], Any]:
+    """Return a weak reference, or else a function that holds the object."""
+    return weakref.ref(held, on_death) if type(held).__weakrefoffset__ else lambda: held
 
 
 def distinct(items: Iterable[Item], key: Callable[[Item], Any] = lambda item: item) -> list[Item]:

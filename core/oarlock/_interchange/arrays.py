@@ -159,6 +159,7 @@ def _convert(
 def _read(caller: str, obj: object, wanted: DType | None, copy: bool | None) -> tuple[Tensor, bool]:
     """Return `obj` as a tensor, not always of the wanted dtype, and whether that took a copy."""
     if isinstance(obj, Tensor):
+        _refuse_stray(obj)
         return obj, False
     if (plain := _native.from_lists(caller, obj, wanted)) is not None:
         return plain, True
@@ -245,6 +246,12 @@ def _leaves(data: object) -> Iterator[object]:
         yield data
 
 
+def _refuse_stray(obj: Any) -> None:
+    """A value that has outlived its trace says where it came from."""
+    if type(obj) is not Tensor and hasattr(type(obj), "_require_trace"):
+        obj._require_trace()
+
+
 def as_operand(obj: object, lists_allowed: bool, place: Place) -> object:
     """Return what an op should use for a foreign argument, or None if it is no operand."""
     if active_trace() is not None:  # The runtime takes no Variable here.
@@ -257,6 +264,7 @@ def as_operand(obj: object, lists_allowed: bool, place: Place) -> object:
         return tensor if tensor.size > 0 else asarray(obj, dtypes.int64, device=place)
     if type(obj) in SPARSE_TYPES:
         return obj.to_dense()  # type: ignore[attr-defined]
+    _refuse_stray(obj)
     np = sys.modules.get("numpy")
     if np is not None and isinstance(obj, np.generic):
         return obj.item()  # Like a Python scalar, it takes the dtype of the tensor beside it.

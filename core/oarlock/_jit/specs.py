@@ -1,13 +1,19 @@
 """Matching the arguments of a call with `input_spec`."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from oarlock._base.nested import leaves, mapped, parts_of
-from oarlock._jit.structure import describe, is_leaf
+from oarlock._jit.structure import Structure
 from oarlock._native import Tensor
 from oarlock._static.input_spec import InputSpec, fits, misfit
+
+
+class Check(NamedTuple):
+    position: int  # Among the call's tensors.
+    label: str
+    spec: InputSpec
 
 
 def checked_specs(caller: str, input_spec: Any) -> list[Any]:
@@ -30,44 +36,47 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
     return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]
 
 
-def specs_of_call(
-    specs: Sequence[Any], names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> list[tuple[str, InputSpec] | None]:
-    """Return the label and the spec of each tensor of a call that has one, in `describe`'s order.
-
-    `names` are those of the function's positional parameters.
-    """
+def checks_of_call(
+    specs: Sequence[Any],
+    names: Sequence[str],
+    call: Structure,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> list[Check]:
+    """`names` are those of the function's positional parameters."""
     labels = [*names, *(f"args[{index}]" for index in range(len(names), len(args) + len(specs)))]
     by_label = dict(zip(labels, specs, strict=False))
     given = [*zip(labels, args, strict=False), *kwargs.items()]
-    return [item for label, value in given for item in _paired(label, by_label.get(label), value)]
+    return [x for label, value in given for x in _paired(call, label, by_label.get(label), value)]
 
 
-def _paired(label: str, spec: Any, value: Any) -> Iterator[tuple[str, InputSpec] | None]:
+def _paired(call: Structure, label: str, spec: Any, value: Any) -> Iterator[Check]:
     if value is None or not leaves(spec, InputSpec):
-        tensors: list[Any] = []
-        describe(value, tensors)
-        yield from [None] * len(tensors)
-    elif isinstance(spec, InputSpec):
-        if not is_leaf(value):
+        return
+    if isinstance(spec, InputSpec):
+        if (position := call.position_of(value)) is None:
             raise TypeError(
                 f"to_static: {label} must be a tensor, as its InputSpec says, "
                 f"got {type(value).__name__}"
             )
-        yield spec.name or label, spec
+        yield Check(position, spec.name or label, spec)
     else:
-        wanted, parts = parts_of(spec) or {}, parts_of(value)
+        wanted = parts_of(spec) or {}
+        parts = value if isinstance(value, Mapping) else parts_of(value)
         if parts is None or not wanted.keys() <= parts.keys():
             raise TypeError(f"to_static: {label} must be nested as its input_spec is, {spec}")
         for key, part in parts.items():
-            yield from _paired(f"{label}[{key!r}]", wanted.get(key), part)
+            yield from _paired(call, f"{label}[{key!r}]", wanted.get(key), part)
 
 
-def require_fit(specs: Sequence[tuple[str, InputSpec] | None], tensors: Sequence[Tensor]) -> None:
+def require_fit(checks: Sequence[Check], tensors: Sequence[Tensor]) -> Hashable:
+    """Return the shapes of the tensors that have no spec."""
     named: dict[str, int] = {}
-    for item, tensor in zip(specs, tensors, strict=True):
-        if item is not None:
-            label, spec = item
-            if not fits(spec.shape, tensor.shape, named) or tensor.dtype is not spec.dtype:
-                problem = misfit(spec.shape, spec.dtype, tensor, named)
-                raise ValueError(f"to_static: {label!r} {problem}")
+    shapes: list[Any] = [tensor.shape for tensor in tensors]
+    for position, label, spec in checks:
+        tensor, shapes[position] = tensors[position], None
+        if not fits(spec.shape, tensor.shape, named) or tensor.dtype is not spec.dtype:
+            raise ValueError(
+                f"to_static: {label!r} {misfit(spec.shape, spec.dtype, tensor, named)}"
+            )
+    return tuple(shapes)

@@ -33,6 +33,11 @@ class Symbolic:
     def _as_value(self) -> Value:
         raise NotImplementedError
 
+    def _require_trace(self) -> None:
+        """Refuse a value of a trace that this thread is not recording."""
+        if self._builder.is_trace and modes.trace.get() is not self._builder:
+            raise self._builder.stray_error(self)
+
 
 class Builder:
     """The subclasses are for a program, a trace and a decomposition."""
@@ -41,7 +46,7 @@ class Builder:
     # touches is captured, and Variables pass for Tensors.
     is_trace = False
     reading_advice = "it is recorded"  # Ends the error for reading a Variable's elements.
-    keeping_advice = ""  # Ends the error for using a Variable in another graph.
+    has_gradients = True  # Not if it traces a call that is made under `no_grad`.
 
     def __init__(self) -> None:
         self.body = Block()
@@ -74,6 +79,13 @@ class Builder:
 
     def watch(self, layer: object) -> None:
         """Called for each Layer that is used while this thread records here."""
+
+    def note(self, variable: Symbolic) -> None:
+        """Called for each Variable that passes for a Tensor."""
+
+    def stray_error(self, item: Symbolic) -> Exception:
+        """Return the error for a use of one of its values elsewhere."""
+        return ValueError(f"{item._label} belongs to another program or trace")
 
     def changed(self) -> None:
         """Called after each change to the graph."""
@@ -109,6 +121,7 @@ class Builder:
                 output.place = output.place or self._place_of(node)
                 if not is_input and not grad_mode.enabled.get():
                     output.needs_gradient, output.stop_gradient = False, True
+                output.needs_gradient &= self.has_gradients
         for value in node.writes:
             value.memory.is_written = True
         self._node_count += 1
@@ -127,8 +140,8 @@ class Builder:
 
     def require_in_scope(self, caller: str, item: Symbolic) -> None:
         if item._builder is not self:
-            advice = item._builder.keeping_advice
-            raise ValueError(f"{caller}: {item._label} belongs to another program or trace{advice}")
+            error = item._builder.stray_error(item)
+            raise type(error)(f"{caller}: {error}")
         if item._block not in self.open_blocks:
             raise ValueError(
                 f"{caller}: {item._label} was made inside a branch or loop; return it from there"

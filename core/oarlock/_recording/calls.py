@@ -4,15 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from oarlock._autograd.tape import carries_gradient
+from oarlock._base.dtypes import as_dtype
 from oarlock._base.modes import eagerly
 from oarlock._base.nested import leaves, mapped
-from oarlock._base.places import placed_on
+from oarlock._base.places import as_place, placed_on
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.parameters import OpParameter, ParameterKind
 from oarlock._graph.inference import infer
 from oarlock._graph.ir import Node, Value, ValueKind
 from oarlock._native import Tensor
 from oarlock._ops.creation import assignment
+from oarlock._ops.elementwise.conversion import astype
+from oarlock._ops.shape.queries import is_tensor
 from oarlock._recording.builder import Builder, Symbolic, current_builder
 from oarlock._recording.intrinsics import RECORDERS, as_recorded, constant
 from oarlock._recording.lengths import LengthAsInt, as_length, is_length
@@ -21,9 +24,25 @@ from oarlock._recording.variable import Variable, captured, new_variable
 _TENSORS_ALONE = (ParameterKind.TENSOR, ParameterKind.CONDITION)
 
 
-def record_call(op: Any, values: list[Any]) -> Any:
+def record_call(op: Any, given: list[Any]) -> Any:
     builder = current_builder()
-    values = captured(values)
+    if not builder.is_trace:
+        return _record_call(builder, op, given)
+    if op is astype and _changes_nothing(*given):
+        return given[0]
+    values = captured(given)
+    result = _record_call(builder, op, values)
+    # As eagerly, a function that returns its operand returns the very tensor.
+    return next((x for x, value in zip(given, values, strict=True) if value is result), result)
+
+
+def _changes_nothing(x: Any, dtype: Any, copy: Any, device: Any) -> bool:
+    if copy is not False or not is_tensor(x) or as_dtype(dtype, "astype") is not x.dtype:
+        return False
+    return device is None or as_place(device) == x.place
+
+
+def _record_call(builder: Builder, op: Any, values: list[Any]) -> Any:
     found = leaves(values, (Symbolic, Tensor))
     if found and op is not assignment.to_tensor and all(type(item) is Tensor for item in found):
         with eagerly():

@@ -84,6 +84,8 @@ class Length(Symbolic):
         return "-1" if self._is_entry else f"<{self.dtype.kind} computed from open lengths>"
 
     def __hash__(self) -> int:
+        if self._builder.is_trace and self._builder.is_recording:
+            raise cannot_follow("an open length cannot be looked up, since only a run knows it")
         return hash(-1)
 
     def __copy__(self) -> "Length":
@@ -93,6 +95,7 @@ class Length(Symbolic):
         return self
 
     def __index__(self) -> int:
+        self._require_trace()
         if self._is_entry and not self._builder.is_recording:
             return -1
         raise cannot_follow("an open length cannot be a Python number, since only a run knows it")
@@ -264,10 +267,10 @@ def _sign_of(difference: Dim) -> set[int]:
 
 def _compared(name: str, length: Length, other: Any) -> Any:
     compare = getattr(operator, name)
-    if not length._builder.is_recording:
-        return _computed(name, length, other)
     if length._is_entry and name in ("eq", "ne") and type(other) is int and other == -1:
         return name == "eq"
+    if not length._builder.is_recording:
+        return _computed(name, length, other)
     result = _computed(name, length, other)
     first, second = _form_of(length), _form_of(other)
     if first is not None and second is not None:

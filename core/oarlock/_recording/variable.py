@@ -16,7 +16,7 @@ from oarlock._graph.inference import indexed_shape
 from oarlock._graph.ir import Block, Intrinsic, Value, ValueKind
 from oarlock._graph.lengths import Dims, are_known, as_ints
 from oarlock._graph.printer import type_text
-from oarlock._native import Op, Shape, Tensor
+from oarlock._native import TENSOR_WORDS, Op, Shape, Tensor
 from oarlock._ops.creation.assignment import assign, to_tensor
 from oarlock._ops.indexing.advanced import read_advanced, recordable_write, value_for
 from oarlock._ops.shape.queries import numel
@@ -81,6 +81,8 @@ class Variable(Recorded):
         if (builder := self._builder.in_use()).is_recording:
             return self._shape_in(builder.block)
         entries: Any = self._shape_in(self._block)
+        if self._builder.is_trace:
+            return entries  # type: ignore[no-any-return]
         return Shape(LengthAsInt(item) if type(item) is Length else item for item in entries)
 
     @property
@@ -222,7 +224,7 @@ class Variable(Recorded):
         self._value.elements = None
         given = arguments["value"]
         if carries_gradient(self.dtype) and isinstance(given, Variable):
-            self._value.needs_gradient |= given._value.needs_gradient
+            self._value.needs_gradient |= given._value.needs_gradient & self._builder.has_gradients
 
 
 class _Size(Variable):
@@ -238,7 +240,12 @@ class Traced(Variable):
     Code that must tell the two apart asks `type(x)`.
     """
 
-    __slots__ = ()
+    # Room to become a Tensor, if it outlives the trace. See _jit/escapes.py.
+    __slots__ = tuple(f"_room_{word}" for word in range(TENSOR_WORDS - Variable.__basicsize__ // 8))
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(value)
+        self._builder.note(self)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -258,7 +265,7 @@ class Traced(Variable):
 
     def backward(self, *args: object, **kwargs: object) -> None:
         modes.refuse_in_trace("backward")
-        raise RuntimeError(f"backward: {self.name} belongs to a trace, and has no value")
+        raise RuntimeError(f"backward: {self._builder.stray_error(self)}")
 
     def set_value(self, value: object) -> None:
         self.detach()[...] = value
@@ -339,6 +346,7 @@ def _is_advanced(key: Any) -> bool:
 
 
 def _refuse_reading(self: Variable, *args: object, **kwargs: object) -> NoReturn:
+    self._require_trace()
     raise TypeError(f"{self.name} has no value while {self._builder.reading_advice}")
 
 

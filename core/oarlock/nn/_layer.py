@@ -8,12 +8,12 @@ from textwrap import indent
 from typing import Any, Self
 
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype
-from oarlock._base.modes import active_trace, eagerly, trace
-from oarlock._base.nested import Identity, distinct, leaves
+from oarlock._base.modes import eagerly, trace
+from oarlock._base.nested import Identity, distinct
 from oarlock._base.places import Place, PlaceLike, as_place
 from oarlock._formats.states import write_state
 from oarlock._native import Tensor
-from oarlock._recording.variable import Recorded, Variable
+from oarlock._recording.variable import Variable
 from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues, Parameter, in_main_program
 from oarlock._tensor.gradients import leaf_of
@@ -42,9 +42,7 @@ class Layer:
     One that is made in static mode keeps its values in the Scope, and serves any program.
     """
 
-    # A trace that used the layer is valid only while these two are unchanged.
     _training = True
-    _revision = 0  # Counts reassignments of attributes.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         self._roles: dict[str, _Role] = {}
@@ -226,15 +224,22 @@ class Layer:
         elif is_parameter(value):
             self._register(name, value, _Role.PARAMETER)
         else:
-            if name != "training":
-                self._revise(name, value)
             object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
         if self._stored.pop(name, None) is None:
             object.__delattr__(self, name)
         self._roles.pop(name, None)
-        vars(self)["_revision"] = self._revision + 1
+
+    def __copy__(self) -> Self:
+        """The copy shares the tensors and the sublayers, but has its own record of them."""
+        twin, state = type(self).__new__(type(self)), self.__getstate__()
+        twin.__setstate__(state)  # type: ignore[arg-type]
+        vars(twin).update(_roles=dict(twin._roles), _stored={})
+        for name, value in vars(twin).items():
+            if hasattr(type(value), "_rebound"):  # A method that `to_static` has wrapped.
+                vars(twin)[name] = value._rebound(self, twin)
+        return twin
 
     def __getstate__(self) -> object:
         if self._stored:
@@ -246,16 +251,9 @@ class Layer:
         for _, parameter in self._members(_Role.PARAMETER):
             mark_as_parameter(parameter)
 
-    def _revise(self, name: str, value: object) -> None:
-        """Invalidate traces if this assignment changes what the layer computes."""
-        before = vars(self).get(name, ...)
-        if active_trace() is None:
-            is_plain = type(value) is type(before) and type(value) in (int, float, str)
-            changes = value != before if is_plain else value is not before
-        else:  # If the next trace reads what this one leaves here, that is an error.
-            changes = bool(leaves(value, Recorded)) and not leaves(before, Recorded)
-        if changes:
-            vars(self)["_revision"] = self._revision + 1
+    def _always_read(self) -> list[str]:
+        """Return the attributes on which any trace that reaches this layer depends."""
+        return ["_training", "_roles", *self._roles]
 
     def _register(self, name: str, value: Any, role: _Role) -> None:
         owner = type(self).__name__
@@ -276,7 +274,6 @@ class Layer:
             )
         if role is _Role.PARAMETER:
             mark_as_parameter(value)
-        self._revise(name, value)
         self._roles[name] = role
         (vars(self) if is_static else self._stored).pop(name, None)
         (self._stored if is_static else vars(self))[name] = value
