@@ -1,5 +1,6 @@
 """Names that oarlock made up never tie two models together."""
 
+import copy
 import gc
 import json
 import weakref
@@ -151,6 +152,14 @@ def test_a_new_name_is_no_feed_s(tmp_path):
     path.write_text(text.replace('["x"]', f'["{feed}"]'))
     program, _, fetches = static.load_inference_model(tmp_path / "m")
     assert static.Executor().run(program, {feed: 3}, fetches) == [6]
+
+
+def test_a_deep_copy_outlives_the_loaded_program(tmp_path):
+    for weight in (2, 9):
+        save_layer(tmp_path / str(weight), weight, "scale")
+    models = [copy.deepcopy(static.load_inference_model(tmp_path / name)) for name in "29"]
+    gc.collect()
+    assert results(*models) == [2, 9]
 
 
 def test_loading_again_and_again_keeps_no_dropped_model(tmp_path, scope):

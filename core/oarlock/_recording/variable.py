@@ -1,5 +1,6 @@
 """Variable: what stands for a tensor while a graph is recorded."""
 
+import copy
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
@@ -54,6 +55,10 @@ class Recorded(Symbolic):
     @property
     def _label(self) -> str:
         return self._value.label
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """One that is copied along with its program serves that copy as it is."""
+        return self if id(self._builder) in memo else copy.copy(self)
 
     def _as_value(self) -> Value:
         return self._value
@@ -269,9 +274,6 @@ class Traced(Variable):
 
     def set_value(self, value: object) -> None:
         self.detach()[...] = value
-
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.__copy__()
 
     def __array_namespace__(self, **version: Any) -> Any:
         return Tensor.__array_namespace__(self, **version)  # type: ignore[arg-type]

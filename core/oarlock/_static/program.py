@@ -84,6 +84,12 @@ class Program:
         copy._builder.copy_from(self._builder)
         return copy
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Program":
+        """As `copy.copy`, since the values of parameters are in the Scope."""
+        copy = self.__copy__()
+        memo[id(self._builder)] = copy._builder
+        return copy
+
     def __repr__(self) -> str:
         return program_text(self._builder.body)
 
