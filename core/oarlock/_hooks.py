@@ -64,7 +64,7 @@ def install() -> None:
         track_index=writes.track_index,
         track_write=writes.track_write,
         track_in_place=writes.track_in_place,
-        last_entry=modes.last_entry,
+        open_blocks=modes.open_blocks,
         trace=modes.trace,
         runs_eagerly=modes.runs_eagerly,
         record_call=_imported_on_use("oarlock._recording.calls", "record_call"),

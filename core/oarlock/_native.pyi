@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, SupportsIndex, final, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, final, overload
 
 from oarlock._base.dtypes import DType
 from oarlock._base.places import Place
@@ -20,7 +20,7 @@ class Block:
     def __exit__(self, *exception: object) -> None: ...
 
 class Override:
-    def __init__(self, values: dict[Any, Any], /) -> None: ...
+    def __new__(cls, values: dict[Any, Any], /) -> Self: ...
     def __enter__(self) -> None: ...
     def __exit__(self, *exception: object) -> None: ...
 

@@ -12,21 +12,32 @@
 namespace oarlock {
 namespace {
 
-// In which the variables of this thread or task have their values.
-py::object running_context() {
-  if (PyThreadState_Get()->context == nullptr) own(PyContext_CopyCurrent());  // That makes one.
-  return borrow(PyThreadState_Get()->context);
+PyObject* item(py::handle tuple, Py_ssize_t position) {
+  return PyTuple_GET_ITEM(tuple.ptr(), position);
 }
 
-py::object changes_from(py::handle method) { return call_python(method, running_context()); }
+// A weak reference to this thread's or task's context, and the list of blocks that are open in it.
+// The list is changed in place, since setting a variable costs as much as all the rest of a block.
+// So a context that has inherited another's makes its own copy here.
+py::object own_stack() {
+  py::object stack = value_of(hooks.open_blocks);
+  const PyThreadState* thread = PyThreadState_Get();
+  if (!stack.is_none() && own(PyObject_CallNoArgs(item(stack, 0))).ptr() == thread->context)
+    return stack;
+  if (thread->context == nullptr) own(PyContext_CopyCurrent());  // That makes one.
+  const py::object entries = stack.is_none() ? py::list() : own(PySequence_List(item(stack, 1)));
+  stack = py::make_tuple(own(PyWeakref_NewRef(thread->context, nullptr)), entries);
+  own(PyContextVar_Set(hooks.open_blocks.ptr(), stack.ptr()));
+  return stack;
+}
 
-void make_changes(const py::dict& changes) {
-  for (const auto& [target, value] : changes) {
-    if (PyContextVar_CheckExact(target.ptr())) {
-      own(PyContextVar_Set(target.ptr(), value.ptr()));
-    } else {
-      call_python(target, value);
-    }
+py::object changes_from(py::handle method) { return call_python(method, own_stack()); }
+
+void make_changes(py::handle changes) {
+  PyObject *target = nullptr, *value = nullptr;
+  for (Py_ssize_t at = 0; PyDict_Next(changes.ptr(), &at, &target, &value) != 0;) {
+    own(PyContextVar_CheckExact(target) ? PyContextVar_Set(target, value)
+                                        : PyObject_CallOneArg(target, value));
   }
 }
 
@@ -54,37 +65,54 @@ PyObject* exit_block(PyObject* self, PyObject* /*exception*/) {
   });
 }
 
-PyObject* values_name() {
-  static PyObject* const name = PyUnicode_InternFromString("_values");
-  return name;
+struct Override {
+  PyObject base;
+  PyObject* values;  // A dict from context variables to their values within the block.
+};
+
+PyObject*& values_of(PyObject* self) { return reinterpret_cast<Override*>(self)->values; }
+
+PyObject* new_override(PyTypeObject* type, PyObject* arguments, PyObject* /*named*/) {
+  if (PyTuple_GET_SIZE(arguments) != 1 || !PyDict_CheckExact(item(arguments, 0)))
+    return PyErr_Format(PyExc_TypeError, "Override takes one dict");
+  PyObject* self = type->tp_alloc(type, 0);
+  if (self != nullptr) values_of(self) = Py_NewRef(item(arguments, 0));
+  return self;
 }
 
-int init_override(PyObject* self, PyObject* arguments, PyObject* /*named*/) {
-  PyObject* values = nullptr;
-  if (PyArg_ParseTuple(arguments, "O!", &PyDict_Type, &values) == 0) return -1;
-  return PyObject_SetAttr(self, values_name(), values);
+void free_override(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  Py_DECREF(values_of(self));
+  type->tp_free(self);
+  Py_DECREF(type);
 }
 
 PyObject* enter_override(PyObject* self, PyObject* /*unused*/) {
   return guarded("with", [&] {
-    const py::dict values = own(PyObject_GetAttr(self, values_name()));
-    const py::dict before;
-    for (const auto& item : values) before[item.first] = value_of(item.first);
-    before[hooks.last_entry] = value_of(hooks.last_entry);
-    const py::object entry = own(PyTuple_Pack(3, self, before.ptr(), running_context().ptr()));
-    own(PyContextVar_Set(hooks.last_entry.ptr(), entry.ptr()));
-    make_changes(values);
+    const py::object stack = own_stack();
+    const py::object before = own(PyDict_New());
+    const py::object entry = own(PyTuple_Pack(3, self, before.ptr(), item(stack, 0)));
+    if (PyList_Append(item(stack, 1), entry.ptr()) < 0) throw py::error_already_set();
+    PyObject *variable = nullptr, *value = nullptr;
+    for (Py_ssize_t at = 0; PyDict_Next(values_of(self), &at, &variable, &value) != 0;) {
+      if (PyDict_SetItem(before.ptr(), variable, value_of(variable).ptr()) < 0)
+        throw py::error_already_set();
+      own(PyContextVar_Set(variable, value));
+    }
     return py::none();
   });
 }
 
 PyObject* exit_override(PyObject* self, PyObject* const* /*exception*/, Py_ssize_t /*count*/) {
   return guarded("with", [&]() -> py::object {
-    const py::object entry = value_of(hooks.last_entry);
-    const bool is_in_turn = !entry.is_none() && PyTuple_GET_ITEM(entry.ptr(), 0) == self &&
-                            PyTuple_GET_ITEM(entry.ptr(), 2) == running_context().ptr();
-    if (!is_in_turn) return own(exit_block(self, nullptr));
-    make_changes(borrow(PyTuple_GET_ITEM(entry.ptr(), 1)));
+    const py::object stack = own_stack();
+    PyObject* entries = item(stack, 1);
+    const Py_ssize_t last = PyList_GET_SIZE(entries) - 1;
+    const py::object entry = last < 0 ? py::object() : borrow(PyList_GET_ITEM(entries, last));
+    if (!entry || item(entry, 0) != self || item(entry, 2) != item(stack, 0))
+      return own(exit_block(self, nullptr));
+    if (PySequence_DelItem(entries, last) < 0) throw py::error_already_set();
+    make_changes(item(entry, 1));
     return py::none();
   });
 }
@@ -97,8 +125,11 @@ PyTypeObject* make_override_type() {
       {"__exit__", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(exit_override)),
        METH_FASTCALL, nullptr},
       {}};
-  return make_type("oarlock._native.Override", 0, Py_TPFLAGS_BASETYPE,
-                   {slot(Py_tp_init, init_override), slot(Py_tp_methods, methods)});
+  static PyMemberDef members[] = {
+      {"_values", T_OBJECT, offsetof(Override, values), READONLY, nullptr}, {}};
+  return make_type("oarlock._native.Override", sizeof(Override), Py_TPFLAGS_BASETYPE,
+                   {slot(Py_tp_new, new_override), slot(Py_tp_dealloc, free_override),
+                    slot(Py_tp_methods, methods), slot(Py_tp_members, members)});
 }
 
 PyTypeObject* make_block_type() {

@@ -24,7 +24,7 @@ void set_hooks(const py::kwargs& values) {
       {"read_advanced", &hooks.read_advanced},
       {"write_advanced", &hooks.write_advanced},
       {"asarray", &hooks.asarray},
-      {"last_entry", &hooks.last_entry},
+      {"open_blocks", &hooks.open_blocks},
       {"runs_eagerly", &hooks.runs_eagerly},
       {"trace", &hooks.trace},
       {"record_call", &hooks.record_call},

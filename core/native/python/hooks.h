@@ -29,7 +29,7 @@ struct Hooks {
   py::handle astype;
   py::handle read_advanced;   // (tensor, key) -> Tensor, for a key that selects no view
   py::handle write_advanced;  // (tensor, key, value) -> None
-  py::handle last_entry;      // A context variable: None, or (block, changes that end it, context)
+  py::handle open_blocks;     // A context variable: see bindings/block_type.cpp.
   // For tracked tensors while gradients are enabled. The last two do the whole write.
   py::handle gradients_enabled;  // A context variable.
   py::handle track_op;           // (op, arguments by name, result) -> None

@@ -5,12 +5,13 @@ from contextvars import ContextVar
 from oarlock._base.modes import Override
 
 enabled = ContextVar("oarlock.gradients_enabled", default=True)
+_ON, _OFF = {enabled: True}, {enabled: False}
 
 
 def recording(is_enabled: bool) -> Override:
-    return Override({enabled: is_enabled})
+    return Override(_ON if is_enabled else _OFF)
 
 
 def no_grad() -> Override:
     """Record no gradients in this thread or task, within a `with` block or a decorated function."""
-    return Override({enabled: False})
+    return Override(_OFF)

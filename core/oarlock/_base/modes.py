@@ -1,10 +1,12 @@
 """Whether calls run at once or are recorded in a graph, and the blocks that change any mode."""
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from weakref import ref
 
 from oarlock import _native
 
@@ -12,7 +14,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
 # From a context variable to its value, or from a built-in function to its argument.
 Changes: TypeAlias = dict[Any, Any]
+# A block that has been entered, the changes that end it, and the context that entered it.
+_Entry: TypeAlias = tuple["ContextGuard[Any]", Changes, "ref[Context]"]
+# The context of a thread or task, and its entries from the outermost. The runtime makes these.
+Stack: TypeAlias = tuple["ref[Context]", list[_Entry]]
 
+open_blocks: ContextVar[Stack | None] = ContextVar("oarlock.open_blocks", default=None)
 # Overrides both ways of recording, for this thread or task.
 runs_eagerly = ContextVar("oarlock.runs_eagerly", default=False)
 # The Builder (see _recording/builder.py) of a trace, a load or a pass in this thread, or None.
@@ -55,10 +62,10 @@ class Guard(_native.Block):
     __slots__ = ()
     _result: Any = None  # What `as` gets.
 
-    def _entering(self, context: Context) -> Changes:
+    def _entering(self, stack: Stack) -> Changes:
         raise NotImplementedError
 
-    def _leaving(self, context: Context) -> Changes:
+    def _leaving(self, stack: Stack) -> Changes:
         raise NotImplementedError
 
     def _for_generator(self) -> "Guard":
@@ -78,16 +85,11 @@ class AttributeGuard(Guard):
         self._value = value
         self._outer: list[object] = []
 
-    def _entering(self, context: Context) -> Changes:
+    def _entering(self, stack: Stack) -> Changes:
         return {self._outer.append: self._get(), self._set: self._value}
 
-    def _leaving(self, context: Context) -> Changes:
+    def _leaving(self, stack: Stack) -> Changes:
         return {self._set: self._outer[-1], self._outer.pop: -1}
-
-
-# A block that has been entered, the changes that end it, and the context that entered it.
-_Entry: TypeAlias = tuple["ContextGuard[Any]", Changes, Context]
-last_entry: ContextVar[_Entry | None] = ContextVar("oarlock.last_entry", default=None)
 
 
 class ContextGuard(Guard, Generic[_Result]):
@@ -103,24 +105,22 @@ class ContextGuard(Guard, Generic[_Result]):
     def _new_values(self, before: Changes) -> Changes:
         return self._values
 
-    def _entering(self, context: Context) -> Changes:
-        return _replacing((), [self], context)
+    def _entering(self, stack: Stack) -> Changes:
+        return _replacing(stack, len(stack[1]), [self])
 
-    def _leaving(self, context: Context) -> Changes:
+    def _leaving(self, stack: Stack) -> Changes:
         """A generator may end its block out of turn, or in a task that has inherited it."""
-        ended = []
-        for entry in _entries():
-            ended.append(entry)
-            guard, _, origin = entry
-            if guard is self:
-                if origin is not context:
+        context, entries = stack
+        for position, entry in reversed(list(enumerate(entries))):
+            if entry[0] is self:
+                if entry[2] is not context and (origin := entry[2]()) is not None:
                     with suppress(RuntimeError):  # It is running in another thread.
                         origin.run(self._end_entry, entry)
-                return _replacing(ended, [item[0] for item in reversed(ended[:-1])], context)
+                return _replacing(stack, position, [item[0] for item in entries[position + 1 :]])
         return {}
 
     def _end_entry(self, entry: _Entry) -> None:
-        if any(item is entry for item in _entries()):
+        if (stack := open_blocks.get()) and any(item is entry for item in stack[1]):
             self.__exit__(None, None, None)
 
     def _for_generator(self) -> Guard:
@@ -130,28 +130,21 @@ class ContextGuard(Guard, Generic[_Result]):
 class Override(_native.Override, ContextGuard[None]):
     """`Override({variable: value})`: a ContextGuard whose values are fixed."""
 
-    __slots__ = ("_values",)
+    __slots__ = ()
 
 
-def _entries() -> Iterator[_Entry]:
-    """Yield those of this thread or task, from the innermost."""
-    entry = last_entry.get()
-    while entry is not None:
-        yield entry
-        entry = entry[1][last_entry]
-
-
-def _replacing(
-    ended: Iterable[_Entry], guards: Iterable[ContextGuard[Any]], context: Context
-) -> Changes:
-    """Return the changes that end the innermost entries, and then enter these guards."""
+def _replacing(stack: Stack, start: int, guards: Iterable[ContextGuard[Any]]) -> Changes:
+    """Return the changes that end the entries from `start` on, and then enter these guards."""
+    context, entries = stack
     changes: Changes = {}
-    for entry in ended:
+    for entry in reversed(entries[start:]):
         changes |= entry[1]
+    entered = []
     for guard in guards:
-        before = {item: changes.get(item, item.get()) for item in (*guard._values, last_entry)}
-        changes |= guard._new_values(before) | {last_entry: (guard, before, context)}
-    return changes
+        before = {item: changes.get(item, item.get()) for item in guard._values}
+        changes |= guard._new_values(before)
+        entered.append((guard, before, context))
+    return changes | {partial(operator.setitem, entries, slice(start, None)): entered}
 
 
 class _GeneratorGuards(Guard):
@@ -159,16 +152,15 @@ class _GeneratorGuards(Guard):
 
     def __init__(self, first: ContextGuard[Any]) -> None:
         self._guards = [first]
-        self._outer_count = 0
+        self._start = 0
 
-    def _entering(self, context: Context) -> Changes:
-        self._outer_count = len(list(_entries()))
-        return _replacing((), self._guards, context)
+    def _entering(self, stack: Stack) -> Changes:
+        self._start = len(stack[1])
+        return _replacing(stack, self._start, self._guards)
 
-    def _leaving(self, context: Context) -> Changes:
-        own = list(_entries())[: -self._outer_count or None]
-        self._guards = [entry[0] for entry in reversed(own)]
-        return _replacing(own, (), context)
+    def _leaving(self, stack: Stack) -> Changes:
+        self._guards = [entry[0] for entry in stack[1][self._start :]]
+        return _replacing(stack, self._start, ())
 
 
 _EAGERLY = Override({runs_eagerly: True})

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from contextvars import Context
 from typing import Any
 
 from oarlock import _native
@@ -177,11 +176,11 @@ class _Recording(modes.ContextGuard[None]):
     def __init__(self, builder: Builder) -> None:
         self._values = {modes.trace: builder, modes.runs_eagerly: False, grad_mode.enabled: True}
 
-    def _entering(self, context: Context) -> modes.Changes:
-        return super()._entering(context) | {_native.count_open_traces: 1}
+    def _entering(self, stack: modes.Stack) -> modes.Changes:
+        return super()._entering(stack) | {_native.count_open_traces: 1}
 
-    def _leaving(self, context: Context) -> modes.Changes:
-        return super()._leaving(context) | {_native.count_open_traces: -1}
+    def _leaving(self, stack: modes.Stack) -> modes.Changes:
+        return super()._leaving(stack) | {_native.count_open_traces: -1}
 
 
 def current_builder() -> Builder:

@@ -112,14 +112,14 @@ class _ProgramGuard(modes.Guard):
     def __init__(self, main: Program, startup: Program | None) -> None:
         self.builder, self.startup = main._builder, startup
 
-    def _entering(self, context: object) -> modes.Changes:
+    def _entering(self, stack: modes.Stack) -> modes.Changes:
         return {
             modes.program_guards.append: self,
             modes.static_reasons.append: self,
             _native.set_static: modes.static_reasons,
         }
 
-    def _leaving(self, context: object) -> modes.Changes:
+    def _leaving(self, stack: modes.Stack) -> modes.Changes:
         guards = modes.program_guards
         # If it has been entered twice, `remove` would end the earlier one.
         is_repeated = guards.count(self) > 1 and guards[-1] is self
