@@ -1,5 +1,7 @@
 """Ten times the rows cost ten times as much, and the gradients of parts add up rightly."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -114,6 +116,21 @@ def test_any_mix_of_reads_and_writes_has_pytorchs_gradients(seed):
         (first,) = grad(loss, x, create_graph=True)
         found.append([item.tolist() for item in (once, first, *grad(first.square().sum(), x))])
     np.testing.assert_allclose(*found, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (1, 4)])
+@pytest.mark.parametrize(
+    "read",
+    [lambda x: x[1], lambda x: x[[1, -2, 1]], lambda x: x.T[1:, :2], lambda x: x[[0, 1], [3, 3]]],
+)
+def test_the_gradient_of_a_part_of_a_broadcast(read, shape):
+    def gradients(rows):
+        x = leaf(np.arange(1.0, 5)[: math.prod(shape)].reshape(shape))
+        (once,) = ol.grad(read(x.broadcast_to([rows, 4])).square().sum(), x)
+        (first,) = ol.grad((x.broadcast_to([rows, 4])[[1, 1]] ** 3).sum(), x, create_graph=True)
+        return once.tolist(), ol.grad(first.sum(), x)[0].tolist()
+
+    assert gradients(2**40) == gradients(3)
 
 
 def test_a_gradient_that_the_caller_gave_is_not_overwritten():

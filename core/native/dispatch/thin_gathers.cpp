@@ -1,14 +1,18 @@
 #include "dispatch/thin_gathers.h"
 
+#include <string_view>
+
 #include "dispatch/execute.h"
 
 namespace oarlock {
 namespace {
 
+using std::string_view_literals::operator""sv;
+
 // Packing a tensor is quicker while it has at most this many elements for each one that is read.
 constexpr int64_t kPackedPerRead = 16;
 
-bool is_embedding(const Call& call) { return call.op.name == "embedding"; }
+bool is_embedding(const Call& call) { return call.op.name == "embedding"sv; }
 
 // The offset of the element at a row-major position among the axes from `first` up to `last`.
 int64_t offset_at(const Array& array, size_t first, size_t last, int64_t position) {
@@ -50,7 +54,7 @@ void fill_offsets(int64_t* offsets, int64_t origin, const Array& source, size_t 
 }  // namespace
 
 bool is_thin_gather(const Call& call) {
-  if (call.op.shape->is_elementwise || !(call.op.name == "take" || is_embedding(call)))
+  if (call.op.shape->is_elementwise || !(call.op.name == "take"sv || is_embedding(call)))
     return false;
   const Array& source = call.operands[is_embedding(call) ? 1 : 0].array;
   return !source.is_contiguous() && source.size() / kPackedPerRead > element_count(call.shape);

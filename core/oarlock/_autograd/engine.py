@@ -9,7 +9,14 @@ from operator import attrgetter
 from typing import Any
 
 from oarlock._autograd.tape import Edge, Leaf, TapeNode, ViewNode, WriteNode, source_of
-from oarlock._autograd.totals import Buffer, dense, finished, summed, through_view
+from oarlock._autograd.totals import (
+    Buffer,
+    dense,
+    finished,
+    summed,
+    through_broadcast,
+    through_view,
+)
 from oarlock._base.dtypes import DType
 from oarlock._base.grad_mode import recording
 from oarlock._base.modes import eagerly, refuse_in_trace
@@ -193,7 +200,12 @@ def _pass_on(
     if type(node) is WriteNode:
         node.owns_gradient = type(total) is Buffer
     if type(total) is not Tensor:
-        if type(node) is ViewNode and (part := through_view(node, total, edges[0].shape)):
+        part: Any = None
+        if type(node) is ViewNode:
+            part = through_view(node, total, edges[0].shape)
+        elif node.name == "broadcast_to":
+            part = through_broadcast(total, edges[0].shape)
+        if part is not None:
             _add(totals, edges[0].target, part)
             return
         total = dense(total)  # Only a leaf keeps a gradient as SelectedRows.

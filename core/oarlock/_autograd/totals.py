@@ -13,7 +13,7 @@ from oarlock._base.grad_mode import enabled
 from oarlock._base.places import HOST, placed_on
 from oarlock._native import Tensor
 from oarlock._ops.creation.containers import SelectedRows, selected_rows
-from oarlock._ops.creation.filled import zeros
+from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.indexing.gathering import Taken, concat, is_small_part, take_gradient
 from oarlock._ops.indexing.sets import unique_inverse
 
@@ -66,6 +66,19 @@ def through_view(node: ViewNode, total: Any, shape: tuple[int, ...]) -> _Viewed 
     return _Viewed(total, shape, node)
 
 
+def through_broadcast(total: Any, shape: tuple[int, ...]) -> Taken | None:
+    """Return the gradient of a small tensor from that of a part of its broadcast, if it is one."""
+    if not _is_small(total) or not is_small_part(
+        max(math.prod(shape), 2048), math.prod(total.shape)
+    ):
+        return None
+    positions = arange(math.prod(shape), device=total.values.place)
+    positions, part = _unwrapped(positions.reshape(shape).broadcast_to(total.shape), total)
+    is_sliced = type(part) is Sliced
+    positions = positions[part.key] if is_sliced else positions.take(part.indices, part.axis)
+    return Taken(part.values, shape, positions, None)
+
+
 def summed(first: Any, second: Any) -> Any:
     """Return the sum of two gradients of any kind. Either may be used up."""
     if type(second) is SelectedRows and type(first) in (SelectedRows, _Rows):
@@ -111,9 +124,15 @@ def dense(total: Any) -> Tensor:
     return result
 
 
-def _add_part(buffer: Tensor, part: Any) -> None:
+def _unwrapped(whole: Tensor, part: Any) -> tuple[Tensor, Any]:
+    """Return the innermost part, and the view of `whole` to which it belongs."""
     while type(part) is _Viewed:
-        buffer, part = part.view(buffer), part.part
+        whole, part = part.view(whole), part.part
+    return whole, part
+
+
+def _add_part(buffer: Tensor, part: Any) -> None:
+    buffer, part = _unwrapped(buffer, part)
     if type(part) is Sliced:
         key, values = part.key, part.values
     elif buffer.place is HOST or part.indices.size == 1:

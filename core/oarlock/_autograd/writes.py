@@ -83,7 +83,8 @@ def _is_tracked(x: object) -> bool:
 
 def track_advanced_write(target: Tensor, key: Any, value: Any) -> None:
     """Unlike the other functions here, it is called whether or not a gradient is needed."""
-    value = value if isinstance(value, Number) else value_for(target, value)
+    if type(value) is not Tensor and not isinstance(value, Number):
+        value = value_for(target, value)
     if enabled.get() and (_is_tracked(target) or _is_tracked(value)):
         with placed_on(target.place):
             track_write(target, key, value)

@@ -171,7 +171,8 @@ def _is_small_part_of(shape: tuple[int, ...], x: Tensor) -> bool:
     if any(type(length) is not int for length in (*shape, *x.shape)):
         return False
     size = math.prod(x.shape)
-    return size > _FEW_ELEMENTS and is_small_part(math.prod(shape), size)
+    odds = 1 if type(x) is Tensor else 16  # A recorded one will most likely merge freely.
+    return size > _FEW_ELEMENTS and is_small_part(odds * math.prod(shape), size)
 
 
 def value_for(x: Tensor, value: Any) -> Any:
@@ -181,8 +182,10 @@ def value_for(x: Tensor, value: Any) -> Any:
     return value if is_tensor(value) else asarray(value, x.dtype, device=x.place)
 
 
-def _slices(value: Any, selection: _Selection, moved: Tensor, positions: Tensor) -> Tensor:
-    """Return what is assigned, with one slice for each of the positions in order."""
+def _slices(
+    value: Any, selection: _Selection, moved: Tensor, positions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the positions as a vector, and what is assigned, with one slice for each."""
     before, after = selection.around(moved)
     shape = (*before, *positions.shape, *after)
     value = value_for(moved, value).astype(moved.dtype, copy=False)
@@ -196,7 +199,11 @@ def _slices(value: Any, selection: _Selection, moved: Tensor, positions: Tensor)
         raise ValueError(
             f"item assignment: value must broadcast to shape {known}, got {value.shape}"
         )
-    return value.broadcast_to(shape).reshape((*before, *positions.flatten().shape, *after))  # type: ignore[no-any-return]
+    slices: Tensor = value.broadcast_to(shape)
+    if positions.ndim == 1:
+        return positions, slices
+    positions = positions.flatten()
+    return positions, slices.reshape((*before, *positions.shape, *after))
 
 
 def recordable_write(x: Tensor, key: object, value: Tensor) -> tuple[Any, Tensor]:
@@ -210,11 +217,11 @@ def recordable_write(x: Tensor, key: object, value: Tensor) -> tuple[Any, Tensor
         return selection.basic, value
     view = x[selection.basic]
     moved, positions = selection.moved(view), selection.positions(view)
-    slices = _slices(value, selection, moved, positions)
+    positions, slices = _slices(value, selection, moved, positions)
     is_small = all(type(n) is int for n in view.shape) and math.prod(view.shape) <= _FEW_ELEMENTS
     if not is_small and sum(item.ndim for item in items if _is_mask(item)) < view.ndim:
         return items, value
-    result = index_copy(selection.merged(moved), positions.flatten(), selection.axis, slices)
+    result = index_copy(selection.merged(moved), positions, selection.axis, slices)
     return selection.basic, moveaxis(
         result.reshape(moved.shape), selection.gathered, selection.axes
     )
@@ -229,7 +236,7 @@ def write_advanced(x: Tensor, key: object, value: object) -> None:
         return
     view = selection.view(x)
     moved, positions, axis = selection.moved(view), selection.positions(view), selection.axis
-    slices, positions = _slices(value, selection, moved, positions), positions.flatten()
+    positions, slices = _slices(value, selection, moved, positions)
     if type(slices) is not Tensor or type(positions) is not Tensor:
         raise TypeError("item assignment: a program cannot write to an eager tensor")
     cost = _ELEMENTS_PER_WRITE if x.place is HOST else _ELEMENTS_PER_LAUNCH
