@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -100,16 +100,20 @@ def grad(
     nodes = [source_of(item, "grad") for item in inputs]
     with eagerly(), recording(create_graph), placed_on(HOST):
         seeds = _seeds("grad", outputs, grad_outputs)
-        reachable = set(_reachable(seeds))
-        unused = [position for position, node in enumerate(nodes) if node not in reachable]
-        if unused and not allow_unused:
+        if not allow_unused and not all(used := are_used(inputs, outputs)):
             raise ValueError(
-                f"grad: the outputs do not depend on input {unused[0]}, or it has "
+                f"grad: the outputs do not depend on input {used.index(False)}, or it has "
                 "stop_gradient=True; pass allow_unused=True to get None for it"
             )
         keeps_graph = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, set(nodes).__contains__, keeps_graph)
         return [found[node].clone() if node in found else None for node in nodes]
+
+
+def are_used(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[bool]:
+    """Return whether each input would get a gradient from the outputs."""
+    reached = set(_reachable([node for x in outputs if (node := source_of(x, "grad")) is not None]))
+    return [source_of(x, "grad") in reached for x in inputs]
 
 
 def _tensors(name: str, given: object) -> list[Tensor]:
@@ -150,7 +154,7 @@ def _add(totals: dict[TapeNode, Any], node: TapeNode, value: Any) -> None:
         totals[node] = summed(before, value)
 
 
-def _reachable(roots: dict[TapeNode, Tensor]) -> list[TapeNode]:
+def _reachable(roots: Collection[TapeNode]) -> list[TapeNode]:
     """Return the nodes reachable from the roots, in topological order (inputs first)."""
     seen = set(roots)
     stack = list(roots)

@@ -20,6 +20,13 @@ def checked_state(given: object, model: Mapping[str, Any]) -> dict[str, Any]:
     return _converted(given, model)  # type: ignore[no-any-return]
 
 
+def without(state: Any, key: str) -> Any:
+    """Return a state less one entry. What is no dict is left for `checked_state` to refuse."""
+    if not isinstance(state, Mapping):
+        return state
+    return {name: item for name, item in state.items() if name != key}
+
+
 def write_state(given: Any, targets: Mapping[str, Tensor]) -> None:
     """Copy a state into tensors, which may share memory with it and with one another."""
     _require_fit(given, targets)
@@ -66,10 +73,14 @@ def _require_fit(given: object, model: Mapping[str, Any]) -> None:
     _refuse(_problems(given, model, ""))
 
 
+def misfit(problems: list[str]) -> ValueError:
+    heading = "set_state_dict: the state does not fit, so nothing was changed:"
+    return ValueError("\n  ".join([heading, *problems]))
+
+
 def _refuse(problems: Iterator[str]) -> None:
     if found := list(problems):
-        heading = "set_state_dict: the state does not fit, so nothing was changed:"
-        raise ValueError("\n  ".join([heading, *found]))
+        raise misfit(found)
 
 
 def _problems(given: Any, model: Any, path: str) -> Iterator[str]:

@@ -1,20 +1,23 @@
 """What all optimizers share: their parameters, state, clipping and sparse gradients."""
 
+import copy
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeAlias
+from contextlib import suppress
+from typing import Any, ClassVar, Self
 
+from oarlock._autograd.engine import are_used
 from oarlock._autograd.tape import Leaf
 from oarlock._base.arguments import checked_number
-from oarlock._base.dtypes import DType, float32, float64
+from oarlock._base.dtypes import float32, float64
 from oarlock._base.modes import eagerly, refuse_in_trace
-from oarlock._base.nested import distinct
+from oarlock._base.nested import distinct, mapped
 from oarlock._base.places import HOST
-from oarlock._formats.states import checked_state
+from oarlock._formats.states import checked_state, without
 from oarlock._graph import intrinsics
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
-from oarlock._ops.creation.containers import SelectedRows, as_tensor
+from oarlock._ops.creation.containers import as_tensor
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.indexing.sets import unique_inverse
 from oarlock._recording.builder import current_builder
@@ -22,19 +25,18 @@ from oarlock._recording.variable import Variable
 from oarlock._static.executor import stored_value
 from oarlock._static.gradients import append_backward
 from oarlock._static.inputs import Parameter, in_main_program, record_store
-from oarlock._static.program import Program, default_startup_program, program_guard
+from oarlock._static.program import Program, default_startup_program
 from oarlock._static.scope import global_scope
 from oarlock.nn._clipping import GradientClip
+from oarlock.optimizer._writes import State, write_rows
 from oarlock.optimizer.lr import LRScheduler
 
-# For one parameter: "step", the count of its updates, and a tensor for each of `_ACCUMULATORS`.
-State: TypeAlias = dict[str, Any]
-
+_SCHEDULE = "LR_Scheduler"  # Its key in a state.
 _scope_numbers = itertools.count()
 
 _UPDATE = intrinsics.declare(
     "update",
-    "optimizer positions parameters gradients",
+    "optimizer loss positions parameters gradients",
     lambda optimizer, *arguments: optimizer._run(*arguments),
     writes="parameters",
 )
@@ -51,6 +53,7 @@ class Optimizer:
 
     _ACCUMULATORS: ClassVar[tuple[str, ...]] = ()
     _updates_rows_alone = True
+    _borrows_schedule = False  # From the optimizer of which this is a copy.
 
     def __init__(
         self,
@@ -112,8 +115,10 @@ class Optimizer:
         if not isinstance(loss, Variable):
             raise TypeError(f"minimize: loss must be a tensor, got {type(loss).__name__}")
         startup_program = startup_program or default_startup_program()
-        program: Program = loss._builder.program  # type: ignore[attr-defined]
-        with program_guard(program, startup_program):
+        program: Program = loss._builder.in_use().program  # type: ignore[attr-defined]
+        if not isinstance(startup_program, Program):
+            raise TypeError(f"minimize: expected a Program, got {type(startup_program).__name__}")
+        with program._builder.recording():
             chosen = self._static_parameters(parameters, program)
             pairs = append_backward(loss, chosen)
             if not pairs:
@@ -124,12 +129,13 @@ class Optimizer:
             positions = {item.name: position for position, item in enumerate(chosen)}
             arguments = {
                 "optimizer": self,
+                "loss": loss,
                 "positions": [positions[parameter.name] for parameter, _ in pairs],
                 "parameters": [parameter for parameter, _ in pairs],
                 "gradients": [gradient for _, gradient in pairs],
             }
             current_builder().append(_UPDATE, arguments)
-        with program_guard(startup_program):
+        with startup_program._builder.recording():
             for position in range(len(chosen)):
                 record_store(self._scope_name(position, "step"), 0)
         return [], pairs
@@ -146,22 +152,45 @@ class Optimizer:
                 copies = {name: state[name].clone() for name in self._ACCUMULATORS}
                 states[str(position)] = state | copies
         if isinstance(rate, LRScheduler):
-            return {"LR_Scheduler": rate.state_dict(), "parameters": states}
+            return {_SCHEDULE: rate.state_dict(), "parameters": states}
         return {"learning_rate": rate, "parameters": states}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`. Where it does not fit, raise ValueError and change nothing."""
+        rate, given, own = self._learning_rate, state_dict, self.state_dict()
+        if _SCHEDULE in own and isinstance(given, Mapping) and _SCHEDULE in given:
+            given, own = without(given, _SCHEDULE), without(own, _SCHEDULE)  # It checks its own.
         with eagerly():
-            checked = checked_state(state_dict, self.state_dict())
-        if isinstance(self._learning_rate, LRScheduler):
-            self._learning_rate.set_state_dict(checked["LR_Scheduler"])
+            checked = checked_state(given, own)
+        if isinstance(rate, LRScheduler):
+            rate = copy.copy(rate) if self._borrows_schedule else rate
+            rate.set_state_dict(state_dict[_SCHEDULE])
+            self._learning_rate, self._borrows_schedule = rate, False
         else:
             self.set_lr(checked["learning_rate"])
         for position, state in enumerate(checked["parameters"].values()):
             self._keep_state(position, state)
 
+    def __copy__(self) -> Self:
+        """It has its own state, and follows the same schedule until it is given another state."""
+        result = object.__new__(type(self))
+        vars(result).update(vars(self))
+        result._parameters, result._borrows_schedule = list(self._parameters), True
+        result._scope_prefix, result._states = None, []
+        for position in range(len(self._parameters)):
+            state: State = {"step": 0}
+            with suppress(RuntimeError):  # The startup program has yet to run.
+                state = self._state_at(position)
+            with eagerly():
+                result._states.append(mapped(state, Tensor, Tensor.clone))
+        return result
+
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
-        """Write to the parameter and the accumulators, which may be some rows of the real ones."""
+        """Write to the parameter, and write to or replace the accumulators in `state`.
+
+        They may be some rows of the real ones. The parameter is written last, and if that is not
+        reached, the old accumulators must be intact.
+        """
         raise NotImplementedError(f"{self._name} has no rule: use SGD, Momentum, Adam or AdamW")
 
     def _step(self, chosen: Iterable[tuple[Tensor, State]]) -> None:
@@ -188,22 +217,30 @@ class Optimizer:
     def _apply(self, work: list[tuple[Tensor, Any, State]]) -> None:
         rate = self.get_lr()
         parts = [self._rows_and_values(gradient) for _, gradient, _ in work]
-        gradients = [values for _, values in parts]
         if self._grad_clip is not None:
-            gradients = self._grad_clip._clipped(gradients)
-        for (parameter, _, state), (rows, _), gradient in zip(work, parts, gradients, strict=True):
+            clipped = self._grad_clip._clipped([values for _, values in parts])
+            parts = [(rows, values) for (rows, _), values in zip(parts, clipped, strict=True)]
+        for (parameter, _, state), (rows, gradient) in zip(work, parts, strict=True):
             self._fit(state, parameter)
-            state["step"] += 1
-            if rows is None:
-                self._update(parameter, gradient, state, rate)
-            else:
-                self._update_rows(parameter, rows, gradient, state, rate)
+            before, version = state.copy(), parameter._version
+            try:
+                state["step"] += 1
+                if rows is None:
+                    self._update(parameter, gradient, state, rate)
+                else:
+                    self._update_rows(parameter, rows, gradient, state, rate)
+            except BaseException:
+                if parameter._version == version:  # The step counts once that has been written.
+                    state.update(before)
+                raise
 
     def _rows_and_values(self, gradient: Any) -> tuple[Tensor | None, Tensor]:
         """Return the distinct rows that a gradient touches, or None for all, and their values."""
         if gradient.dtype.itemsize < 4:
             gradient = gradient.astype(float32)
-        if not isinstance(gradient, SelectedRows) or not self._updates_rows_alone:
+        if type(gradient) is Tensor:
+            return None, gradient
+        if not self._updates_rows_alone:
             return None, as_tensor(gradient)
         block = gradient.get_tensor()._tensor()
         rows, positions = unique_inverse(gradient._rows.to(block.place))
@@ -214,15 +251,15 @@ class Optimizer:
         self, parameter: Tensor, rows: Tensor, gradient: Tensor, state: State, rate: float
     ) -> None:
         values = parameter.take(rows, 0)
-        parts = {name: state[name].take(rows, 0) for name in self._ACCUMULATORS}
-        self._update(values, gradient, state | parts, rate)
-        parameter[rows] = values
-        for name, part in parts.items():
-            state[name][rows] = part
+        parts = state | {name: state[name].take(rows, 0) for name in self._ACCUMULATORS}
+        self._update(values, gradient, parts, rate)
+        pairs = [(state[name], parts[name]) for name in self._ACCUMULATORS]
+        write_rows(state, rows, [*pairs, (parameter, values)])
 
     def _fit(self, state: State, parameter: Tensor) -> None:
         """Create the accumulators, or move them to their parameter's place and precision."""
-        dtype, place = _accumulated_dtype(parameter), parameter.place
+        # Half precision would lose small squares and small updates.
+        dtype, place = float64 if parameter.dtype is float64 else float32, parameter.place
         for name in self._ACCUMULATORS:
             held = state.get(name)
             if held is None:
@@ -252,17 +289,28 @@ class Optimizer:
             raise ValueError("minimize: this optimizer already updates other parameters")
         return list(map(in_main_program, chosen))
 
-    def _run(self, positions: list[int], parameters: list[Tensor], gradients: list[Any]) -> None:
-        """What a program's `update` node does."""
-        states = list(map(self._state_at, positions))
-        self._apply(
-            [
-                (parameter.detach(), gradient.detach(), state)
-                for parameter, gradient, state in zip(parameters, gradients, states, strict=True)
-            ]
-        )
-        for position, state in zip(positions, states, strict=True):
-            self._keep_state(position, state)
+    def _run(
+        self, loss: Tensor, positions: list[int], parameters: list[Tensor], gradients: list[Any]
+    ) -> None:
+        """What a program's `update` node does. It skips what this run's branches did not use."""
+        items = zip(positions, parameters, gradients, strict=True)
+        work = {
+            position: (parameter.detach(), gradient.detach(), self._state_at(position))
+            for position, parameter, gradient in itertools.compress(
+                items, are_used(parameters, [loss])
+            )
+        }
+
+        def keep_states() -> None:
+            for position, (_, _, state) in work.items():
+                self._keep_state(position, state)
+
+        try:
+            self._apply(list(work.values()))
+            keep_states()
+        except BaseException:
+            keep_states()  # Those of the parameters that have been updated.
+            raise
 
     def _scope_name(self, position: int, name: str) -> str:
         return f"{self._scope_prefix}.{position}.{name}"
@@ -297,11 +345,6 @@ class Optimizer:
 
 def _gradient_of(parameter: Tensor) -> Tensor | None:
     return parameter._node.gradient() if type(parameter._node) is Leaf else None
-
-
-def _accumulated_dtype(parameter: Tensor) -> DType:
-    """Return at least float32: half precision would lose small squares and small updates."""
-    return float64 if parameter.dtype is float64 else float32
 
 
 def _checked_parameters(caller: str, given: Iterable[Any]) -> list[Any]:

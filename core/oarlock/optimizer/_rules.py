@@ -8,23 +8,16 @@ from oarlock._base.arguments import checked_number
 from oarlock._native import Tensor, run_in_place
 from oarlock._ops.nn.updates import adam_step, scaled_add
 from oarlock.nn._clipping import GradientClip
-from oarlock.optimizer._optimizer import Optimizer, State
+from oarlock.optimizer._optimizer import Optimizer
+from oarlock.optimizer._writes import State, Write, write_together
 from oarlock.optimizer.lr import LRScheduler
-
-
-def _add_in_place(x: Tensor, y: Tensor, alpha: float, beta: float, squares: bool = False) -> None:
-    run_in_place(scaled_add, (x, y, alpha, beta, squares))
-
-
-def _decayed(gradient: Tensor, parameter: Tensor, weight_decay: float) -> Tensor:
-    return scaled_add(gradient, parameter, 1, weight_decay) if weight_decay else gradient
 
 
 class SGD(Optimizer):
     """`parameter -= rate * gradient`. The arguments are those of Optimizer."""
 
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
-        _add_in_place(parameter, gradient, 1 - rate * self._weight_decay, -rate)
+        run_in_place(scaled_add, (parameter, gradient, 1 - rate * self._weight_decay, -rate, False))
 
 
 class Momentum(Optimizer):
@@ -51,11 +44,19 @@ class Momentum(Optimizer):
         self._use_nesterov = use_nesterov
 
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
-        gradient, velocity = _decayed(gradient, parameter, self._weight_decay), state["velocity"]
-        _add_in_place(velocity, gradient, self._momentum, 1)
+        if self._weight_decay:
+            gradient = scaled_add(gradient, parameter, 1, self._weight_decay)
+        velocity = state["velocity"]
         if self._use_nesterov:
-            velocity = scaled_add(gradient, velocity, 1, self._momentum)
-        _add_in_place(parameter, velocity, 1, -rate)
+            state["velocity"] = velocity = scaled_add(velocity, gradient, self._momentum, 1)
+            ahead = scaled_add(gradient, velocity, 1, self._momentum)
+            run_in_place(scaled_add, (parameter, ahead, 1, -rate, False))
+            return
+        writes: list[Write] = [
+            (scaled_add, (velocity, gradient, self._momentum, 1, False)),
+            (scaled_add, (parameter, velocity, 1, -rate, False)),
+        ]
+        write_together(state, writes)
 
 
 class Adam(Optimizer):
@@ -91,14 +92,17 @@ class Adam(Optimizer):
     def _update(self, parameter: Tensor, gradient: Tensor, state: State, rate: float) -> None:
         first, second, step = state["moment1"], state["moment2"], state["step"]
         kept = 1 - rate * self._weight_decay if self._decays_apart else 1
-        if not self._decays_apart:
-            gradient = _decayed(gradient, parameter, self._weight_decay)
-        _add_in_place(first, gradient, self._beta1, 1 - self._beta1)
-        _add_in_place(second, gradient, self._beta2, 1 - self._beta2, squares=True)
+        if self._weight_decay and not self._decays_apart:
+            gradient = scaled_add(gradient, parameter, 1, self._weight_decay)
         # Bias correction, since the averages start at zero.
         root = math.sqrt(1 - self._beta2**step)
         rate *= root / (1 - self._beta1**step)
-        run_in_place(adam_step, (parameter, first, second, rate, self._epsilon * root, kept))
+        writes: list[Write] = [
+            (scaled_add, (first, gradient, self._beta1, 1 - self._beta1, False)),
+            (scaled_add, (second, gradient, self._beta2, 1 - self._beta2, True)),
+            (adam_step, (parameter, first, second, rate, self._epsilon * root, kept)),
+        ]
+        write_together(state, writes)
 
 
 class AdamW(Adam):

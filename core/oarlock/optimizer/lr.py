@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from oarlock._base.arguments import checked_count, checked_number
-from oarlock._formats.states import checked_state
+from oarlock._formats.states import checked_state, without
+from oarlock.optimizer._attributes import Stateful, changed_records, records_of, restore
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -19,15 +20,19 @@ __all__ = [
 ]
 
 
-class LRScheduler:
+class LRScheduler(Stateful):
     """A subclass gives `get_lr`, from `base_lr` and `last_epoch`, which counts calls of `step`.
 
     It sets what `get_lr` needs before it calls this `__init__`. Calling a schedule gives its rate.
     """
 
+    # Of its attributes as they began. Only changes are saved, so its arguments still count.
+    _first_records: Mapping[str, Any] = {}
+
     def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1) -> None:
         self.base_lr = checked_number(type(self).__name__, "learning_rate", learning_rate)
         self.last_epoch = checked_count(type(self).__name__, "last_epoch", last_epoch, -1)
+        self._first_records = records_of(self)
         self.step()
 
     def get_lr(self) -> float:
@@ -43,10 +48,19 @@ class LRScheduler:
         self.last_lr: float = checked_number(type(self).__name__, "the rate", self.get_lr())
 
     def state_dict(self) -> dict[str, Any]:
-        return {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
+        """Return the epoch, the rate, and each attribute that has changed since `__init__`."""
+        state = {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
+        changed = changed_records(records_of(self), self._first_records)
+        is_built_in = type(self).__module__ == __name__
+        return state if is_built_in and not changed else state | {"attributes": changed}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        vars(self).update(checked_state(state_dict, self.state_dict()))
+        """Go on from a `state_dict`. Where it does not fit, raise ValueError and change nothing."""
+        given, own = without(state_dict, "attributes"), without(self.state_dict(), "attributes")
+        checked = checked_state(given, own)
+        if "attributes" in state_dict:
+            restore(self, self._first_records, state_dict["attributes"])
+        vars(self).update(checked)
 
 
 class StepDecay(LRScheduler):
