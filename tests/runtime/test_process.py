@@ -193,3 +193,35 @@ def test_cgroup_quotas(tmp_path, groups, mounts, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(cgroup_limits(tmp_path)) == expected
+
+
+def test_a_fork_waits_for_a_setup_in_another_thread():
+    code = """
+    import os, threading, time, warnings
+    import oarlock as ol
+    from oarlock import plugin
+
+    warnings.simplefilter("ignore", DeprecationWarning)
+    started = threading.Event()
+
+    def set_up(backend):
+        started.set()
+        time.sleep(0.2)
+        return "it is only a test"
+
+    class Plugin:
+        @plugin.hookimpl
+        def oarlock_register(self, registry):
+            self.backend = registry.backend("slow", place="cpu", setup=set_up)
+
+    plugin.register(slow := Plugin(), "slow")
+    threading.Thread(target=lambda: slow.backend.unavailable).start()
+    started.wait()
+    if os.fork() == 0:
+        import signal
+
+        signal.alarm(20)
+        os._exit(slow.backend.unavailable != "it is only a test")
+    print(os.wait()[1])
+    """
+    assert run_python(code).strip() == "0"

@@ -17,7 +17,7 @@ def evaluate(expression):
         "m": ol.to_tensor([[1.0, 0, 3], [4, 5, 6]]),
         "k": ol.to_tensor([1, 2], "uint8"),
     }
-    return eval(expression, {**vars(ol), "F": F, "np": np, **operands})
+    return eval(expression, {**vars(ol), "linalg": ol.linalg, "F": F, "np": np, **operands})
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from oarlock import _native
 from oarlock._base.messages import lowercased, unknown_name
@@ -30,10 +30,22 @@ _tried: set[entry_points.Plugin] = set()
 _backends: dict[str, Backend] = {}
 _unloaded: dict[str, Unloaded] = {}
 
-# A child must not inherit the lock from a thread that it does not have.
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+
+def _lock_all() -> None:
+    """A forked child must not inherit a lock, or half a setup, from a thread that it lacks."""
+    locks = [*(backend._setting_up for backend in list(_backends.values())), _lock]
+    for lock in locks:
+        lock.acquire()
+    _held_for_fork[:] = locks
+
+
+def _unlock_all() -> None:
+    for lock in _held_for_fork[:]:
+        lock.release()
+
+
+_held_for_fork: list[Any] = []
+os.register_at_fork(before=_lock_all, after_in_parent=_unlock_all, after_in_child=_unlock_all)
 
 
 def all_backends() -> list[Backend]:
