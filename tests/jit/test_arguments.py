@@ -2,6 +2,7 @@
 
 import array
 import collections
+import copy
 import dataclasses
 import decimal
 import functools
@@ -251,3 +252,11 @@ def test_a_spec_serves_a_mapping_that_is_no_dict():
     traced, traces = counted(lambda batch: batch["x"].sum(), [{"x": static.InputSpec([None])}])
     assert [traced(collections.UserDict(x=ol.ones(n))).item() for n in (1, 2, 3)] == [1, 2, 3]
     assert len(traces) == 1
+
+
+@pytest.mark.parametrize("make", [lambda: {"a": 1}, lambda: [ol.ones(())], lambda: Derived(1)])
+def test_a_container_that_is_also_captured(make):
+    default = make()
+    traced = to_static(lambda given, rate: (given is default, rate))
+    calls = [(default, 1), (copy.copy(default), 1), (default, 1), (make(), 2)]
+    assert [traced(*call) for call in calls] == [(True, 1), (False, 1), (True, 1), (False, 2)]

@@ -202,3 +202,11 @@ def test_a_layer_that_keeps_a_value_can_be_copied():
     layer = nn.Identity()
     to_static(leaking)(layer, ol.ones(2))
     assert copy.deepcopy(layer).value.shape == (2,)
+
+
+def test_results_are_made_anew_unless_the_function_found_them():
+    table, marker = {"weight": ol.ones(1)}, Output(0)
+    traced = to_static(lambda: (Output(1), table, marker))
+    traced()[0].value = 5
+    made, *found = traced()
+    assert made.value == 1 and found[0] is table and found[1] is marker

@@ -2,6 +2,7 @@
 
 import contextvars
 import copy
+import functools
 import gc
 import itertools
 import os
@@ -197,3 +198,107 @@ def test_editing_a_shallow_copy_leaves_the_original_whole(wrap):
     twin.register_buffer("extra", ol.ones(1))
     assert (original(x).item(), twin(x).item()) == (6, 15)
     assert list(original.state_dict()) == ["0.weight", "1.weight"]
+
+
+def chained(state, x):
+    state.a = a = state.a + 1
+    return x * a
+
+
+def unpacked(state, x):
+    state.a, y = state.a + 1, x * state.a
+    return y
+
+
+def passed_on(state, x):
+    def write(position):
+        x[...] = position
+        return position + 1
+
+    state.a = write(state.a)
+    return x
+
+
+def logged(state, x):
+    state.log.append(state.a)
+    state.a += 1
+    return x * len(state.log)
+
+
+@pytest.mark.parametrize("function", [chained, unpacked, passed_on, logged])
+def test_an_update_whose_value_goes_elsewhere_too_is_a_read(function):
+    found = []
+    for run in function, to_static(function):
+        state = nn.Layer()
+        state.a, state.log = 1, []
+        found.append([run(state, ol.ones(())).item() for _ in range(3)])
+    assert found[0] == found[1]
+
+
+def test_counts_and_logs_cost_no_trace():
+    state, total = types.SimpleNamespace(a=0, b=0, table={}, log=[]), 0
+
+    @to_static
+    def function(x):
+        nonlocal total
+        total += 1
+        state.a += 1
+        state.b = state.b + 1
+        state.table["calls"] = state.table.get("calls", 0) + 1
+        return state.log.append(x.shape) or x
+
+    for _ in range(3):
+        function(ol.ones(1))
+    assert (total, state.a, state.b, state.table, state.log) == (1, 1, 1, {"calls": 1}, [(1,)])
+
+
+def rate_or_one(layer):
+    try:
+        return layer.rate
+    except AttributeError:
+        return 1
+
+
+@pytest.mark.parametrize("read", [rate_or_one, lambda layer: getattr(layer, "rate", 1)])
+def test_an_attribute_that_appears(read):
+    layer = nn.Identity()
+    traced = to_static(lambda x: x * read(layer))
+    assert traced(ol.ones(())).item() == 1
+    layer.rate = 5
+    assert traced(ol.ones(())).item() == 5
+
+
+def test_a_tensor_that_is_only_asked_for_its_form():
+    layer = scaling(1)
+    traced = to_static(lambda: ol.full((), layer.weight.stop_gradient, layer.weight.dtype))
+    assert (traced().dtype, traced().item()) == (ol.float32, 0)
+    layer.to(dtype="float64")
+    assert (traced().dtype, traced().item()) == (ol.float64, 0)
+    layer.weight.stop_gradient = True
+    assert traced().item() == 1
+
+
+def test_a_cache_that_is_cleared():
+    weight = ol.ones(())
+    doubled = functools.cache(lambda: weight * 2)
+    traced = to_static(lambda: doubled() + 0)
+    assert [traced().item() for _ in range(3)] == [2] * 3
+    weight += 1
+    assert traced().item() == 2
+    doubled.cache_clear()
+    assert traced().item() == 4
+
+
+def test_seed_takes_its_turn_on_every_call():
+    def function():
+        first = ol.rand([])
+        ol.seed(5)
+        return ol.stack([first, ol.rand([])])
+
+    found = []
+    for run in function, to_static(function):
+        ol.seed(1)
+        found.append([run().tolist() for _ in range(3)])
+    assert found[0] == found[1]
+    with pytest.raises(RuntimeError, match="cannot follow get_rng_state"):
+        to_static(ol.get_rng_state)()

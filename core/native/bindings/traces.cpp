@@ -1,5 +1,6 @@
 // What `to_static` needs of the runtime: telling whether a trace still holds, and settling the
 // values that outlive it.
+#include <algorithm>
 #include <functional>
 #include <string_view>
 
@@ -9,15 +10,20 @@
 namespace oarlock {
 namespace {
 
+template <class Take>
+void for_each_word_of_form(py::handle tensor, bool has_lengths, Take take) {
+  const Array& array = checked_array_of(tensor);
+  take(int64_t(array.rank() << 16 | code(array.dtype) << 1 | is_tracked(tensor)));
+  take(reinterpret_cast<intptr_t>(&array.storage.device()));
+  if (has_lengths) std::for_each(array.shape.begin(), array.shape.end(), take);
+}
+
 // Equal for lists of tensors that a trace could not tell apart.
 py::bytes signature_of_tensors(const py::list& tensors, bool has_lengths) {
   std::vector<int64_t> words;
   words.reserve(8 * tensors.size());
   for (const py::handle tensor : tensors) {
-    const Array& array = checked_array_of(tensor);
-    words.push_back(int64_t(array.rank() << 16 | code(array.dtype) << 1 | is_tracked(tensor)));
-    words.push_back(reinterpret_cast<intptr_t>(&array.storage.device()));
-    if (has_lengths) words.insert(words.end(), array.shape.begin(), array.shape.end());
+    for_each_word_of_form(tensor, has_lengths, [&](int64_t word) { words.push_back(word); });
   }
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)};
 }
@@ -60,10 +66,11 @@ class Fingerprint {
       add(PyMethod_GET_FUNCTION(value));
       return add(PyMethod_GET_SELF(value));
     }
+    if (type == &PyMemoryView_Type) return add_memory(*PyMemoryView_GET_BUFFER(value));
+    add_position(value);
     if (type == &PyList_Type || type == &PyTuple_Type || type == &PyDict_Type) {
       return add_container(value);
     }
-    if (type == &PyMemoryView_Type) return add_memory(*PyMemoryView_GET_BUFFER(value));
     mix(reinterpret_cast<uintptr_t>(value));
   }
 
@@ -83,12 +90,19 @@ class Fingerprint {
     if (overflow != 0) mix(PyObject_Hash(value) * overflow);
   }
 
-  // It also counts whether the call has this very tensor as an argument.
+  // A function may ask a tensor for its form, and never compute with it.
   void add_tensor(PyObject* tensor) {
     if (arguments_.is_none()) return mix(0);
     mix(reinterpret_cast<uintptr_t>(tensor));
+    add_position(tensor);
+    for_each_word_of_form(tensor, true, [&](int64_t word) { mix(word); });
+  }
+
+  // Whether the call has this very object among its arguments, and where.
+  void add_position(PyObject* value) {
+    if (arguments_.is_none()) return;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(arguments_.ptr()); ++i) {
-      if (PyList_GET_ITEM(arguments_.ptr(), i) == tensor) mix(i);
+      if (PyList_GET_ITEM(arguments_.ptr(), i) == value) mix(i);
     }
   }
 

@@ -110,6 +110,7 @@ RANGE = declare(
     is_pure=True,
 )
 
+SEED = declare("seed", "state", random.set_rng_state, effect=Effect.ALWAYS)
 DRAW = declare(
     "draw",
     "",

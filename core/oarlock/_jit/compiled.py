@@ -4,6 +4,7 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from oarlock import _native
@@ -76,22 +77,22 @@ class Variants:
         """The size of the data that its traces have copied, as from NumPy's arrays."""
         return sum(compiled.constant_bytes for x in self._guarded for compiled, _ in x.box)
 
-    def find(self, arguments: list[Tensor]) -> tuple[Compiled, list[Tensor]] | None:
-        """Return the one that holds now, and its inputs."""
+    def find(self, tensors: list[Tensor], parts: list[Any]) -> tuple[Compiled, list[Tensor]] | None:
+        """Return the one that holds now, and its inputs. `parts` are as `Call` gives them."""
         self.last_use = next(_clock)
         for guarded in self._guarded:
             for compiled, state in guarded.box:
                 captured: list[Any] = list(map(operator.call, compiled.references))
-                is_current = guarded.box and state.holds(arguments)
+                is_current = guarded.box and state.holds(parts)
                 if is_current and _native.signature(captured, True) == compiled.signature:
                     state.switch_flags()
-                    return compiled, arguments + captured
+                    return compiled, tensors + captured
         return None
 
     def add(
         self, function: Callable[..., Any], call: Call, checks: Sequence[Check]
     ) -> tuple[Compiled, list[Tensor]]:
-        watcher = Watcher(function, call.objects, call.tensors)
+        watcher = Watcher(function, call.objects, call.parts())
         try:
             trace = _traced(function, call, checks, watcher)
             captured = [key.held for key in trace.captured]
@@ -118,15 +119,10 @@ def _traced(
 ) -> Trace:
     shapes = {item.position: symbolic_shape(item.spec.shape) for item in reversed(checks)}
     inputs = [form_of(tensor, shapes.get(index)) for index, tensor in enumerate(call.tensors)]
-    reached = watcher.tensors()
-
-    def make_call(variables: list[Any]) -> Any:
-        """An argument that the function can also reach by another way stays the same object."""
-        pairs = zip(call.tensors, variables, strict=True)
-        return call.rebuilt([x if x in reached else variable for x, variable in pairs])
-
     trace = Trace(function, grad_mode.enabled.get())
-    trace.on_layer = watcher.add_used_layer
+    trace.watcher = watcher
+    # What the function can also reach by another way stays the same object.
+    make_call = partial(call.rebuilt, is_shared=watcher.reaches)
     with escapes.settled_on_error(trace):
         trace.follow(function, make_call, inputs, returns_numbers=bool(checks))
     return trace

@@ -60,7 +60,7 @@ class StaticFunction:
             forms = _native.signature(tensors, False), require_fit(checks, tensors)
         key = nesting, forms, grad_mode.enabled.get(), current_place()._device, choices_in_force()
         variants = self._variants.get(key) or Variants()
-        if found := variants.find(tensors):
+        if found := variants.find(tensors, tensors if call is None else call.parts()):
             return found
         found = variants.add(self._function, call or Call(args, kwargs), checks)
         self._variants[key] = variants

@@ -34,7 +34,7 @@ class State:
         self._total = sum(x.fingerprint for x in conditions) % 2**64
         self._switches = [(x.source, x.left_as) for x in conditions if x.left_as is not None]
 
-    def holds(self, arguments: list[Tensor]) -> bool:
+    def holds(self, arguments: list[Any]) -> bool:
         total = fingerprint(self._sources, Symbolic, arguments)
         if self._scratch:
             total = (total + fingerprint(self._scratch, Symbolic, None)) % 2**64
@@ -69,7 +69,7 @@ class Watcher:
     """Notes the state before a function is traced, and compares it afterwards."""
 
     def __init__(
-        self, function: Callable[..., Any], objects: Sequence[Any], arguments: list[Tensor]
+        self, function: Callable[..., Any], objects: Sequence[Any], arguments: list[Any]
     ) -> None:
         self._arguments = arguments
         self._before: list[_Reading] = []
@@ -77,9 +77,9 @@ class Watcher:
         self._reach = Reach(function, lambda probe: self._before.append(self._read(probe)))
         self._roots = list(map(WeakIdentity, self._reach.add([function, *objects])))
 
-    def tensors(self) -> set[Tensor]:
-        """Return those that the function can reach other than as arguments."""
-        return {x for item in self._before for x in item.probe.objects if type(x) is Tensor}
+    def reaches(self, value: object) -> bool:
+        """Return whether it is part of the state, however else the function may get it."""
+        return self._reach.has_met(value)
 
     def add_used_layer(self, layer: object) -> None:
         if Identity(layer) not in self._layers:

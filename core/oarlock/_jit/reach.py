@@ -10,7 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from oarlock._recording.builder import Symbolic
 _ATOMS = {type(None), bool, int, float, complex, bytes, memoryview}
 _NESTING = (list, tuple, dict)
 
-_LOOKUPS_BY_STRING = {"getattr", "hasattr", "attrgetter", "methodcaller"}
+_LOOKUPS_BY_STRING = {"getattr", "hasattr", "attrgetter", "methodcaller", "AttributeError"}
 _LOOKUPS_OF_ALL = {"vars", "__dict__", "asdict", "astuple", "fields", "copy", "deepcopy"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 # The special methods that a function is unlikely to call on an object that it finds.
@@ -33,6 +33,7 @@ _UNCALLED = _CONSTRUCTORS | {
     for name in """repr str del copy deepcopy reduce reduce_ex getstate setstate setattr delattr
     init_subclass""".split()
 }
+_CACHED_FUNCTION = type(cache(len))
 _FUNCTIONS_WITHIN = ("fget", "func", "__func__", "__wrapped__")  # Of descriptors and wrappers.
 
 
@@ -76,6 +77,9 @@ class Reach:
         self._search()
         return objects
 
+    def has_met(self, value: object) -> bool:
+        return Identity(value) in self._seen
+
     def add_used_layer(self, layer: Any) -> None:
         """Code that was not found may read any of its settings."""
         self._pending.append((layer, None))
@@ -112,6 +116,8 @@ class Reach:
 
     def _explore(self, value: Any, name: str | None) -> None:
         kind = type(value)
+        if kind is Tensor:
+            return
         if kind is FunctionType:
             self._explore_function(value)
         elif issubclass(kind, ModuleType):
@@ -165,10 +171,13 @@ class Reach:
             hasattr(kind, "__getitem__") and self._origin(kind.__module__) is _Origin.SYSTEM
         ):
             always = attributes
+        if kind is _CACHED_FUNCTION:
+            calls = snapshots.calls_of(value)
+            self._probe(value, partial(snapshots.has_been_cleared, calls), name)
         for item in always:
             self._follow(value, item)
         self._offer(value, [*attributes, *self._inherited(kind)])
-        if kind.__dictoffset__ and not kind.__module__.startswith("oarlock."):
+        if kind.__dictoffset__:
             self._instances.append(value)
 
     def _inherited(self, kind: type) -> list[str]:
@@ -238,8 +247,9 @@ class Reach:
                 objects.append(part)
             elif Identity(part) not in opened:
                 opened.add(Identity(part))
+                self._seen.add(Identity(part))
                 parts += containers.items_of(part)
-        self._pending += [(item, name) for item in objects if type(item) is not Tensor]
+        self._pending += [(item, name) for item in objects]
         return objects
 
     def _origin(self, module: str | None) -> _Origin:

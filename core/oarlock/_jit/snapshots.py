@@ -35,6 +35,15 @@ def attribute_names(instance: object) -> list[str]:
     return list(vars(instance))
 
 
+def calls_of(cached: Any) -> int:
+    """Return how often a function under `lru_cache` has been called since its cache was cleared."""
+    return sum(cached.cache_info()[:2])
+
+
+def has_been_cleared(earlier_calls: int, cached: Any) -> bool:
+    return calls_of(cached) < earlier_calls
+
+
 def runs_no_code(member: object) -> bool:
     """Return whether looking up this attribute of a class is all that it takes to get its value."""
     kind = type(member)

@@ -2,8 +2,9 @@
 
 import dataclasses
 import sys
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from enum import Enum
 from functools import cached_property
 from operator import is_
 from types import MethodType
@@ -51,9 +52,12 @@ class Structure:
         """Return where a part is in `tensors`, if it is."""
         return self._positions.get(value if type(value) is Tensor else Identity(value))
 
-    def with_tensors(self, tensors: Sequence[Any]) -> list[Any]:
-        """Return a copy of the values, with these in place of `tensors`."""
-        kept, made = iter(self._kept), dict[int, Any]()
+    def with_tensors(self, tensors: Sequence[Any], shared: Mapping[int, Any] = {}) -> list[Any]:
+        """Return a copy of the values, with these in place of `tensors`.
+
+        `shared` has the containers that are not to be copied, by number.
+        """
+        kept, made = iter(self._kept), dict(shared)
         return [_built(layout, tensors, kept, made) for layout in self.layout]
 
     def take_tensors(self) -> list[Any]:
@@ -147,8 +151,17 @@ class Call(Structure):
         self.keywords = tuple(kwargs)
         Structure.__init__(self, (*args, *kwargs.values()) if kwargs else args)
 
-    def rebuilt(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-        values = self.with_tensors(tensors)
+    def parts(self) -> list[Any]:
+        """Return the tensors and the containers."""
+        return self.tensors + [key.held for key in self._containers]
+
+    def rebuilt(
+        self, tensors: Sequence[Any], is_shared: Callable[[Any], bool]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The parts that are shared stay as they are."""
+        tensors = [x if is_shared(x) else new for x, new in zip(self.tensors, tensors, strict=True)]
+        shared = {n: key.held for key, (n, _) in self._containers.items() if is_shared(key.held)}
+        values = self.with_tensors(tensors, shared)
         count = len(values) - len(self.keywords)
         return values[:count], dict(zip(self.keywords, values[count:], strict=True))
 
@@ -194,8 +207,11 @@ class Results(Structure):
 
     _leaf = Symbolic
 
-    def __init__(self, returned: Any) -> None:
+    def __init__(self, returned: Any, is_reached: Callable[[Any], bool]) -> None:
+        """What the function found, rather than made, is not copied."""
+        self._is_reached = is_reached
         super().__init__([returned])
+        del self._is_reached
 
     def rebuilt(self, tensors: Sequence[Any]) -> Any:
         return tensors[0] if self.layout == (0,) else self.with_tensors(tensors)[0]
@@ -206,7 +222,10 @@ class Results(Structure):
                 f"to_static: the function returned a {type(value).__name__}, which would be used "
                 "up by the first call; return a list instead"
             )
-        return containers.is_container(value) or _holds_traced(value)
+        kind = type(value)
+        is_own = self._is_reached(kind) and containers.is_plain(kind) and not issubclass(kind, Enum)
+        can_copy = containers.is_container(value) or (is_own and not containers.is_layer(value))
+        return (can_copy and not self._is_reached(value)) or _holds_traced(value)
 
     def _shares_plain_containers(self) -> bool:
         return False
@@ -240,6 +259,10 @@ def _built(layout: Any, tensors: Sequence[Any], kept: Iterator[Any], made: dict[
     if type(layout) is tuple:
         return next(kept) if layout[0] is _KEPT else made[layout[1]]
     kind, number, parts, named = layout
+    if number in made:  # It is shared, but its parts have their turns in `kept`.
+        for part in (*parts, *(part for _, part in named)):
+            _built(part, tensors, kept, made)
+        return made[number]
     if is_mutable := kind is not tuple and containers.is_mutable(kind):
         made[number] = containers.empty(kind)
     items = [_built(part, tensors, kept, made) for part in parts]

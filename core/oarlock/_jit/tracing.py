@@ -17,6 +17,7 @@ from oarlock._graph.intrinsics import NEED_GRADIENT
 from oarlock._graph.ir import Effect, Graph, Node, Value
 from oarlock._graph.lengths import Dims
 from oarlock._graph.pruning import needed_nodes
+from oarlock._jit.guard import Watcher
 from oarlock._jit.structure import Results, TracedArguments
 from oarlock._native import Tensor
 from oarlock._passes.extraction import extract
@@ -42,7 +43,7 @@ class Trace(Follower):
         self.has_gradients = has_gradients
         self.arguments: list[Value] = []
         self.captured: dict[Identity, Value] = {}
-        self.on_layer: Callable[[Any], None] | None = None
+        self.watcher: Watcher | None = None  # While it records, for `to_static`.
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self._start = user_line()
         self._variables: dict[Identity, Variable] = {}  # Of `captured`, while it records.
@@ -61,8 +62,8 @@ class Trace(Follower):
         return self.captured[key]
 
     def watch(self, layer: object) -> None:
-        if self.on_layer is not None:
-            self.on_layer(layer)
+        if self.watcher is not None:
+            self.watcher.add_used_layer(layer)
 
     def note(self, variable: Any) -> None:
         self._made.append(weakref.ref(variable))
@@ -91,7 +92,7 @@ class Trace(Follower):
                 self.arguments = list(map(self._input, inputs))
                 args, kwargs = make_call(list(map(self._variable_for, self.arguments)))
                 with TracedArguments([*args, *kwargs.values()]).unchanged():
-                    self.returned = Results(function(*args, **kwargs))
+                    self.returned = Results(function(*args, **kwargs), self._is_reached)
                 for item in self.returned.take_tensors():
                     if type(item) is Tensor:
                         item = self(item)
@@ -99,7 +100,7 @@ class Trace(Follower):
                         item = item._as_tensor()
                     self.body.results.append(self.values_for("to_static", item))
         finally:
-            self.on_layer, self._variables = None, {}
+            self.watcher, self._variables = None, {}
 
     def survivors(self) -> list[Traced]:
         """Return its Variables that something still holds."""
@@ -139,6 +140,9 @@ class Trace(Follower):
         graph = extract(nodes, self.inputs, results, place, lasting, is_differentiated)
         optimize(graph)
         return graph
+
+    def _is_reached(self, value: object) -> bool:
+        return self.watcher is not None and self.watcher.reaches(value)
 
     def _input(self, form: Form) -> Value:
         value = self.value(*form[:2])

@@ -8,7 +8,7 @@ from oarlock._base.modes import eagerly
 from oarlock._base.nested import leaves, mapped
 from oarlock._base.places import Place, current_place, placed_on
 from oarlock._graph import lengths
-from oarlock._graph.intrinsics import ARITHMETIC, CONSTANT
+from oarlock._graph.intrinsics import ARITHMETIC, CONSTANT, SEED
 from oarlock._graph.ir import Node, Value, ValueKind
 from oarlock._graph.kernel_calls import kernel_calls
 from oarlock._interchange.arrays import asarray, refuse_conversion
@@ -41,6 +41,9 @@ class Follower(Builder):
         if not copy and dtype in (None, obj.dtype) and place in (None, obj.place):
             return obj
         return obj.astype(dtype or obj.dtype, copy=bool(copy), device=place)
+
+    def set_rng_state(self, state: list[int]) -> None:
+        self.append(SEED, {"state": state})
 
     def default_place(self) -> Place:
         return current_place()

@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from oarlock._base.dtypes import DTypeLike, as_dtype, as_int64, require_in_range
+from oarlock._base.modes import active_trace, refuse_in_trace
 from oarlock._base.places import PlaceLike
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
@@ -44,14 +45,14 @@ _stream = _Stream(int.from_bytes(os.urandom(8), signed=True))
 
 def seed(seed: int) -> None:
     """Restart the process's random stream. Until this is called, it starts from a random seed."""
-    global _stream
     if not hasattr(seed, "__index__"):
         raise TypeError(f"seed must be an int, got {seed!r}")
-    _stream = _Stream(as_int64(operator.index(seed)))
+    set_rng_state([operator.index(seed), 0])
 
 
 def get_rng_state() -> list[int]:
     """Return the seed of the random stream, and how many draws it has given."""
+    refuse_in_trace("get_rng_state")
     stream = _stream
     return [stream.key, stream.draws]
 
@@ -65,7 +66,10 @@ def set_rng_state(state_list: Sequence[int]) -> None:
         raise ValueError(
             f"set_rng_state: expected the two ints of get_rng_state, got {state_list!r}"
         ) from None
-    _stream = _Stream(key, draws)
+    if (trace := active_trace()) is None:
+        _stream = _Stream(key, draws)
+    else:  # Each run does it, in its turn among the draws.
+        trace.set_rng_state([key, draws])
 
 
 @composite(method=False)
