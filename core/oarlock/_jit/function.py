@@ -1,6 +1,8 @@
 """A function that is traced once for each kind of call."""
 
 import functools
+import gc
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any
@@ -68,12 +70,14 @@ class StaticFunction:
         return found
 
     def _drop_least_used(self) -> None:
-        entries = sorted(self._variants.copy().items(), key=lambda entry: -entry[1].last_use)
-        held = 0
-        for count, (key, variants) in enumerate(entries):
-            held += variants.constant_bytes
-            if count >= MOST_KEYS or (count >= _FEWEST_KEYS and held > MOST_CONSTANT_BYTES):
-                self._variants.pop(key, None)
+        latest = sorted(self._variants.copy().items(), key=lambda entry: -entry[1].last_use)
+        held = itertools.accumulate(variants.constant_bytes for _, variants in latest)
+        fitting = max(_FEWEST_KEYS, sum(size <= MOST_CONSTANT_BYTES for size in held))
+        for key, _ in latest[min(fitting, MOST_KEYS) :]:
+            self._variants.pop(key, None)
+        if fitting < len(latest):
+            latest.clear()
+            gc.collect()  # Graphs have cycles, and Python does not know how much they hold.
 
     def _checks_for(self, nesting: Hashable, args: Any, kwargs: Any) -> list[Check]:
         if len(self._checks) >= MOST_KEYS:
