@@ -72,10 +72,13 @@ def functions_of_a_tensor(first_parameters):
     }
 
 
+SLICINGS = [(0, 0, 1), (0, 0, 1, 1)]
+
+
 def giving_views():
     x = ol.ones([1, 3], "complex64")
     for name, function in functions_of_a_tensor(["x", "x1", "arrays"]).items():
-        for others in [(), (0,), (0, 1), ([1, 3],), ([1, 0],), (x.clone(),)]:
+        for others in [(), (0,), (0, 1), ([1, 3],), ([1, 0],), (x.clone(),), *SLICINGS]:
             with suppress(TypeError, ValueError, IndexError):
                 result = function(x, *others)
                 if np.shares_memory(result[0] if isinstance(result, tuple | list) else result, x):

@@ -80,6 +80,8 @@ if TYPE_CHECKING:
     from oarlock._dispatch.explain import Explanation, explain
     from oarlock._dispatch.profile import Profile, profile
     from oarlock._formats.checkpoints import load, save
+    from oarlock._ops.shape.reshaping import *
+    from oarlock._ops.shape.splitting import *
     from oarlock._static.operator import Operator
     from oarlock._static.program import disable_static, enable_static
     from oarlock.distributed._data_parallel import DataParallel
@@ -191,5 +193,6 @@ __all__ += _ops.reductions.scans.__all__
 __all__ += _ops.indexing.searching.__all__
 __all__ += _ops.indexing.sets.__all__
 __all__ += _ops.shape.views.__all__
+__all__ += _tensor.deferred.FUNCTIONS
 
 _hooks.install()

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 import oarlock
+from oarlock._tensor import deferred
 
 _SUBMODULES = (
     "distributed",
@@ -18,6 +19,7 @@ _SUBMODULES = (
     "testing",
 )
 _MODULE_OF = {
+    **deferred.FUNCTIONS,
     "DataParallel": "distributed._data_parallel",
     "Explanation": "_dispatch.explain",
     "Operator": "_static.operator",

@@ -19,6 +19,8 @@ from oarlock._ops.reductions import scans
 from oarlock._ops.reductions import statistics
 from oarlock._ops.shape import arrangement
 from oarlock._ops.shape import queries
+from oarlock._ops.shape import reshaping
+from oarlock._ops.shape import splitting
 from oarlock._ops.shape import views
 
 class Methods:
@@ -145,6 +147,16 @@ class Methods:
     is_integer = queries.is_integer
     numel = queries.numel
     rank = queries.rank
+    expand = reshaping.expand
+    expand_as = reshaping.expand_as
+    permute = reshaping.permute
+    slice = reshaping.slice
+    strided_slice = reshaping.strided_slice
+    t = reshaping.t
+    unflatten = reshaping.unflatten
+    chunk = splitting.chunk
+    split = splitting.split
+    unbind = splitting.unbind
     broadcast_to = views.broadcast_to
     expand_dims = views.expand_dims
     flatten = views.flatten

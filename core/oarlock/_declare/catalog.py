@@ -222,7 +222,11 @@ def _is_imported_again(function: Callable[..., Any], declared: Any) -> bool:
 
 
 def composite(
-    *, method: bool = True, aliases: Mapping[str, str] = {}, shortcut: object = None
+    *,
+    method: bool = True,
+    aliases: Mapping[str, str] = {},
+    shortcut: object = None,
+    gathers_ints: bool = False,
 ) -> Callable[[Function], Function]:
     """Declare a function whose body calls ops. Its arguments are bound and checked as an op's.
 
@@ -231,7 +235,7 @@ def composite(
     """
 
     def declare(function: Function) -> Function:
-        signature = read_signature(function, function.__name__, aliases)
+        signature = read_signature(function, function.__name__, aliases, (), gathers_ints)
         native = _native.make_composite(signature, function, shortcut)
         return _publish(native, function, signature, method)
 

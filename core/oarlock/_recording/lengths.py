@@ -76,7 +76,7 @@ class Length(Symbolic):
 
     def __getattr__(self, name: str) -> Any:
         """An op that is a method of Tensor takes it as a 0-D tensor."""
-        if not isinstance(vars(Tensor).get(name), Op):
+        if not isinstance(getattr(Tensor, name, None), Op):
             raise AttributeError(f"an open length has no attribute {name!r}")
         return getattr(self._as_tensor(), name)
 

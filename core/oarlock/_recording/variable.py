@@ -181,7 +181,7 @@ class Variable(Recorded):
 
     def __getattr__(self, name: str) -> Any:
         """Every op that is a method of Tensor is one of Variable, those declared later included."""
-        member = vars(Tensor).get(name)
+        member = getattr(Tensor, name, None)
         if not isinstance(member, Op):
             raise AttributeError(f"a Variable has no attribute {name!r}")
         return member.__get__(self)  # type: ignore[attr-defined]

@@ -10,7 +10,7 @@ from oarlock._base.places import HOST, PlaceLike, as_place
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock._ops.shape.views import matrix_transpose
-from oarlock._tensor import lod
+from oarlock._tensor import deferred, lod
 from oarlock._tensor.array_api import namespace_of
 from oarlock._tensor.gradients import MEMBERS as GRADIENT_MEMBERS
 from oarlock._tensor.printing import elements_as_text
@@ -157,5 +157,5 @@ def add_members() -> None:
         "__format__": _format,
         "__reduce__": _reduce,
     }
-    for name, member in (members | GRADIENT_MEMBERS | lod.MEMBERS).items():
+    for name, member in (members | GRADIENT_MEMBERS | lod.MEMBERS | deferred.MEMBERS).items():
         setattr(Tensor, name, member)
