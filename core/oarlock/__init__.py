@@ -70,12 +70,14 @@ if TYPE_CHECKING:
         introspect,
         jit,
         linalg,
+        metric,
         nn,
         optimizer,
         plugin,
         static,
         testing,
     )
+    from oarlock import io as io  # Not in `__all__`, where it would hide Python's own.
     from oarlock._base.modes import in_dynamic_mode
     from oarlock._dispatch.explain import Explanation, explain
     from oarlock._dispatch.profile import Profile, profile
@@ -152,6 +154,7 @@ __all__ = [
     "jit",
     "linalg",
     "load",
+    "metric",
     "nan",
     "newaxis",
     "nn",

@@ -10,8 +10,10 @@ _SUBMODULES = (
     "distributed",
     "fft",
     "introspect",
+    "io",
     "jit",
     "linalg",
+    "metric",
     "nn",
     "optimizer",
     "plugin",
@@ -46,4 +48,4 @@ def find(name: str) -> Any:
 
 
 def names() -> list[str]:
-    return sorted({*vars(oarlock), *oarlock.__all__})
+    return sorted({*vars(oarlock), *oarlock.__all__, *_SUBMODULES})

@@ -27,6 +27,12 @@ def checked_number(
     return number
 
 
+def checked_flag(caller: str, name: str, value: object) -> bool:
+    if not hasattr(value, "__bool__") or value not in (False, True):
+        raise TypeError(f"{caller}: {name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def require_choice(caller: str, name: str, value: object, *choices: str) -> None:
     if not isinstance(value, str) or value not in choices:
         wanted = " or ".join(map(repr, choices))
