@@ -13,6 +13,7 @@ from oarlock._declare.samples import Shape
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, empty
 from oarlock._ops.creation.random import _rand
+from oarlock._ops.elementwise.conversion import in_float32
 
 # With the dtypes that a model in float32 needs.
 PRIMITIVES: dict[str, tuple[DType, ...]] = {
@@ -41,6 +42,21 @@ def _reversed_order(x: Tensor) -> Tensor:
     if x.dtype.kind == "bool":
         return ~x
     return -x if x.dtype.kind == "float" else -x - 1
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """The ratio undoes the rounding of `1 + x`."""
+    total = 1 + x
+    return ((total == 1) | (x == math.inf)).where(x, total.log() * (x / (total - 1)))
+
+
+def _expm1(x: Tensor) -> Tensor:
+    return (1 + x == 1).where(x, (x / 2).tanh() * (x.exp() + 1))
+
+
+def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
+    gap = (x == y).where(0, (x - y).abs())  # Equal infinities would give NaN.
+    return x.maximum(y) + _log1p((-gap).exp())
 
 
 def _count(x: Tensor, axis: Sequence[int], keepdims: bool) -> Tensor:
@@ -107,6 +123,9 @@ DEVICE_DECOMPOSITIONS |= {
     "maximum": OnDevices(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
     "minimum": OnDevices(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
     "relu": OnDevices(_REAL, lambda x: (x < 0).where(0, x)),
+    "log1p": OnDevices(_FLOAT, in_float32(_log1p)),
+    "expm1": OnDevices(_FLOAT, in_float32(_expm1)),
+    "logaddexp": OnDevices(_FLOAT, in_float32(_logaddexp)),
     "not_equal": OnDevices(_ANY, lambda x, y: ~(x == y)),
     "greater": OnDevices(_ORDERED, lambda x, y: y < x),
     "less_equal": OnDevices(_ORDERED, lambda x, y: (x < y) | (x == y)),

@@ -118,9 +118,13 @@ def create_parameter(
 
     By default a bias starts at zero, and anything else as XavierUniform gives it.
     """
-    initial = checked_initializer(
-        "create_parameter", default_initializer or usual_initializer(is_bias)
-    )
+    return new_parameter(shape, dtype, name, usual_initializer(is_bias, default_initializer))
+
+
+def new_parameter(
+    shape: Sequence[int], dtype: DTypeLike, name: str | None, initial: InitialValues
+) -> Parameter:
+    checked_initializer("create_parameter", initial)
     chosen = name or names.made_up(default_main_program()._builder)
     parameter = declare_parameter(chosen, shape, dtype)
     parameter._is_name_made_up = not name
@@ -131,8 +135,25 @@ def create_parameter(
     return parameter
 
 
-def usual_initializer(is_bias: bool) -> InitialValues:
-    return Constant() if is_bias else XavierUniform()
+_global_initializers: list[InitialValues | None] = [None, None]  # Of weights, and of biases.
+
+
+def set_global_initializer(
+    weight_init: InitialValues | None, bias_init: InitialValues | None = None
+) -> None:
+    """Replace each layer's own choice for the parameters made from now on. None restores it.
+
+    The initializer in a `weight_attr` or a `bias_attr` still comes first.
+    """
+    _global_initializers[:] = [
+        None if item is None else checked_initializer("set_global_initializer", item)
+        for item in (weight_init, bias_init)
+    ]
+
+
+def usual_initializer(is_bias: bool, default: InitialValues | None) -> InitialValues:
+    chosen = _global_initializers[bool(is_bias)] or default
+    return chosen or (Constant() if is_bias else XavierUniform())
 
 
 def checked_initializer(caller: str, initializer: InitialValues) -> InitialValues:

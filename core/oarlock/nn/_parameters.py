@@ -64,7 +64,7 @@ def create_parameter(
         raise TypeError(
             f"create_parameter: attr must be a ParamAttr, an initializer or False, got {attr!r}"
         )
-    initial = attr.initializer or default_initializer or inputs.usual_initializer(is_bias)
+    initial = attr.initializer or inputs.usual_initializer(is_bias, default_initializer)
     if in_dynamic_mode():
         dtype, shape = as_dtype(dtype, "create_parameter"), inputs.parameter_shape(shape)
         initial = inputs.checked_initializer("create_parameter", initial)
@@ -76,7 +76,7 @@ def create_parameter(
         mark_as_parameter(parameter)
     else:
         name = attr.name or name
-        parameter = inputs.create_parameter(shape, dtype, name, default_initializer=initial)
+        parameter = inputs.new_parameter(shape, dtype, name, initial)
     parameter.stop_gradient = not attr.trainable
     return parameter
 

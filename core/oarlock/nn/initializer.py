@@ -10,14 +10,21 @@ from oarlock._static.initializers import (
     XavierNormal,
     XavierUniform,
 )
+from oarlock._static.inputs import set_global_initializer
+from oarlock.nn._initializers import Dirac, Orthogonal, TruncatedNormal, calculate_gain
 
 __all__ = [
     "Assign",
     "Constant",
+    "Dirac",
     "KaimingNormal",
     "KaimingUniform",
     "Normal",
+    "Orthogonal",
+    "TruncatedNormal",
     "Uniform",
     "XavierNormal",
     "XavierUniform",
+    "calculate_gain",
+    "set_global_initializer",
 ]

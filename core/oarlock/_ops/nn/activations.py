@@ -1,18 +1,44 @@
 """Activations, and dropout."""
 
-from oarlock._base.arguments import checked_number, require_choice
+from oarlock._base.arguments import checked_count, checked_number, require_choice
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import composite, op
+from oarlock._declare.catalog import alias, composite, op
 from oarlock._declare.parameters import Ints
 from oarlock._declare.samples import call, unary
-from oarlock._declare.shapes import checked_axes
+from oarlock._declare.shapes import checked_axes, checked_axis, is_known_as, is_open, may_equal
 from oarlock._native import Tensor
+from oarlock._ops.creation.filled import arange
 from oarlock._ops.creation.random import rand
 from oarlock._ops.elementwise.conversion import in_float32
-from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid
+from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid, tanh
+from oarlock._ops.nn.basic import relu, softmax
 
-__all__ = ["dropout", "elu", "hardsigmoid", "hardswish", "leaky_relu", "silu", "softplus"]
+__all__ = [
+    "celu",
+    "dropout",
+    "elu",
+    "glu",
+    "gumbel_softmax",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "leaky_relu",
+    "log_sigmoid",
+    "maxout",
+    "mish",
+    "prelu",
+    "relu6",
+    "selu",
+    "silu",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "swish",
+    "tanhshrink",
+    "thresholded_relu",
+]
 
 DROPOUT_MODES = ("upscale_in_train", "downscale_in_infer")
 
@@ -100,6 +126,158 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     """Return `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
     scaled = x * float(beta)
     return (scaled > threshold).where(x, logaddexp(scaled, 0) / beta)
+
+
+swish = alias("swish", silu)
+
+
+@composite(method=False)
+def relu6(x: Tensor) -> Tensor:
+    """Return `x` held between 0 and 6."""
+    return relu(x).clip(max=6)
+
+
+@composite(method=False)
+def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0) -> Tensor:
+    """Return `x` held between `min` and `max`."""
+    if not min <= max:
+        raise ValueError(f"hardtanh: min must not be above max, got {min} and {max}")
+    return x.clip(float(min), float(max))
+
+
+@composite(method=False)
+def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0) -> Tensor:
+    """Return `x` where it is above `threshold`, and `value` elsewhere."""
+    return (x <= threshold).where(float(value), x)
+
+
+@composite(method=False)
+def hardshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    """Return 0 where `x` is within `threshold` of it, and `x` elsewhere."""
+    return (x.abs() <= checked_number("hardshrink", "threshold", threshold)).where(0.0, x)
+
+
+@composite(method=False)
+def softshrink(x: Tensor, threshold: float = 0.5) -> Tensor:
+    """Return `x` moved toward 0 by `threshold`, but not past it."""
+    threshold = checked_number("softshrink", "threshold", threshold)
+    return x - x.clip(-threshold, threshold)
+
+
+@composite(method=False)
+def tanhshrink(x: Tensor) -> Tensor:
+    """Return `x - tanh(x)`."""
+    return in_float32(lambda x: x - tanh(x))(x)
+
+
+@composite(method=False)
+def softsign(x: Tensor) -> Tensor:
+    """Return `x / (1 + abs(x))`."""
+
+    def ratio(x: Tensor) -> Tensor:
+        x = x.clip(-1e18, 1e18)  # Already 1 there, and an infinity would give NaN.
+        return x / (1 + x.abs())
+
+    return in_float32(ratio)(x)
+
+
+@composite(method=False)
+def log_sigmoid(x: Tensor) -> Tensor:
+    """Return the logarithm of `sigmoid(x)`, also where that is too small to represent."""
+    return in_float32(lambda x: -logaddexp(-x, 0))(x)
+
+
+@composite(method=False)
+def mish(x: Tensor) -> Tensor:
+    """Return `x * tanh(softplus(x))`."""
+
+    def gated(x: Tensor) -> Tensor:
+        x = x.clip(min=-_SIGMOID_REACH)
+        return x * tanh(x.clip(max=20).exp().log1p())  # The gate is 1 from 20 on.
+
+    return in_float32(gated)(x)
+
+
+@composite(method=False)
+def selu(x: Tensor, scale: float = 1.0507009873554805, alpha: float = 1.6732632423543772) -> Tensor:
+    """Return `scale * elu(x, alpha)`."""
+    return in_float32(lambda x: elu(x, alpha) * scale)(x)
+
+
+@composite(method=False)
+def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """Return `x` where it is above 0, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
+    if alpha == 0:
+        raise ValueError("celu: alpha must not be 0")
+    return in_float32(lambda x: (x > 0).where(x, expm1(x.clip(max=0) / alpha) * alpha))(x)
+
+
+PRELU_FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
+
+
+@composite(method=False)
+def prelu(x: Tensor, weight: Tensor, data_format: object = "NCHW") -> Tensor:
+    """As `leaky_relu`, with the slopes in `weight`: one, or one for each channel."""
+    require_choice("prelu", "data_format", data_format, *PRELU_FORMATS)
+    if weight.ndim == 0 or (weight.ndim == 1 and is_known_as(weight.shape[0], 1)):
+        return (x > 0).where(x, x * weight.reshape(()))
+    axis = 1 if str(data_format)[1] == "C" else x.ndim - 1
+    if x.ndim < 2 or not may_equal(weight.shape, [x.shape[axis]]):
+        raise ValueError(
+            f"prelu: weight must have one slope, or one for each channel of x, whose shape is "
+            f"{x.shape}, got shape {weight.shape}"
+        )
+    return (x > 0).where(x, x * weight.reshape([x.shape[axis], *[1] * (x.ndim - 1 - axis)]))
+
+
+def _in_runs(caller: str, x: Tensor, axis: int, count: int, is_outer: bool) -> Tensor:
+    """Make two axes of one. The outer, or else the inner, has the length `count`."""
+    length = x.shape[axis]
+    if not is_open(length) and length % count:
+        raise ValueError(
+            f"{caller}: the length of axis {axis} must be a multiple of {count}, got {length}"
+        )
+    pair = (count, length // count) if is_outer else (length // count, count)
+    return x.reshape([*x.shape[:axis], *pair, *x.shape[axis + 1 :]])
+
+
+@composite(method=False)
+def glu(x: Tensor, axis: int = -1) -> Tensor:
+    """Return the first half of `x` along an axis, times the sigmoid of the second."""
+    axis = checked_axis("glu", axis, x.ndim)
+    values, gates = _in_runs("glu", x, axis, 2, is_outer=True).unstack(axis)
+    return values * sigmoid(gates)
+
+
+@composite(method=False)
+def maxout(x: Tensor, groups: int, axis: int = 1) -> Tensor:
+    """Return the largest of each `groups` neighbours along an axis."""
+    axis, groups = checked_axis("maxout", axis, x.ndim), checked_count("maxout", "groups", groups)
+    return _in_runs("maxout", x, axis, groups, is_outer=False).max(axis + 1)
+
+
+@composite(method=False)
+def gumbel_softmax(
+    x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1
+) -> Tensor:
+    """Return `softmax((x + noise) / temperature)`, whose largest is drawn from `softmax(x)`.
+
+    With `hard`, the result is 1 there and 0 elsewhere, but keeps the gradient.
+    """
+    if not temperature > 0:
+        raise ValueError(f"gumbel_softmax: temperature must be above 0, got {temperature}")
+    axis = checked_axis("gumbel_softmax", axis, x.ndim)
+
+    def drawn(x: Tensor) -> Tensor:
+        noise = -(-rand(x.shape, x.dtype).clip(min=1e-30).log()).log()
+        soft = softmax((x + noise) / temperature, axis)
+        if not hard:
+            return soft
+        positions = arange(x.shape[axis]).reshape([x.shape[axis], *[1] * (x.ndim - 1 - axis)])
+        is_chosen = positions == soft.argmax(axis, keepdims=True)
+        return is_chosen.astype(x.dtype) + (soft - soft.detach())
+
+    return in_float32(drawn)(x)
 
 
 @composite(method=False)

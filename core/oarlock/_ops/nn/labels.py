@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from oarlock._base.arguments import checked_number
 from oarlock._base.dtypes import float32, int64
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
@@ -35,6 +36,25 @@ def one_hot(x: Tensor, num_classes: int) -> Tensor:
     if type(num_classes) is int and num_classes < 1:
         raise ValueError(f"one_hot: num_classes must be at least 1, got {num_classes}")
     return _is_class(x.astype(int64, copy=False), num_classes).astype(float32)
+
+
+@composite(method=False)
+def label_smooth(label: Tensor, prior_dist: Tensor | None = None, epsilon: float = 0.1) -> Tensor:
+    """Return `(1 - epsilon) * label + epsilon * prior_dist`, with the classes on the last axis.
+
+    By default all classes are alike in `prior_dist`.
+    """
+    checked_number("label_smooth", "epsilon", epsilon, 0, 1)
+    if label.ndim == 0:
+        raise ValueError("label_smooth: label must have classes on a last axis, got shape ()")
+    classes = label.shape[-1]
+    if prior_dist is None:
+        return (1 - epsilon) * label + epsilon / classes
+    if not any(may_equal(prior_dist.shape, shape) for shape in [(classes,), (1, classes)]):
+        raise ValueError(
+            f"label_smooth: prior_dist must have shape (1, {classes}), got {prior_dist.shape}"
+        )
+    return (1 - epsilon) * label + epsilon * prior_dist.flatten()
 
 
 def _loss_shape(caller: str, logits: Shape, **one_for_each_row: Shape) -> Shape:

@@ -1,16 +1,38 @@
-"""Functions of tensors whose rows are cut into sequences by offsets."""
+"""Sequences of several lengths: padded, or cut from the rows of a tensor by offsets."""
 
 import math
+from numbers import Integral
+from typing import Any
 
-from oarlock._base.dtypes import int64
+from oarlock._base.dtypes import DTypeLike, int64
 from oarlock._base.messages import unknown_name
 from oarlock._declare.catalog import composite
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.elementwise.conversion import at_least_float32
+from oarlock._ops.indexing.gathering import concat
+from oarlock._ops.shape.queries import is_tensor
 
 _POOL_TYPES = ("sum", "average", "sqrt", "max", "first", "last")
+
+
+@composite(method=False)
+def sequence_mask(x: Tensor, maxlen: object = None, dtype: DTypeLike = "int64") -> Tensor:
+    """Return a new last axis of `maxlen`, whose first `x` elements are 1 and the others 0.
+
+    `maxlen` is an int or a tensor of one, and by default the largest of `x`.
+    """
+    count: Any = maxlen
+    if count is None:
+        count = concat([x.flatten(), zeros(1, x.dtype)]).max().astype(int64)
+    if is_tensor(count) and count.dtype.kind in ("int", "uint"):
+        count = count.reshape(())
+    elif isinstance(count, bool) or not isinstance(count, int | Integral):
+        raise TypeError(f"sequence_mask: maxlen must be an int or a tensor of one, got {count!r}")
+    elif type(count) is int and count < 0:
+        raise ValueError(f"sequence_mask: maxlen must not be negative, got {count}")
+    return (arange(count) < x[..., None]).astype(dtype, copy=False)
 
 
 def checked_pool_type(x: Tensor, pool_type: object) -> str:
