@@ -1,6 +1,7 @@
 """Taking an eager layer to a saved model and back. docs/model-format.md describes the files."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from oarlock._base.modes import Override, eagerly, in_dynamic_mode
@@ -23,6 +24,7 @@ from oarlock._recording.intrinsics import as_recorded
 from oarlock._recording.variable import captured
 from oarlock._static.input_spec import InputSpec, symbolic_shape
 from oarlock.nn import Layer
+from oarlock.nn._hooks import call_with_hooks
 from oarlock.nn._layer import private_modes
 
 
@@ -56,7 +58,8 @@ def save(
     # Another thread may be training it.
     with Override({private_modes: {}}), placed_on(place), escapes.settled_on_error(trace):
         owner.eval()
-        trace.follow(function, lambda x: (_filled(specs, InputSpec, x), {}), inputs, False)
+        hooked = partial(call_with_hooks, layer, function) if owner is layer else function
+        trace.follow(hooked, lambda x: (_filled(specs, InputSpec, x), {}), inputs, False)
     escapes.settle(trace, escapes.find(trace), escapes.Dependence.CAPTURED)
     names = _input_names(specs, positional_names(function))
     nodes = [
@@ -212,7 +215,7 @@ class LoadedLayer(Layer):
             holder.add_parameter(last, tensor)
         return path
 
-    def _weight(self, name: str) -> Any:
+    def _weight_named(self, name: str) -> Any:
         found: Any = self
         for part in self._paths[name]:
             found = getattr(found, part)
@@ -226,11 +229,13 @@ class LoadedLayer(Layer):
             raise TypeError(f"the model's input {missing[0]!r} must be a tensor, got None")
 
         def bind(name: str) -> Any:
-            return as_recorded(name, captured(given[name] if name in given else self._weight(name)))
+            return as_recorded(
+                name, captured(given[name] if name in given else self._weight_named(name))
+            )
 
         decoder = Decoder(self._constants, self._document["op_versions"], self._size, bind)
         # What the model creates goes to the place of its weights, or else of its inputs.
-        placed = [*map(self._weight, self._paths), *given.values()]
+        placed = [*map(self._weight_named, self._paths), *given.values()]
         with placed_on(placed[0].place if placed else current_place()):
             for record in self._document["nodes"]:
                 decoder.replay(record)

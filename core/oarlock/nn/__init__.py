@@ -23,7 +23,7 @@ from oarlock.nn._activations import (
 from oarlock.nn._attention import MultiHeadAttention
 from oarlock.nn._basic import Dropout, Embedding, Identity, Linear
 from oarlock.nn._clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
-from oarlock.nn._containers import LayerList, Sequential
+from oarlock.nn._containers import LayerDict, LayerList, ParameterList, Sequential
 from oarlock.nn._convolution import Conv2D
 from oarlock.nn._functions import (
     ELU,
@@ -91,6 +91,7 @@ __all__ = [
     "KLDivLoss",
     "L1Loss",
     "Layer",
+    "LayerDict",
     "LayerList",
     "LayerNorm",
     "LeakyReLU",
@@ -106,6 +107,7 @@ __all__ = [
     "NLLLoss",
     "PReLU",
     "PairwiseDistance",
+    "ParameterList",
     "ReLU",
     "ReLU6",
     "Sequential",

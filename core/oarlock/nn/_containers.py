@@ -1,10 +1,16 @@
-"""Container layers: Sequential and LayerList."""
+"""Layers that hold others, or parameters, by position or by key."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any, Self
 
 from oarlock.nn._layer import Layer, _Role
+
+
+def _checked(owner: Layer, layer: object) -> Layer:
+    if not isinstance(layer, Layer):
+        raise TypeError(f"{type(owner).__name__}: expected a Layer, got {layer!r}")
+    return layer
 
 
 class _Row(Layer):
@@ -33,7 +39,7 @@ class _Row(Layer):
             self._put(str(len(self.__names)), sublayer)
             return self
         named = list(self._members(_Role.SUBLAYER))
-        named.insert(index, ("0", self._checked(sublayer)))
+        named.insert(index, ("0", _checked(self, sublayer)))
         self._renumber(named)
         return self
 
@@ -91,13 +97,8 @@ class _Row(Layer):
     def _holding(self, layers: list[Layer]) -> Layer:
         raise NotImplementedError
 
-    def _checked(self, layer: object) -> Layer:
-        if not isinstance(layer, Layer):
-            raise TypeError(f"{type(self).__name__}: expected a Layer, got {layer!r}")
-        return layer
-
     def _put(self, name: str, layer: Layer) -> None:
-        self.add_sublayer(name, self._checked(layer))
+        self.add_sublayer(name, _checked(self, layer))
 
     def _renumber(self, named: list[tuple[str, Layer]]) -> None:
         """Replace the sublayers. Numeric names are renumbered by position."""
@@ -151,3 +152,122 @@ class LayerList(_Row):
 
     def _holding(self, layers: list[Layer]) -> Layer:
         return LayerList(layers)
+
+
+class LayerDict(Layer):
+    """A dict whose layers are registered under their keys, in the order of insertion."""
+
+    def __init__(self, sublayers: Any = None) -> None:
+        super().__init__()
+        self._by_key: dict[str, Layer] = {}  # Not attributes, since "train" or "keys" may be a key.
+        self.update({} if sublayers is None else sublayers)
+
+    def update(self, sublayers: Any) -> None:
+        """Add the layers of a dict, a LayerDict, or `(key, layer)` pairs."""
+        for key, layer in dict(sublayers).items():
+            self[key] = layer
+
+    def keys(self) -> KeysView[str]:
+        return self._by_key.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._by_key.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._by_key.items()
+
+    def pop(self, key: str) -> Any:
+        return self._by_key.pop(key)
+
+    def clear(self) -> None:
+        self._by_key.clear()
+
+    def __len__(self) -> int:
+        return len(self._by_key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._by_key
+
+    def __getitem__(self, key: str) -> Any:
+        return self._by_key[key]
+
+    def __setitem__(self, key: str, sublayer: Layer) -> None:
+        if not isinstance(key, str) or not key or "." in key:
+            raise ValueError(f"{type(self).__name__}: {key!r} cannot name a sublayer")
+        self._by_key[key] = _checked(self, sublayer)
+
+    def __delitem__(self, key: str) -> None:
+        del self._by_key[key]
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if self._has_key(name) else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        (self.__setitem__ if self._has_key(name) else super().__setattr__)(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        (self.__delitem__ if self._has_key(name) else super().__delattr__)(name)
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin._by_key = dict(self._by_key)
+        return twin
+
+    def _has_key(self, name: str) -> bool:
+        """Return whether the attribute of this name is an item."""
+        return name in vars(self).get("_by_key", ()) and not hasattr(type(self), name)
+
+    def _always_read(self) -> list[str]:
+        return [*super()._always_read(), "_by_key"]
+
+    def _register(self, name: str, value: Any, role: _Role) -> None:
+        if role is _Role.SUBLAYER and "_by_key" in vars(self):
+            self[name] = value
+        else:
+            super()._register(name, value, role)
+
+    def _members(self, *roles: _Role) -> Iterator[tuple[str, Any]]:
+        yield from super()._members(*roles)
+        yield from self._by_key.items() if _Role.SUBLAYER in roles else ()
+
+
+class ParameterList(Layer):
+    """A list whose tensors are registered as parameters, under their positions."""
+
+    def __init__(self, parameters: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        for position, parameter in enumerate(() if parameters is None else parameters):
+            self._put(str(position), parameter)
+
+    def append(self, parameter: Any) -> Self:
+        self._put(str(len(self)), parameter)
+        return self
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __iter__(self) -> Iterator[Any]:
+        return (getattr(self, name) for name in self._names())
+
+    def __getitem__(self, index: int) -> Any:
+        return getattr(self, self._name_at(index))
+
+    def __setitem__(self, index: int, parameter: Any) -> None:
+        self._put(self._name_at(index), parameter)
+
+    def _names(self) -> list[str]:
+        return [name for name, _ in self._members(_Role.PARAMETER)]
+
+    def _name_at(self, index: int) -> str:
+        names = self._names()
+        if not -len(names) <= operator.index(index) < len(names):
+            raise IndexError(f"ParameterList holds {len(names)} parameters, got index {index}")
+        return names[index]
+
+    def _put(self, name: str, parameter: Any) -> None:
+        if parameter is None:
+            raise TypeError("ParameterList: expected a parameter, got None")
+        self.add_parameter(name, parameter)

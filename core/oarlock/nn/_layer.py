@@ -17,6 +17,7 @@ from oarlock._recording.variable import Variable
 from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues, Parameter, in_main_program
 from oarlock._tensor.gradients import leaf_of
+from oarlock.nn._hooks import Hook, HookHandle, call_with_hooks
 from oarlock.nn._parameters import (
     AttrLike,
     create_parameter,
@@ -43,6 +44,7 @@ class Layer:
     """
 
     _training = True
+    _layer_hooks: tuple[Hook, ...] = ()  # Replaced and never changed, so copies may share it.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         self._roles: dict[str, _Role] = {}
@@ -73,7 +75,34 @@ class Layer:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (current := trace.get()) is not None:
             current.watch(self)
-        return self.forward(*args, **kwargs)
+        if self._layer_hooks:
+            return call_with_hooks(self, self.forward, *args, **kwargs)
+        return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, args)` before each `forward`, until the result's `remove()`.
+
+        What it returns, unless None, replaces the arguments. `with_kwargs`, it takes `kwargs` too,
+        and returns None or both. It runs after the other hooks, or with `prepend` before them.
+        """
+        return self._add_hook(Hook(hook, True, with_kwargs), prepend)
+
+    def register_forward_post_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookHandle:
+        """Call `hook(layer, args, result)` after each `forward`, until the result's `remove()`.
+
+        What it returns, unless None, replaces the result. `with_kwargs`, it takes `kwargs` after
+        `args`. With `always_call`, it also runs if the call raises, when the result may be None.
+        """
+        return self._add_hook(Hook(hook, False, with_kwargs, always_call), prepend)
 
     def create_parameter(
         self,
@@ -253,7 +282,15 @@ class Layer:
 
     def _always_read(self) -> list[str]:
         """Return the attributes on which any trace that reaches this layer depends."""
-        return ["_training", "_roles", *self._roles]
+        return ["_training", "_layer_hooks", "_roles", *self._roles]
+
+    def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
+        if not callable(hook.function):
+            raise TypeError(
+                f"{type(self).__name__}: a hook must be callable, got {hook.function!r}"
+            )
+        self._layer_hooks = (hook, *self._layer_hooks) if prepend else (*self._layer_hooks, hook)
+        return HookHandle(self, hook)
 
     def _register(self, name: str, value: Any, role: _Role) -> None:
         owner = type(self).__name__
