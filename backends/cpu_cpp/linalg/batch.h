@@ -1,20 +1,14 @@
 // Running a batch of matrices in parallel.
 #pragma once
 
-#include <climits>
 #include <cmath>
 
 #include "matrix.h"
 #include "openblas.h"
 #include "support/call.h"
+#include "workspace.h"
 
 namespace oarlock_cpu {
-
-inline void require_in_reach(double count) {
-  if (count > INT_MAX) {
-    throw Failure{OARLOCK_VALUE_ERROR, "the matrix is too large for LAPACK's 32-bit indices"};
-  }
-}
 
 inline int length_from_end(const OarlockTensor& x, int back) {
   require_in_reach(double(x.shape[x.ndim - back]));

@@ -1,6 +1,7 @@
 // The kernels of oarlock.linalg, each written for one matrix.
 #include "batch.h"
 #include "lapack.h"
+#include "workspace.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -12,12 +13,6 @@ void require(int info, const char* message) {
 }
 
 constexpr const char* kNoConvergence = "the iteration did not converge";
-
-// Divide and conquer needs about this much workspace, which LAPACK counts in an int.
-void require_workspace(double rows, double columns) {
-  const double least = std::min(rows, columns);
-  require_in_reach(least * (5 * least + 2 * std::max(rows, columns) + 8));
-}
 
 template <class T>
 void clear_outside(Part part, T* x, int64_t rows, int64_t columns) {
@@ -131,12 +126,21 @@ void qr(const Item& item) {
   const int columns = item.columns();
   const int least = std::min(rows, columns);
   const int inner = item.flag("complete") ? rows : least;
+  // Past the size from which it works in blocks, LAPACK counts a block for each column in an int.
+  constexpr int kBlock = 32;
+  constexpr int kBlockedFrom = 128;
+  const double per_column = least > kBlockedFrom ? kBlock : 1;
+  require_in_reach(per_column * std::max(columns, inner));
   Matrix<T> a(rows, std::max(columns, inner));
   if (!item.read(a)) return clear_outside(Part::Upper, item.output<T>(1), inner, columns);
   std::vector<T> scales(least + 1);
-  call<T, kGeqrf>(rows, columns, a.data(), a.stride(), scales.data());
+  with_workspace<T>(per_column * columns, [&](T* work, int size) {
+    return call<T, kGeqrf>(rows, columns, a.data(), a.stride(), scales.data(), work, size);
+  });
   a.write(item.output<T>(1), inner, columns, Part::Upper);
-  call<T, kOrgqr>(rows, inner, least, a.data(), a.stride(), scales.data());
+  with_workspace<T>(per_column * inner, [&](T* work, int size) {
+    return call<T, kOrgqr>(rows, inner, least, a.data(), a.stride(), scales.data(), work, size);
+  });
   a.write(item.output<T>(0), rows, inner);
 }
 
@@ -144,20 +148,61 @@ void qr(const Item& item) {
 template <class T>
 void eigh(const Item& item) {
   const bool has_vectors = item.call->num_outputs > 1;
-  if (has_vectors) require_workspace(item.rows(), item.rows());
+  const double n = item.rows();
+  // The least workspaces that LAPACK documents: the real one serves complex matrices too.
+  const double reals = has_vectors ? 1 + 6 * n + 2 * n * n : 1 + 2 * n;
+  const double least = kHasParts<T> && has_vectors ? 2 * n + n * n : reals;
+  require_in_reach(reals);
   Matrix<T> a(item.rows(), item.rows());
   if (!item.read(a, Part::Lower)) return;
-  require(call<T, kSyevd>(has_vectors ? 'V' : 'N', 'L', a.rows, a.data(), a.stride(),
-                          item.output<RealOf<T>>(0)),
-          kNoConvergence);
+  const Workspace<int> integers(3 + 5 * n);
+  const Workspace<RealOf<T>> parts(kHasParts<T> ? reals : 0);
+  const auto run = [&](auto... workspaces) {
+    return call<T, kSyevd>(has_vectors ? 'V' : 'N', 'L', a.rows, a.data(), a.stride(),
+                           item.output<RealOf<T>>(0), workspaces..., integers.data(),
+                           integers.size);
+  };
+  const int info = with_workspace<T>(least, [&](T* work, int size) {
+    if constexpr (kHasParts<T>) {
+      return run(work, size, parts.data(), parts.size);
+    } else {
+      return run(work, size);
+    }
+  });
+  require(info, kNoConvergence);
   if (has_vectors) a.write(item.output<T>(1));
 }
+
+// The least workspaces that LAPACK documents for `gesdd`.
+template <class T>
+struct SvdSizes {
+  SvdSizes(char job, double rows, double columns) {
+    const double n = std::min(rows, columns);
+    const double m = std::max(rows, columns);
+    // A long matrix is first reduced to a square one, and its length then counts for little.
+    const bool is_long = m >= 2 * n;
+    const double along = is_long && job != 'A' ? n : m;
+    if (job == 'N') {
+      work = 3 * n + std::max(along, 7 * n);
+    } else {
+      work = (kHasParts<T> ? 1 : 4) * n * n + 6 * n + along;
+    }
+    if (kHasParts<T>) {
+      parts = job == 'N' ? 7 * n : n * std::max(5 * n + 7, is_long ? 0 : 2 * m + 2 * n + 1);
+    }
+    require_in_reach(std::max(work, parts));
+  }
+
+  double work;
+  double parts = 0;  // Real numbers, for a complex matrix.
+};
 
 template <class T>
 void svd(const Item& item) {
   const bool has_vectors = item.call->num_outputs > 1;
   const bool is_full = has_vectors && item.flag("full_matrices");
-  if (has_vectors) require_workspace(item.rows(), item.columns());
+  const char job = is_full ? 'A' : (has_vectors ? 'S' : 'N');
+  const SvdSizes<T> sizes(job, item.rows(), item.columns());
   Matrix<T> a(item.rows(), item.columns());
   if (!item.read(a)) return;
   const int inner = has_vectors ? std::min(a.rows, a.columns) : 0;
@@ -167,10 +212,21 @@ void svd(const Item& item) {
     put_ones_on_diagonal(u);
     put_ones_on_diagonal(vh);
   } else {
-    require(call<T, kGesdd>(is_full ? 'A' : (has_vectors ? 'S' : 'N'), a.rows, a.columns, a.data(),
-                            a.stride(), item.output<RealOf<T>>(has_vectors ? 1 : 0), u.data(),
-                            u.stride(), vh.data(), vh.stride()),
-            kNoConvergence);
+    const Workspace<int> integers(8.0 * std::min(a.rows, a.columns));
+    const Workspace<RealOf<T>> parts(sizes.parts);
+    const auto run = [&](auto... workspaces) {
+      return call<T, kGesdd>(job, a.rows, a.columns, a.data(), a.stride(),
+                             item.output<RealOf<T>>(has_vectors ? 1 : 0), u.data(), u.stride(),
+                             vh.data(), vh.stride(), workspaces..., integers.data());
+    };
+    const int info = with_workspace<T>(sizes.work, [&](T* work, int size) {
+      if constexpr (kHasParts<T>) {
+        return run(work, size, parts.data());
+      } else {
+        return run(work, size);
+      }
+    });
+    require(info, kNoConvergence);
   }
   if (!has_vectors) return;
   u.write(item.output<T>(0));

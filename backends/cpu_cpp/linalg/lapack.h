@@ -1,4 +1,4 @@
-// LAPACK's routines for any element type, through the C interface that allocates their workspace.
+// LAPACK's routines for any element type, through its C interface.
 #pragma once
 
 #include "matrix.h"
@@ -15,10 +15,10 @@ struct Routine {
 inline constexpr Routine kGetrf{"getrf", "getrf"};
 inline constexpr Routine kGetrs{"getrs", "getrs"};
 inline constexpr Routine kPotrf{"potrf", "potrf"};
-inline constexpr Routine kGeqrf{"geqrf", "geqrf"};
-inline constexpr Routine kOrgqr{"orgqr", "ungqr"};
-inline constexpr Routine kSyevd{"syevd", "heevd"};
-inline constexpr Routine kGesdd{"gesdd", "gesdd"};
+inline constexpr Routine kGeqrf{"geqrf_work", "geqrf_work"};
+inline constexpr Routine kOrgqr{"orgqr_work", "ungqr_work"};
+inline constexpr Routine kSyevd{"syevd_work", "heevd_work"};
+inline constexpr Routine kGesdd{"gesdd_work", "gesdd_work"};
 inline constexpr Routine kGeev{"geev", "geev"};
 
 // The arguments must have exactly the types that LAPACKE declares. Returns its `info`, which is
