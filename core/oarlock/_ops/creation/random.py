@@ -9,7 +9,7 @@ import operator
 import os
 from collections.abc import Iterable, Sequence
 
-from oarlock._base.dtypes import DTypeLike, as_dtype, as_int64, require_in_range
+from oarlock._base.dtypes import DTypeLike, as_dtype, as_int64, float32, require_in_range
 from oarlock._base.modes import active_trace, refuse_in_trace
 from oarlock._base.places import PlaceLike
 from oarlock._declare import accuracy
@@ -19,7 +19,7 @@ from oarlock._declare.parameters import Indices, Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._dispatch.choice import dispatch_state
 from oarlock._native import Tensor
-from oarlock._ops.elementwise.dtype_queries import finfo
+from oarlock._ops.creation.intervals import spread_over
 
 __all__ = [
     "get_rng_state",
@@ -182,7 +182,21 @@ def randint(
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
     dtype = as_dtype(int if dtype is None else dtype, "randint")
     require_in_range("randint", dtype, low, high - 1)
-    return _randint(*next_draw(), low, as_int64(high - low), shape, dtype, device=device)
+
+    def draw(low: int, span: int) -> Tensor:
+        return _randint(*next_draw(), low, as_int64(span), shape, dtype, device=device)
+
+    span = high - low
+    plain = draw(low, span)
+    # `bits % span` favours this many values, or all but so many.
+    if min(2**64 % span, -(2**64) % span) <= 2**44:
+        return plain
+    # The upper and lower digits are drawn apart. What lies past the end, at most one in a million,
+    # is replaced.
+    last_upper, past_lower = divmod(span, 2**24)
+    upper, lower = draw(0, last_upper + 1), draw(0, 2**24)
+    is_past = (upper == last_upper) & (lower >= past_lower)
+    return is_past.where(plain, upper * 2**24 + lower + low)
 
 
 @composite()
@@ -194,11 +208,20 @@ def uniform(
     *,
     device: PlaceLike | None = None,
 ) -> Tensor:
-    """Return values drawn uniformly between `min` and `max`."""
-    fractions = rand(shape, dtype, device=device)
-    if abs(max - min) > finfo(fractions.dtype).max:
-        return (fractions * (max / 2 - min / 2) + min / 2) * 2
-    return fractions * (max - min) + min
+    """Return values drawn uniformly from `min` up to but not including `max`.
+
+    If the dtype has no such value, as when the two are equal, each is `min`.
+    """
+    dtype = as_dtype(float if dtype is None else dtype, "uniform")
+    if dtype.kind != "float":
+        raise TypeError(f"uniform: dtype must be real floating point, got {dtype.name}")
+    fractions = rand(shape, float32 if dtype.itemsize == 2 else dtype, device=device)
+    values = spread_over(fractions, float(min), float(max), dtype)
+    for bound, is_upper in ((min, False), (max, True)):
+        if isinstance(bound, Tensor) and not bound.stop_gradient:  # A zero that has its slope.
+            shares = fractions if is_upper else 1 - fractions
+            values = values + ((bound - bound.detach()) * shares).astype(dtype)
+    return values
 
 
 @composite()
