@@ -63,3 +63,13 @@ def on_vault(vault):
     with ol.use_backend("vault", fallback="error"):
         yield vault
     ol.set_device("cpu")
+
+
+@pytest.fixture(params=["cpu_cpp", "numpy_ref", "vault"])
+def anywhere(request):
+    """Runs the test on each built-in backend, and on the example device, which decomposes most."""
+    is_device = request.param == "vault"
+    ol.set_device(request.getfixturevalue("vault") if is_device else "cpu")
+    with ol.use_backend(request.param, fallback="allow"):
+        yield
+    ol.set_device("cpu")

@@ -111,6 +111,12 @@ static int32_t gives_a_mask_for_true(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
+static int32_t takes_only_1_for_true(const OarlockCall* call) {
+  OPERANDS(uint8_t);
+  for (int64_t i = 0; i < size; ++i) result[i] = x[i] != 1;
+  return OARLOCK_OK;
+}
+
 static int32_t spins_with_the_gil(const OarlockCall* call) {
   for (volatile int64_t size = count(call); size > 0;) {
   }
@@ -132,6 +138,8 @@ const OarlockLibrary* oarlock_library(void) {
       KERNEL("subtract", "int32", WRONG ? OARLOCK_KERNEL_IN_PLACE : 0, cannot_work_in_place),
       KERNEL("scaled_add", "float32", WRONG ? OARLOCK_KERNEL_IN_PLACE : 0, clears_its_output_first),
       KERNEL("sign", "int32", 0, ignores_where_a_range_begins),
+      KERNEL("bitwise_invert", "bool", WRONG ? OARLOCK_KERNEL_BOOL_BYTES : 0,
+             takes_only_1_for_true),
       KERNEL("logical_not", "bool", 0, gives_a_mask_for_true)};
   static const OarlockLibrary library = {sizeof(OarlockLibrary), OARLOCK_ABI_VERSION,
 #ifdef SPINNING

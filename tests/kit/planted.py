@@ -37,6 +37,7 @@ PLANTS = [
     Plant("clears_its_output_first", "scaled_add", "float32", "in place, the result"),
     Plant("ignores_where_a_range_begins", "sign", "int32", r"\(70001,\)"),
     Plant("gives_a_mask_for_true", "logical_not", "bool", "has 255"),
+    Plant("takes_only_1_for_true", "bitwise_invert", "bool", "extremes='bytes'"),
 ]
 
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "dispatch/bool_bytes.h"
 #include "dispatch/guard.h"
 #include "dispatch/mirror.h"
 #include "dispatch/routes.h"
@@ -76,6 +77,38 @@ void upload_scalars(Call& call) {
   }
 }
 
+Array normalised_on_device(const Array& bools) {
+  Array bytes = bools;
+  bytes.dtype = DType::UInt8;
+  Call call = astype_call(bytes, DType::Bool);
+  if (!find_mover(call).runs_on_host) return execute_internally(call);
+  return mirror(normalised_bools(mirror(bools, host_device)), bools.storage.device());
+}
+
+bool needs_normalised_bools(const Kernel& kernel, const Call& call) {
+  const auto is_shared = [](const Operand& operand) { return is_shared_bool(operand.array); };
+  return std::any_of(call.operands.begin(), call.operands.end(), is_shared) &&
+         !kernel.takes_bool_bytes();
+}
+
+// A copy, since a plan keeps its calls for later runs.
+[[gnu::noinline]] Call with_normalised_bools(const Call& given) {
+  Call call = given;
+  for (Operand& operand : call.operands) {
+    Array& array = operand.array;
+    if (!is_shared_bool(array)) continue;
+    const bool is_on_host = array.storage.device().is_host();
+    array = is_on_host ? normalised_bools(array) : normalised_on_device(array);
+  }
+  return call;
+}
+
+py::object returned_by(const Kernel& kernel, const Call& call) {
+  return needs_normalised_bools(kernel, call)
+             ? run_python_kernel(kernel, with_normalised_bools(call))
+             : run_python_kernel(kernel, call);
+}
+
 bool leaves_device(const Kernel& kernel, const Call& call) {
   return !call.device->is_host() && kernel.runs_on_host;
 }
@@ -127,8 +160,7 @@ Array run_kernel(const Kernel& kernel, Call& call, const Array* destination) {
   if (leaves_device(kernel, call)) return run_through_host(kernel, call, destination);
   suit_operands(kernel, call);
   if (!kernel.fills_output()) {
-    return adopt_from_kernel(run_python_kernel(kernel, call), kernel, call, call.output(),
-                             destination);
+    return adopt_from_kernel(returned_by(kernel, call), kernel, call, call.output(), destination);
   }
   if (destination != nullptr && !can_write_to(kernel, call, *destination)) {
     return internal_copy(run_kernel(kernel, call, nullptr), destination);
@@ -150,7 +182,7 @@ std::vector<Array> run_kernel_for_several(const Kernel& kernel, Call& call) {
   }
   suit_operands(kernel, call);
   if (!kernel.fills_output()) {
-    return adopt_each(run_python_kernel(kernel, call), "the " + kernel.backend + " kernel", call,
+    return adopt_each(returned_by(kernel, call), "the " + kernel.backend + " kernel", call,
                       [&](const py::object& item, const Result& wanted) {
                         return adopt_from_kernel(item, kernel, call, wanted, nullptr);
                       });
@@ -248,6 +280,15 @@ Call one_operand_call(py::handle op, const Array& source, DType result_dtype) {
 }
 
 }  // namespace
+
+void fill_outputs(const Kernel& kernel, const Call& call, const Array* outputs) {
+  const auto run = [&](const Call& ready) {
+    if (kernel.is_native()) return run_native_kernel(kernel, ready, outputs);
+    run_python_kernel_into(kernel, ready, outputs);
+  };
+  if (needs_normalised_bools(kernel, call)) return run(with_normalised_bools(call));
+  run(call);
+}
 
 bool can_write_to(const Kernel& kernel, const Call& call, const Array& destination) {
   const bool in_place = (kernel.native.flags & OARLOCK_KERNEL_IN_PLACE) != 0;

@@ -28,4 +28,7 @@ Array moved(const Array& source, const Device& device);
 Call clone_call(const Array& source);
 Call astype_call(const Array& source, DType dtype);
 
+// Requires a kernel that `fills_output()`, and operands that suit it.
+void fill_outputs(const Kernel& kernel, const Call& call, const Array* outputs);
+
 }  // namespace oarlock

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "dispatch/execute.h"
 #include "dispatch/mirror.h"
 
 namespace oarlock {

@@ -14,6 +14,7 @@ struct Kernel {
   bool fills_output() const { return is_native() || takes_out; }
   bool is_strided() const { return (native.flags & OARLOCK_KERNEL_STRIDED) != 0; }
   bool takes_host_scalars() const { return (native.flags & OARLOCK_KERNEL_HOST_SCALARS) != 0; }
+  bool takes_bool_bytes() const { return (native.flags & OARLOCK_KERNEL_BOOL_BYTES) != 0; }
   bool has_predicate() const { return native.decline != nullptr || predicate; }
 
   std::string backend;
@@ -45,11 +46,6 @@ void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs,
 // `outputs` points to an array for each of the op's results.
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs);
 void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array* outputs);
-// Requires fills_output().
-inline void fill_outputs(const Kernel& kernel, const Call& call, const Array* outputs) {
-  if (kernel.is_native()) return run_native_kernel(kernel, call, outputs);
-  run_python_kernel_into(kernel, call, outputs);
-}
 
 // For a Python kernel that returns its result, which is not checked here.
 py::object run_python_kernel(const Kernel& kernel, const Call& call);

@@ -1,5 +1,6 @@
 #include "dispatch/small_calls.h"
 
+#include "dispatch/bool_bytes.h"
 #include "dispatch/guard.h"
 #include "dispatch/routes.h"
 #include "ops/promotion.h"
@@ -111,6 +112,10 @@ py::object try_small_call(const Op& op, const Arguments& arguments) {
     const py::handle value = arguments.values[i];
     if (!kernel->is_strided() &&
         !(is_tensor(value) && array_of(value).shape == shape && array_of(value).is_contiguous())) {
+      return {};
+    }
+    if (is_tensor(value) && is_shared_bool(array_of(value)) && !kernel->takes_bool_bytes() &&
+        !holds_only_0_and_1(array_of(value))) {
       return {};
     }
     const char* name = op.parameters[i].name.c_str();

@@ -20,8 +20,8 @@ Shape: TypeAlias = tuple[int, ...]
 Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast", "offset"]
 # True mixes in special values of all kinds. A name puts that one alone on the diagonal of the last
 # two axes, or throughout a vector; for a dtype that lacks it, a name is as True. The square of
-# "huge" overflows.
-Extremes: TypeAlias = bool | Literal["nan", "lowest", "highest", "zero", "huge"]
+# "huge" overflows. "bytes" stores true as any nonzero byte, as memory that is shared may.
+Extremes: TypeAlias = bool | Literal["nan", "lowest", "highest", "zero", "huge", "bytes"]
 # A "normal" matrix has orthogonal eigenvectors. All but "any" are square.
 MatrixKind: TypeAlias = Literal["any", "normal", "hermitian", "positive"]
 
@@ -101,6 +101,18 @@ class Inputs:
         other = copy.copy(self)
         other.dtype = as_dtype(dtype, "in_dtype")
         return other
+
+    def _ordinary(self) -> "Inputs":
+        """Return a maker with no extremes. It draws on the same seed."""
+        other = copy.copy(self)
+        other._extremes = False
+        return other
+
+    def _with_unused_rows(self, x: Tensor) -> Tensor:
+        """Return matrices of five rows, with NaN or an infinity in rows 1, 3 and 4."""
+        values = x.numpy().copy()
+        values[..., [1, 3, 4], :] = [[math.nan], [math.inf], [-math.inf]]
+        return arranged(values, self._layout, self._place)
 
     def within(self, shape: Shape, low: float, high: float) -> Tensor:
         """Return values from `low` to `high`, and no extremes."""
@@ -221,6 +233,9 @@ class Inputs:
         import numpy as np
 
         values = np.asarray(values)
+        if self._extremes == "bytes" and values.dtype == bool:
+            values = np.asarray(values * self._random.integers(1, 256, values.shape, "uint8"))
+            values = values.view(bool)
         if self._layout == "broadcast" and values.ndim > 0:
             axis = self._random.integers(values.ndim)
             values = np.broadcast_to(np.split(values, [1], axis)[0], values.shape)

@@ -64,14 +64,20 @@ def require_results(
         _require_right(what, actual, wanted, info, host_sample)
 
 
+def _values_of(tensor: Tensor) -> Any:
+    """As `on_host`, with each true bool as 1."""
+    values = on_host(tensor)
+    return np.asarray(values.view(np.uint8) != 0) if values.dtype == bool else values
+
+
 def check_result(trial: Trial) -> bool:
-    before = [on_host(item).copy("K") for item in tensors_in(trial.host_sample)]
+    before = [_values_of(item).copy("K") for item in tensors_in(trial.host_sample)]
     expected = results_in(expected_result(trial.info, trial.host_sample))
     results = results_in(trial.run())
     if elsewhere := [item.place for item in results if item.place != trial.place]:
         raise Mismatch(f"the result must be on {trial.place}, got one on {elsewhere[0]}")
     results = [item.to(HOST) for item in results]
-    if not all(map(have_same_bits, before, map(on_host, tensors_in(trial.sample)))):
+    if not all(map(have_same_bits, before, map(_values_of, tensors_in(trial.sample)))):
         raise Mismatch("the kernel modified an input")
     require_results(trial.info, trial.host_sample, results, expected)
     for result, again in zip(results, results_in(trial.run()), strict=True):
@@ -100,7 +106,7 @@ def runs_in_place(info: OpInfo) -> bool:
 def _check_update(trial: Trial) -> bool:
     bound = inspect.signature(trial.info.function).bind(*trial.sample.args, **trial.sample.kwargs)
     bound.apply_defaults()
-    target = arranged(on_host(trial.host_sample.args[0]), trial.layout, trial.place)
+    target = arranged(_values_of(trial.host_sample.args[0]), trial.layout, trial.place)
     run_in_place(trial.info.function, (target, *bound.args[1:]))
     expected = expected_result(trial.info, trial.host_sample)
     _require_right("in place, the result", target, expected, trial.info, trial.host_sample)

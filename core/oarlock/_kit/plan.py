@@ -6,6 +6,7 @@ from typing import NamedTuple, get_args
 
 from oarlock._base.dtypes import DType, float32, float64, int32
 from oarlock._declare.catalog import OpInfo
+from oarlock._declare.parameters import ParameterKind
 from oarlock._declare.samples import Extremes, Layout, Shape
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._kit.aspects import Aspect, has_gradient, runs_in_place
@@ -73,6 +74,13 @@ def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[
         yield Batch((_RAGGED,), extremes=extremes, limit=1 if quick else None)
         if not quick:
             yield Batch((_RAGGED, _RAGGED), extremes=extremes)
+    if dtype.kind == "bool" or ParameterKind.CONDITION in info._gradient.kinds.values():
+        yield Batch((3, _RAGGED), extremes="bytes")
+        if not quick:
+            yield Batch((9, 17), "strided", "bytes")
+            yield Batch((4, 3), "broadcast", "bytes")
+        if runs_in_place(info):
+            yield Batch((_RAGGED,), extremes="bytes", aspect="in_place", limit=1)
     if info._is_elementwise and dtype.kind in ("float", "complex"):
         yield Batch((_RAGGED,), extremes="huge", limit=1 if quick else None)
     if runs_in_place(info):

@@ -149,7 +149,10 @@ enum {
   OARLOCK_KERNEL_IN_PLACE = 2,
   /* For a device: an input that was a Python scalar may stay in host memory, as one element whose
    * `device` is the CPU. Read it before returning. Without this flag it is uploaded first. */
-  OARLOCK_KERNEL_HOST_SCALARS = 4
+  OARLOCK_KERNEL_HOST_SCALARS = 4,
+  /* Bool inputs may hold any nonzero byte for true. Without this flag they hold only 0 and 1, for
+   * which memory that another library shares is scanned first. Either way, write only 0 and 1. */
+  OARLOCK_KERNEL_BOOL_BYTES = 8
 };
 
 typedef struct OarlockKernel {

@@ -13,8 +13,11 @@ int32_t clone(const OarlockCall* call) {
 int32_t astype(const OarlockCall* call) {
   const OarlockTensor& x = *call->inputs[0];
   const OarlockTensor& output = *call->outputs[0];
-  if (is_same_dtype(x.dtype, output.dtype)) return clone(call);
-  run_map(call, conversion_map(x.dtype, output.dtype), output, {&x});
+  if (is_same_dtype(x.dtype, output.dtype)) {
+    copy_values(call, output, x);
+  } else {
+    run_map(call, conversion_map(x.dtype, output.dtype), output, {&x});
+  }
   return OARLOCK_OK;
 }
 
@@ -22,7 +25,7 @@ int32_t astype(const OarlockCall* call) {
 
 void add_conversion(KernelTable& table) {
   table.add_for_all("clone", OARLOCK_KERNEL_STRIDED, clone);
-  table.add_for_all("astype", OARLOCK_KERNEL_STRIDED, astype);
+  table.add_for_all("astype", OARLOCK_KERNEL_STRIDED | OARLOCK_KERNEL_BOOL_BYTES, astype);
 }
 
 }  // namespace oarlock_cpu

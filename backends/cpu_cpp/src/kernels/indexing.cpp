@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "kernels/families.h"
-#include "loops/elementwise.h"
+#include "loops/conversion.h"
 #include "support/copy_bytes.h"
 
 namespace oarlock_cpu {
@@ -70,7 +70,9 @@ int32_t take_slices(const OarlockCall* call, const OarlockTensor& x, const Oarlo
     }
   };
   parallel_for(call, shape.outer * count, grain_for(8 + bytes / 4), copy_range);
-  return first_bad == chosen + count ? OARLOCK_OK : refuse_index(call, *first_bad, shape.length);
+  if (first_bad != chosen + count) return refuse_index(call, *first_bad, shape.length);
+  if (x.dtype.code == OARLOCK_TYPE_BOOL) copy_values(call, *call->outputs[0], *call->outputs[0]);
+  return OARLOCK_OK;
 }
 
 // Finds the positions that are chosen so often that a total in single precision would drift. It
@@ -183,12 +185,12 @@ int32_t index_copy(const OarlockCall* call) {
   }
   const int64_t bytes = shape.inner * itemsize_of(output);
   OarlockTensor value = *call->inputs[2];
-  if (value.data == output.data) {
+  if (value.data == output.data || (value.dtype.code == OARLOCK_TYPE_BOOL && count > 0)) {
     value.data = scratch<char>(call, shape.outer * count * bytes);
     if (value.data == nullptr) return OARLOCK_MEMORY_ERROR;
-    copy_tensor(call, value, *call->inputs[2]);
+    copy_values(call, value, *call->inputs[2]);
   }
-  if (call->inputs[0]->data != output.data) copy_tensor(call, output, *call->inputs[0]);
+  if (call->inputs[0]->data != output.data) copy_values(call, output, *call->inputs[0]);
   const auto copy_slices = bytes == 4 ? scatter<4> : bytes == 8 ? scatter<8> : scatter<0>;
   parallel_each(call, shape.outer, count * (8 + bytes / 4), [&](int64_t outer, int /*worker*/) {
     copy_slices(data_of<char>(&output) + outer * shape.length * bytes,
@@ -248,9 +250,10 @@ int32_t concat(const OarlockCall* call) {
 void add_indexing(KernelTable& table) {
   table.add_each<WithComplex<Reals>>(
       "index_add", 0, [](auto type) { return index_add<ElementOf<decltype(type)>>; });
-  table.add_for_all("index_copy", OARLOCK_KERNEL_IN_PLACE, index_copy);
-  table.add_for_all("take", 0, take);
-  table.add_for_all("embedding", 0, embedding);
+  // These may touch few elements of a large tensor, so they are spared a scan of it all.
+  table.add_for_all("index_copy", OARLOCK_KERNEL_IN_PLACE | OARLOCK_KERNEL_BOOL_BYTES, index_copy);
+  table.add_for_all("take", OARLOCK_KERNEL_BOOL_BYTES, take);
+  table.add_for_all("embedding", OARLOCK_KERNEL_BOOL_BYTES, embedding);
   table.add_for_all("concat", OARLOCK_KERNEL_STRIDED, concat);
 }
 

@@ -76,7 +76,9 @@ void add_logic(KernelTable& table) {
   add_scalar_map<kShiftRight, Integers>(table, "bitwise_right_shift");
   AllTypes::for_each([&](auto type) {
     using T = ElementOf<decltype(type)>;
-    table.add("where", kDTypeName<typename decltype(type)::Tag>, kMapFlags, map_kernel,
+    using Tag = typename decltype(type)::Tag;
+    const uint32_t bytes = std::is_same_v<Tag, Bool> ? 0 : OARLOCK_KERNEL_BOOL_BYTES;
+    table.add("where", kDTypeName<Tag>, kMapFlags | bytes, map_kernel,
               &kSelect<std::conditional_t<sizeof(T) == 2, uint16_t, T>>);
   });
 }

@@ -36,6 +36,12 @@ Map conversion_map(OarlockDType from, OarlockDType to) {
   return map;
 }
 
+void copy_values(const OarlockCall* call, const OarlockTensor& target,
+                 const OarlockTensor& source) {
+  if (source.dtype.code != OARLOCK_TYPE_BOOL) return copy_tensor(call, target, source);
+  run_map(call, {convert_loop<Bool, uint8_t>, 1}, target, {&source});
+}
+
 Loop widening_loop(const OarlockTensor& half) {
   return half.dtype.code == OARLOCK_TYPE_BFLOAT ? convert_loop<float, BFloat16>
                                                 : convert_loop<float, Float16>;

@@ -35,4 +35,7 @@ Map conversion_map(OarlockDType from, OarlockDType to);
 Loop widening_loop(const OarlockTensor& half);
 Loop narrowing_loop(const OarlockTensor& half);
 
+// As `copy_tensor` to a contiguous target, but stores any true bool as 1.
+void copy_values(const OarlockCall* call, const OarlockTensor& target, const OarlockTensor& source);
+
 }  // namespace oarlock_cpu

@@ -207,7 +207,8 @@ void add_elementwise(Table& table) {
     table.add(item.op, item.dtypes & fallible, kMapFlags | Table::kMayFault, make);
   }
   for (const auto& [op, dtypes] : kCopies) table.add(op, dtypes, kMapFlags, copy_input);
-  table.add("where", DType::kAny, kMapFlags, where);
+  table.add("where", DType::kBool, kMapFlags, where);
+  table.add("where", DType::kAny & ~DType::kBool, kMapFlags | OARLOCK_KERNEL_BOOL_BYTES, where);
   table.add("nextafter", DType::kFloat, kMapFlags, next_after);
   table.add("clip", DType::kReal, kMapFlags, clip);
   table.add("gelu", DType::kFloat, kMapFlags, gelu);
