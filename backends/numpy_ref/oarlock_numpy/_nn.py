@@ -26,12 +26,19 @@ def log_softmax(x: Array, axis: int) -> Array:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
+def _in_units(x: Array, epsilon: float) -> tuple[Array, Array, Array]:
+    """Return rows and epsilon in units in which no square leaves the range, and those units."""
+    peak = np.abs(x).max(-1, keepdims=True, initial=math.sqrt(epsilon))
+    unit = np.ldexp(0.5, np.frexp(peak)[1])
+    return x / unit, np.maximum(epsilon / unit / unit, min(epsilon, 1e-300)), unit
+
+
 def normalised_rows(x: Array, epsilon: float) -> tuple[Array, Array]:
     """Return `x` centred and divided by its deviation along the last axis, and that deviation."""
-    x = x - x.mean(-1, keepdims=True)
+    x, epsilon, unit = _in_units(x - x.mean(-1, keepdims=True), epsilon)
     deviation = np.sqrt(x.var(-1, keepdims=True) + epsilon)
     # Centring again removes what rounding left of the first mean.
-    return (x - x.mean(-1, keepdims=True)) / deviation, deviation
+    return (x - x.mean(-1, keepdims=True)) / deviation, deviation * unit
 
 
 def _layer_norm(
@@ -53,7 +60,7 @@ def _layer_norm(
 def _rms_norm(
     x: Array, weight: Array | None, *, normalized_shape: tuple[int, ...], epsilon: float
 ) -> Array:
-    rows = in_double(x).reshape(-1, math.prod(normalized_shape))
+    rows, epsilon, _ = _in_units(in_double(x).reshape(-1, math.prod(normalized_shape)), epsilon)
     rows = rows / np.sqrt(np.square(rows).mean(-1, keepdims=True) + epsilon)
     if weight is not None:
         rows *= in_double(weight).ravel()
@@ -96,14 +103,26 @@ def _fused_add_layer_norm(
 def attention_weights(query: Array, key: Array, mask: Array | None, scale: float) -> Array:
     scores = in_double(query) @ in_double(key).mT * scale
     if mask is not None:
-        scores += in_double(mask)
+        scores = np.where(mask == -np.inf, -np.inf, scores + in_double(mask))
     return np.exp(log_softmax(scores, -1)) if scores.size else scores
+
+
+def _shown_product(weights: Array, values: Array, is_hidden: Array) -> Array:
+    """Return `weights @ values`, without the hidden terms."""
+    is_finite, is_hidden = np.isfinite(values), np.broadcast_to(is_hidden, weights.shape)
+    result = weights @ np.where(is_finite, values, 0)
+    for row in np.unique(np.nonzero(~is_finite)[-2]):
+        terms = weights[..., row, None] * values[..., row, None, :]
+        result += np.where(is_hidden[..., row, None] | is_finite[..., row, None, :], 0, terms)
+    return result
 
 
 def _fused_attention(
     query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
 ) -> Array:
-    return convert(attention_weights(query, key, mask, scale) @ in_double(value), query.dtype)
+    weights = attention_weights(query, key, mask, scale)
+    is_hidden = mask is not None and mask == -np.inf
+    return convert(_shown_product(weights, in_double(value), is_hidden), query.dtype)
 
 
 KERNELS: Kernels = {

@@ -27,10 +27,17 @@ def _softmax_grad(dy: Array, y: Array) -> Array:
 def _fused_attention_grad(
     dy: Array, query: Array, key: Array, value: Array, mask: Array | None, *, scale: float
 ) -> tuple[Array, ...]:
+    dtype = dy.dtype
+    dy, query, key, value = map(in_double, (dy, query, key, value))
     weights = attention_weights(query, key, mask, scale)
-    dscores = _softmax_grad(in_double(dy) @ in_double(value).mT, weights) * scale
-    results = (dscores @ in_double(key), dscores.mT @ in_double(query), weights.mT @ in_double(dy))
-    return tuple(convert(item, dy.dtype) for item in results)
+    is_left_out = np.zeros(weights.shape, bool)
+    if mask is not None:
+        is_left_out |= (mask == -np.inf) | (dy == 0).all(-1, keepdims=True)
+        query, key = (np.where(np.isfinite(item), item, 0) for item in (query, key))
+    weights, dweights = (np.where(is_left_out, 0, item) for item in (weights, dy @ value.mT))
+    dscores = np.where(is_left_out, 0, _softmax_grad(dweights, weights) * scale)
+    results = (dscores @ key, dscores.mT @ query, weights.mT @ dy)
+    return tuple(convert(item, dtype) for item in results)
 
 
 def _layer_norm_grad(dy: Array, x: Array, weight: Array | None, *, epsilon: float) -> Array:

@@ -3,6 +3,7 @@
 
 #include "kernels/families.h"
 #include "support/call.h"
+#include "support/rescaling.h"
 #include "support/vector_math.h"
 
 namespace oarlock_cpu {
@@ -74,8 +75,9 @@ int32_t softmax(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
-template <class T>
-[[gnu::flatten]] void layer_norm_row(T* output, const T* x, const T* weight, const T* bias,
+// If it checks, it writes nothing and returns false for a row that must be rescaled.
+template <bool Checks, class T>
+[[gnu::flatten]] bool layer_norm_row(T* output, const T* x, const T* weight, const T* bias,
                                      int64_t length, double epsilon) {
   const double share = 1 / double(length);
   const T mean = T(share * sum_vectors<T>(length, [&](auto at) { return at.read(x); }));
@@ -89,6 +91,7 @@ template <class T>
   });
   const double correction = share * xsimd::reduce_add(drift);
   const double variance = std::max(share * squares - correction * correction, 0.0);
+  if (Checks && is_out_of_range<T>(share * squares + epsilon)) return false;
   const T scale = T(1 / std::sqrt(variance + epsilon));
   for_each_vector<T>(length, [&](auto at) {
     __builtin_prefetch(x + length + at.offset);
@@ -97,6 +100,7 @@ template <class T>
     if (bias != nullptr) result += at.read(bias);
     at.write(output, result);
   });
+  return true;
 }
 
 int64_t normalized_length(const OarlockCall* call) {
@@ -116,26 +120,35 @@ int32_t layer_norm(const OarlockCall* call) {
       for_each_vector<T>(length,
                          [=](auto at) { at.write(output, at.read(x) + at.read(residual)); });
     }
-    layer_norm_row(output, AddsResidual ? output : x, data_of<T>(call->inputs[1 + AddsResidual]),
-                   data_of<T>(call->inputs[2 + AddsResidual]), length, epsilon);
+    const T* const source = AddsResidual ? output : x;
+    const T* const weight = data_of<T>(call->inputs[1 + AddsResidual]);
+    const T* const bias = data_of<T>(call->inputs[2 + AddsResidual]);
+    if (layer_norm_row<true>(output, source, weight, bias, length, epsilon)) return;
+    with_rescaled_row(output, source, length, epsilon, [=](double rescaled) {
+      layer_norm_row<false>(output, output, weight, bias, length, rescaled);
+    });
   });
   return OARLOCK_OK;
 }
 
-template <class T>
-[[gnu::flatten]] void rms_norm_row(T* output, const T* x, const T* weight, int64_t length,
+// If it checks, it writes nothing and returns false for a row that must be rescaled.
+template <bool Checks, class T>
+[[gnu::flatten]] bool rms_norm_row(T* output, const T* x, const T* weight, int64_t length,
                                    double epsilon) {
   const double squares = sum_vectors<T>(length, [&](auto at) {
     __builtin_prefetch(output + at.offset, 1);
     const Vec<T> values = at.read(x);
     return values * values;
   });
-  const T scale = T(1 / std::sqrt(squares / double(length) + epsilon));
+  const double spread = squares / double(length) + epsilon;
+  if (Checks && is_out_of_range<T>(spread)) return false;
+  const T scale = T(1 / std::sqrt(spread));
   for_each_vector<T>(length, [&](auto at) {
     __builtin_prefetch(x + length + at.offset);
     const Vec<T> result = at.read(x) * scale;
     at.write(output, weight != nullptr ? result * at.read(weight) : result);
   });
+  return true;
 }
 
 template <class T>
@@ -143,9 +156,13 @@ int32_t rms_norm(const OarlockCall* call) {
   const int64_t length = normalized_length(call);
   const double epsilon = attribute(call, "epsilon").real;
   parallel_each(call, size_of(*call->inputs[0]) / length, 96 + 2 * length, [&](int64_t row, int) {
-    rms_norm_row(data_of<T>(call->outputs[0]) + row * length,
-                 data_of<T>(call->inputs[0]) + row * length, data_of<T>(call->inputs[1]), length,
-                 epsilon);
+    T* const output = data_of<T>(call->outputs[0]) + row * length;
+    const T* const x = data_of<T>(call->inputs[0]) + row * length;
+    const T* const weight = data_of<T>(call->inputs[1]);
+    if (rms_norm_row<true>(output, x, weight, length, epsilon)) return;
+    with_rescaled_row(output, x, length, epsilon, [=](double rescaled) {
+      rms_norm_row<false>(output, output, weight, length, rescaled);
+    });
   });
   return OARLOCK_OK;
 }

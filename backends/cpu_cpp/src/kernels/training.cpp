@@ -5,6 +5,7 @@
 
 #include "kernels/families.h"
 #include "loops/elementwise.h"
+#include "support/rescaling.h"
 #include "support/vector_math.h"
 
 namespace oarlock_cpu {
@@ -100,8 +101,9 @@ template <class T>
   });
 }
 
-template <class T>
-[[gnu::flatten]] void layer_norm_grad_row(T* output, const T* dy, const T* x, const T* weight,
+// If it checks, it writes nothing and returns false for a row that must be rescaled.
+template <bool Checks, class T>
+[[gnu::flatten]] bool layer_norm_grad_row(T* output, const T* dy, const T* x, const T* weight,
                                           int64_t length, double epsilon) {
   const auto mean_of = [=](auto term) { return sum_vectors<T>(length, term) / double(length); };
   const T mean = T(mean_of([=](auto at) { return at.read(x); }));
@@ -112,21 +114,29 @@ template <class T>
     return weight == nullptr ? at.read(dy) : at.read(dy) * at.read(weight);
   };
   const double spread = mean_of([=](auto at) { return centred(at) * centred(at); }) + epsilon;
+  if (Checks && is_out_of_range<T>(spread)) return false;
   const T mean_slope = T(mean_of(slope));
   const T along = T(mean_of([=](auto at) { return slope(at) * centred(at); }) / spread);
   const T scale = T(1 / std::sqrt(spread));
   for_each_vector<T>(length, [=](auto at) {
     at.write(output, (slope(at) - mean_slope - centred(at) * along) * scale);
   });
+  return true;
 }
 
 template <class T>
 int32_t layer_norm_grad(const OarlockCall* call) {
   const double epsilon = attribute(call, "epsilon").real;
   return each_row(call, *call->inputs[0], 5, [=](int64_t /*row*/, int64_t start, int64_t length) {
-    layer_norm_grad_row(data_of<T>(call->outputs[0]) + start, data_of<T>(call->inputs[0]) + start,
-                        data_of<T>(call->inputs[1]) + start, data_of<T>(call->inputs[2]), length,
-                        epsilon);
+    T* const output = data_of<T>(call->outputs[0]) + start;
+    const T* const dy = data_of<T>(call->inputs[0]) + start;
+    const T* const x = data_of<T>(call->inputs[1]) + start;
+    const T* const weight = data_of<T>(call->inputs[2]);
+    if (layer_norm_grad_row<true>(output, dy, x, weight, length, epsilon)) return;
+    const T factor = with_rescaled_row(output, x, length, epsilon, [=](double rescaled) {
+      layer_norm_grad_row<false>(output, dy, output, weight, length, rescaled);
+    });
+    for (int64_t i = 0; i < length; ++i) output[i] *= factor;
   });
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from oarlock._base.places import HOST
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, op
@@ -139,7 +140,12 @@ def _pow_size(out: Tensor, x: Operand, y: Operand) -> Tensor | float:
 
 def _base_gradient(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     y = y.isinf().where(0, y)  # Such a power is a step.
-    return grad * y * x ** (y == 0).where(0, y - 1)  # Not 0 * inf at 0 ** 0.
+    exponent = (y == 0).where(0, y - 1)  # Not 0 * inf at 0 ** 0.
+    is_negative = (y.real() if y.dtype.kind == "complex" else y) < 0
+    if y.place is HOST and not is_negative.any():
+        return grad * y * x**exponent
+    # One more negative power may leave the range that `grad` would bring it back to.
+    return grad * y * x ** is_negative.where(y, exponent) / is_negative.where(x, 1)
 
 
 def _exponent_gradient(grad: Tensor, out: Tensor, x: Tensor) -> Tensor:

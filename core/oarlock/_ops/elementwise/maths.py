@@ -2,6 +2,7 @@
 
 import math
 
+from oarlock._base.places import HOST
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
@@ -49,7 +50,7 @@ def sqrt(x: Tensor, /) -> Tensor:
     "elementwise",
     unary(0.01, 9),
     decomposition=in_float32(lambda x: 1 / sqrt(x)),
-    gradient=lambda grad, out: -0.5 * grad * out**3,
+    gradient=lambda grad, out: grad * out * out * (-0.5 * out),
 )
 def rsqrt(x: Tensor, /) -> Tensor:
     """Return `1 / sqrt(x)`."""
@@ -79,7 +80,7 @@ def log1p(x: Tensor, /) -> Tensor:
     rules.AS_INEXACT,
     "elementwise",
     unary(0.01, 9),
-    gradient=lambda grad, x: grad / (x * math.log(2)),
+    gradient=lambda grad, x: grad / x / math.log(2),
 )
 def log2(x: Tensor, /) -> Tensor:
     """Return the base-2 logarithm of `x`."""
@@ -89,7 +90,7 @@ def log2(x: Tensor, /) -> Tensor:
     rules.AS_INEXACT,
     "elementwise",
     unary(0.01, 9),
-    gradient=lambda grad, x: grad / (x * math.log(10)),
+    gradient=lambda grad, x: grad / math.log(10) / x,
 )
 def log10(x: Tensor, /) -> Tensor:
     """Return the base-10 logarithm of `x`."""
@@ -105,32 +106,40 @@ def cos(x: Tensor, /) -> Tensor:
     """Return the cosine of `x`, an angle in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, out: grad * (1 + out * out))
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, out: grad + grad * out * out)
 def tan(x: Tensor, /) -> Tensor:
     """Return the tangent of `x`, an angle in radians."""
 
 
-@op(
-    rules.AS_INEXACT,
-    "elementwise",
-    unary(-1, 1),
-    gradient=lambda grad, x: grad * rsqrt((1 - x) * (1 + x)),
-)
+def _asin_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    if x.dtype.kind == "complex":  # Its square may overflow.
+        return grad * rsqrt(1 - x) * rsqrt(1 + x)
+    return grad * rsqrt((1 - x) * (1 + x))
+
+
+@op(rules.AS_INEXACT, "elementwise", unary(-1, 1), gradient=_asin_gradient)
 def asin(x: Tensor, /) -> Tensor:
     """Return the inverse sine of `x`, in radians."""
 
 
 @op(
-    rules.AS_INEXACT,
-    "elementwise",
-    unary(-1, 1),
-    gradient=lambda grad, x: -grad * rsqrt((1 - x) * (1 + x)),
+    rules.AS_INEXACT, "elementwise", unary(-1, 1), gradient=lambda grad, x: _asin_gradient(-grad, x)
 )
 def acos(x: Tensor, /) -> Tensor:
     """Return the inverse cosine of `x`, in radians."""
 
 
-@op(rules.AS_INEXACT, "elementwise", unary(), gradient=lambda grad, x: grad / (1 + x * x))
+def _atan_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    if x.place is HOST and (total := 1 + x * x).sum().isfinite():
+        return grad / total
+    # That may overflow, and its factors cannot.
+    if x.dtype.kind == "complex":
+        return grad / (x + 1j) / (x - 1j)
+    root = x.hypot(1)
+    return grad / root / root
+
+
+@op(rules.AS_INEXACT, "elementwise", unary(), gradient=_atan_gradient)
 def atan(x: Tensor, /) -> Tensor:
     """Return the inverse tangent of `x`, in radians."""
 
@@ -175,7 +184,7 @@ def tanh(x: Tensor, /) -> Tensor:
 
 
 def _asinh_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    return grad / (sqrt(1 + x * x) if x.dtype.kind == "complex" else x.hypot(1))
+    return _asin_gradient(grad, 1j * x) if x.dtype.kind == "complex" else grad / x.hypot(1)
 
 
 @op(rules.AS_INEXACT, "elementwise", unary(), gradient=_asinh_gradient)
@@ -197,7 +206,7 @@ def acosh(x: Tensor, /) -> Tensor:
     rules.AS_INEXACT,
     "elementwise",
     unary(-0.99, 0.99),
-    gradient=lambda grad, x: grad / ((1 - x) * (1 + x)),
+    gradient=lambda grad, x: grad / (1 - x) / (1 + x),
 )
 def atanh(x: Tensor, /) -> Tensor:
     """Return the inverse hyperbolic tangent of `x`."""

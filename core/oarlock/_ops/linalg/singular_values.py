@@ -49,9 +49,11 @@ def _left_gradient(grad: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     leading = U[..., :count]
     within = adjoint(leading) @ grad[..., :count]
     skew = within - adjoint(within)
-    core = skew * reciprocal_gaps(S * S) * scales
+    # The gaps between the squares, in factors that neither overflow nor underflow.
+    sums = diagonal_mask(count).where(1, scales / 2 + S[..., None] / 2)
+    core = skew * reciprocal_gaps(S) * (scales / 2 / sums)
     if U.dtype.kind == "complex":  # U and Vh share a phase, so each takes half of its change.
-        core = core + diagonal_mask(count).where(skew, 0) / (4 * scales)
+        core = core + diagonal_mask(count).where(skew, 0) / 4 / scales
     result = leading @ core
     if U.shape[-2] > count:
         outside = grad[..., :count] - leading @ within
@@ -143,9 +145,13 @@ def _pinv_by_svd(x: Tensor, rtol: Tensor) -> Tensor:
 
 def _pinv_gradient(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     """Holds while the rank does. Unlike that of `svd`, it allows repeated singular values."""
+    # Its terms hold up to three factors of `out`, so it is worked out at a scale of 1.
+    unit = out.detach().abs().mean((-2, -1), keepdims=True)
+    unit = (unit > 0).where(unit, 1)
+    grad, x, out = grad * unit, x * unit, out / unit
     back = adjoint(out)
     left, right = adjoint(grad) @ (out @ back), (back @ out) @ adjoint(grad)
-    return left - x @ (out @ left) + right - (right @ out) @ x - back @ grad @ back
+    return (left - x @ (out @ left) + right - (right @ out) @ x - back @ grad @ back) * unit
 
 
 @matrix_op(

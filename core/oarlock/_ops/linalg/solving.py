@@ -11,6 +11,7 @@ from oarlock._declare.shapes import broadcast_shape, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.elementwise.complex_numbers import conjugated, imag
+from oarlock._ops.elementwise.dtype_queries import finfo
 from oarlock._ops.linalg.matrices import (
     adjoint,
     checked_square,
@@ -84,9 +85,11 @@ def solve(x: Tensor, y: Tensor, /) -> Tensor:
 
 
 def _det_gradient(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    if (out != 0).all():
+    size = out.abs()
+    if ((size >= finfo(size.dtype).smallest_normal) & size.isfinite()).all():
         return (grad * conjugated(out))[..., None, None] * adjoint(inv(x))
-    # A singular matrix has cofactors too, which its singular values give with no division.
+    # A singular matrix has cofactors too, which its singular values give with no division. So does
+    # one whose determinant is out of range.
     u, s, vh = svd(x)
     others = diagonal_mask(s.shape[-1]).where(1, s[..., None, :]).prod(-1)
     return (grad * conjugated(det(u @ vh)))[..., None, None] * ((u * others[..., None, :]) @ vh)

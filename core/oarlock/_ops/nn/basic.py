@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
@@ -319,12 +320,41 @@ def _rms_norm(
     return result if weight is None else result * weight.reshape(normalized_shape)
 
 
+class _RmsParts(NamedTuple):
+    normal: Tensor
+    scale: Tensor
+
+
+def _rms_parts(grad: Tensor, x: Tensor, normalized_shape: Shape, epsilon: float) -> _RmsParts:
+    axes, x = tuple(range(-len(normalized_shape), 0)), at_least_float32(x)
+    # In this unit, no square leaves the dtype's range.
+    unit = x.detach().abs().mean(axes, keepdims=True) + math.sqrt(epsilon)
+    x = x / unit
+    scale = rsqrt((x * x).mean(axes, keepdims=True) + (math.sqrt(epsilon) / unit).square())
+    return _RmsParts(x * scale, scale / unit)
+
+
+def _rms_gradient(
+    grad: Tensor, shared: _RmsParts, weight: Tensor | None, normalized_shape: Shape
+) -> Tensor:
+    axes, grad = tuple(range(-len(normalized_shape), 0)), at_least_float32(grad)
+    grad = grad if weight is None else grad * weight.reshape(normalized_shape)
+    return (grad - shared.normal * (grad * shared.normal).mean(axes, keepdims=True)) * shared.scale
+
+
 @op(
     rules.AS_FLOAT,
     _rms_norm_shape,
     _rms_norm_samples,
     decomposition=in_float32(_rms_norm),
     method=False,
+    gradient={
+        "shared": _rms_parts,
+        "x": _rms_gradient,
+        "weight": lambda grad, shared, weight_shape, normalized_shape: shift_gradient(
+            grad * shared.normal, weight_shape, normalized_shape
+        ),
+    },
     accuracy=accuracy.summed_beside(lambda: 0),
 )
 def rms_norm(

@@ -161,9 +161,16 @@ def _weighted(x: Tensor, weight: Tensor | None) -> Tensor:
     return x if weight is None else x * weight
 
 
+def _inverse_root(size: Tensor, epsilon: float) -> Tensor:
+    """Return `rsqrt(size**2 + epsilon)`, without that square."""
+    unit = size + math.sqrt(epsilon)
+    return rsqrt((size / unit).square() + (math.sqrt(epsilon) / unit).square()) / unit
+
+
 def _layer_norm_grad(dy: Tensor, x: Tensor, weight: Tensor | None, *, epsilon: float) -> Tensor:
-    normal, scale = normalised(x, 1, epsilon)
-    dy = _weighted(dy, weight)
+    # `std` is finite where the mean square is not, if its kernel accumulates in double precision.
+    scale = _inverse_root(x.std(-1, keepdims=True), epsilon)
+    normal, dy = (x - _row_means(x)) * scale, _weighted(dy, weight)
     return scale * (dy - _row_means(dy) - normal * _row_means(dy * normal))
 
 

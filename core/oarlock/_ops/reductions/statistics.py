@@ -19,6 +19,7 @@ from oarlock._declare.samples import (
 )
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
+from oarlock._ops.elementwise.dtype_queries import finfo
 from oarlock._ops.elementwise.maths import sqrt
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var"]
@@ -175,6 +176,14 @@ def _spread_gradient(grad: Tensor, x: Tensor, axis: tuple[int, ...], correction:
 def _std_gradient(
     grad: Tensor, out: Tensor, x: Tensor, axis: tuple[int, ...], correction: float
 ) -> Tensor:
+    limits = finfo(out.dtype)
+    if not ((out > math.sqrt(limits.smallest_normal / limits.eps)) & out.isfinite()).all():
+        # The squares behind `out` may have left the range. The gradient is alike at any scale.
+        x = at_least_float32(x)
+        centred = x - mean(x, axis, keepdims=True)
+        unit = mean(centred.detach().abs(), axis, keepdims=True)
+        x = centred / (unit > 0).where(unit, 1)
+        out = std(x, axis, correction).reshape(out.shape)
     return _spread_gradient(
         _shared_among(grad, (out == 0).where(math.inf, out)), x, axis, correction
     )
