@@ -214,6 +214,16 @@ NEED_GRADIENT = declare("need_gradient", "x", lambda x: _set_stop_gradient(x, Fa
 # Gives its operand as a value that the tape follows, or one that it does not.
 ON_TAPE = declare("on_tape", "x is_wanted", _on_tape)
 
+
+def _if_within(x: Tensor, sizes: Tensor, limit: float) -> Tensor:
+    is_within = all(abs(size) <= limit for size in sizes.tolist())
+    return copy_of("if_within", x if is_within else x[:0], None, x.place)
+
+
+# Gives `x` if no magnitude in `sizes` is above `limit` or NaN, and otherwise none of its elements.
+# A fused op refuses those, and so gives way to its fallback.
+IF_WITHIN = declare("if_within", "x sizes limit", _if_within, is_pure=True)
+
 # Raises what an op would for these arguments. It stands before the op's decomposition.
 CHECK = declare(
     "check", "op arguments", lambda op, given: _native.infer(op, tuple(given)), effect=Effect.ALWAYS

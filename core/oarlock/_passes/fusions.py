@@ -2,16 +2,13 @@
 
 from typing import Any
 
+from oarlock._graph import intrinsics
 from oarlock._graph.ir import Node, Value
 from oarlock._graph.lengths import as_ints
 from oarlock._ops.elementwise.arithmetic import add, multiply, subtract
 from oarlock._ops.elementwise.maths import rsqrt
-from oarlock._ops.fused.blocks import (
-    Activation,
-    fused_add_layer_norm,
-    fused_attention,
-    fused_linear,
-)
+from oarlock._ops.fused.attention import fused_attention
+from oarlock._ops.fused.blocks import Activation, fused_add_layer_norm, fused_linear
 from oarlock._ops.nn.basic import linear
 from oarlock._ops.nn.convolution import fused_conv2d
 from oarlock._ops.shape.views import matrix_transpose
@@ -94,6 +91,9 @@ _norm = call("batch_norm", _conv, when=lambda node: node.output.dtype.itemsize >
 _summed = (_norm | _conv) + residual | _norm | _conv
 _relu = call("relu", _summed)
 _CONVOLUTION = _relu | _summed
+# The fused op scales first and centres afterwards. With a scaled mean beyond this, that would lose
+# digits, and with an infinite scale it would give NaN.
+_LARGEST_OFFSET = 256.0
 
 
 def _convolution(match: Match, emit: Emitter) -> Value | None:
@@ -112,10 +112,15 @@ def _scale_and_bias(emit: Emitter, before: Value | None, norm: dict[str, Any]) -
     if norm["weight"] is not None:
         scale = emit(multiply, x=scale, y=norm["weight"])
     offset = emit(subtract, x=0.0 if before is None else before, y=norm["mean"])
-    shift = emit(multiply, x=offset, y=scale)
+    shift = product = emit(multiply, x=offset, y=scale)
     if norm["bias"] is not None:
         shift = emit(add, x=shift, y=norm["bias"])
-    return {"scale": scale, "bias": shift}
+    arguments = {"x": shift, "sizes": product, "limit": _LARGEST_OFFSET}
+    checked = emit.node(
+        intrinsics.IF_WITHIN, arguments, Value(shift.shape, shift.dtype, shift.place)
+    )
+    emit.may_refuse = True
+    return {"scale": scale, "bias": checked}
 
 
 def _add_layer_norm(match: Match, emit: Emitter) -> Value:

@@ -24,6 +24,7 @@ class Emitter:
     def __init__(self, root: Node) -> None:
         self.root = root
         self.nodes: list[Node] = []
+        self.may_refuse = False  # Whether the last node may refuse a run, whatever its lengths.
 
     def __call__(self, op: Any, **given: Any) -> Value:
         """Call an op's function, on the root's place. It raises as the op would."""
@@ -164,7 +165,7 @@ class Rewriter:
         last.outputs = root.outputs
         last.output.producer = last
         tensors = (x for node in old for x in node.operands if x.kind is ValueKind.TENSOR)
-        if is_guarded and not all(value.is_known for value in tensors):
+        if emit.may_refuse or (is_guarded and not all(value.is_known for value in tensors)):
             last.fallback = old
         self._replaced |= {node: emit.nodes if node is root else [] for node in old}
         return True

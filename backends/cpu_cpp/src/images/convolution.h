@@ -41,8 +41,8 @@ bool weight_gradient(const OarlockCall* call, const Convolution& shape, const T*
 
 bool winograd_pays(const Convolution& shape);
 
-// Clears `is_finite` if a sum was not finite, since infinities then corrupt nearby outputs.
+// Sets `is_done`, unless the data has outliers or infinities, which would spoil nearby outputs.
 bool convolve_by_winograd(const OarlockCall* call, const Convolution& shape, const float* x,
-                          const Epilogue<float>& epilogue, bool& is_finite);
+                          const Epilogue<float>& epilogue, bool& is_done);
 
 }  // namespace oarlock_cpu

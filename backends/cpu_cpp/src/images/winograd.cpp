@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "images/bands.h"
+#include "images/outliers.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -155,8 +156,9 @@ int64_t tiles_along(const Slide& slide) { return ceil_div(slide.windows, kTile);
 
 class Winograd {
  public:
-  Winograd(const OarlockCall* call, const Convolution& shape)
+  Winograd(const OarlockCall* call, const Convolution& shape, const float* weight_sizes)
       : shape_(shape),
+        weight_sizes_(weight_sizes),
         plan_(shape.groups, shape.filters),
         vectors_(plan_.vectors(shape.channels)),
         across_(tiles_along(shape.across)),
@@ -176,7 +178,7 @@ class Winograd {
         rows_(scratch<int64_t>(call, 2 * tiles_ + shape.channels)) {}
 
   bool run(const OarlockCall* call, const float* x, const Epilogue<float>& epilogue,
-           bool& is_finite) {
+           bool& is_done) {
     if (pixels_.data == nullptr || images_.data == nullptr || sums_.data == nullptr ||
         filters_.data == nullptr || rows_ == nullptr || !stage_.prepare(call)) {
       return false;
@@ -193,22 +195,24 @@ class Winograd {
         is_stored_ ? kPoints * filter_pitch_ : 9 * matrix_size(), bands_.count() > 2, make);
     if (!panels.has_memory()) return false;
 
-    std::atomic<bool> all_finite{true};
+    std::atomic<bool> is_sound{true};
     const auto run = [&](int64_t piece, int64_t first_panel, int64_t end_panel, int worker) {
       const Band band = bands_[piece % bands_.count()];
       const int64_t group = piece / bands_.count();
+      // One of the tasks that share a band checks it.
+      if (first_panel == 0 && has_outliers(x, band, group, worker)) is_sound = false;
+      if (!is_sound) return;
       transform_band(x, band, group, worker);
       for (int64_t panel = first_panel; panel < end_panel; ++panel) {
         multiply(panels.get(group * plan_.panels + panel, worker), band, worker);
         plan_.for_each_vector_of(group, panel, [&](Channels filters, int64_t offset) {
-          if (!finish(epilogue, filters, sums_.of(worker) + offset, band, worker))
-            all_finite = false;
+          if (!finish(epilogue, filters, sums_.of(worker) + offset, band, worker)) is_sound = false;
         });
       }
     };
     for_each_piece(call, bands_.count() * plan_.sets, plan_.panels,
                    capped_product({kPoints / 2, tiles_, matrix_size()}), run);
-    is_finite = all_finite;
+    is_done = is_sound;
     return true;
   }
 
@@ -235,6 +239,17 @@ class Winograd {
     for (int64_t channel = 0; channel < shape_.channels; ++channel) {
       rows_[2 * tiles_ + channel] = channel / kWidth * tiles_ * kWidth + channel % kWidth;
     }
+  }
+
+  bool has_outliers(const float* x, Band band, int64_t group, int worker) const {
+    const int64_t size = shape_.channels * stage_.height * stage_.width;
+    const float* const weights = weight_sizes_ + group * shape_.channels;
+    for (int64_t image = band.image; image < band.image + band.images; ++image) {
+      const float* planes = x + (image * shape_.groups + group) * size;
+      if (has_outlying_pixels(planes, weights, shape_, band, kTile, pixels_.of(worker)))
+        return true;
+    }
+    return false;
   }
 
   void transform_band(const float* x, Band band, int64_t group, int worker) const {
@@ -294,6 +309,7 @@ class Winograd {
   }
 
   const Convolution& shape_;
+  const float* weight_sizes_;
   LanePlan<float> plan_;
   int64_t vectors_;
   int64_t across_;  // Tiles in a row.
@@ -316,6 +332,8 @@ class Winograd {
 bool winograd_pays(const Convolution& shape) {
   for (const Slide& slide : {shape.down, shape.across}) {
     if (slide.taps != 3 || slide.stride != 1 || slide.dilation != 1) return false;
+    // A window that is all padding gives an exact zero.
+    if (std::max(slide.before, slide.after) >= slide.taps || slide.length == 0) return false;
   }
   if (std::min(shape.channels, shape.filters) < 16 ||
       LanePlan<float>(shape.groups, shape.filters).panel == Panel::Paired) {
@@ -329,8 +347,10 @@ bool winograd_pays(const Convolution& shape) {
 }
 
 bool convolve_by_winograd(const OarlockCall* call, const Convolution& shape, const float* x,
-                          const Epilogue<float>& epilogue, bool& is_finite) {
-  return Winograd(call, shape).run(call, x, epilogue, is_finite);
+                          const Epilogue<float>& epilogue, bool& is_done) {
+  const auto [sizes, has_outliers] = measure_weights(call, shape);
+  if (sizes == nullptr) return false;
+  return has_outliers || Winograd(call, shape, sizes).run(call, x, epilogue, is_done);
 }
 
 }  // namespace oarlock_cpu

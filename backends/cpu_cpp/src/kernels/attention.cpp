@@ -100,14 +100,12 @@ class Attention {
         scorer.multiply(scoring, workspace);
         Matrix<T> block_mask = mask_;
         block_mask.data += mask + row * mask_.row_stride;
-        weigh(scoring, keys_, block_mask, scale_, workspace, totals);
+        weigh<false>(scoring, keys_, block_mask, scale_, workspace, totals);
         mixer.multiply(mixing, workspace);
-        for (int64_t i = 0; i < mixing.rows; ++i) {
-          T* const output = mixing.output + i * mixing.pitch;
-          const T factor = 1 / totals[i];
-          for_each_vector<T>(mixing.columns,
-                             [=](auto at) { at.write(output, at.read(output) * factor); });
-        }
+        if (divide_rows(mixing, totals)) continue;
+        scorer.multiply(scoring, workspace);
+        weigh<true>(scoring, keys_, block_mask, scale_, workspace, totals);
+        allocating(call, [&] { mix_with_care(mixing, scores, block_mask, totals); });
       }
     };
     parallel_for(call, heads_.size() * blocks, round_up(grain_for(work), together), run_blocks);
@@ -115,6 +113,35 @@ class Attention {
   }
 
  private:
+  // Returns whether all the results are finite.
+  static bool divide_rows(const Product<T>& mixing, const T* totals) {
+    Vec<T> zeros(T(0));
+    for (int64_t i = 0; i < mixing.rows; ++i) {
+      T* const output = mixing.output + i * mixing.pitch;
+      const T factor = 1 / totals[i];
+      for_each_vector<T>(mixing.columns, [&](auto at) {
+        const Vec<T> values = at.read(output) * factor;
+        at.write(output, values);
+        zeros = zeros | (values - values);
+      });
+    }
+    return xsimd::all(zeros == T(0));
+  }
+
+  // It also brings each row's total below 1, exactly, so that huge values do not overflow.
+  static void mix_with_care(const Product<T>& mixing, T* weights, Matrix<T> mask, T* totals) {
+    for (int64_t i = 0; i < mixing.rows; ++i) {
+      if (!std::isfinite(totals[i])) continue;
+      const T factor = std::ldexp(T(0.5), -std::ilogb(totals[i]));
+      T* const row = weights + i * mixing.a.row_stride;
+      for (int64_t j = 0; j < mixing.depth; ++j) row[j] *= factor;
+      totals[i] *= factor;
+    }
+    multiply_shown(mixing,
+                   [&](int64_t query, int64_t key) { return !is_hidden(mask, query, key); });
+    divide_rows(mixing, totals);
+  }
+
   T scale_;
   Axes<4> heads_;  // Strides in the query, key, value and mask.
   Matrix<T> mask_;

@@ -55,7 +55,8 @@ class AttentionGradient {
         call, heads_.size(), int64_t(std::min(work, 1e15)), [&](int64_t index, int worker) {
           T* next = memory + worker * size;
           const auto take = [&](int part) { return std::exchange(next, next + sizes[part]); };
-          run_head(head_at(index), {take(0), take(1), take(2), take(2), take(3), take(4)});
+          const Buffers buffers{take(0), take(1), take(2), take(2), take(3), take(4)};
+          run_head(call, head_at(index), buffers);
         });
     return OARLOCK_OK;
   }
@@ -146,24 +147,63 @@ class AttentionGradient {
     return std::min(seen, keys_);
   }
 
-  void run_head(const Head& head, const Buffers& buffers) const {
+  void run_head(const OarlockCall* call, const Head& head, const Buffers& buffers) const {
     if (width_ > 0) pack_b(buffers.packed_keys, head.key.transposed(), width_, keys_);
     if (features_ > 0) pack_b(buffers.packed_values, head.value.transposed(), features_, keys_);
     for (int64_t row = 0; row < queries_; row += rows_) {
-      const int64_t seen = keys_seen(head.mask, row, buffers.workspace);
-      const Block block = block_at(head, buffers, row, seen);
-      T totals[kMostQueries];
-      gemm_for(block.scores, true).multiply(block.scores, buffers.workspace);
-      weigh(block.scores, seen, head.mask.from(row, 0), scale_, buffers.workspace, totals);
-      gemm_for(block.weight_grad, true).multiply(block.weight_grad, buffers.workspace);
-      for (int64_t i = 0; i < block.scores.rows; ++i) {
-        through_softmax(buffers.weights + i * pitch_, buffers.grads + i * pitch_, seen, totals[i]);
+      const Matrix<T> mask = head.mask.from(row, 0);
+      const Block block =
+          block_at(head, buffers, row, keys_seen(head.mask, row, buffers.workspace));
+      const Product<T>& query_grad = block.query_grad;
+      const auto multiply = [&](const Product<T>& product) {
+        if (product.columns > 0) gemm_for(product).multiply(product, buffers.workspace);
+      };
+      find_score_grads<false>(block, mask, buffers);
+      multiply(query_grad);
+      // Whatever is not finite in the block reaches the gradient of its queries.
+      if (mask.data == nullptr ||
+          (width_ > 0 && are_finite(query_grad.output, query_grad.rows * width_))) {
+        add_up(block.key_grad, row == 0, buffers, multiply);
+      } else {
+        allocating(call, [&] { run_with_care(block, mask, row == 0, buffers); });
       }
-      if (width_ > 0) {
-        gemm_for(block.query_grad).multiply(block.query_grad, buffers.workspace);
-        add_up(block.key_grad, row == 0, buffers);
-      }
-      if (features_ > 0) add_up(block.value_grad, row == 0, buffers);
+      add_up(block.value_grad, row == 0, buffers, multiply);
+    }
+  }
+
+  // Leaves weights from which the gradient of the values follows as usual.
+  void run_with_care(const Block& block, Matrix<T> mask, bool is_first,
+                     const Buffers& buffers) const {
+    find_score_grads<true>(block, mask, buffers);
+    // A query or key that is shown and not finite has already made the scores' gradients NaN.
+    const auto multiply_finite = [](const Product<T>& product) {
+      if (product.columns > 0) multiply_shown(product, [](int64_t, int64_t) { return false; });
+    };
+    multiply_finite(block.query_grad);
+    add_up(block.key_grad, is_first, buffers, multiply_finite);
+  }
+
+  // Fills the buffers. With care, it clears what is hidden, and the rows whose `dy` is all zeros.
+  template <bool TakesCare>
+  void find_score_grads(const Block& block, Matrix<T> mask, const Buffers& buffers) const {
+    const int64_t seen = block.query_grad.depth;
+    T totals[kMostQueries];
+    gemm_for(block.scores, true).multiply(block.scores, buffers.workspace);
+    weigh<TakesCare>(block.scores, seen, mask, scale_, buffers.workspace, totals);
+    gemm_for(block.weight_grad, true).multiply(block.weight_grad, buffers.workspace);
+    for (int64_t i = 0; i < block.scores.rows; ++i) {
+      T* const weights = buffers.weights + i * pitch_;
+      T* const grads = buffers.grads + i * pitch_;
+      const auto clear = [&] {
+        bool is_unused = true;
+        for (int64_t j = 0; j < features_; ++j) is_unused &= *block.weight_grad.a.at(i, j) == 0;
+        for (int64_t j = 0; j < seen; ++j) {
+          if (is_unused || is_hidden(mask, i, j)) weights[j] = grads[j] = 0;
+        }
+      };
+      if (TakesCare) clear();
+      through_softmax(weights, grads, seen, totals[i]);
+      if (TakesCare) clear();
     }
   }
 
@@ -182,13 +222,16 @@ class AttentionGradient {
   }
 
   // Adds a block's share to a gradient that has a row for each key.
-  void add_up(Product<T> share, bool is_first, const Buffers& buffers) const {
+  template <class Multiply>
+  void add_up(Product<T> share, bool is_first, const Buffers& buffers, Multiply multiply) const {
+    if (share.columns == 0) return;
     T* const total = share.output;
     const int64_t size = share.rows * share.columns;
     if (!is_first) share.output = buffers.addend;
-    gemm_for(share).multiply(share, buffers.workspace);
+    multiply(share);
     if (is_first) return std::fill(total + size, total + keys_ * share.columns, T(0));
-    for (int64_t i = 0; i < size; ++i) total[i] += buffers.addend[i];
+    const T* const addend = buffers.addend;
+    for_each_vector<T>(size, [=](auto at) { at.write(total, at.read(total) + at.read(addend)); });
   }
 
   T scale_;

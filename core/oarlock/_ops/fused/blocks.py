@@ -1,24 +1,20 @@
 """Ops that stand for several others. Plans use each one where the chosen backend has a kernel."""
 
-import math
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import NamedTuple
 
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
-from oarlock._declare.dtype_rules import Result
-from oarlock._declare.gradients import Formula, Gradient, passed_on
+from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import broadcast_shape, may_equal
+from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import zeros
-from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
+from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.linalg.matmul import summed_over_rows
 from oarlock._ops.nn import basic
-from oarlock._ops.nn.gradients import gelu_gradient, softmax_curvature, softmax_grad
+from oarlock._ops.nn.gradients import gelu_gradient
 
 
 class Activation(IntEnum):
@@ -199,192 +195,3 @@ def fused_add_layer_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     """Return `layer_norm(x + residual, ...)`, where the two have one shape."""
-
-
-def _attention_shape(
-    query: Shape, key: Shape, value: Shape, mask: Shape | None, *, scale: float
-) -> Shape:
-    fits = (
-        min(len(query), len(key), len(value)) >= 2
-        and may_equal((*query[:-2], query[-1]), (*key[:-2], key[-1]))
-        and may_equal(key[:-1], value[:-1])
-        and may_equal(query[:-2], value[:-2])
-    )
-    if not fits:
-        raise ValueError(
-            "fused_attention: query, key and value must have shapes (..., queries, width), "
-            f"(..., keys, width) and (..., keys, features), got {query}, {key} and {value}"
-        )
-    rows = (*map(max, query[:-2], key[:-2], value[:-2]), query[-2])
-    scores = (*rows, key[-2])
-    if mask and not may_equal(broadcast_shape("fused_attention", [scores, mask]), scores):
-        raise ValueError(f"fused_attention: mask must broadcast to {scores}, got {mask}")
-    return (*rows, value[-1])
-
-
-def _attention_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    if len(shape) < 2:
-        return
-    *batch, queries, width = shape
-    scale = 1 / math.sqrt(max(width, 1))
-    query = make.within(shape, -2, 2)
-    keys = (*batch, min(queries, 128), width)
-    padding = make.within(keys[-2:-1], -2, 2)
-    yield call(query, make.within(keys, -2, 2), make(keys), padding, scale)
-    key, value = make.within((*batch, 5, width), -2, 2), make((*batch, 5, 3))
-    yield call(query, key, value, scale=scale)
-    causal = [[0 if column <= row else -math.inf for column in range(5)] for row in range(queries)]
-    yield call(query, key, value, make.given(causal).reshape(queries, 5), -scale)
-
-
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    scores = query @ key.mT if scale == 1 else query @ key.mT * scale
-    return basic.softmax(scores if mask is None else scores + mask)
-
-
-def _attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scale: float
-) -> Tensor:
-    return attention_weights(query, key, mask, scale) @ value
-
-
-class AttentionGradients(NamedTuple):
-    query_grad: Tensor
-    key_grad: Tensor
-    value_grad: Tensor
-
-
-class _Scores(NamedTuple):
-    """What the gradients of attention have in common."""
-
-    weights: Tensor
-    weights_grad: Tensor
-    grad: Tensor  # Of the scores, once they are scaled and masked.
-
-
-def _scores(
-    grad: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
-) -> _Scores:
-    weights, weights_grad = attention_weights(query, key, mask, scale), grad @ value.mT
-    return _Scores(weights, weights_grad, softmax_grad(weights_grad, weights))
-
-
-def _gradients_shape(
-    dy: Shape, query: Shape, key: Shape, value: Shape, mask: Shape | None, *, scale: float
-) -> tuple[Shape, Shape, Shape]:
-    result = _attention_shape(query, key, value, mask, scale=scale)
-    if not may_equal(dy, result):
-        raise ValueError(f"fused_attention_grad: dy must have shape {result}, got {dy}")
-    return query, key, value
-
-
-def _gradients_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    for (query, key, value, *others), kwargs in _attention_samples(make, shape):
-        dy = make.within((*shape[:-1], value.shape[-1]), -2, 2)
-        yield call(dy, query, key, make.within(value.shape, -2, 2), *others, **kwargs)
-
-
-def _attention_gradients(
-    dy: Tensor, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, scale: float
-) -> tuple[Tensor, ...]:
-    dtype = dy.dtype
-    dy, query, key, value = map(at_least_float32, (dy, query, key, value))
-    scores = _scores(dy, query, key, value, mask, scale)
-    results = scores.grad @ key * scale, scores.grad.mT @ query * scale, scores.weights.mT @ dy
-    return tuple(item.astype(dtype, copy=False) for item in results)
-
-
-def _second_order(result: str) -> Gradient:
-    """Return the formulas for one result of `fused_attention_grad`."""
-
-    def shared(
-        grad: Tensor,
-        dy: Tensor,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        mask: Tensor | None,
-        scale: float,
-    ) -> dict[str, Tensor]:
-        weights, weights_grad, scores_grad = _scores(dy, query, key, value, mask, scale)
-        if result == "value_grad":
-            to_weights = dy @ grad.mT
-            found = {"dy": weights @ grad, "value": zeros((), grad.dtype)}
-        else:
-            to_scores_grad = (grad @ key.mT if result == "query_grad" else query @ grad.mT) * scale
-            to_weights = softmax_curvature(to_scores_grad, weights_grad, weights)
-            to_weights_grad = softmax_grad(to_scores_grad, weights)
-            found = {"dy": to_weights_grad @ value, "value": to_weights_grad.mT @ dy}
-        to_scores = softmax_grad(to_weights, weights)
-        to_query, to_key = to_scores @ key, to_scores.mT @ query
-        if result == "query_grad":
-            to_key = to_key + scores_grad.mT @ grad
-        elif result == "key_grad":
-            to_query = to_query + scores_grad @ grad
-        return found | {"query": to_query * scale, "key": to_key * scale, "mask": to_scores}
-
-    def part(name: str) -> Formula:
-        return lambda grad, shared: shared[name]
-
-    return {"shared": shared} | {name: part(name) for name in "dy query key value mask".split()}
-
-
-@op(
-    rules.FLOAT.giving(Result.SAME, Result.SAME, Result.SAME),
-    _gradients_shape,
-    _gradients_samples,
-    decomposition=_attention_gradients,
-    fused=True,
-    method=False,
-    gradient=tuple(map(_second_order, AttentionGradients._fields)),
-    accuracy=accuracy.normwise(),
-)
-def fused_attention_grad(
-    dy: Tensor,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None = None,
-    scale: float = 1.0,
-) -> AttentionGradients:
-    """Return the gradients of `fused_attention`, given that of its result.
-
-    A key that the mask hides may be left out, so a NaN there need not spread.
-    """
-
-
-def _attention_size(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
-) -> Tensor:
-    """An error in a score is relative to its terms, and changes its weight by that share."""
-    terms = (query.square() @ key.square().mT).sqrt() * abs(scale)
-    return attention_weights(query, key, mask, scale) * (1 + terms) @ value.abs()
-
-
-@op(
-    rules.FLOAT,
-    _attention_shape,
-    _attention_samples,
-    decomposition=in_float32(_attention),
-    fused=True,
-    method=False,
-    gradient={
-        "shared": lambda grad, query, key, value, mask, scale: fused_attention_grad(
-            grad, query, key, value, mask, scale
-        ),
-        "query": lambda grad, shared: shared.query_grad,
-        "key": lambda grad, shared: shared.key_grad,
-        "value": lambda grad, shared: shared.value_grad,
-        "mask": lambda grad, query, key, value, mask, scale: (
-            _scores(grad, query, key, value, mask, scale).grad
-        ),
-    },
-    accuracy=accuracy.summed_beside(_attention_size),
-)
-def fused_attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, scale: float = 1.0
-) -> Tensor:
-    """Return `softmax(query @ key.mT * scale + mask) @ value`.
-
-    The three have equal leading axes, and `mask` broadcasts to the scores.
-    """

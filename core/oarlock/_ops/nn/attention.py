@@ -3,13 +3,20 @@
 import math
 from typing import NoReturn
 
+from oarlock._base.places import HOST
 from oarlock._declare.catalog import composite
 from oarlock._declare.shapes import cannot_follow, is_open
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.elementwise.conversion import at_least_float32
 from oarlock._ops.elementwise.dtype_queries import result_type
-from oarlock._ops.fused.blocks import attention_weights, fused_attention
+from oarlock._ops.fused.attention import (
+    attention_weights,
+    finite_part,
+    fused_attention,
+    nan_unless_finite,
+    shown_product,
+)
 from oarlock._ops.nn.activations import dropout
 
 _NAME = "scaled_dot_product_attention"
@@ -45,6 +52,24 @@ def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:
         raise TypeError(f"{_NAME}: query must be real floating point, got {query.dtype.name}")
 
 
+def _is_known_moderate(x: Tensor) -> bool:
+    """Whether no product of it overflows. A trace cannot look, and a device would have to wait."""
+    return type(x) is Tensor and x.place is HOST and bool((x.detach().abs() < 1e9).all())
+
+
+def _with_dropout(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: float
+) -> Tensor:
+    if mask is None or all(map(_is_known_moderate, (query, key, value))):
+        return dropout(attention_weights(query, key, mask, 1), p) @ value
+    # The gradients of these ops know no mask. So they get finite operands, and a query or key that
+    # is not finite makes NaN of the results that it reaches afterwards.
+    is_hidden = mask == -math.inf
+    weights = is_hidden.where(0, attention_weights(finite_part(query), finite_part(key), mask, 1))
+    of_query, of_key = nan_unless_finite(query), nan_unless_finite(key)
+    return shown_product(dropout(weights, p), value + of_key, is_hidden) + of_query
+
+
 @composite(method=False)
 def scaled_dot_product_attention(
     query: Tensor,
@@ -65,6 +90,7 @@ def scaled_dot_product_attention(
     may look. `is_causal`, given instead, lets query `i` see keys 0 to `i`. In `training`, the
     share `dropout_p` of the weights is dropped. `scale` defaults to `1 / sqrt(width)`. With
     `enable_gqa`, each head of `key` and `value` may serve several neighbouring heads of `query`.
+    What False, minus infinity or `is_causal` hides has no effect, even if it is NaN or infinite.
     A query that may see no key gives zeros.
     """
     _check(query, key, value, enable_gqa)
@@ -89,9 +115,9 @@ def scaled_dot_product_attention(
         if not training or dropout_p == 0:
             return fused_attention(query, key, value, mask, scale)
         # Half precision may not hold the scores.
-        weights = attention_weights(at_least_float32(query) * scale, key, mask, 1)
+        result = _with_dropout(at_least_float32(query) * scale, key, value, mask, dropout_p)
         given = (item for item in (query, key, value, mask) if item is not None)
-        return (dropout(weights, dropout_p) @ value).astype(result_type(*given), copy=False)
+        return result.astype(result_type(*given), copy=False)
 
     if mask is None or is_causal:
         return _heads_first(attend(mask))
