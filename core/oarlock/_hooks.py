@@ -35,6 +35,8 @@ def install() -> None:
 
         end_the_job_on_a_crash()
     members.add_members()
+    # Every call reads it, and CPython caches the reads only of a variable that has been set.
+    choice.dispatch_state.set(choice.dispatch_state.get())
     catalog.set_declarer(_ops.declare_all)
     places.set_openers(discovery.device_openers)
     routing.set_follower(_imported_on_use("oarlock._recording.following", "calls_in"))

@@ -111,7 +111,8 @@ PyObject* exit_override(PyObject* self, PyObject* const* /*exception*/, Py_ssize
     const py::object entry = last < 0 ? py::object() : borrow(PyList_GET_ITEM(entries, last));
     if (!entry || item(entry, 0) != self || item(entry, 2) != item(stack, 0))
       return own(exit_block(self, nullptr));
-    if (PySequence_DelItem(entries, last) < 0) throw py::error_already_set();
+    Py_SET_SIZE(entries, last);  // Deleting the item would free the list's memory each time.
+    entry.dec_ref();
     make_changes(item(entry, 1));
     return py::none();
   });
