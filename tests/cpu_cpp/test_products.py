@@ -85,13 +85,12 @@ def test_attentions_gradient_however_many_keys_each_block_sees(width, features, 
 
 
 @pytest.mark.parametrize("queries", [3, 20])
-def test_special_values_in_attention_are_those_of_the_plain_ops(queries):
+def test_special_values_in_attention_reach_the_queries_that_see_them(queries):
     query, key, value = ol.ones([queries, 8]), ol.ones([11, 8]), ol.ones([11, 2])
     mask = ol.zeros([queries, 11])
     mask[0], mask[1, 10], mask[2, 4] = -np.inf, np.nan, -np.inf
     value[4, 1] = np.inf
-    wanted = ol.nn.functional.softmax(query @ key.mT + mask) @ value
-    assert ol.isnan(wanted[:3]).tolist() == [[True, True], [True, True], [False, True]]
+    wanted = [[np.nan, np.nan], [np.nan, np.nan], [1, 1]] + [[1, np.inf]] * (queries - 3)
     np.testing.assert_allclose(fused_attention(query, key, value, mask), wanted, rtol=1e-6)
 
 
