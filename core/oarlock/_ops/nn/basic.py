@@ -1,5 +1,8 @@
 """The ops of `oarlock.nn.functional`."""
 
+# Tensor's methods are typed as the ops themselves, a cycle that mypy cannot follow into a lambda.
+# mypy: disable-error-code="has-type"
+
 import math
 from collections.abc import Iterable
 from typing import NamedTuple
