@@ -26,6 +26,11 @@ def is_open(length: int) -> bool:
     return type(length) is not int or length < 0
 
 
+def is_code(attribute: int) -> bool:
+    """Return whether a rule's attribute stands for an open length, and is no negative number."""
+    return attribute < UNKNOWN + 2**31
+
+
 def is_known_as(length: int, wanted: int) -> bool:
     return not is_open(length) and length == wanted
 

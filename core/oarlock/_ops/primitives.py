@@ -37,6 +37,12 @@ def _sign(x: Tensor) -> Tensor:
     return (x > 0).where(1, at_most_zero)
 
 
+def _floor(x: Tensor) -> Tensor:
+    may_have_fraction = x.astype(float32 if x.dtype.itemsize < 4 else x.dtype).abs() < 2.0**52
+    whole = may_have_fraction.where(x, 0).astype(int64).astype(x.dtype)
+    return (may_have_fraction & (whole != x)).where((x < 0).where(whole - 1, whole), x)
+
+
 def _reversed_order(x: Tensor) -> Tensor:
     """Its own inverse, which no value overflows."""
     if x.dtype.kind == "bool":
@@ -120,6 +126,7 @@ DEVICE_DECOMPOSITIONS |= {
     "subtract": OnDevices(_REAL, lambda x, y: x + -y),
     "abs": OnDevices(_REAL, _abs),
     "sign": OnDevices(_REAL, _sign),
+    "floor": OnDevices(_FLOAT, _floor),
     "maximum": OnDevices(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
     "minimum": OnDevices(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
     "relu": OnDevices(_REAL, lambda x: (x < 0).where(0, x)),

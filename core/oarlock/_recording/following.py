@@ -7,6 +7,7 @@ from oarlock._base.dtypes import int64
 from oarlock._base.modes import eagerly
 from oarlock._base.nested import leaves, mapped
 from oarlock._base.places import Place, current_place, placed_on
+from oarlock._declare.shapes import is_code
 from oarlock._graph import lengths
 from oarlock._graph.intrinsics import ARITHMETIC, CONSTANT, SEED
 from oarlock._graph.ir import Node, Value, ValueKind
@@ -98,7 +99,7 @@ def calls_in(decomposition: Callable[..., Any], call: PendingCall) -> list[Pendi
         return Value(shape, tensor.dtype, call.place)
 
     def number_like(attribute: int) -> Any:
-        if attribute >= UNKNOWN + 2**31:
+        if not is_code(attribute):
             return attribute
         number = Value(None, int64, kind=ValueKind.NUMBER)
         number.form = _open_length(attribute)

@@ -169,6 +169,7 @@ def _sum_gradient(
     _add_layer_norm_shape,
     _add_layer_norm_samples,
     decomposition=in_float32(_add_layer_norm),
+    run_time=["normalized_shape"],
     fused=True,
     method=False,
     gradient={

@@ -13,7 +13,7 @@ from oarlock._declare.catalog import op
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices, Ints
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call, unary
-from oarlock._declare.shapes import may_equal
+from oarlock._declare.shapes import is_code, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.creation.containers import selected_rows
 from oarlock._ops.elementwise.arithmetic import maximum
@@ -213,7 +213,7 @@ def checked_layer_norm(
     normalized_shape: Shape,
     epsilon: float,
 ) -> Shape:
-    is_valid = len(normalized_shape) > 0 and min(normalized_shape) >= 0
+    is_valid = len(normalized_shape) > 0 and all(n >= 0 or is_code(n) for n in normalized_shape)
     if not is_valid or not may_equal(x[-len(normalized_shape) :], normalized_shape):
         raise ValueError(
             f"{caller}: normalized_shape must be the last lengths of x, whose shape is {x}, "
@@ -283,6 +283,7 @@ def scale_gradient(
     _layer_norm_shape,
     _layer_norm_samples,
     decomposition=in_float32(_layer_norm),
+    run_time=["normalized_shape"],
     method=False,
     gradient={"x": layer_norm_gradient, "weight": scale_gradient, "bias": shift_gradient},
     accuracy=accuracy.summed_beside(uncentred_size),

@@ -18,10 +18,8 @@ from oarlock._declare.shapes import require_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import rsqrt
+from oarlock._ops.nn.layouts import ALL_FORMATS, CHANNELS_LAST
 from oarlock._ops.nn.windows import sample_images
-
-_CHANNELS_FIRST = "NC", "NCL", "NCHW", "NCDHW"
-_CHANNELS_LAST = "NLC", "NHWC", "NDHWC"
 
 
 class Normalised(NamedTuple):
@@ -36,7 +34,7 @@ class Gradients(NamedTuple):
     bias_grad: Tensor
 
 
-def _checked(caller: str, x: Shape, epsilon: float, **vectors: Shape | None) -> Shape:
+def checked_channels(caller: str, x: Shape, epsilon: float, **vectors: Shape | None) -> Shape:
     if len(x) < 2:
         raise ValueError(f"{caller}: x must have a batch and channels, got shape {x}")
     if not epsilon >= 0:
@@ -55,7 +53,7 @@ def _inference_shape(
     *,
     epsilon: float,
 ) -> Shape:
-    return _checked(
+    return checked_channels(
         "batch_norm", x, epsilon, mean=mean, variance=variance, weight=weight, bias=bias
     )
 
@@ -63,14 +61,18 @@ def _inference_shape(
 def _training_shapes(
     x: Shape, weight: Shape | None, bias: Shape | None, *, epsilon: float
 ) -> list[Shape]:
-    return [_checked("batch_norm_training", x, epsilon, weight=weight, bias=bias), x[1:2], x[1:2]]
+    return [
+        checked_channels("batch_norm_training", x, epsilon, weight=weight, bias=bias),
+        x[1:2],
+        x[1:2],
+    ]
 
 
 def _grad_shapes(
     y_grad: Shape, x: Shape, mean: Shape, variance: Shape, weight: Shape | None, *, epsilon: float
 ) -> list[Shape]:
     require_shape("batch_norm_grad", "y_grad", y_grad, x)
-    _checked("batch_norm_grad", x, epsilon, mean=mean, variance=variance, weight=weight)
+    checked_channels("batch_norm_grad", x, epsilon, mean=mean, variance=variance, weight=weight)
     return [x, x[1:2], x[1:2]]
 
 
@@ -327,19 +329,29 @@ def _train(
     epsilon: float,
     momentum: float,
 ) -> Tensor:
-    running = {"running_mean": running_mean, "running_var": running_var}
-    for name, item in running.items():
-        if item.dtype.kind != "float":
-            raise TypeError(f"batch_norm: {name} must be floating point, got {item.dtype.name}")
-    _checked("batch_norm", x.shape, epsilon, **{name: item.shape for name, item in running.items()})
+    require_running("batch_norm", x, running_mean, running_var, epsilon)
     # The statistics serve the gradient, and a variance soon overflows half precision.
     y, *statistics = batch_norm_training(_widened(x), weight, bias, epsilon)
     if 0 not in shown(x.shape):
-        with no_grad():
-            for item, statistic in zip(running.values(), statistics, strict=True):
-                blend = item * momentum + statistic * (1 - momentum)
-                item[...] = blend.astype(item.dtype, copy=False)
+        update_running((running_mean, running_var), statistics, momentum)
     return y
+
+
+def require_running(caller: str, x: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> None:
+    running = {"running_mean": mean, "running_var": variance}
+    for name, item in running.items():
+        if item.dtype.kind != "float":
+            raise TypeError(f"{caller}: {name} must be floating point, got {item.dtype.name}")
+    checked_channels(
+        caller, x.shape, epsilon, **{name: item.shape for name, item in running.items()}
+    )
+
+
+def update_running(running: Iterable[Tensor], latest: Iterable[Tensor], momentum: float) -> None:
+    with no_grad():
+        for item, statistic in zip(running, latest, strict=True):
+            blend = item * momentum + statistic * (1 - momentum)
+            item[...] = blend.astype(item.dtype, copy=False)
 
 
 @composite(method=False)
@@ -361,11 +373,10 @@ def batch_norm(
     becomes `momentum * itself + (1 - momentum) * the batch's`, in place. Otherwise the running ones
     are used. `use_global_stats`, if given, decides that in place of `training`.
     """
-    is_last = data_format in _CHANNELS_LAST and x.ndim > 2
-    if data_format not in _CHANNELS_FIRST + _CHANNELS_LAST:
+    is_last = data_format in CHANNELS_LAST and x.ndim > 2
+    if data_format not in ALL_FORMATS:
         raise ValueError(
-            f"batch_norm: data_format must be one of {_CHANNELS_FIRST + _CHANNELS_LAST}, "
-            f"got {data_format!r}"
+            f"batch_norm: data_format must be one of {ALL_FORMATS}, got {data_format!r}"
         )
     operands = x.moveaxis(-1, 1) if is_last else x, running_mean, running_var, weight, bias
     if training if use_global_stats is None else not use_global_stats:

@@ -19,18 +19,19 @@ from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.nn.pooling import max_pool2d
 from oarlock._ops.nn.windows import (
     as_padding,
-    as_pair,
     checked_images,
     col2im,
     im2col,
     in_format,
+    per_axis,
     require_ints,
+    require_size,
     sample_images,
     slides,
 )
 
 
-def _result_shape(
+def convolved_shape(
     caller: str,
     x: Shape,
     weight: Shape,
@@ -39,9 +40,10 @@ def _result_shape(
     padding: Shape | None,
     dilation: Shape,
     groups: int,
+    rank: int = 2,
 ) -> Shape:
-    batch, channels = checked_images(caller, "x", x)[:2]
-    filters, depth = checked_images(caller, "weight", weight)[:2]
+    batch, channels = checked_images(caller, "x", x, rank)[:2]
+    filters, depth = checked_images(caller, "weight", weight, rank)[:2]
     if groups < 1 or (filters >= 0 and filters % groups):
         raise ValueError(
             f"{caller}: groups must be positive and divide the {filters} filters, got {groups}"
@@ -51,23 +53,23 @@ def _result_shape(
             f"{caller}: x must have weight.shape[1] * groups = {depth * groups} channels, "
             f"got shape {x}"
         )
-    down, across = slides(caller, x[2:], weight[2:], stride, padding, dilation)
-    return batch, filters, down.windows, across.windows
+    along = slides(caller, x[2:], weight[2:], stride, padding, dilation)
+    return batch, filters, *(slide.windows for slide in along)
 
 
 def _conv_shape(x: Shape, weight: Shape, bias: Shape | None, **geometry: Any) -> Shape:
-    result = _result_shape("conv2d", x, weight, **geometry)
+    result = convolved_shape("conv2d", x, weight, **geometry)
     require_shape("conv2d", "bias", bias, weight[:1])
     return result
 
 
 def _input_grad_shape(y_grad: Shape, weight: Shape, *, size: Shape, **geometry: Any) -> Shape:
     caller = "conv2d_input_grad"
-    require_ints(caller, "size", size, 2, 1)
+    require_size(caller, size)
     depth = checked_images(caller, "weight", weight)[1]
     channels = UNKNOWN if depth < 0 else depth * geometry["groups"]
     x = checked_images(caller, "y_grad", y_grad)[0], channels, *size
-    require_shape(caller, "y_grad", y_grad, _result_shape(caller, x, weight, **geometry))
+    require_shape(caller, "y_grad", y_grad, convolved_shape(caller, x, weight, **geometry))
     return x
 
 
@@ -77,7 +79,7 @@ def _weight_grad_shape(y_grad: Shape, x: Shape, *, size: Shape, **geometry: Any)
     channels = checked_images(caller, "x", x)[1]
     depth = UNKNOWN if channels < 0 else channels // max(geometry["groups"], 1)
     weight = checked_images(caller, "y_grad", y_grad)[1], depth, *size
-    require_shape(caller, "y_grad", y_grad, _result_shape(caller, x, weight, **geometry))
+    require_shape(caller, "y_grad", y_grad, convolved_shape(caller, x, weight, **geometry))
     return weight
 
 
@@ -91,7 +93,7 @@ def _fused_shape(
     relu: bool,
     **geometry: Any,
 ) -> Shape:
-    result = _result_shape("fused_conv2d", x, weight, **geometry)
+    result = convolved_shape("fused_conv2d", x, weight, **geometry)
     require_shape("fused_conv2d", "scale", scale, weight[:1])
     require_shape("fused_conv2d", "bias", bias, weight[:1])
     require_shape("fused_conv2d", "residual", residual, result)
@@ -118,7 +120,7 @@ def _sample_layers(shape: Shape) -> Iterator[_Layer]:
                 "dilation": dilation,
                 "groups": groups,
             }
-            yield _Layer(x, weight, _result_shape("conv2d", x, weight, **geometry), geometry)
+            yield _Layer(x, weight, convolved_shape("conv2d", x, weight, **geometry), geometry)
 
 
 def _conv_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -163,7 +165,7 @@ def _planes(y: Tensor, groups: int) -> Tensor:
 
 
 def _conv(x: Tensor, weight: Tensor, bias: Tensor | None, **geometry: Any) -> Tensor:
-    shape = _result_shape("conv2d", x.shape, weight.shape, **geometry)
+    shape = convolved_shape("conv2d", x.shape, weight.shape, **geometry)
     empty(shape, x.dtype)  # If that is too much, it fails before the windows are listed.
     y = _filters(weight, geometry["groups"]) @ _patches(x, weight.shape[2:], **geometry)
     y = y.reshape(shape)
@@ -249,6 +251,7 @@ def _conv2d(
     _input_grad_shape,
     _input_grad_samples,
     decomposition=in_float32(_input_grad),
+    run_time=["size"],
     method=False,
     gradient={
         "y_grad": lambda grad, weight, stride, padding, dilation, groups: _conv2d(
@@ -403,7 +406,10 @@ def conv2d(
     an int or a pair. `padding` is also `[top, bottom, left, right]`, a pair for each axis of `x`,
     "VALID" for none, or "SAME" for `ceil(length / stride)` results.
     """
-    stride, dilation = as_pair("conv2d", "stride", stride), as_pair("conv2d", "dilation", dilation)
+    stride, dilation = (
+        per_axis("conv2d", "stride", stride),
+        per_axis("conv2d", "dilation", dilation),
+    )
     padding = as_padding("conv2d", padding, data_format)
     return in_format(
         "conv2d", data_format, _conv2d, x, weight, bias, stride, padding, dilation, groups

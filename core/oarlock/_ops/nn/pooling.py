@@ -19,22 +19,24 @@ from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.indexing.gathering import take, take_gradient
+from oarlock._ops.nn.layouts import channels_first, restored, spatial_size
 from oarlock._ops.nn.windows import (
     Slide,
     Table,
     as_padding,
-    as_pair,
     checked_images,
     col2im,
     im2col,
     in_format,
+    per_axis,
     require_ints,
+    require_size,
     sample_images,
     slides,
 )
 
 
-def _slides(
+def pool_slides(
     caller: str,
     size: Shape,
     *,
@@ -45,7 +47,7 @@ def _slides(
     exclusive: bool = True,
     divisor: float | None = None,
 ) -> list[Slide]:
-    require_ints(caller, "kernel_size", kernel_size, 2, 1)
+    require_ints(caller, "kernel_size", kernel_size, len(size), 1)
     if divisor is not None and not divisor > 0:
         raise ValueError(f"{caller}: the divisor must be positive, got {divisor}")
     result = slides(caller, size, kernel_size, stride, padding, ceil_mode=ceil_mode)
@@ -57,7 +59,7 @@ def _slides(
 
 
 def _pooled_shape(caller: str, x: Shape, **geometry: Any) -> Shape:
-    down, across = _slides(caller, checked_images(caller, "x", x)[2:], **geometry)
+    down, across = pool_slides(caller, checked_images(caller, "x", x)[2:], **geometry)
     return *x[:2], down.windows, across.windows
 
 
@@ -76,7 +78,7 @@ def _average_grad_shape(y_grad: Shape, *, size: Shape, **geometry: Any) -> Shape
 
 
 def _resized_shape(caller: str, x: Shape, *, size: Shape) -> Shape:
-    require_ints(caller, "size", size, 2, 1)
+    require_size(caller, size)
     if 0 in checked_images(caller, "x", x)[2:]:
         raise ValueError(f"{caller}: the images must not be empty, got shape {x}")
     return *x[:2], *size
@@ -134,7 +136,7 @@ def _covered_positions(x: Tensor, geometry: dict[str, Any]) -> Tensor:
     """Return each window's positions in a flat image. Padding repeats the nearest of them."""
     rows, columns = (
         asarray(slide.table().clip(0, slide.length - 1))
-        for slide in _slides("max_pool2d", x.shape[2:], **geometry)
+        for slide in pool_slides("max_pool2d", x.shape[2:], **geometry)
     )
     return (rows[:, None, :, None] * x.shape[3] + columns[:, None]).flatten(2)
 
@@ -170,7 +172,7 @@ class _Means(NamedTuple):
 
 
 def _sliding_means(size: Shape, geometry: dict[str, Any]) -> Iterator[_Means]:
-    for axis, slide in enumerate(_slides("avg_pool2d", size, **geometry)):
+    for axis, slide in enumerate(pool_slides("avg_pool2d", size, **geometry)):
         table = slide.table()
         low, high = (0, 0) if geometry["exclusive"] else (slide.before, slide.after)
         divisors = ((table >= -low) & (table < slide.length + high)).sum(1).tolist()
@@ -327,6 +329,7 @@ def avg_pool2d_grad(
     partial(_resized_shape, "adaptive_avg_pool2d"),
     _adaptive_mean_samples,
     decomposition=in_float32(lambda x, *, size: _averaged(x, *_adaptive_means(x.shape[2:], size))),
+    run_time=["size"],
     gradient=lambda grad, x_shape: adaptive_avg_pool2d_grad(grad, x_shape[2:]),
     accuracy=accuracy.SUMMED,
 )
@@ -352,12 +355,17 @@ def adaptive_avg_pool2d_grad(y_grad: Tensor, size: Ints) -> Tensor:
     """Return the gradient of `adaptive_avg_pool2d` for images whose height and width are `size`."""
 
 
-def _geometry(
-    caller: str, kernel_size: object, stride: object, padding: object, data_format: object
+def pool_geometry(
+    caller: str,
+    kernel_size: object,
+    stride: object,
+    padding: object,
+    data_format: object,
+    rank: int = 2,
 ) -> tuple[Shape, Shape, Shape | None]:
-    size = as_pair(caller, "kernel_size", kernel_size)
-    steps = size if stride is None else as_pair(caller, "stride", stride)
-    return size, steps, as_padding(caller, padding, data_format)
+    size = per_axis(caller, "kernel_size", kernel_size, rank)
+    steps = size if stride is None else per_axis(caller, "stride", stride, rank)
+    return size, steps, as_padding(caller, padding, data_format, rank)
 
 
 @composite(method=False)
@@ -375,7 +383,7 @@ def max_pool2d(
     `stride` defaults to `kernel_size`. `padding` is as for `conv2d`, but less than `kernel_size`.
     `ceil_mode` keeps a last window that overhangs, if it starts within the image.
     """
-    geometry = *_geometry("max_pool2d", kernel_size, stride, padding, data_format), ceil_mode
+    geometry = *pool_geometry("max_pool2d", kernel_size, stride, padding, data_format), ceil_mode
     y = in_format("max_pool2d", data_format, _max_pool2d, x, *geometry)
     if not return_mask:
         return y
@@ -397,7 +405,7 @@ def avg_pool2d(
 
     Padding counts as zeros unless `exclusive`. `divisor_override` replaces each window's size.
     """
-    geometry = *_geometry("avg_pool2d", kernel_size, stride, padding, data_format), ceil_mode
+    geometry = *pool_geometry("avg_pool2d", kernel_size, stride, padding, data_format), ceil_mode
     return in_format(
         "avg_pool2d", data_format, _avg_pool2d, x, *geometry, exclusive, divisor_override
     )
@@ -410,8 +418,8 @@ def adaptive_avg_pool2d(x: Tensor, output_size: object, data_format: object = "N
     `output_size` is an int or a pair, in which None keeps that length of `x`.
     """
     caller = "adaptive_avg_pool2d"
-    if isinstance(output_size, Sequence) and len(output_size) == 2:
-        lengths = checked_images(caller, "x", x.shape)[1 if data_format == "NHWC" else 2 :]
-        output_size = [lengths[i] if item is None else item for i, item in enumerate(output_size)]
-    size = as_pair(caller, "output_size", output_size)
-    return in_format(caller, data_format, _adaptive_avg_pool2d, x, size)
+    if type(output_size) is int:
+        return in_format(caller, data_format, _adaptive_avg_pool2d, x, (output_size, output_size))
+    x = channels_first(caller, x, data_format, 2)
+    size = spatial_size(caller, "output_size", output_size, x.shape[2:])
+    return restored(_adaptive_avg_pool2d(x, size), data_format)

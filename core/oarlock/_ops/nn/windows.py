@@ -9,10 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from oarlock._declare.samples import Shape
+from oarlock._declare.shapes import is_code
 from oarlock._interchange.arrays import asarray
 from oarlock._native import UNKNOWN, Tensor
-from oarlock._ops.creation.filled import zeros
+from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.indexing.gathering import concat, index_add, take
+from oarlock._ops.nn.layouts import CHANNELS_LAST, channels_first, restored
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,9 +44,10 @@ class Slide(NamedTuple):
         return starts[:, None] + np.arange(self.size) * self.dilation
 
 
-def checked_images(caller: str, name: str, shape: Shape) -> Shape:
-    if len(shape) != 4:
-        raise ValueError(f"{caller}: {name} must have 4 axes, got shape {shape}")
+def checked_images(caller: str, name: str, shape: Shape, rank: int = 2) -> Shape:
+    """`rank` counts the spatial axes."""
+    if len(shape) != rank + 2:
+        raise ValueError(f"{caller}: {name} must have {rank + 2} axes, got shape {shape}")
     return shape
 
 
@@ -55,25 +58,42 @@ def require_ints(caller: str, name: str, values: Shape, count: int, least: int) 
         )
 
 
+def require_size(caller: str, size: Shape) -> None:
+    """For a height and a width that a graph may compute from its open lengths."""
+    require_ints(caller, "size", tuple(1 if is_code(n) else n for n in size), 2, 1)
+
+
+def positive_part(number: int) -> int:
+    """Return `max(number, 0)`, in a way that an open length can follow."""
+    return max(number, 0) if type(number) is int else (number + abs(number)) // 2
+
+
+def same_padding(length: int, span: int, step: int) -> tuple[int, int]:
+    total = positive_part(span - 1 - (length - 1) % step)
+    return total // 2, total - total // 2
+
+
 def slides(
     caller: str,
     lengths: Shape,
     sizes: Shape,
     stride: Shape,
     padding: Shape | None,
-    dilation: Shape = (1, 1),
+    dilation: Shape | None = None,
     ceil_mode: bool = False,
 ) -> list[Slide]:
-    """Return the windows down and across an image. Any length or size may be unknown."""
-    require_ints(caller, "stride", stride, 2, 1)
-    require_ints(caller, "dilation", dilation, 2, 1)
-    require_ints(caller, "padding", (0,) * 4 if padding is None else padding, 4, 0)
+    """Return the windows along each spatial axis. Any length or size may be unknown."""
+    rank = len(lengths)
+    dilation = (1,) * rank if dilation is None else dilation
+    require_ints(caller, "stride", stride, rank, 1)
+    require_ints(caller, "dilation", dilation, rank, 1)
+    if padding is not None:
+        require_ints(caller, "padding", padding, 2 * rank, 0)
     result = []
     for axis, (length, size, step) in enumerate(zip(lengths, sizes, stride, strict=True)):
         span = (size - 1) * dilation[axis] + 1
         if padding is None:
-            total = max((-(-length // step) - 1) * step + span - length, 0)
-            before, after = total // 2, total - total // 2
+            before, after = same_padding(length, span, step)
         else:
             before, after = padding[2 * axis : 2 * axis + 2]
         windows = (before + length + after - span + (step - 1) * ceil_mode) // step + 1
@@ -130,32 +150,62 @@ def _ints(caller: str, name: str, given: Any) -> Shape:
         raise TypeError(f"{caller}: {name} must be an int or ints, got {given!r}") from None
 
 
-def as_pair(caller: str, name: str, given: object) -> Shape:
+def per_axis(caller: str, name: str, given: object, rank: int = 2) -> Shape:
+    """One int serves every spatial axis."""
     if type(given) is int:
-        return given, given
+        return (given,) * rank
     values = _ints(caller, name, given if isinstance(given, Sequence) else [given])
-    return values * 2 if len(values) == 1 else values
+    return values * rank if len(values) == 1 else values
 
 
-def as_padding(caller: str, given: object, data_format: object) -> Shape | None:
+def as_padding(caller: str, given: object, data_format: object, rank: int = 2) -> Shape | None:
     """Read any of Paddle's spellings."""
     if type(given) is int:
-        return (given,) * 4
+        return (given,) * (2 * rank)
     if isinstance(given, str):
         if given.upper() not in ("SAME", "VALID"):
             raise ValueError(f"{caller}: padding must be 'SAME', 'VALID' or ints, got {given!r}")
-        return None if given.upper() == "SAME" else (0,) * 4
-    if isinstance(given, Sequence) and len(given) == 4 and isinstance(given[0], Sequence):
+        return None if given.upper() == "SAME" else (0,) * (2 * rank)
+    if isinstance(given, Sequence) and len(given) == rank + 2 and isinstance(given[0], Sequence):
         pairs = [_ints(caller, "padding", pair) for pair in given]
-        batch, channels = pairs.pop(0), pairs.pop(-1 if data_format == "NHWC" else 0)
+        batch, channels = pairs.pop(0), pairs.pop(-1 if data_format in CHANNELS_LAST else 0)
         if any(batch + channels) or any(len(pair) != 2 for pair in pairs):
             raise ValueError(
                 f"{caller}: padding must be pairs, with zeros for the batch and the channels, "
                 f"got {given}"
             )
-        return pairs[0] + pairs[1]
-    values = as_pair(caller, "padding", given)
-    return (values[0], values[0], values[1], values[1]) if len(values) == 2 else values
+        return sum(pairs, ())
+    values = per_axis(caller, "padding", given, rank)
+    return sum(zip(values, values, strict=True), ()) if len(values) == rank else values
+
+
+def padding_pairs(
+    padding: Shape | None, lengths: Shape, sizes: Shape, stride: Shape, dilation: Shape
+) -> list[tuple[int, int]]:
+    """Return what goes before and after each axis, whose length may be open."""
+    if padding is not None:
+        return list(zip(padding[::2], padding[1::2], strict=True))
+    axes = zip(lengths, sizes, stride, dilation, strict=True)
+    return [same_padding(length, (size - 1) * gap + 1, step) for length, size, step, gap in axes]
+
+
+def window_positions(length: int, size: int, stride: int, dilation: int) -> Tensor:
+    """As a Slide's table, for an axis that has its padding already and may be open."""
+    windows = positive_part(length - (size - 1) * dilation - 1) // stride + 1
+    table = arange(windows)[:, None] * stride + arange(size) * dilation
+    return take(arange(length), table)  # A run refuses a length that holds no window.
+
+
+def on_plane(values: Shape, axes: tuple[int | None, int | None], other: int = 1) -> Shape:
+    """Return the settings of two spatial axes, for an op on images. None is an axis left alone."""
+    return tuple(other if axis is None else values[axis] for axis in axes)
+
+
+def padding_on_plane(padding: Shape | None, axes: tuple[int | None, int | None]) -> Shape | None:
+    if padding is None:
+        return None
+    (top, left), (bottom, right) = (on_plane(padding[side::2], axes, 0) for side in (0, 1))
+    return top, bottom, left, right
 
 
 def in_format(
@@ -164,7 +214,4 @@ def in_format(
     """Call an op that takes and gives NCHW."""
     if data_format == "NCHW":
         return function(x, *others)
-    if data_format != "NHWC":
-        raise ValueError(f"{caller}: data_format must be 'NCHW' or 'NHWC', got {data_format!r}")
-    checked_images(caller, "x", x.shape)
-    return function(x.permute_dims((0, 3, 1, 2)), *others).permute_dims((0, 2, 3, 1)).clone()
+    return restored(function(channels_first(caller, x, data_format, 2), *others), data_format)
