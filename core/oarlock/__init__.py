@@ -13,6 +13,7 @@ from oarlock._base.dtypes import (
     float16,
     float32,
     float64,
+    get_default_dtype,
     int8,
     int16,
     int32,
@@ -32,6 +33,7 @@ from oarlock._base.places import (
     Place,
     get_device,
     is_compiled_with_cuda,
+    is_compiled_with_custom_device,
     set_device,
     synchronize,
 )
@@ -74,6 +76,7 @@ if TYPE_CHECKING:
         nn,
         optimizer,
         plugin,
+        signal,
         static,
         testing,
     )
@@ -82,6 +85,15 @@ if TYPE_CHECKING:
     from oarlock._dispatch.explain import Explanation, explain
     from oarlock._dispatch.profile import Profile, profile
     from oarlock._formats.checkpoints import load, save
+    from oarlock._ops.creation.sampling import *
+    from oarlock._ops.elementwise.scaling import *
+    from oarlock._ops.indexing.ranking import *
+    from oarlock._ops.indexing.scattering import *
+    from oarlock._ops.indexing.selecting import *
+    from oarlock._ops.linalg.contraction import *
+    from oarlock._ops.linalg.named_products import *
+    from oarlock._ops.linalg.norms import *
+    from oarlock._ops.reductions.summaries import *
     from oarlock._ops.shape.reshaping import *
     from oarlock._ops.shape.splitting import *
     from oarlock._static.operator import Operator
@@ -137,6 +149,7 @@ __all__ = [
     "float64",
     "from_dlpack",
     "get_backend",
+    "get_default_dtype",
     "get_device",
     "get_include",
     "get_num_threads",
@@ -150,6 +163,7 @@ __all__ = [
     "int64",
     "introspect",
     "is_compiled_with_cuda",
+    "is_compiled_with_custom_device",
     "isdtype",
     "jit",
     "linalg",
@@ -168,6 +182,7 @@ __all__ = [
     "set_backend",
     "set_device",
     "set_num_threads",
+    "signal",
     "static",
     "synchronize",
     "tensor",

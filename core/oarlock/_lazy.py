@@ -17,6 +17,7 @@ _SUBMODULES = (
     "nn",
     "optimizer",
     "plugin",
+    "signal",
     "static",
     "testing",
 )

@@ -5,25 +5,37 @@ from typing import overload
 
 from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
+from oarlock._ops.creation import sampling
 from oarlock._ops.elementwise import arithmetic
 from oarlock._ops.elementwise import complex_numbers
 from oarlock._ops.elementwise import conversion
 from oarlock._ops.elementwise import logic
 from oarlock._ops.elementwise import maths
+from oarlock._ops.elementwise import scaling
 from oarlock._ops.indexing import gathering
+from oarlock._ops.indexing import ranking
+from oarlock._ops.indexing import scattering
 from oarlock._ops.indexing import searching
+from oarlock._ops.indexing import selecting
 from oarlock._ops.indexing import sets
 from oarlock._ops.linalg import matmul
+from oarlock._ops.linalg import named_products
+from oarlock._ops.linalg import norms
 from oarlock._ops.linalg import products
 from oarlock._ops.reductions import scans
 from oarlock._ops.reductions import statistics
+from oarlock._ops.reductions import summaries
 from oarlock._ops.shape import arrangement
 from oarlock._ops.shape import queries
 from oarlock._ops.shape import reshaping
 from oarlock._ops.shape import splitting
 from oarlock._ops.shape import views
+from oarlock._tensor import conversions
+from oarlock._tensor import in_place
 
 class Methods:
+    bernoulli = sampling.bernoulli
+    multinomial = sampling.multinomial
     abs = arithmetic.abs
     add = arithmetic.add
     ceil = arithmetic.ceil
@@ -103,21 +115,46 @@ class Methods:
     sqrt = maths.sqrt
     tan = maths.tan
     tanh = maths.tanh
+    scale = scaling.scale
     argsort = gathering.argsort
     index_add = gathering.index_add
     index_copy = gathering.index_copy
     sort = gathering.sort
     take = gathering.take
     take_along_axis = gathering.take_along_axis
+    topk = ranking.topk
+    unique = ranking.unique
+    index_fill = scattering.index_fill
+    index_put = scattering.index_put
+    masked_fill = scattering.masked_fill
+    masked_scatter = scattering.masked_scatter
+    put_along_axis = scattering.put_along_axis
+    scatter = scattering.scatter
+    scatter_nd = scattering.scatter_nd
+    scatter_nd_add = scattering.scatter_nd_add
     count_nonzero = searching.count_nonzero
     nonzero = searching.nonzero
     searchsorted = searching.searchsorted
+    gather = selecting.gather
+    gather_nd = selecting.gather_nd
+    index_sample = selecting.index_sample
+    index_select = selecting.index_select
+    masked_select = selecting.masked_select
+    repeat_interleave = selecting.repeat_interleave
     isin = sets.isin
     unique_all = sets.unique_all
     unique_counts = sets.unique_counts
     unique_inverse = sets.unique_inverse
     unique_values = sets.unique_values
     matmul = matmul.matmul
+    addmm = named_products.addmm
+    bmm = named_products.bmm
+    dot = named_products.dot
+    mm = named_products.mm
+    mv = named_products.mv
+    dist = norms.dist
+    inverse = norms.inverse
+    norm = norms.norm
     tensordot = products.tensordot
     vecdot = products.vecdot
     cumprod = scans.cumprod
@@ -135,6 +172,10 @@ class Methods:
     std = statistics.std
     sum = statistics.sum
     var = statistics.var
+    add_n = summaries.add_n
+    allclose = summaries.allclose
+    equal_all = summaries.equal_all
+    logsumexp = summaries.logsumexp
     diff = arrangement.diff
     repeat = arrangement.repeat
     roll = arrangement.roll
@@ -167,6 +208,21 @@ class Methods:
     squeeze = views.squeeze
     transpose = views.transpose
     unsqueeze = views.expand_dims
+    contiguous = conversions.contiguous
+    cpu = conversions.cpu
+    cuda = conversions.cuda
+    float = conversions.float
+    long = conversions.long
+    new_full = conversions.new_full
+    new_ones = conversions.new_ones
+    new_zeros = conversions.new_zeros
+    type_as = conversions.type_as
+    clip_ = in_place.clip_
+    fill_ = in_place.fill_
+    masked_fill_ = in_place.masked_fill_
+    scatter_ = in_place.scatter_
+    unsqueeze_ = in_place.unsqueeze_
+    zero_ = in_place.zero_
 
     def reshape(self, shape: Ints, *more: int, copy: bool | None = None) -> Tensor: ...
     @overload

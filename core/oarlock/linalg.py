@@ -13,6 +13,7 @@ from oarlock._ops.linalg.matrix_functions import (
     trace,
     vector_norm,
 )
+from oarlock._ops.linalg.norms import norm
 from oarlock._ops.linalg.products import tensordot, vecdot
 from oarlock._ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
 from oarlock._ops.linalg.solving import det, inv, slogdet, solve
@@ -38,6 +39,7 @@ __all__ = [
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "norm",
     "outer",
     "pinv",
     "qr",

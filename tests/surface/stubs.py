@@ -4,6 +4,7 @@ from itertools import groupby
 
 from oarlock import Tensor
 from oarlock._declare.catalog import FUNCTIONS
+from oarlock._tensor import deferred
 from tests.support import ROOT
 
 METHODS = ROOT / "core/oarlock/_methods.pyi"
@@ -31,6 +32,8 @@ class Methods:
 
 def current():
     """Return the stub's text. It must be found in a process where no test has declared ops."""
+    for name in deferred.METHODS:
+        getattr(Tensor, name)
     found = sorted(
         (function.__module__, name, function.__name__)
         for name, function in FUNCTIONS.items()

@@ -88,6 +88,11 @@ def integer_range(dtype: DType) -> range:
     return range(lowest, lowest + span)
 
 
+def get_default_dtype() -> str:
+    """Return the name of the dtype that Python floats become."""
+    return as_dtype(float).name
+
+
 def require_in_range(caller: str, dtype: DType, *values: int) -> None:
     """Raise OverflowError if `dtype` is an integer dtype that cannot hold one of `values`."""
     held = integer_range(dtype)

@@ -177,6 +177,17 @@ def is_compiled_with_cuda() -> bool:
     return True
 
 
+def is_compiled_with_custom_device(device_type: str) -> bool:
+    """Return whether a plugin provides this kind of place, and its first device can be used."""
+    if canonical_kind(device_type) in (HOST_KIND, GPU_KIND):
+        return False
+    try:
+        CustomPlace(device_type)
+    except ValueError:
+        return False
+    return True
+
+
 def refused_gpus() -> tuple[dict[str, str], bool]:
     """Return why each GPU before the first that opens does not, and whether any opens.
 

@@ -50,10 +50,12 @@ def with_shape(caller: str, name: str, x: Tensor, shape: Any) -> Tensor:
     """Return `x`, which must have this shape. If only a run can tell, that refuses another."""
     if not may_equal(x.shape, shape):
         raise ValueError(f"{caller}: {name} must have shape {shown(shape)}, got {x.shape}")
-    if all(map(are_same, x.shape, shape)):
-        return x
-    # Past the rank of `x`, a 0 cannot stand for one of its lengths.
-    return x.reshape([*[1] * x.ndim, *shape]).squeeze(tuple(range(x.ndim)))
+    for axis, length in enumerate(shape):  # One at a time, since `reshape` checks only the size.
+        if not are_same(x.shape[axis], length):
+            # Past the rank of `x`, a 0 cannot stand for one of its lengths.
+            padded = x.reshape([*[1] * x.ndim, *replaced(x.shape, axis, length)])
+            x = padded.squeeze(tuple(range(x.ndim)))
+    return x
 
 
 def replaced(shape: Any, axis: int, *lengths: Any) -> list[Any]:

@@ -58,7 +58,7 @@ def _sized_parts(x: Tensor, sections: list[Any], axis: int) -> list[Tensor]:
 
 
 @composite()
-def split(x: Tensor, /, num_or_sections: object, axis: int = 0) -> list[Tensor]:
+def split(x: Tensor, /, num_or_sections: object, axis: object = 0) -> list[Tensor]:
     """Return copies of the parts of `x` along an axis: so many equal ones, or of these lengths.
 
     One of the lengths may be -1, for what the others leave.
@@ -73,7 +73,7 @@ def split(x: Tensor, /, num_or_sections: object, axis: int = 0) -> list[Tensor]:
 
 
 @composite(aliases={"x": "input", "axis": "dim"})
-def chunk(x: Tensor, /, chunks: int, axis: int = 0) -> list[Tensor]:
+def chunk(x: Tensor, /, chunks: int, axis: object = 0) -> list[Tensor]:
     """Return copies of so many equal parts of `x` along an axis."""
     return _equal_parts("chunk", "chunks", x, chunks, as_axis("chunk", axis, x.ndim))
 
