@@ -37,6 +37,7 @@ TITLES = {
     "resnet": "ResNet-18",
     "static": "Static programs",
     "plans": "Plans",
+    "layers": "Layers",
     "plugin": "Plugins",
     "sharing": "Sharing the cores",
     "footprint": "Starting up",

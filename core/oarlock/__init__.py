@@ -24,7 +24,7 @@ from oarlock._base.dtypes import (
     uint64,
 )
 from oarlock._base.dtypes import bool_ as bool
-from oarlock._base.grad_mode import no_grad
+from oarlock._base.grad_mode import enable_grad, is_grad_enabled, no_grad
 from oarlock._base.include import get_include
 from oarlock._base.places import (
     CPUPlace,
@@ -67,6 +67,8 @@ from oarlock._tensor.array_api import __array_namespace_info__
 
 if TYPE_CHECKING:
     from oarlock import (
+        amp,
+        autograd,
         distributed,
         fft,
         introspect,
@@ -76,6 +78,7 @@ if TYPE_CHECKING:
         nn,
         optimizer,
         plugin,
+        regularizer,
         signal,
         static,
         testing,
@@ -130,7 +133,9 @@ __all__ = [
     "Tensor",
     "__array_api_version__",
     "__array_namespace_info__",
+    "amp",
     "asarray",
+    "autograd",
     "bfloat16",
     "bool",
     "can_cast",
@@ -140,6 +145,7 @@ __all__ = [
     "disable_static",
     "distributed",
     "e",
+    "enable_grad",
     "enable_static",
     "explain",
     "fft",
@@ -164,6 +170,7 @@ __all__ = [
     "introspect",
     "is_compiled_with_cuda",
     "is_compiled_with_custom_device",
+    "is_grad_enabled",
     "isdtype",
     "jit",
     "linalg",
@@ -177,6 +184,7 @@ __all__ = [
     "pi",
     "plugin",
     "profile",
+    "regularizer",
     "result_type",
     "save",
     "set_backend",

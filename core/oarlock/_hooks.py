@@ -67,6 +67,7 @@ def install() -> None:
         track_write=writes.track_write,
         track_in_place=writes.track_in_place,
         open_blocks=modes.open_blocks,
+        precision=modes.precision,
         trace=modes.trace,
         runs_eagerly=modes.runs_eagerly,
         record_call=_imported_on_use("oarlock._recording.calls", "record_call"),

@@ -7,6 +7,8 @@ import oarlock
 from oarlock._tensor import deferred
 
 _SUBMODULES = (
+    "amp",
+    "autograd",
     "distributed",
     "fft",
     "introspect",
@@ -17,6 +19,7 @@ _SUBMODULES = (
     "nn",
     "optimizer",
     "plugin",
+    "regularizer",
     "signal",
     "static",
     "testing",

@@ -105,7 +105,7 @@ def test_a_leaf_is_written_only_on_purpose():
         x[0] = 5
     with pytest.raises(ValueError, match="no_grad"):
         x += 1
-    with pytest.raises(ValueError, match="through a view"):
+    with pytest.raises(ValueError, match="or a view of one"):
         x[0][1] = 5
     assert_values(x, [[1, 2]])
     with ol.no_grad():
@@ -137,10 +137,9 @@ def test_views_never_give_a_wrong_gradient():
     x, buffer = leaf(2.0), ol.zeros([2, 2])
     row, alias = buffer[0], buffer.detach()
     with pytest.raises(ValueError, match="through a view"):
-        row[0] = x
+        alias[0][0] = x
     buffer[0, 0] = x * x
-    with pytest.raises(RuntimeError, match="take the view again"):
-        row.sum()
+    assert ol.grad(row.sum(), x, retain_graph=True)[0] == 4
     assert alias.sum() == 4 and alias.sum().stop_gradient
     assert ol.grad(buffer[0].sum(), x)[0] == 4
 

@@ -162,9 +162,8 @@ def test_no_grad(values):
 
 def test_a_write_through_a_view_never_drops_a_gradient(values):
     x, buffer = leaf(2.0), ol.zeros([2, 2])
-    with pytest.raises(ValueError, match="through a view"):
-        buffer[0][1] = x
-        values(*slopes(buffer.sum(), x))
+    buffer[0][1] = x * x
+    assert values(*slopes(buffer.sum(), x)) == [4]
 
 
 def test_a_condition_is_one_bool(values):

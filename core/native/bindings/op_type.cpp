@@ -11,7 +11,7 @@ PyTypeObject* op_type = nullptr;
 PyObject* call_op(PyObject* self, PyObject* const* values, size_t count, PyObject* keywords) {
   const Op& op = op_of(self);
   return guarded(op.name.c_str(), [&] {
-    return dispatch(op, Arguments(op, values, PyVectorcall_NARGS(count), keywords));
+    return dispatch_from_python(op, Arguments(op, values, PyVectorcall_NARGS(count), keywords));
   });
 }
 

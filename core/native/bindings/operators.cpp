@@ -58,7 +58,7 @@ PyObject* apply_binary(size_t index, PyObject* left, PyObject* right, bool in_pl
     if (!operands[0] || !operands[1]) return borrow(Py_NotImplemented);
     PyObject* const values[] = {operands[0].ptr(), operands[1].ptr()};
     const Arguments arguments(*op, values, 2, nullptr);
-    if (!in_place) return dispatch(*op, arguments);
+    if (!in_place) return dispatch_from_python(*op, arguments);
     dispatch_in_place(*op, arguments);
     return borrow(left);
   });

@@ -107,6 +107,7 @@ void add_instruction(Plan& plan, py::handle record) {
 void bind_programs(py::module_& module) {
   module.attr("UNKNOWN") = kUnknown;
   module.def("set_static", [](const py::list& reasons) { hooks.is_static = !reasons.empty(); });
+  module.def("allow_mixed_precision", [] { hooks.mixes_precision = true; });
   module.def("count_open_traces", [](int change) { hooks.open_traces += change; });
   module.def("placeholder", placeholder);
   module.def("infer", infer_results);

@@ -19,6 +19,8 @@ void deallocate(PyObject* self) {
   Py_XDECREF(tensor.node);
   Py_XDECREF(tensor.frozen_leaf);
   Py_XDECREF(tensor.lod);
+  Py_XDECREF(tensor.root);
+  Py_XDECREF(tensor.settings);
   tensor.array.~Array();
   if (tensor.was_traced) {
     Py_SET_TYPE(self, traced_type);
@@ -62,7 +64,7 @@ py::object transposed(PyObject* self) {
   }
   if (is_tracked(self) || is_tracing()) return borrow(self).attr("mT");
   array.swap_axes(0, 1);
-  return make_tensor(std::move(array));
+  return rooted_in(self, make_tensor(std::move(array)));
 }
 
 // For a field in which null stands for None.
@@ -82,6 +84,17 @@ py::object version(PyObject* self) { return py::int_(array_of(self).storage.vers
 py::object stale(PyObject* self) { return py::bool_(is_stale(self)); }
 py::object shared_view(PyObject* self) {
   return py::bool_(fields_of(self).is_view && !array_of(self).storage.is_unique());
+}
+
+py::object root(PyObject* self) {
+  PyObject* const held = fields_of(self).root;  // It may have been given other memory since.
+  return borrow(held != nullptr && array_of(held).storage.is(array_of(self).storage) ? held
+                                                                                     : Py_None);
+}
+
+PyObject* leave_root(PyObject* self, PyObject* /*unused*/) {
+  Py_CLEAR(fields_of(self).root);
+  Py_RETURN_NONE;
 }
 
 PyObject* data_ptr(PyObject* self, PyObject* /*unused*/) {
@@ -104,6 +117,12 @@ PyObject* renew_history(PyObject* self, PyObject* /*unused*/) {
   Py_RETURN_NONE;
 }
 
+// For a stale view that has been given a new node.
+PyObject* catch_up(PyObject* self, PyObject* /*unused*/) {
+  fields_of(self).history = array_of(self).storage.history();
+  Py_RETURN_NONE;
+}
+
 // Makes this tensor a view of what `other` is a view of.
 PyObject* rebind(PyObject* self, PyObject* other) {
   return guarded("assign", [&] {
@@ -112,6 +131,7 @@ PyObject* rebind(PyObject* self, PyObject* other) {
     tensor.history = fields_of(other).history;
     tensor.is_view = fields_of(other).is_view;
     Py_CLEAR(tensor.shape);
+    Py_CLEAR(tensor.root);
     return py::none();
   });
 }
@@ -125,7 +145,7 @@ PyObject* get_item(PyObject* self, PyObject* key) {
     }
     if (!is_basic_key(key))
       return call_python(hooks.read_advanced, py::handle(self), py::handle(key));
-    py::object view = make_tensor(index_view(array_of(self), key));
+    py::object view = rooted_in(self, make_tensor(index_view(array_of(self), key)));
     if (is_tracked(self) && gradients_enabled())
       call_python(hooks.track_index, py::handle(self), py::handle(key), view);
     return view;
@@ -251,6 +271,9 @@ PyTypeObject* make_tensor_type() {
        set_optional_field<&TensorObject::frozen_leaf>, nullptr, nullptr},
       {"_lod", property<optional_field<&TensorObject::lod>>, set_optional_field<&TensorObject::lod>,
        nullptr, nullptr},
+      {"_settings", property<optional_field<&TensorObject::settings>>,
+       set_optional_field<&TensorObject::settings>, nullptr, nullptr},
+      {"_root", property<root>, nullptr, nullptr, nullptr},
       {"_version", property<version>, nullptr, nullptr, nullptr},
       {"_is_stale", property<stale>, nullptr, nullptr, nullptr},
       {"_is_shared_view", property<shared_view>, nullptr, nullptr, nullptr},
@@ -264,6 +287,8 @@ PyTypeObject* make_tensor_type() {
        "data_ptr($self, /)\n--\n\nReturn the address, on its place, of the element at index zero."},
       {"_rebind", rebind, METH_O, nullptr},
       {"_renew_history", renew_history, METH_NOARGS, nullptr},
+      {"_catch_up", catch_up, METH_NOARGS, nullptr},
+      {"_leave_root", leave_root, METH_NOARGS, nullptr},
       {"__complex__", to_complex, METH_NOARGS, nullptr},
       {}};
   static PyMemberDef members[] = {

@@ -188,6 +188,7 @@ void become_tensor(py::handle object, py::handle tensor) {
   fields.weak_references = first_reference;
   fields.node = Py_XNewRef(given.node);
   fields.lod = Py_XNewRef(given.lod);
+  fields.root = Py_XNewRef(given.root);
   fields.history = given.history;
   fields.is_view = given.is_view;
   fields.was_traced = true;

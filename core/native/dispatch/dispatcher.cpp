@@ -95,7 +95,10 @@ Array compute(Call& call) {
 py::object result_of(Call& call) {
   if (!call.results.empty()) return several_results_of(call);
   check_shape(call.shape, itemsize(call.result_dtype));
-  if (call.op.shape->answer != nullptr) return call.op.shape->answer(call);
+  if (call.op.shape->answer != nullptr) {
+    py::object result = call.op.shape->answer(call);
+    return call.operands.empty() ? result : rooted_in(call.operands[0].source, std::move(result));
+  }
   prepare_operands(call);
   return make_tensor(compute(call));
 }
@@ -115,6 +118,14 @@ py::object dispatch(const Op& op, const Arguments& arguments) {
   infer(call, arguments);
   return call.has_tracked_operand && gradients_enabled() ? tracked_result_of(call)
                                                          : result_of(call);
+}
+
+py::object dispatch_from_python(const Op& op, const Arguments& arguments) {
+  if (hooks.mixes_precision && value_of(hooks.runs_eagerly).ptr() == Py_False) {
+    const py::object policy = value_of(hooks.precision);
+    if (!policy.is_none()) return call_python(policy, op.object, arguments.as_list());
+  }
+  return dispatch(op, arguments);
 }
 
 void dispatch_in_place(const Op& op, const Arguments& arguments) {

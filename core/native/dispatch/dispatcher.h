@@ -6,6 +6,8 @@
 namespace oarlock {
 
 py::object dispatch(const Op& op, const Arguments& arguments);
+// As `dispatch`, for the calls that `amp.auto_cast` may change.
+py::object dispatch_from_python(const Op& op, const Arguments& arguments);
 // The steps of `dispatch`, for those who need only some of them. `infer` reads no data.
 void infer(Call& call, const Arguments& arguments);
 py::object result_of(Call& call);

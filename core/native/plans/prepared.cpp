@@ -78,7 +78,9 @@ Run::Run(const py::list& slots)
 
 py::object Prepared::repeat(const Run& run) {
   if (!is_repeatable_ || (view_ && !view_->fits(run))) return {};
-  if (view_ && !call_) return make_tensor(view_->taken(run));
+  if (view_ && !call_) {
+    return rooted_in(slot_at(run.slots, view_->slot()), make_tensor(view_->taken(run)));
+  }
   for (const Input& input : inputs_) {
     const py::handle value = slot_at(run.slots, input.slot);
     if (!run.is_plain(value) || !input.layout.describes(array_of(value))) return {};

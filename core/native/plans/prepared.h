@@ -30,6 +30,7 @@ class PreparedView {
  public:
   PreparedView(int slot, const Array& viewed, Array view);
 
+  int slot() const { return slot_; }
   bool fits(const Run& run) const;
   // Requires that the run fits.
   Array taken(const Run& run) const;

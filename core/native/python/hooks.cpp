@@ -26,6 +26,7 @@ void set_hooks(const py::kwargs& values) {
       {"asarray", &hooks.asarray},
       {"open_blocks", &hooks.open_blocks},
       {"runs_eagerly", &hooks.runs_eagerly},
+      {"precision", &hooks.precision},
       {"trace", &hooks.trace},
       {"record_call", &hooks.record_call},
       {"record_index", &hooks.record_index},

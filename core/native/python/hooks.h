@@ -44,6 +44,9 @@ struct Hooks {
   py::handle runs_eagerly;  // A context variable that overrides both.
   py::handle record_call;   // (op, one argument for each parameter) -> its result
   py::handle record_index;  // (tensor, key) -> a Variable, or None if the key is a constant
+
+  bool mixes_precision = false;  // Whether `precision` may be set, in any thread.
+  py::handle precision;          // A context variable: None, or what to call as `record_call` is.
 };
 
 inline Hooks hooks;

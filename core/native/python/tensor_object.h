@@ -1,5 +1,6 @@
 #pragma once
 
+#include "python/hooks.h"
 #include "python/interpreter.h"
 #include "runtime/array.h"
 
@@ -14,6 +15,8 @@ struct TensorObject {
   PyObject* node;         // Its node on the tape. Null if it needs no gradient.
   PyObject* frozen_leaf;  // The leaf that keeps its `grad` while `stop_gradient` is set, or null.
   PyObject* lod;          // Its sequence offsets, or null.
+  PyObject* root;         // For a view: the tensor whose gradient a write to it changes, or null.
+  PyObject* settings;     // Its name and what optimizers read, or null.
   int64_t history;        // The storage's, when this tensor last knew it; or kDetached.
   bool is_view;
   bool is_parameter;  // Whether a Layer registers it when it is assigned to an attribute.
@@ -57,6 +60,8 @@ inline void initialise(TensorObject& tensor, Array&& array) {
   tensor.node = nullptr;
   tensor.frozen_leaf = nullptr;
   tensor.lod = nullptr;
+  tensor.root = nullptr;
+  tensor.settings = nullptr;
   tensor.is_parameter = false;
   tensor.was_traced = false;
   tensor.history = tensor.array.storage.history();
@@ -71,6 +76,18 @@ inline py::object make_tensor(Array&& array) {
 }
 
 inline py::object make_view(const Array& array) { return make_tensor(Array(array)); }
+
+// Gives a new tensor its root, if it is a view of `source` that gradients can follow.
+inline py::object rooted_in(py::handle source, py::object result) {
+  if (!is_tensor(source) || !is_tensor(result) || result.is(source)) return result;
+  const TensorObject& from = fields_of(source);
+  TensorObject& view = fields_of(result);
+  if (view.array.storage.is(from.array.storage) && view.array.dtype == from.array.dtype &&
+      (!is_tracked(source) || gradients_enabled())) {
+    view.root = Py_NewRef(from.root != nullptr ? from.root : source.ptr());
+  }
+  return result;
+}
 
 inline py::tuple to_tuple(const Dims& dims) {
   py::tuple tuple(dims.size());

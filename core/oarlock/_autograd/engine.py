@@ -11,6 +11,7 @@ from typing import Any
 from oarlock._autograd.tape import Edge, Leaf, TapeNode, ViewNode, WriteNode, source_of
 from oarlock._autograd.totals import (
     Buffer,
+    Joint,
     dense,
     finished,
     summed,
@@ -41,8 +42,14 @@ def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool
 
     It starts from `grad_tensor`, or else from ones. If anything fails, no `grad` changes.
     """
+    backward_from([self], [grad_tensor], retain_graph)
+
+
+def backward_from(
+    outputs: Sequence[Tensor], given: Sequence[Tensor | None], retain_graph: bool
+) -> None:
     with eagerly(), recording(False), placed_on(HOST):
-        seeds = _seeds("backward", [self], [grad_tensor])
+        seeds = _seeds("backward", outputs, given)
         found = propagate(
             seeds, lambda node: type(node) is Leaf and not node.is_frozen, retain_graph
         )
@@ -86,12 +93,15 @@ def grad(
     allow_unused: gives None, and no ValueError, for an input that the outputs do not depend on.
     """
     refuse_in_trace("oarlock.grad")
-    outputs, inputs = _tensors("outputs", outputs), _tensors("inputs", inputs)
+    outputs, inputs = (
+        checked_tensors("grad", "outputs", outputs),
+        checked_tensors("grad", "inputs", inputs),
+    )
     if not isinstance(grad_outputs, list | tuple):
         grad_outputs = (
             [None] * len(outputs)
             if grad_outputs is None
-            else _tensors("grad_outputs", grad_outputs)
+            else checked_tensors("grad", "grad_outputs", grad_outputs)
         )
     if len(grad_outputs) != len(outputs):
         raise ValueError(
@@ -116,12 +126,12 @@ def are_used(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[bool]:
     return [source_of(x, "grad") in reached for x in inputs]
 
 
-def _tensors(name: str, given: object) -> list[Tensor]:
+def checked_tensors(caller: str, name: str, given: object) -> list[Tensor]:
     items: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     for item in items:
         if not isinstance(item, Tensor):
             raise TypeError(
-                f"grad: {name} must be a Tensor or a list of them, got {type(item).__name__}"
+                f"{caller}: {name} must be a Tensor or a list of them, got {type(item).__name__}"
             )
     return items
 
@@ -189,6 +199,8 @@ def propagate(
     while useful:
         node, edges = useful.popitem()  # Reverse topological order.
         total = totals.pop(node)
+        for hook in node.hooks:
+            total = hook(finished(total))
         if is_wanted(node):
             found[node] = total = total if type(total) is Tensor else finished(total)
         if edges:
@@ -203,7 +215,7 @@ def _pass_on(
 ) -> None:
     if type(node) is WriteNode:
         node.owns_gradient = type(total) is Buffer
-    if type(total) is not Tensor:
+    if type(total) is not Tensor and type(total) is not Joint:
         part: Any = None
         if type(node) is ViewNode:
             part = through_view(node, total, edges[0].shape)

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from oarlock._autograd.views import catch_up
 from oarlock._base.dtypes import DType
 from oarlock._base.grad_mode import enabled
 from oarlock._native import Tensor
@@ -18,11 +19,12 @@ _serials = itertools.count()
 class TapeNode:
     """Records the op that produced a tensor. Edges point only to nodes with lower serials."""
 
-    __slots__ = ("edges", "name", "serial", "shared")
+    __slots__ = ("__weakref__", "edges", "hooks", "name", "serial", "shared")
 
     def __init__(self, name: str, edges: Sequence["Edge"]) -> None:
         self.name = name
         self.edges: Sequence[Edge] | None = edges  # None once a backward pass has freed them.
+        self.hooks: tuple[Callable[[Any], Tensor], ...] = ()  # Each may change its gradient.
         self.serial = next(_serials)
         # Set while backward visits this node: its gradient, and values that its VJPs share.
         self.shared: tuple[Tensor, object] | None = None
@@ -82,6 +84,8 @@ class Saved:
     __slots__ = ("_node", "_value", "_version")
 
     def __init__(self, tensor: Tensor) -> None:
+        if tensor._is_stale:
+            catch_up(tensor, "backward")
         self._value = tensor.detach()
         self._version = tensor._version
         self._node = tensor._node
@@ -109,9 +113,6 @@ def source_of(value: object, caller: str) -> TapeNode | None:
     if not isinstance(value, Tensor):
         return None
     if value._is_stale:
-        raise RuntimeError(
-            f"{caller}: this view was taken before its tensor was written to, so its gradient "
-            "cannot be followed; take the view again"
-        )
+        catch_up(value, caller)
     node = value._node
     return node if node is not None and carries_gradient(value.dtype) else None

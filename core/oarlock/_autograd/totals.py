@@ -48,6 +48,16 @@ class _Viewed:
         self.is_reshaped = node.name == "reshape"
 
 
+class Joint:
+    """The gradients of several tensors that one function differentiates together, by position."""
+
+    __slots__ = ("parts", "place")
+    dtype = shape = None
+
+    def __init__(self, position: int, part: Tensor) -> None:
+        self.parts, self.place = {position: part}, part.place
+
+
 class _Rows(list[SelectedRows]):
     """Sparse gradients that are yet to be joined."""
 
@@ -59,7 +69,7 @@ def _is_small(total: Any) -> bool:
 
 def through_view(node: ViewNode, total: Any, shape: tuple[int, ...]) -> _Viewed | None:
     """Return the gradient of the tensor that was viewed, if it can stay small."""
-    if enabled.get() or not _is_small(total):  # The tape cannot follow a write through a view.
+    if enabled.get() or not _is_small(total):  # Recording its write would cost the whole.
         return None
     if type(total) is _Viewed and total.is_reshaped and node.name != "reshape":
         return None
@@ -81,6 +91,9 @@ def through_broadcast(total: Any, shape: tuple[int, ...]) -> Taken | None:
 
 def summed(first: Any, second: Any) -> Any:
     """Return the sum of two gradients of any kind. Either may be used up."""
+    if type(first) is Joint:
+        first.parts |= second.parts
+        return first
     if type(second) is SelectedRows and type(first) in (SelectedRows, _Rows):
         rows = first if type(first) is _Rows else _Rows([first])
         rows.append(second)

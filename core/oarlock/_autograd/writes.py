@@ -14,6 +14,7 @@ from oarlock._autograd.tape import (
     source_of,
 )
 from oarlock._autograd.totals import Buffer, Sliced
+from oarlock._autograd.views import root_of, write_through
 from oarlock._base.grad_mode import enabled, no_grad
 from oarlock._base.places import placed_on
 from oarlock._native import Op, Tensor
@@ -46,19 +47,25 @@ def track_index(x: Tensor, key: Any, view: Tensor) -> None:
 def _check_target(target: Tensor, caller: str) -> None:
     if isinstance(target._node, Leaf):
         raise ValueError(
-            f"{caller}: the tensor written to is a leaf that needs gradients; "
+            f"{caller}: the tensor written to is a leaf that needs gradients, or a view of one; "
             "write under no_grad(), to its detach(), or with set_value"
         )
-    if target._is_shared_view:
+    if (root := root_of(target)) is not None:
+        _check_target(root, caller)
+    elif target._is_shared_view:
         raise ValueError(
-            f"{caller}: gradients cannot follow a write through a view; "
-            "assign to the whole tensor, as in x[i, j] = x[i, j] + y, or write to a clone"
+            f"{caller}: gradients cannot follow a write through a view that is cut off from its "
+            "tensor, as by detach(); write to that tensor, or to a clone"
         )
 
 
 def track_write(target: Tensor, key: Any, value: Any, caller: str = "item assignment") -> None:
     edges = []
     if carries_gradient(target.dtype):
+        if (root := root_of(target)) is not None:
+            _check_target(target, caller)
+            write_through(root, target, key, value)
+            return
         key = frozen_key(key)
         if (source := source_of(value, caller)) is not None:
             if value.dtype is not target.dtype:

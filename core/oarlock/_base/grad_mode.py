@@ -15,3 +15,13 @@ def recording(is_enabled: bool) -> Override:
 def no_grad() -> Override:
     """Record no gradients in this thread or task, within a `with` block or a decorated function."""
     return Override(_OFF)
+
+
+def enable_grad() -> Override:
+    """Undo `no_grad`, within a `with` block or a decorated function."""
+    return Override(_ON)
+
+
+def is_grad_enabled() -> bool:
+    """Return whether ops are recorded for gradients here."""
+    return enabled.get()

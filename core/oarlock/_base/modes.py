@@ -24,6 +24,8 @@ open_blocks: ContextVar[Stack | None] = ContextVar("oarlock.open_blocks", defaul
 runs_eagerly = ContextVar("oarlock.runs_eagerly", default=False)
 # The Builder (see _recording/builder.py) of a trace, a load or a pass in this thread, or None.
 trace: ContextVar[Any] = ContextVar("oarlock.trace", default=None)
+# What `amp.auto_cast` shows each call to, or None. It has no effect while `runs_eagerly` is set.
+precision: ContextVar[Any] = ContextVar("oarlock.precision", default=None)
 
 # As in Paddle, static mode and the main program belong to the process. See _static/program.py.
 static_reasons: list[object] = []  # The mode is on while there is any.
@@ -164,7 +166,13 @@ class _GeneratorGuards(Guard):
 
 
 _EAGERLY = Override({runs_eagerly: True})
+_AS_GIVEN = Override({precision: None})
 
 
 def eagerly() -> Override:
     return _EAGERLY
+
+
+def in_given_precision() -> Override:
+    """Suspend `amp.auto_cast`."""
+    return _AS_GIVEN

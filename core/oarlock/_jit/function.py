@@ -9,7 +9,7 @@ from typing import Any
 
 from oarlock import _native
 from oarlock._base import grad_mode
-from oarlock._base.modes import in_dynamic_mode
+from oarlock._base.modes import in_dynamic_mode, in_given_precision, precision
 from oarlock._base.places import current_place
 from oarlock._dispatch.choice import choices_in_force
 from oarlock._dispatch.explain import Explanation
@@ -37,7 +37,10 @@ class StaticFunction:
         if not in_dynamic_mode():  # It becomes part of the program or trace around it.
             return self._function(*args, **kwargs)
         compiled, inputs = self._compiled_for(args, kwargs)
-        return compiled(inputs)
+        if precision.get() is None:
+            return compiled(inputs)
+        with in_given_precision():  # The trace has recorded the casts.
+            return compiled(inputs)
 
     def _explain(self, *args: Any, **kwargs: Any) -> Explanation:
         if not in_dynamic_mode():
@@ -60,7 +63,8 @@ class StaticFunction:
         else:
             checks = self._checks.get(nesting) or self._checks_for(nesting, args, kwargs)
             forms = _native.signature(tensors, False), require_fit(checks, tensors)
-        key = nesting, forms, grad_mode.enabled.get(), current_place()._device, choices_in_force()
+        place, policy = current_place()._device, precision.get()
+        key = nesting, forms, grad_mode.enabled.get(), place, policy, choices_in_force()
         variants = self._variants.get(key) or Variants()
         if found := variants.find(tensors, tensors if call is None else call.parts()):
             return found

@@ -11,6 +11,7 @@ from typing import Any
 from oarlock._base import grad_mode
 from oarlock._base.dtypes import DType
 from oarlock._base.messages import user_line
+from oarlock._base.modes import in_given_precision
 from oarlock._base.nested import Identity, WeakIdentity
 from oarlock._base.places import Place, current_place
 from oarlock._graph.intrinsics import NEED_GRADIENT
@@ -138,7 +139,8 @@ class Trace(Follower):
             not used.isdisjoint(self._tracked) or any(node.op is NEED_GRADIENT for node in every)
         )
         graph = extract(nodes, self.inputs, results, place, lasting, is_differentiated)
-        optimize(graph)
+        with in_given_precision():
+            optimize(graph)
         return graph
 
     def _is_reached(self, value: object) -> bool:

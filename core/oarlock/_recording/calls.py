@@ -46,7 +46,7 @@ def _record_call(builder: Builder, op: Any, values: list[Any]) -> Any:
     found = leaves(values, (Symbolic, Tensor))
     if found and op is not assignment.to_tensor and all(type(item) is Tensor for item in found):
         with eagerly():
-            return _call(op, op, values)
+            return call_with(op, op, values)
     parameters = op._signature.parameters
     if any(map(is_length, found)):
         values = list(map(_with_lengths, parameters, mapped(values, LengthAsInt, as_length)))
@@ -71,7 +71,7 @@ def differentiated_operands(op: OpInfo, arguments: Mapping[str, Any]) -> list[Va
     return leaves([arguments[rule.name] for rule in op._gradient.operands], Value)
 
 
-def _call(function: Any, op: Any, values: list[Any]) -> Any:
+def call_with(function: Any, op: Any, values: list[Any]) -> Any:
     parameters, count = op._signature.parameters, op._signature.positional_count
     names = [item.name for item in parameters[count:]]
     return function(*values[:count], **dict(zip(names, values[count:], strict=True)))
@@ -94,7 +94,7 @@ def _record_composed(builder: Builder, op: Any, values: list[Any]) -> Any:
         return RECORDERS[op](**arguments)
     if arguments.get("training") and not builder.is_trace:
         return _record_training(builder, op, arguments)
-    return _call(op.__wrapped__, op, values)
+    return call_with(op.__wrapped__, op, values)
 
 
 def _record_training(builder: Builder, op: Any, arguments: dict[str, Any]) -> Any:
@@ -103,9 +103,9 @@ def _record_training(builder: Builder, op: Any, arguments: dict[str, Any]) -> An
         builder.values_for(op.__name__, tuple(variable.shape))
     nodes = builder.block.nodes
     start = len(nodes)
-    result = _call(op.__wrapped__, op, list(arguments.values()))
+    result = call_with(op.__wrapped__, op, list(arguments.values()))
     if (end := len(nodes)) > start:
-        other = _call(op.__wrapped__, op, list((arguments | {"training": False}).values()))
+        other = call_with(op.__wrapped__, op, list((arguments | {"training": False}).values()))
         if len(nodes) == end or nodes[-1].outputs != [other._value]:
             other[...]  # A node to stand for the result.
         *earlier, last = nodes[end:]

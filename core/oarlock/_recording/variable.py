@@ -23,6 +23,7 @@ from oarlock._ops.indexing.advanced import read_advanced, recordable_write, valu
 from oarlock._ops.shape.queries import numel
 from oarlock._ops.shape.views import matrix_transpose
 from oarlock._recording.builder import Symbolic, current_builder
+from oarlock._recording.hooks import record_hook
 from oarlock._recording.lengths import Length, LengthAsInt
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -130,6 +131,10 @@ class Variable(Recorded):
         alias._choose_stop(True)
         return alias
 
+    def register_hook(self, hook: Any) -> Any:
+        """As on a Tensor, for the gradients of each run."""
+        return record_hook(self, hook)
+
     def __getitem__(self, key: Any) -> "Variable":
         key = _recordable_key(key)
         if _is_advanced(key):
@@ -229,7 +234,15 @@ class Variable(Recorded):
         self._value.elements = None
         given = arguments["value"]
         if carries_gradient(self.dtype) and isinstance(given, Variable):
-            self._value.needs_gradient |= given._value.needs_gradient & self._builder.has_gradients
+            for value in _viewed_by(self._value):
+                value.needs_gradient |= given._value.needs_gradient & self._builder.has_gradients
+
+
+def _viewed_by(value: Value) -> Iterator[Value]:
+    """Yield a value, and each whose gradient a write to it changes."""
+    yield value
+    while (node := value.producer) and node.is_view and node.op is not intrinsics.DETACH:
+        yield (value := node.operands[0])
 
 
 class _Size(Variable):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from oarlock import _native
 from oarlock._base import grad_mode
 from oarlock._base.dtypes import DType
-from oarlock._base.modes import runs_eagerly
+from oarlock._base.modes import precision, runs_eagerly
 from oarlock._base.places import Place, PlaceLike, place_or_current, scoped_place
 from oarlock._dispatch.choice import choices_in_force
 from oarlock._graph.intrinsics import DATA, PARAMETER
@@ -72,6 +72,7 @@ def _run(
     """Call it in a context of its own, so that there is no mode to put back, whatever happens."""
     runs_eagerly.set(True)
     grad_mode.enabled.set(True)
+    precision.set(None)
     scoped_place.set(place)
     fetches = [_fetched(builder, item) for item in fetch_list]
     key = (place._device, choices_in_force(), *fetches)

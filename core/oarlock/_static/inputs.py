@@ -14,7 +14,7 @@ from oarlock._graph.ir import Effect, Intrinsic, Node
 from oarlock._native import Tensor
 from oarlock._recording.builder import current_builder
 from oarlock._recording.intrinsics import constant
-from oarlock._recording.variable import Variable
+from oarlock._recording.variable import Variable, record
 from oarlock._static import names
 from oarlock._static.initializers import Constant, XavierUniform
 from oarlock._static.input_spec import checked_lengths, symbolic_shape
@@ -26,6 +26,7 @@ from oarlock._static.program import (
     program_guard,
 )
 from oarlock._static.scope import global_scope
+from oarlock._tensor import settings
 
 InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
 
@@ -33,7 +34,7 @@ InitialValues: TypeAlias = Callable[[tuple[int, ...], DType], Tensor]
 class Parameter(Variable):
     """A Variable whose value lives in the Scope. Each program that uses it has a twin of it."""
 
-    __slots__ = ("_declaration", "_is_name_made_up", "_saved_as", "_startup", "_twins")
+    __slots__ = ("_declaration", "_is_name_made_up", "_saved_as", "_settings", "_startup", "_twins")
 
     def __init__(self, declaration: Node) -> None:
         super().__init__(declaration.output)
@@ -41,7 +42,13 @@ class Parameter(Variable):
         self._twins = WeakSet([self._builder])  # The builders that have one. They all share this.
         self._startup: Program | None = None  # None for one that was loaded.
         self._is_name_made_up = False
+        self._settings = settings.Settings()  # Its twins share these.
         self._saved_as: dict[str, str] = {}  # Its made-up name in each saved model, by digest.
+
+    trainable = settings.MEMBERS["trainable"]
+    regularizer = settings.MEMBERS["regularizer"]
+    need_clip = settings.MEMBERS["need_clip"]
+    optimize_attr = settings.MEMBERS["optimize_attr"]
 
     def _set_stop_gradient(self, stops: bool) -> None:
         for builder in list(self._twins):
@@ -194,6 +201,7 @@ def in_main_program(parameter: Parameter) -> Parameter:
         twin.stop_gradient = parameter.stop_gradient
         twin._startup, twin._twins = parameter._startup, parameter._twins
         twin._is_name_made_up, twin._saved_as = parameter._is_name_made_up, parameter._saved_as
+        twin._settings = parameter._settings
         twin._twins.add(builder)
     return twin
 
@@ -203,6 +211,16 @@ def store(name: str, value: Tensor) -> None:
 
 
 _STORE = intrinsics.declare("store", "name value", store, effect=Effect.ALWAYS)
+
+
+_READ = intrinsics.declare(
+    "read_stored", "name", lambda name: global_scope()._own(name).get_tensor()._tensor().clone()
+)
+
+
+def read_stored(parameter: Parameter) -> Any:
+    """In a startup program, return the value that a parameter has been given so far."""
+    return record(_READ, {"name": parameter.name}, tuple(parameter.shape), parameter.dtype)
 
 
 def _hand_over(name: str, value: Tensor) -> None:

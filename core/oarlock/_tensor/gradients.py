@@ -3,6 +3,7 @@
 from typing import Any
 
 from oarlock._autograd.engine import backward
+from oarlock._autograd.hooks import register_hook
 from oarlock._autograd.tape import Leaf
 from oarlock._base.modes import eagerly, refuse_in_trace
 from oarlock._interchange.arrays import asarray
@@ -23,25 +24,33 @@ def leaf_of(tensor: Tensor) -> Leaf | None:
     return leaf
 
 
+def gradient_of(parameter: Tensor) -> Tensor | None:
+    """Return what a trained leaf has got since it was last cleared, if anything."""
+    return parameter._node.gradient() if type(parameter._node) is Leaf else None
+
+
 def _form(x: Tensor | SelectedRows) -> tuple[object, ...]:
     return x.shape, x.dtype, x.place
 
 
 def _stop_gradient(self: Tensor) -> bool:
     """False if a gradient is recorded for this tensor. Setting it to False makes a leaf."""
-    return self._node is None
+    return self._node is None and not (self._is_stale and self._root is not None)
 
 
 def _set_stop_gradient(self: Tensor, stops: bool) -> None:
     if not isinstance(stops, bool):
         raise TypeError(f"stop_gradient must be a bool, got {stops!r}")
+    if stops == _stop_gradient(self):
+        return
+    self._leave_root()
     node = self._node
     if stops:
         if isinstance(node, Leaf):
             node.is_frozen = True
             self._frozen_leaf = node
         self._node = None
-    elif node is None:
+    else:
         self._node = leaf = leaf_of(self) or Leaf()
         self._frozen_leaf = None
         leaf.is_frozen = False
@@ -106,6 +115,7 @@ MEMBERS = {
     "stop_gradient": property(_stop_gradient, _set_stop_gradient),
     "grad": property(_grad, _set_grad),
     "backward": backward,
+    "register_hook": register_hook,
     "clear_grad": clear_grad,
     "set_value": set_value,
 }

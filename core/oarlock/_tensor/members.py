@@ -10,7 +10,7 @@ from oarlock._base.places import HOST, PlaceLike, as_place
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock._ops.shape.views import matrix_transpose
-from oarlock._tensor import deferred, lod
+from oarlock._tensor import deferred, lod, settings
 from oarlock._tensor.array_api import namespace_of
 from oarlock._tensor.gradients import MEMBERS as GRADIENT_MEMBERS
 from oarlock._tensor.printing import elements_as_text
@@ -128,10 +128,11 @@ def _format(self: Tensor, spec: str) -> str:
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:
+    state = {"stop_gradient": self.stop_gradient, "_lod": self._lod}
     return (
         partial(asarray, device=str(self.place)),
         (self.numpy(),),
-        (None, {"stop_gradient": self.stop_gradient, "_lod": self._lod}),
+        (None, state | {"_settings": self._settings.copy()} if self._settings else state),
     )
 
 
@@ -157,5 +158,6 @@ def add_members() -> None:
         "__format__": _format,
         "__reduce__": _reduce,
     }
-    for name, member in (members | GRADIENT_MEMBERS | lod.MEMBERS | deferred.MEMBERS).items():
+    members |= GRADIENT_MEMBERS | lod.MEMBERS | settings.MEMBERS | deferred.MEMBERS
+    for name, member in members.items():
         setattr(Tensor, name, member)

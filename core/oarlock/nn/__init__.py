@@ -1,6 +1,6 @@
 """Neural networks."""
 
-from oarlock.nn import functional, initializer
+from oarlock.nn import functional, initializer, utils
 from oarlock.nn._activations import (
     CELU,
     GLU,
@@ -21,7 +21,8 @@ from oarlock.nn._activations import (
     ThresholdedReLU,
 )
 from oarlock.nn._attention import MultiHeadAttention
-from oarlock.nn._basic import Dropout, Embedding, Identity, Linear
+from oarlock.nn._basic import Dropout, Dropout2D, Dropout3D, Embedding, Identity, Linear
+from oarlock.nn._cells import GRUCell, LSTMCell, RNNCellBase, SimpleRNNCell
 from oarlock.nn._clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from oarlock.nn._containers import LayerDict, LayerList, ParameterList, Sequential
 from oarlock.nn._convolution import (
@@ -93,6 +94,8 @@ from oarlock.nn._pooling import (
     MaxUnPool2D,
     MaxUnPool3D,
 )
+from oarlock.nn._recurrent import GRU, LSTM, RNN, BiRNN, SimpleRNN
+from oarlock.nn._reparametrisation import SpectralNorm
 from oarlock.nn._resampling import (
     ChannelShuffle,
     Fold,
@@ -109,12 +112,22 @@ from oarlock.nn._resampling import (
     ZeroPad2D,
     ZeroPad3D,
 )
+from oarlock.nn._transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
 
 __all__ = [
     "CELU",
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",
@@ -131,6 +144,7 @@ __all__ = [
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
+    "BiRNN",
     "ChannelShuffle",
     "ClipGradByGlobalNorm",
     "ClipGradByNorm",
@@ -145,9 +159,12 @@ __all__ = [
     "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
+    "Dropout2D",
+    "Dropout3D",
     "Embedding",
     "Flatten",
     "Fold",
+    "GRUCell",
     "GroupNorm",
     "Hardshrink",
     "Hardsigmoid",
@@ -160,6 +177,7 @@ __all__ = [
     "InstanceNorm3D",
     "KLDivLoss",
     "L1Loss",
+    "LSTMCell",
     "Layer",
     "LayerDict",
     "LayerList",
@@ -190,21 +208,30 @@ __all__ = [
     "PixelShuffle",
     "PixelUnshuffle",
     "RMSNorm",
+    "RNNCellBase",
     "ReLU",
     "ReLU6",
     "Sequential",
     "Sigmoid",
     "Silu",
+    "SimpleRNN",
+    "SimpleRNNCell",
     "SmoothL1Loss",
     "SoftMarginLoss",
     "Softmax",
     "Softplus",
     "Softshrink",
     "Softsign",
+    "SpectralNorm",
     "Swish",
     "Tanh",
     "Tanhshrink",
     "ThresholdedReLU",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
     "TripletMarginLoss",
     "Unfold",
     "Upsample",
@@ -215,4 +242,5 @@ __all__ = [
     "ZeroPad3D",
     "functional",
     "initializer",
+    "utils",
 ]

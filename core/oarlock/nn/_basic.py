@@ -1,6 +1,6 @@
 """The layers that most networks use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock._base.arguments import checked_count, checked_number, require_choice
@@ -102,6 +102,38 @@ class Dropout(Layer):
 
     def extra_repr(self) -> str:
         return f"p={self.p}, axis={self.axis}, mode={self.mode!r}"
+
+
+class _ChannelDropout(Layer):
+    _function: Callable[..., Tensor]
+
+    def __init__(self, p: float, data_format: str) -> None:
+        super().__init__()
+        self.p, self.data_format = checked_number(type(self).__name__, "p", p, 0, 1), data_format
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(input, self.p, self.training, self.data_format)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, data_format={self.data_format!r}"
+
+
+class Dropout2D(_ChannelDropout):
+    """`functional.dropout2d`, which follows `train` and `eval`."""
+
+    _function = F.dropout2d
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(p, data_format)
+
+
+class Dropout3D(_ChannelDropout):
+    """`functional.dropout3d`, which follows `train` and `eval`."""
+
+    _function = F.dropout3d
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(p, data_format)
 
 
 class Identity(Layer):

@@ -17,9 +17,9 @@ class Hook(NamedTuple):
         """Return the arguments with which the call goes on."""
         if not self.with_kwargs:
             given = self.function(layer, args)
-            return args if given is None else given if isinstance(given, tuple) else (
-                given,
-            ), kwargs
+            if given is not None:
+                args = given if isinstance(given, tuple) else (given,)
+            return args, kwargs
         if (given := self.function(layer, args, kwargs)) is None:
             return args, kwargs
         match given:

@@ -1,5 +1,6 @@
 """Layer: a function with parameters."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from enum import Enum
@@ -17,6 +18,7 @@ from oarlock._recording.variable import Variable
 from oarlock._static.executor import stored_value
 from oarlock._static.inputs import InitialValues, Parameter, in_main_program
 from oarlock._tensor.gradients import leaf_of
+from oarlock._tensor.settings import unique_name
 from oarlock.nn._hooks import Hook, HookHandle, call_with_hooks
 from oarlock.nn._parameters import (
     AttrLike,
@@ -44,12 +46,20 @@ class Layer:
     """
 
     _training = True
+    _full_name = "layer"
     _layer_hooks: tuple[Hook, ...] = ()  # Replaced and never changed, so copies may share it.
+    # Attributes that are computed from the layer whenever they are read. Likewise never changed.
+    _derived: Mapping[str, Callable[["Layer"], Any]] = {}
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         self._roles: dict[str, _Role] = {}
         self._stored: dict[str, Parameter] = {}  # Read through `__getattr__`.
         self._dtype = as_dtype(dtype, type(self).__name__)
+        self._full_name = unique_name(name_scope or _in_snake_case(type(self).__name__))
+
+    def full_name(self) -> str:
+        """Return a name that no other layer of the process was given, such as "linear_3"."""
+        return self._full_name
 
     @property
     def training(self) -> bool:
@@ -114,7 +124,10 @@ class Layer:
     ) -> Any:
         """As `oarlock.create_parameter`, in this layer's dtype. Assign it to an attribute."""
         dtype = self._dtype if dtype is None else dtype
-        return create_parameter(shape, dtype, None, attr, is_bias, default_initializer)
+        parameter = create_parameter(shape, dtype, None, attr, is_bias, default_initializer)
+        if type(parameter) is Tensor and parameter._settings.name is None:
+            parameter.name = unique_name(f"{self._full_name}.{'b' if is_bias else 'w'}")
+        return parameter
 
     def add_parameter(self, name: str, parameter: Any) -> Any:
         """Register a tensor as a parameter, and return it."""
@@ -200,7 +213,7 @@ class Layer:
             layer._dtype = wanted or layer._dtype
             for name, value in list(vars(layer).items()):
                 if isinstance(value, Tensor) and name in layer._roles:
-                    _convert_in_place(value, place, wanted)
+                    convert_in_place(value, place, wanted)
                 elif isinstance(value, Tensor):
                     setattr(layer, name, _converted(value, place, wanted))
         return self
@@ -219,14 +232,20 @@ class Layer:
             for name, value in self._tensors("", True, _Role.PARAMETER, _Role.BUFFER)
         }
 
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+    def set_state_dict(self, state_dict: Mapping[str, Any], *, strict: bool = True) -> Any:
         """Copy tensors or arrays in, converting them to this layer's precision and place.
 
         Missing, extra or misshapen entries give a ValueError that lists them, and nothing changes.
-        So do different values for the names of one tied weight.
+        So do different values for the names of one tied weight. Unless `strict`, it takes the
+        entries that both have, and returns `(missing_keys, unexpected_keys)`.
         """
         with eagerly():
-            write_state(state_dict, self.state_dict())
+            own = self.state_dict()
+            if strict or not isinstance(state_dict, Mapping):
+                return write_state(state_dict, own)
+            shared = {name: own[name] for name in own if name in state_dict}
+            write_state({name: state_dict[name] for name in shared}, shared)
+        return tuple([name for name in keys if name not in shared] for keys in (own, state_dict))
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
@@ -242,6 +261,8 @@ class Layer:
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("_stored", ()):
             return in_main_program(self._stored[name])
+        if name in self._derived:
+            return self._derived[name](self)
         return object.__getattribute__(self, name)  # Raises what the first attempt raised.
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -282,7 +303,7 @@ class Layer:
 
     def _always_read(self) -> list[str]:
         """Return the attributes on which any trace that reaches this layer depends."""
-        return ["_training", "_layer_hooks", "_roles", *self._roles]
+        return ["_training", "_layer_hooks", "_derived", "_roles", *self._roles]
 
     def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
         if not callable(hook.function):
@@ -338,6 +359,10 @@ class Layer:
         )
 
 
+def _in_snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()
+
+
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
@@ -352,7 +377,7 @@ def _converted(x: Any, place: Place | None, dtype: DType | None) -> Any:
     return x if place is None else x.to(place)
 
 
-def _convert_in_place(x: Tensor, place: Place | None, dtype: DType | None) -> None:
+def convert_in_place(x: Tensor, place: Place | None, dtype: DType | None) -> None:
     value = x.detach()
     if (converted := _converted(value, place, dtype)) is value:
         return

@@ -367,6 +367,9 @@ class GroupNorm(Layer):
         )
 
 
+NORMS = (LayerNorm, RMSNorm, GroupNorm, _ByChannel)
+
+
 class LocalResponseNorm(_Function, function=F.local_response_norm):
     def __init__(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
+from oarlock._base.arguments import checked_number
 from oarlock._base.dtypes import DTypeLike, as_dtype
 from oarlock._base.modes import eagerly, in_dynamic_mode, refuse_in_trace
 from oarlock._base.places import HOST, placed_on
@@ -21,26 +22,37 @@ from oarlock._static.initializers import Assign
 from oarlock._static.inputs import InitialValues
 from oarlock._static.program import default_startup_program, program_guard
 from oarlock._static.scope import global_scope
+from oarlock._tensor.settings import WeightDecayRegularizer, checked_regularizer, settings_of
 
 
 @dataclass(frozen=True)
 class ParamAttr:
-    """Settings for a layer's `weight_attr` or `bias_attr`. `name` is for the Scope."""
+    """Settings for a layer's `weight_attr` or `bias_attr`.
+
+    learning_rate: a factor on the optimizer's rate.
+    regularizer: such as `regularizer.L2Decay(1e-4)`, in place of the optimizer's `weight_decay`.
+    need_clip: whether the optimizer's `grad_clip` applies.
+    """
 
     name: str | None = None
     initializer: InitialValues | None = None
-    _: KW_ONLY
+    learning_rate: float = 1.0
+    regularizer: WeightDecayRegularizer | None = None
     trainable: bool = True
+    _: KW_ONLY
+    need_clip: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str | None):
             raise TypeError(f"ParamAttr: name must be a str, got {self.name!r}")
         if self.initializer is not None:
             inputs.checked_initializer("ParamAttr", self.initializer)
+        checked_number("ParamAttr", "learning_rate", self.learning_rate)
+        checked_regularizer("ParamAttr", self.regularizer)
 
 
 # False asks for no parameter at all.
-AttrLike: TypeAlias = ParamAttr | InitialValues | bool | None
+AttrLike: TypeAlias = ParamAttr | InitialValues | str | bool | None
 
 
 def create_parameter(
@@ -53,12 +65,16 @@ def create_parameter(
 ) -> Any:
     """Return a tensor that needs gradients, and that a Layer registers when it is assigned to it.
 
-    `attr` is a ParamAttr, an initializer, or False to return None. By default a bias starts at
-    zero, and anything else as XavierUniform gives it. In static mode it is a parameter's Variable.
+    `attr` is a ParamAttr, an initializer, a name, or False to return None. By default a bias starts
+    at zero, and anything else as XavierUniform gives it. In static mode it is a Variable.
     """
     if attr is False:
         return None
-    if attr is None or attr is True or callable(attr):
+    if isinstance(attr, str):
+        attr = ParamAttr(attr)
+    elif isinstance(attr, WeightDecayRegularizer):
+        attr = ParamAttr(regularizer=attr)
+    elif attr is None or attr is True or callable(attr):
         attr = ParamAttr(initializer=attr if callable(attr) else None)
     if not isinstance(attr, ParamAttr):
         raise TypeError(
@@ -74,10 +90,12 @@ def create_parameter(
                 f"create_parameter: the initializer must give shape {shape}, got {parameter.shape}"
             )
         mark_as_parameter(parameter)
+        settings_of(parameter).name = attr.name or name
     else:
-        name = attr.name or name
-        parameter = inputs.new_parameter(shape, dtype, name, initial)
-    parameter.stop_gradient = not attr.trainable
+        parameter = inputs.new_parameter(shape, dtype, attr.name or name, initial)
+    parameter.trainable, parameter.need_clip = bool(attr.trainable), attr.need_clip
+    parameter.regularizer = attr.regularizer
+    parameter.optimize_attr["learning_rate"] = attr.learning_rate
     return parameter
 
 

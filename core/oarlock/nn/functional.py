@@ -18,7 +18,7 @@ from oarlock._ops.nn.batch_norm import batch_norm
 from oarlock._ops.nn.channel_norms import *
 from oarlock._ops.nn.convolution import conv2d
 from oarlock._ops.nn.convolution_nd import *
-from oarlock._ops.nn.distances import cosine_similarity, pairwise_distance
+from oarlock._ops.nn.distances import cosine_similarity, normalize, pairwise_distance
 from oarlock._ops.nn.labels import label_smooth, one_hot
 from oarlock._ops.nn.losses import *
 from oarlock._ops.nn.padding import *
@@ -37,6 +37,7 @@ __all__ = [
     "cosine_similarity",
     "label_smooth",
     "max_pool2d",
+    "normalize",
     "one_hot",
     "pairwise_distance",
     "scaled_dot_product_attention",

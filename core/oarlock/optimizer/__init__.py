@@ -2,6 +2,6 @@
 
 from oarlock.optimizer import lr
 from oarlock.optimizer._optimizer import Optimizer
-from oarlock.optimizer._rules import SGD, Adam, AdamW, Momentum
+from oarlock.optimizer._rules import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 
-__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "lr"]
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

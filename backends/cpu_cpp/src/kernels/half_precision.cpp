@@ -20,6 +20,7 @@ constexpr std::string_view kWidenedWhole[] = {"adam_step",
                                               "fused_add_layer_norm",
                                               "fused_attention",
                                               "fused_attention_grad",
+                                              "fused_group_norm",
                                               "fused_linear",
                                               "fused_rotary",
                                               "index_add",
@@ -43,9 +44,11 @@ constexpr std::string_view kWidenedWhole[] = {"adam_step",
                                               "sort",
                                               "std",
                                               "sum",
+                                              "top_positions",
                                               "var"};
 // So do those of every op whose name has one of these in it.
-constexpr std::string_view kWidenedFamilies[] = {"batch_norm", "conv2d", "pool2d"};
+constexpr std::string_view kWidenedFamilies[] = {"batch_norm", "conv2d", "pool2d", "recurrence",
+                                                 "resample"};
 
 bool is_widened_whole(std::string_view op) {
   const auto is_in_name = [op](std::string_view part) { return op.find(part) != op.npos; };

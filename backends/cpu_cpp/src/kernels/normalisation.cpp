@@ -103,6 +103,38 @@ template <bool Checks, class T>
   return true;
 }
 
+template <class T>
+void normalise_row(T* output, const T* x, const T* weight, const T* bias, int64_t length,
+                   double epsilon) {
+  if (layer_norm_row<true>(output, x, weight, bias, length, epsilon)) return;
+  with_rescaled_row(output, x, length, epsilon, [=](double rescaled) {
+    layer_norm_row<false>(output, output, weight, bias, length, rescaled);
+  });
+}
+
+// Each group is scaled and shifted while it is still in the cache.
+template <class T>
+int32_t fused_group_norm(const OarlockCall* call) {
+  const AroundAxis shape(*call->inputs[0], 2);
+  const int64_t groups = call->inputs[0]->shape[1];
+  const int64_t size = shape.length * shape.inner;
+  const double epsilon = attribute(call, "epsilon").real;
+  parallel_each(call, shape.outer, 128 + 4 * size, [&](int64_t group, int /*worker*/) {
+    T* output = data_of<T>(call->outputs[0]) + group * size;
+    normalise_row<T>(output, data_of<T>(call->inputs[0]) + group * size, nullptr, nullptr, size,
+                     epsilon);
+    const int64_t first = group % groups * shape.length;
+    for (int64_t channel = first; channel < first + shape.length; ++channel) {
+      const T weight = data_of<T>(call->inputs[1])[channel];
+      const T bias = data_of<T>(call->inputs[2])[channel];
+      for_each_vector<T>(shape.inner,
+                         [=](auto at) { at.write(output, at.read(output) * weight + bias); });
+      output += shape.inner;
+    }
+  });
+  return OARLOCK_OK;
+}
+
 int64_t normalized_length(const OarlockCall* call) {
   const OarlockAttribute& shape = attribute(call, "normalized_shape");
   return product(shape.integers, shape.integers + shape.count);
@@ -123,10 +155,7 @@ int32_t layer_norm(const OarlockCall* call) {
     const T* const source = AddsResidual ? output : x;
     const T* const weight = data_of<T>(call->inputs[1 + AddsResidual]);
     const T* const bias = data_of<T>(call->inputs[2 + AddsResidual]);
-    if (layer_norm_row<true>(output, source, weight, bias, length, epsilon)) return;
-    with_rescaled_row(output, source, length, epsilon, [=](double rescaled) {
-      layer_norm_row<false>(output, output, weight, bias, length, rescaled);
-    });
+    normalise_row(output, source, weight, bias, length, epsilon);
   });
   return OARLOCK_OK;
 }
@@ -176,6 +205,7 @@ void add_normalisation(KernelTable& table) {
     table.add("log_softmax", kDTypeName<T>, 0, softmax<T, true>);
     table.add("layer_norm", kDTypeName<T>, 0, layer_norm<T, false>);
     table.add("fused_add_layer_norm", kDTypeName<T>, 0, layer_norm<T, true>);
+    table.add("fused_group_norm", kDTypeName<T>, 0, fused_group_norm<T>);
     table.add("rms_norm", kDTypeName<T>, 0, rms_norm<T>);
   });
 }

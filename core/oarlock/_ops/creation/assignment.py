@@ -52,6 +52,8 @@ def moved(value: Tensor, place: Place) -> Tensor:
 
 def _overwrite(output: Tensor, value: Tensor) -> None:
     value = moved(value, output.place)
+    if grad_mode.enabled.get():
+        output._leave_root()  # Its history is no longer a part of that one's.
     if (output.shape, output.dtype) != (value.shape, value.dtype):
         output._rebind(value)
     else:

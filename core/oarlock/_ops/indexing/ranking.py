@@ -1,22 +1,23 @@
 """The largest, the least and the distinct elements, found by sorting."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from oarlock._base.dtypes import DTypeLike, as_dtype, int32, int64
-from oarlock._declare.catalog import composite
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import composite, op
+from oarlock._declare.dtype_rules import Result
+from oarlock._declare.gradients import NO_GRADIENT
+from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import cannot_follow, is_known_as, is_open
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import arange, zeros
+from oarlock._ops.creation.filled import zeros
 from oarlock._ops.indexing.gathering import concat, take, take_along_axis
 from oarlock._ops.indexing.sets import unique_all, unique_inverse
 from oarlock._ops.shape.lengths import as_axis, as_length, with_shape
 
 __all__ = ["topk", "unique"]
-
-# Picking blocks first pays if a line is this many times longer than k, in a tensor of this size.
-_LEAST_RATIO = 64
-_LEAST_SIZE = 8192
 
 
 class TopK(NamedTuple):
@@ -24,41 +25,34 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def _least_number(blocks: Tensor) -> Tensor:
-    """As `min`, but NaN counts as the largest, as it does in a sort."""
-    if blocks.dtype.kind != "float":
-        return blocks.min(-1)
-    is_nan = blocks.isnan()
-    return is_nan.all(-1).where(math.nan, is_nan.where(math.inf, blocks).min(-1))
+def _positions_shape(x: Shape, *, k: int, largest: bool) -> Shape:
+    if not x or k < 0 or 0 <= x[-1] < k:
+        raise ValueError(f"top_positions: k must be from 0 to the last length of {x}, got {k}")
+    return (*x[:-1], k)
 
 
-def _candidates(lines: Tensor, k: int, largest: bool) -> Tensor:
-    """Return ascending positions among which the winners are, so that few need sorting.
-
-    An element loses to k others unless its block is among the k with the best extremes.
-    """
-    *batch, length = lines.shape
-    width = 2 ** max(4, round(math.log2(length / k) / 2))
-    count = length // width
-    blocks = lines[..., : count * width].reshape([*batch, count, width])
-    extremes = blocks.max(-1) if largest else _least_number(blocks)
-    chosen = extremes.argsort(-1, largest)[..., :k].sort()
-    positions = (chosen[..., None] * width + arange(width)).reshape([*batch, k * width])
-    tail = arange(count * width, length).broadcast_to([*batch, length % width])
-    return concat([positions, tail], -1)
+def _positions_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if shape:
+        for k, largest in (5, True), (1, False), (shape[-1] // 2, False), (shape[-1], True):
+            yield call(make(shape), min(k, shape[-1]), largest)
 
 
-def _winners(lines: Tensor, k: Any, largest: bool) -> Tensor:
-    length = lines.shape[-1]
-    if type(k) is int and not is_open(length) and 0 < k * _LEAST_RATIO <= length:
-        if k == 1 and largest:
-            return lines.argmax(-1, keepdims=True)
-        if any(map(is_open, lines.shape)) or math.prod(lines.shape) >= _LEAST_SIZE:
-            positions = _candidates(lines, k, largest)
-            order = take_along_axis(lines, positions).argsort(-1, largest)
-            return take_along_axis(positions, order[..., :k])
-    first = lines.argsort(-1, largest)[..., :k]
-    return with_shape("topk", "the result", first, [*lines.shape[:-1], abs(k)])
+def _sorted_positions(x: Tensor, *, k: Any, largest: bool) -> Tensor:
+    first = x.argsort(-1, largest)[..., :k]
+    return with_shape("topk", "the result", first, [*x.shape[:-1], abs(k)]).clone()
+
+
+@op(
+    rules.ORDERED.giving(Result.INDEX),
+    _positions_shape,
+    _positions_samples,
+    decomposition=_sorted_positions,
+    fused=True,
+    method=False,
+    gradient=NO_GRADIENT,
+)
+def top_positions(x: Tensor, k: int, largest: bool) -> Tensor:
+    """Return the first `k` of `argsort(x, -1, descending=largest)`."""
 
 
 @composite(aliases={"x": "input", "axis": "dim"})
@@ -82,7 +76,10 @@ def topk(
         raise ValueError(
             f"topk: k must be from 0 to the length of axis {axis}, got {count} for shape {x.shape}"
         )
-    indices = _winners(lines.detach().moveaxis(axis, -1), count, largest).moveaxis(-1, axis).clone()
+    is_few = type(count) is int and (is_open(length) or count <= max(length // 32, 8))
+    winners = top_positions if is_few else _sorted_positions
+    indices = winners(lines.detach().moveaxis(axis, -1), k=count, largest=largest)
+    indices = indices if axis == lines.ndim - 1 else indices.moveaxis(-1, axis).clone()
     values = take_along_axis(lines, indices, axis)
     return TopK(values, indices) if x.ndim else TopK(values.reshape([]), indices.reshape([]))
 

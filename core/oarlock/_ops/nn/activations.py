@@ -13,10 +13,13 @@ from oarlock._ops.creation.random import rand
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid, tanh
 from oarlock._ops.nn.basic import relu, softmax
+from oarlock._ops.nn.layouts import channels_first, restored
 
 __all__ = [
     "celu",
     "dropout",
+    "dropout2d",
+    "dropout3d",
     "elu",
     "glu",
     "gumbel_softmax",
@@ -307,3 +310,24 @@ def dropout(
     if x.dtype.kind == "float" and x.dtype.itemsize < 4:  # It may not hold the factor.
         return is_kept.where(x.astype("float32") * (1 / (1 - p)), 0).astype(x.dtype)
     return is_kept.where(x * (1 / (1 - p)), 0)
+
+
+def _dropped_channels(rank: int, x: Tensor, p: float, training: bool, data_format: str) -> Tensor:
+    planar = channels_first(f"dropout{rank}d", x, data_format, rank)
+    return restored(dropout(planar, p, (0, 1), training), data_format)
+
+
+@composite(method=False)
+def dropout2d(
+    x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCHW"
+) -> Tensor:
+    """As `dropout`, of whole channels of images."""
+    return _dropped_channels(2, x, p, training, data_format)
+
+
+@composite(method=False)
+def dropout3d(
+    x: Tensor, p: float = 0.5, training: bool = True, data_format: str = "NCDHW"
+) -> Tensor:
+    """As `dropout`, of whole channels of volumes."""
+    return _dropped_channels(3, x, p, training, data_format)

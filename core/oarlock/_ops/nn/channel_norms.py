@@ -1,13 +1,18 @@
 """Normalising each sample by itself: over groups of channels, single ones, or their neighbours."""
 
 import math
+from collections.abc import Iterable
 
-from oarlock._base.arguments import checked_count, require_choice
-from oarlock._declare.catalog import composite
-from oarlock._declare.shapes import is_open, shown
+from oarlock._base.arguments import checked_count, checked_number, require_choice
+from oarlock._declare import accuracy
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import composite, op
+from oarlock._declare.gradients import passed_on
+from oarlock._declare.samples import Inputs, Sample, Shape, call
+from oarlock._declare.shapes import is_open, require_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import ones, zeros
-from oarlock._ops.elementwise.conversion import at_least_float32
+from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
 from oarlock._ops.nn.basic import layer_norm
 from oarlock._ops.nn.batch_norm import (
     _batch_norm,
@@ -15,6 +20,7 @@ from oarlock._ops.nn.batch_norm import (
     require_running,
     update_running,
 )
+from oarlock._ops.nn.gradients import layer_norm_grad
 from oarlock._ops.nn.layouts import ALL_FORMATS, CHANNELS_LAST, restored
 from oarlock._ops.nn.pooling import _avg_pool2d
 
@@ -38,16 +44,62 @@ def _finished(y: Tensor, x: Tensor, data_format: object) -> Tensor:
     return restored(y.astype(x.dtype, copy=False), data_format)
 
 
+def _groups_shape(x: Shape, weight: Shape, bias: Shape, *, epsilon: float) -> Shape:
+    if len(x) != 4:
+        raise ValueError(f"fused_group_norm: x must have four axes, got shape {x}")
+    checked_number("fused_group_norm", "epsilon", epsilon)
+    for name, shape in ("weight", weight), ("bias", bias):
+        require_shape("fused_group_norm", name, shape, (*x[1:3], 1))
+    return x
+
+
+def _groups_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if len(shape) == 2:
+        yield call(make((2, shape[0], 3, shape[1])), *(make((shape[0], 3, 1)) for _ in "wb"), 1e-3)
+
+
+def _standardised(x: Tensor, epsilon: float) -> Tensor:
+    rows = x.flatten(2)
+    return layer_norm(rows, rows.shape[2:], epsilon=epsilon).reshape(x.shape)
+
+
+def _input_gradient(grad: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    return layer_norm_grad((grad * weight).flatten(2), x.flatten(2), None, epsilon).reshape(x.shape)
+
+
+@op(
+    rules.FLOAT,
+    _groups_shape,
+    _groups_samples,
+    decomposition=in_float32(
+        lambda x, weight, bias, *, epsilon: _standardised(x, epsilon) * weight + bias
+    ),
+    fused=True,
+    method=False,
+    gradient={
+        "x": _input_gradient,
+        "weight": lambda grad, x, epsilon: grad * _standardised(x, epsilon),
+        "bias": passed_on,
+    },
+    accuracy=accuracy.summed_beside(lambda weight, bias: weight.abs() + bias.abs()),
+)
+def fused_group_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
+    """Return `layer_norm` over the last two axes of `(batch, groups, channels, length)`, times
+    `weight` and plus `bias`, which are `(groups, channels, 1)`.
+    """
+
+
 def _by_groups(
     x: Tensor, groups: int, epsilon: float, weight: Tensor | None, bias: Tensor | None
 ) -> Tensor:
     batch, channels, *lengths = x.shape
-    size = channels // groups * math.prod(lengths)
-    y = layer_norm(x.reshape(batch, groups, size), [size], epsilon=epsilon).reshape(x.shape)
+    form = groups, channels // groups, 1
+    grouped = x.reshape(batch, *form[:2], math.prod(lengths))
     if weight is None and bias is None:
-        return y
-    # It scales and shifts in one pass.
-    return _batch_norm(y, zeros(channels, y.dtype), ones(channels, y.dtype), weight, bias, 0.0)
+        return _standardised(grouped, epsilon).reshape(x.shape)
+    weight = ones(form, x.dtype) if weight is None else weight.reshape(form)
+    bias = zeros(form, x.dtype) if bias is None else bias.reshape(form)
+    return fused_group_norm(grouped, weight, bias, epsilon).reshape(x.shape)
 
 
 @composite(method=False, aliases={"x": "input", "epsilon": "eps"})

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from numbers import Real
-from operator import add
 from typing import Any
 
 from oarlock._base.arguments import require_choice
@@ -26,6 +24,7 @@ from oarlock._ops.nn.layouts import (
     spatial_size,
 )
 from oarlock._ops.nn.pooling_nd import adaptive_means
+from oarlock._ops.nn.resampling import resample
 from oarlock._ops.nn.windows import positive_part
 
 __all__ = ["interpolate", "upsample"]
@@ -42,21 +41,18 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return (distance < 1).where(near, (distance < 2).where(far, 0))
 
 
-def _at(x: Tensor, axis: int, positions: Tensor) -> Tensor:
+def _within(x: Tensor, axis: int, positions: Tensor) -> Tensor:
     """Beyond its ends, `x` repeats them."""
-    return take(x, positions.astype("int64").maximum(0).minimum(x.shape[axis] - 1), axis)
+    return positions.astype("int64").maximum(0).minimum(x.shape[axis] - 1)
 
 
 def _blended(x: Tensor, axis: int, centres: Tensor, is_cubic: bool) -> Tensor:
-    if not is_cubic:
-        centres = centres.maximum(0)
+    centres = (centres if is_cubic else centres.maximum(0))[:, None]
     below = centres.floor()
-    fraction = (centres - below)[(..., *[None] * (x.ndim - 1 - axis))]
-    if is_cubic:
-        weights = {step: _cubic((fraction - step).abs(), -0.75) for step in (-1, 0, 1, 2)}
-    else:
-        weights = {0: 1 - fraction, 1: fraction}
-    return reduce(add, (_at(x, axis, below + step) * weight for step, weight in weights.items()))
+    steps = arange(-1, 3, dtype=x.dtype) if is_cubic else arange(2, dtype=x.dtype)
+    distances = (centres - below - steps).abs()
+    weights = _cubic(distances, -0.75) if is_cubic else 1 - distances
+    return resample(x, _within(x, axis, below + steps), weights, axis)
 
 
 def _filtered(x: Tensor, axis: int, count: int, step: Any, is_cubic: bool) -> Tensor:
@@ -71,9 +67,8 @@ def _filtered(x: Tensor, axis: int, count: int, step: Any, is_cubic: bool) -> Te
     distances = (positions + 0.5 - centres).abs() / width
     weights = _cubic(distances, -0.5) if is_cubic else (1 - distances).maximum(0)
     weights = (positions <= last).where(weights, 0)
-    weights = (weights / weights.sum(1, keepdims=True))[(..., *[None] * (x.ndim - 1 - axis))]
-    terms: Tensor = _at(x, axis, positions.minimum(last)) * weights
-    return terms.sum(axis + 1)
+    positions = _within(x, axis, positions.minimum(last))
+    return resample(x, positions, weights / weights.sum(1, keepdims=True), axis)
 
 
 def _most_taps(step: float, is_cubic: bool) -> int:
@@ -197,7 +192,7 @@ def interpolate(
         if type(step) is float and step == 1:
             continue
         if mode == "nearest":
-            y = _at(y, axis, arange(count, dtype="float32") * step)
+            y = take(y, _within(y, axis, arange(count, dtype="float32") * step), axis)
         elif antialias:
             y = _filtered(y, axis, count, step, mode == "bicubic")
         else:

@@ -1,0 +1,77 @@
+"""Weighted sums of a few slices, of which resizing is made."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+from oarlock._declare import accuracy
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import op
+from oarlock._declare.parameters import OwnDType
+from oarlock._declare.samples import Inputs, Sample, Shape, call
+from oarlock._declare.shapes import checked_axis, may_equal
+from oarlock._native import Tensor
+from oarlock._ops.creation.filled import zeros
+from oarlock._ops.elementwise.conversion import in_float32
+from oarlock._ops.indexing.gathering import index_add, take
+
+
+def _shape(x: Shape, positions: Shape, weights: Shape, *, axis: int) -> Shape:
+    axis = checked_axis("resample", axis, len(x))
+    if len(positions) != 2 or not may_equal(positions, weights):
+        raise ValueError(
+            f"resample: positions and weights must be matrices of one shape, "
+            f"got {positions} and {weights}"
+        )
+    return (*x[:axis], max(positions[0], weights[0]), *x[axis + 1 :])
+
+
+def _samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for axis, taps in zip(reversed(range(len(shape))), (2, 4, 3), strict=False):
+        table = (shape[axis] * 3 // 2, taps)
+        positions = make.indices(table, shape[axis]).astype("int64")
+        yield call(make(shape), positions, make.within(table, -1, 1), axis)
+
+
+def _spread(weights: Tensor, x: Tensor, axis: int) -> Tensor:
+    return weights[(..., *[None] * (x.ndim - 1 - axis % x.ndim))]
+
+
+def _resample(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> Tensor:
+    return (take(x, positions, axis) * _spread(weights, x, axis)).sum(axis % x.ndim + 1)
+
+
+def _input_gradient(
+    grad: Tensor, x_shape: Shape, positions: Tensor, weights: Tensor, axis: int
+) -> Tensor:
+    total = zeros(x_shape, grad.dtype)
+    for tap in range(weights.shape[1]):
+        terms = grad * _spread(weights[:, tap], grad, axis)
+        total = index_add(total, positions[:, tap], axis, terms)
+    return total
+
+
+def _weights_gradient(grad: Tensor, x: Tensor, positions: Tensor, axis: int) -> Tensor:
+    axis %= x.ndim
+    terms = take(x, positions, axis) * grad.expand_dims(axis + 1)
+    return terms.moveaxis((axis, axis + 1), (-2, -1))
+
+
+@op(
+    rules.FLOAT,
+    _shape,
+    _samples,
+    decomposition=in_float32(_resample),
+    fused=True,
+    method=False,
+    gradient={"x": _input_gradient, "weights": _weights_gradient},
+    accuracy=accuracy.summed_beside(
+        lambda x, positions, weights, axis: _resample(x.abs(), positions, weights.abs(), axis=axis)
+    ),
+)
+def resample(
+    x: Tensor, positions: Annotated[Tensor, OwnDType("int64")], weights: Tensor, axis: int
+) -> Tensor:
+    """Return `x` with, as slice `i` along an axis, the sum of `weights[i, j] * x[positions[i, j]]`.
+
+    A negative position counts from the end, and one that is out of range is an IndexError.
+    """
