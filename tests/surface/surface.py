@@ -120,7 +120,8 @@ def _classes_in(annotation):
 
 
 def _attributes_set_by(cls):
-    steps = dis.get_instructions(cls.__init__) if inspect.isfunction(cls.__init__) else []
+    makers = filter(inspect.isfunction, (cls.__init__, getattr(cls, "_create", None)))
+    steps = [step for maker in makers for step in dis.get_instructions(maker)]
     return {step.argval for step in steps if step.opname == "STORE_ATTR"}
 
 

@@ -126,7 +126,7 @@ SETITEM = declare("setitem", "x key value", operator.setitem, writes="x", comput
 IN_PLACE = {
     name: declare(f"i{name}", "x value", run, writes="x", computes=OPS[op.__name__])
     for name, op in OPERATORS.items()
-    if (run := getattr(operator, f"__i{name}__", None))
+    if (run := getattr(Tensor, f"__i{name}__", None))
 }
 SET_LOD = declare("set_lod", "x value", lambda x, value: x.set_lod(value), writes="x")
 

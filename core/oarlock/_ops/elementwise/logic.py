@@ -169,7 +169,7 @@ def _where(condition: Condition, x: Operand, y: Operand, /) -> Tensor:
 def where(condition: Condition, x: Operand | None = None, y: Operand | None = None, /) -> Any:
     """Return `x` where `condition` is true, and `y` elsewhere. With neither, as `nonzero`."""
     if x is None and y is None:
-        return condition.nonzero()
+        return condition.nonzero(as_tuple=True)
     return _where(condition, x, y)  # type: ignore[arg-type]
 
 

@@ -76,7 +76,7 @@ def topk(
         raise ValueError(
             f"topk: k must be from 0 to the length of axis {axis}, got {count} for shape {x.shape}"
         )
-    is_few = type(count) is int and (is_open(length) or count <= max(length // 32, 8))
+    is_few = type(count) is int and (is_open(length) or count <= max(length // 32, 1))
     winners = top_positions if is_few else _sorted_positions
     indices = winners(lines.detach().moveaxis(axis, -1), k=count, largest=largest)
     indices = indices if axis == lines.ndim - 1 else indices.moveaxis(-1, axis).clone()

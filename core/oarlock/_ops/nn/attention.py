@@ -18,6 +18,7 @@ from oarlock._ops.fused.attention import (
     shown_product,
 )
 from oarlock._ops.nn.activations import dropout
+from oarlock._ops.shape.arrangement import repeat
 
 _NAME = "scaled_dot_product_attention"
 
@@ -34,7 +35,7 @@ def _shared_among(x: Tensor, heads: int) -> Tensor:
     """Repeat each head of keys or values for the heads of queries that share it."""
     own = x.shape[-2]
     is_shared = _are_counts(own, heads) and own != heads
-    return x.repeat(heads // own, axis=-2) if is_shared else x
+    return repeat(x, heads // own, axis=-2) if is_shared else x
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> None:

@@ -23,6 +23,7 @@ from oarlock._ops.nn.batch_norm import (
 from oarlock._ops.nn.gradients import layer_norm_grad
 from oarlock._ops.nn.layouts import ALL_FORMATS, CHANNELS_LAST, restored
 from oarlock._ops.nn.pooling import _avg_pool2d
+from oarlock._ops.reductions.statistics import var
 
 __all__ = ["group_norm", "instance_norm", "local_response_norm"]
 
@@ -156,7 +157,7 @@ def instance_norm(
             return _finished(y, x, data_format)
         if 0 not in shown(x.shape):
             rows = wide.detach().reshape(*wide.shape[:2], math.prod(wide.shape[2:]))
-            latest = rows.mean((0, 2)), rows.var(2).mean(0)
+            latest = rows.mean((0, 2)), var(rows, 2).mean(0)
             update_running((running_mean, running_var), latest, momentum)
     return _finished(_by_groups(wide, wide.shape[1], eps, weight, bias), x, data_format)
 

@@ -13,6 +13,7 @@ from oarlock._declare.catalog import op
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
+from oarlock._ops.reductions.statistics import std
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import erf, exp, rsqrt, tanh
@@ -169,7 +170,7 @@ def _inverse_root(size: Tensor, epsilon: float) -> Tensor:
 
 def _layer_norm_grad(dy: Tensor, x: Tensor, weight: Tensor | None, *, epsilon: float) -> Tensor:
     # `std` is finite where the mean square is not, if its kernel accumulates in double precision.
-    scale = _inverse_root(x.std(-1, keepdims=True), epsilon)
+    scale = _inverse_root(std(x, -1, keepdims=True), epsilon)
     normal, dy = (x - _row_means(x)) * scale, _weighted(dy, weight)
     return scale * (dy - _row_means(dy) - normal * _row_means(dy * normal))
 
