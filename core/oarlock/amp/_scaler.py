@@ -119,9 +119,10 @@ class GradScaler:
         sparse: Any = None if type(gradient) is Tensor else gradient
         values = gradient if sparse is None else sparse.get_tensor()._tensor()
         values = (at_least_float32(values) / self._scale).astype(values.dtype, copy=False)
-        parameter.grad = (
+        unscaled: Any = (
             values if sparse is None else selected_rows(sparse._rows, sparse.height(), values)
         )
+        parameter.grad = unscaled
         return values.isfinite().all()
 
 

@@ -67,7 +67,7 @@ def weight_norm(layer: AnyLayer, name: str = "weight", dim: int | None = 0) -> A
     There is a norm for each slice along `dim`. None, and -1 as in Paddle, mean one for the whole.
     """
     weight = _own_parameter("weight_norm", layer, name)
-    axis = None if dim in (None, -1) else checked_axis("weight_norm", dim, weight.ndim)  # type: ignore[arg-type]
+    axis = None if dim in (None, -1) else checked_axis("weight_norm", dim, weight.ndim)
 
     def sizes(shape: Sequence[int], dtype: Any) -> Tensor:
         value = read_stored(weight) if isinstance(weight, Parameter) else weight.detach()

@@ -221,10 +221,9 @@ class Optimizer:
 
     def _step_for(self, parameter: Any, options: Options, rate: float) -> Step:
         """Return what the group's options and the parameter's own settings come to."""
-        own, decay, shrinkage = parameter._settings or _NO_SETTINGS, options["weight_decay"], 0.0
-        if self._decays_apart:
-            decay, shrinkage = None, decay.coeff
-        decay = own.regularizer or decay
+        own, given = parameter._settings or _NO_SETTINGS, options["weight_decay"]
+        shrinkage = given.coeff if self._decays_apart else 0.0
+        decay = own.regularizer or (None if self._decays_apart else given)
         rate *= options["learning_rate"] * own.optimize_attr.get("learning_rate", 1)
         l1, l2 = (decay.coeff, 0) if type(decay) is L1Decay else (0, decay.coeff if decay else 0)
         return Step(rate, l1, l2, shrinkage, options)

@@ -45,8 +45,8 @@ def scale(
         result = wide * factor
     else:
         result = wide * factor + bias if bias_after_scale else (wide + bias) * factor
-    result = result.astype(x.dtype, copy=False)
+    y: Tensor = result.astype(x.dtype, copy=False)
     if act is None:
-        return result
+        return y
     require_choice("scale", "act", act, "relu", "sigmoid", "softmax", "tanh")
-    return find_op(act).function(result)  # type: ignore[no-any-return]
+    return find_op(act).function(y)

@@ -13,10 +13,10 @@ from oarlock._declare.catalog import op
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
-from oarlock._ops.reductions.statistics import std
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import erf, exp, rsqrt, tanh
+from oarlock._ops.reductions.statistics import std
 
 # The approximate gelu is `x * (1 + tanh(_SLOPE * (x + _CUBIC * x**3))) / 2`.
 _SLOPE = math.sqrt(2 / math.pi)

@@ -96,7 +96,7 @@ class RecurrenceGradients(NamedTuple):
 def _gradients_shape(
     dy: Shape, x: Shape, projected: Shape, states: Shape, weight: Shape, *, cell: Cell
 ) -> tuple[Shape, Shape]:
-    start = (states[0], *states[2:]) if len(states) == 4 else ()
+    start: Shape = (states[0], *states[2:]) if len(states) == 4 else ()
     wanted = _states_shape(x, start, weight, None, cell=cell)
     for name, shape, right in (
         ("dy", dy, wanted),
