@@ -11,7 +11,7 @@ from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import checked_axis, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import zeros
-from oarlock._ops.elementwise.conversion import in_float32
+from oarlock._ops.elementwise.conversion import at_least_float32
 from oarlock._ops.indexing.gathering import index_add, take
 
 
@@ -37,7 +37,8 @@ def _spread(weights: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def _resample(x: Tensor, positions: Tensor, weights: Tensor, *, axis: int) -> Tensor:
-    return (take(x, positions, axis) * _spread(weights, x, axis)).sum(axis % x.ndim + 1)
+    terms = at_least_float32(take(x, positions, axis)) * _spread(weights, x, axis)
+    return terms.sum(axis % x.ndim + 1).astype(x.dtype, copy=False)
 
 
 def _input_gradient(
@@ -60,7 +61,7 @@ def _weights_gradient(grad: Tensor, x: Tensor, positions: Tensor, axis: int) -> 
     rules.FLOAT,
     _shape,
     _samples,
-    decomposition=in_float32(_resample),
+    decomposition=_resample,
     fused=True,
     method=False,
     gradient={"x": _input_gradient, "weights": _weights_gradient},
