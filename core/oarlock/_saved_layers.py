@@ -14,6 +14,7 @@ from oarlock._formats.nesting import Slot, decoded_nesting, encoded_nesting
 from oarlock._formats.nodes import Decoder
 from oarlock._graph.intrinsics import CONSTANT, DATA, PARAMETER
 from oarlock._graph.ir import Node, Value
+from oarlock._graph.pruning import in_inference
 from oarlock._jit import escapes
 from oarlock._jit.function import StaticFunction
 from oarlock._jit.specs import checked_specs, checks_of_call, positional_names
@@ -67,6 +68,7 @@ def save(
         for name, spec, value in zip(names, flat, trace.arguments, strict=True)
     ]
     weights = _add_weights(nodes, trace, state, dict(owner.named_buffers()))
+    trace.body.nodes = in_inference(trace.body).nodes
     nodes += trace.needed_nodes()
     _leave_place_open(nodes, place)
     arguments = [item for item in specs if leaves(item, InputSpec)]

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -103,6 +105,35 @@ def test_a_leafs_hook_lasts_until_it_is_removed():
         x.sum().backward()
     with pytest.raises(RuntimeError, match="stop_gradient=True"):
         ol.ones([1]).register_hook(print)
+
+
+def test_a_saved_model_has_no_hooks(tmp_path):
+    layer = ol.nn.Linear(1, 1, ol.nn.initializer.Constant(3))
+    layer.register_forward_post_hook(lambda layer, args, y: y.register_hook(ol.zeros_like) and y)
+    ol.jit.save(layer, tmp_path / "model", [ol.static.InputSpec([1])])
+    x = ol.to_tensor([1.0], stop_gradient=False)
+    slopes = [ol.grad(item(x), x)[0].item() for item in (layer, ol.jit.load(tmp_path / "model"))]
+    assert slopes == [0, 3]
+
+
+def test_a_hook_that_holds_its_tensor_goes_with_the_tape():
+    def step():
+        y = ol.to_tensor([1.0], stop_gradient=False) * 2
+        y.register_hook(lambda grad: grad * y)
+        y.backward()
+        return weakref.ref(y)
+
+    assert step()() is None
+
+
+def test_a_parameters_hook_runs_once_in_each_run_of_a_program():
+    main, startup = ol.static.Program(), ol.static.Program()
+    with ol.static.program_guard(main, startup):
+        weight = ol.static.create_parameter([1], "float32")
+        weight.register_hook(lambda grad: grad * 2)
+        slopes = ol.static.gradients(weight * 3, weight)
+    (executor := ol.static.Executor()).run(startup)
+    assert [executor.run(main, {}, slopes)[0].item() for _ in range(3)] == [6, 6, 6]
 
 
 class Polar(PyLayer):

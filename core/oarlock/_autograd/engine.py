@@ -206,7 +206,8 @@ def propagate(
         if edges:
             _pass_on(node, edges, total, totals)
             if not retain_graph:
-                node.edges = None
+                # A hook may hold its own tensor, and the collector cannot see such a cycle.
+                node.edges, node.hooks = None, ()
     return found
 
 

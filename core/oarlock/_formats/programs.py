@@ -11,7 +11,7 @@ from oarlock._formats.model_files import PathPrefix
 from oarlock._formats.nodes import OP_VERSION, Decoder, Encoder, require_version
 from oarlock._graph.intrinsics import DATA, PARAMETER
 from oarlock._graph.ir import Block, Node, Value
-from oarlock._graph.pruning import needed_nodes
+from oarlock._graph.pruning import in_inference, needed_nodes
 from oarlock._native import Tensor
 from oarlock._recording.builder import MOST_NODES
 from oarlock._static.executor import Executor, checked_parameter, stored_value
@@ -88,20 +88,9 @@ def _naming_the_file(verb: str, path: Path, caught: type[Exception]) -> Iterator
         raise cannot(verb, path, cause or type(error).__name__) from None
 
 
-def _in_inference(block: Block) -> Block:
-    nodes = []
-    for node in block.nodes:
-        if node.blocks:
-            inner = {name: _in_inference(item) for name, item in node.blocks.items()}
-            nodes.append(Node(node.op, node.arguments, node.outputs, node.location, inner))
-        else:
-            nodes += [node] if node.in_inference is None else node.in_inference
-    return Block(nodes, block.inputs, block.results)
-
-
 def _nodes(body: Block, names: set[str], fetches: list[Value]) -> list[Node]:
     """Return the nodes that the fetches need, and those of the feeds even if they are unused."""
-    inference = _in_inference(body)
+    inference = in_inference(body)
     needed = set(needed_nodes(inference, fetches))
     nodes = [
         node

@@ -171,7 +171,7 @@ class Node:
         self.outputs = list(outputs)
         self.location = location  # The user's line.
         self.blocks = blocks
-        # For a part of a call with `training=True`: what a saved model has in its place.
+        # For a hook, a formula or a part of a call with `training=True`: what is saved instead.
         self.in_inference: list[Node] | None = None
         # The nodes that give the same outputs, for a run whose lengths this one refuses.
         self.fallback: Sequence[Node] = ()

@@ -30,3 +30,15 @@ def needed_nodes(
                     needed.add(value)
                     read.add(value.memory)
     return kept[::-1]
+
+
+def in_inference(block: Block) -> Block:
+    """Return the block without what serves training alone, such as dropout and gradient hooks."""
+    nodes = []
+    for node in block.nodes:
+        if node.blocks:
+            inner = {name: in_inference(item) for name, item in node.blocks.items()}
+            nodes.append(Node(node.op, node.arguments, node.outputs, node.location, inner))
+        else:
+            nodes += [node] if node.in_inference is None else node.in_inference
+    return Block(nodes, block.inputs, block.results)
