@@ -43,6 +43,23 @@ def test_a_block_within_a_traced_function():
     assert function(ol.ones([2, 2])).dtype is ol.float16
 
 
+def test_a_saved_model_keeps_its_dtypes(tmp_path):
+    layer, x, specs = nn.Linear(2, 2), ol.ones([1, 2]), [static.InputSpec([None, 2])]
+    ol.jit.save(layer, tmp_path / "plain", specs)
+    with amp.auto_cast():
+        ol.jit.save(layer, tmp_path / "mixed", specs)
+        assert ol.jit.load(tmp_path / "plain")(x).dtype is ol.float32
+        assert static.load_inference_model(tmp_path / "plain")[2][0].dtype is ol.float32
+    assert ol.jit.load(tmp_path / "mixed")(x).dtype is ol.float16
+
+
+def test_a_decomposition_is_judged_in_its_own_precision(on_vault):
+    x = ol.ones([2, 2])
+    with amp.auto_cast():  # The device has no float16, and both are made of matmul.
+        assert "linear in float16 on vault:0 cannot run" in str(ol.explain("linear", x, x))
+        assert ol.explain("adaptive_avg_pool2d", x[None, None], [3, 4]).backend == "vault"
+
+
 def test_lists_nesting_and_other_threads():
     x = ol.ones([2, 2])
     with amp.auto_cast(custom_white_list=["tanh"], custom_black_list=["matmul"]):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock._base.dtypes import DType, as_dtype
+from oarlock._base.modes import in_given_precision
 from oarlock._base.nested import leaves
 from oarlock._base.places import HOST, Place
 from oarlock._dispatch.discovery import all_ops, why_unloaded
@@ -250,7 +251,8 @@ class Decoder:
             raise ValueError(f"its {name} must have the blocks {sorted(wanted)}")
         for key, block in blocks.items():
             arguments[key] = self._block(block, record["block_inputs"], unwraps=key == "cond")
-        result = function(**arguments)
+        with in_given_precision():  # A model keeps the dtypes that it was saved with.
+            result = function(**arguments)
         if not record["outputs"]:
             return
         results = result if isinstance(result, list | tuple) else [result]
