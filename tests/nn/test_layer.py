@@ -233,7 +233,7 @@ class Forgetful(nn.Layer):
         (lambda: nn.Sequential(nn.ReLU), TypeError, "expected a Layer"),
         (lambda: nn.Linear(2.0, 3), TypeError, "in_features must be an int"),
         (lambda: nn.Linear(2, -3), ValueError, "out_features must be at least 0"),
-        (lambda: nn.Linear(2, 3, "zeros"), TypeError, "attr must be"),
+        (lambda: nn.Linear(2, 3, 0.5), TypeError, "attr must be"),
         (lambda: nn.Linear(2, 3, init.Assign([1])), ValueError, r"shape \(2, 3\)"),
         (lambda: nn.Linear(2, 3, init.Normal), TypeError, r"such as nn.initializer.Normal\(\)"),
         (lambda: nn.Linear(2, 3, False), ValueError, "needs its weight"),
@@ -266,9 +266,9 @@ def test_a_static_parameter_is_one_and_the_same_in_every_program():
             layer = nn.Linear(1, 1, init.Constant(3))
         with static.program_guard(second):
             loss = layer(ol.ones([1])).sum()
-        layer.bias.stop_gradient = True
-        with pytest.raises(AttributeError, match="trainable"):
-            layer.weight.trainable = False
+        layer.bias.trainable = False
+        with pytest.raises(AttributeError, match="requires_gradient"):
+            layer.weight.requires_gradient = False
         ol.optimizer.SGD(1).minimize(loss)
         executor.run(startup)
         results = executor.run(second, fetch_list=layer.parameters())

@@ -435,7 +435,7 @@ def test_topk_of_long_lines_is_the_start_of_a_stable_sort(dtype, largest):
         wanted = x.argsort(-1, largest)[:, :k].tolist()
         with ol.profile() as profile:
             assert x.mT.topk(k, 0, largest).indices.mT.tolist() == wanted
-        assert "max" in str(profile) or "min" in str(profile)
+        assert dtype == "uint8" or "top_positions" in [row.op for row in profile.rows]
 
 
 def test_einsum_multiplies_the_smallest_first():

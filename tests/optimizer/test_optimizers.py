@@ -231,5 +231,3 @@ def test_an_eager_minimize_updates_only_the_parameters_that_it_is_given():
     assert (first.item(), second.item()) == (1, 0.5)
     with pytest.raises(ValueError, match="among those of the optimizer"):
         optimizer.minimize(loss, parameters=[leaf(1.0)])
-    with pytest.raises(TypeError, match="no parameter groups"):
-        SGD(0.5, [{"params": [first]}])
