@@ -31,6 +31,13 @@ class Classifier(NamedTuple):
     scores: Callable[[Any], Any]
 
 
+def split_digits(seed: int) -> list[Any]:
+    """Return the images to train on, those to test on, and then the labels of each."""
+    digits = load_digits()
+    images, labels = digits.images[:, None].astype(np.float32) / 16, digits.target.astype(np.int64)
+    return list(train_test_split(images, labels, stratify=labels, random_state=seed))
+
+
 def network() -> nn.Layer:
     return nn.Sequential(
         nn.Conv2D(1, 16, 3, padding=1),
@@ -97,13 +104,7 @@ def main(is_static: bool, epochs: int, seed: int, device: str, plot: Path) -> No
     except ValueError as error:
         raise click.ClickException(str(error)) from None
     ol.seed(seed)
-    digits = load_digits()
-    images, test_images, labels, test_labels = train_test_split(
-        digits.images[:, None].astype(np.float32) / 16,
-        digits.target.astype(np.int64),
-        stratify=digits.target,
-        random_state=seed,
-    )
+    images, test_images, labels, test_labels = split_digits(seed)
     steps = epochs * math.ceil(len(images) / BATCH)
     schedule = CosineAnnealingDecay(0.005, steps)
     classifier = (static_classifier if is_static else eager_classifier)(schedule)
