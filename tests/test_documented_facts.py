@@ -17,6 +17,7 @@ from oarlock import distributed, introspect, nn, plugin
 from oarlock._declare.catalog import OPS
 from oarlock._formats.nodes import _INTRINSICS
 from oarlock._graph.intrinsics import IN_PLACE
+from oarlock.amp import _casting
 from oarlock.distributed._launchers import IDENTIFYING_VARIABLES
 from tests.support import ROOT
 from tests.surface.surface import recorded
@@ -183,18 +184,31 @@ LISTS = {
     ),
     "views": lambda: (named("tensors", "gives views. So do", "A conversion"), giving_views()),
     "layers": lambda: (
-        {name for name in named("training", "| In `nn` |", "| In `nn.") if name[0].isupper()}
-        | {name.removeprefix("nn.") for name in named("training", "| `grad_clip` |", ". It")},
-        public(nn, "Layer", "functional", "initializer"),
+        {name for name in named("layers", "| In `nn` |", "| In `nn.") if name[0].isupper()}
+        | {name.removeprefix("nn.") for name in named("optimizers", "| `grad_clip` |", ". It")},
+        public(nn, "Layer", "functional", "initializer", "utils"),
     ),
-    "initializers": lambda: (named("training", "| In `nn.initializer` |"), public(nn.initializer)),
+    "utilities": lambda: (named("layers", "| In `nn.utils` |", column=0), public(nn.utils)),
+    "initializers": lambda: (named("layers", "| In `nn.initializer` |"), public(nn.initializer)),
     "optimizers": lambda: (
-        named("training", "## Optimizers\n\n"),
+        named("optimizers", "# Optimizers\n\n", "are in"),
         public(ol.optimizer, "Optimizer", "lr"),
     ),
     "schedules": lambda: (
-        named("training", "from `optimizer.lr`:", "Call its"),
+        named("optimizers", "| In `optimizer.lr` |"),
         public(ol.optimizer.lr),
+    ),
+    "what auto_cast lowers": lambda: (
+        named("mixed-precision", "| Half precision |", "\n"),
+        _casting._LOWERED,
+    ),
+    "what auto_cast widens": lambda: (
+        named("mixed-precision", "| float32 |", "\n"),
+        _casting._WIDENED,
+    ),
+    "what never falls back whole": lambda: (
+        named("backends", "is dispatched. Nor do", "the ops behind"),
+        [name for name, op in OPS.items() if op._is_fused and not name.startswith("fused_")],
     ),
     "collective calls": lambda: (
         named("distributed", "| Call | Effect |", column=0),
