@@ -218,7 +218,7 @@ py::object only_element(PyObject* self) {
   return item_of(array);
 }
 
-PyObject* item(PyObject* self, PyObject* /*unused*/) {
+PyObject* only_item(PyObject* self, PyObject* /*unused*/) {
   return guarded("item", [&] { return only_element(self); });
 }
 
@@ -279,7 +279,7 @@ PyTypeObject* make_tensor_type() {
       {"_is_shared_view", property<shared_view>, nullptr, nullptr, nullptr},
       {}};
   static PyMethodDef methods[] = {
-      {"item", item, METH_NOARGS,
+      {"item", only_item, METH_NOARGS,
        "item($self, /)\n--\n\nReturn the only element as a Python scalar."},
       {"detach", detach, METH_NOARGS,
        "detach($self, /)\n--\n\nReturn a tensor with the same memory that needs no gradient."},
