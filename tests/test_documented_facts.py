@@ -272,6 +272,7 @@ NUMBERS = [
     ("architecture", "kept**, up to {MiB}", "core/native/runtime/*.cpp:kCacheLimit"),
     ("array-api", "version {}, with", "oarlock:__array_api_version__"),
     ("backends", "allow; at most {} |", "core/native/runtime/*.h:kMaxThreads"),
+    ("backends", "with `k` above {} may need", "oarlock._ops.indexing.ranking:_FEW"),
     ("checking", "({} + drift)", "oarlock._kit.tolerance:ULPS"),
     ("checking", "n counts up to {:,},", "oarlock._declare.accuracy:_LONGEST_BLOCK"),
     ("checking", "a {}-byte guard", "core/native/dispatch/guard.cpp:kMargin"),

@@ -162,17 +162,11 @@ CASES = {
     "put means": put_along_axis("mean", "mean", True),
     "put maxima": put_along_axis("amax", "amax", False),
     "put minima": put_along_axis("amin", "amin", True),
-    "topk": case(
-        lambda x: [*x.topk(2), *x.topk(3, 0, False), *x[0, 0].topk(1)],
-        *[None, (3, 5)],
-        leaves_device=True,
-    ),
+    "topk": case(lambda x: [*x.topk(2), *x.topk(3, 0, False), *x[0, 0].topk(1)], None, (3, 5)),
     "topk by a tensor": case(
         lambda x, k: x.topk(k), lambda x, k: x.topk(2), (5,), ints(2), leaves_device=True
     ),
-    "topk of long lines": case(
-        lambda x: [*x.topk(1), *x.topk(3)], None, (9, 1001), leaves_device=True
-    ),
+    "topk of long lines": case(lambda x: [*x.topk(1), *x.topk(3)], None, (9, 1001)),
     "unique": case(
         lambda x: [x.unique(), *x.unique(False, True, True), *x.reshape(-1, 3).unique(0, 1, 1, 0)],
         lambda x: [
@@ -435,7 +429,20 @@ def test_topk_of_long_lines_is_the_start_of_a_stable_sort(dtype, largest):
         wanted = x.argsort(-1, largest)[:, :k].tolist()
         with ol.profile() as profile:
             assert x.mT.topk(k, 0, largest).indices.mT.tolist() == wanted
-        assert dtype == "uint8" or "top_positions" in [row.op for row in profile.rows]
+        assert "top_positions" in [row.op for row in profile.rows]
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_topk_of_a_few_needs_no_sort(largest, vault):
+    choices = np.float32([np.nan, -np.inf, np.inf, 0, -0.0, 1])
+    x = ol.to_tensor(np.random.default_rng(0).choice(choices, (200, 8)))
+    spec = static.InputSpec([None, None])
+    with ol.use_backend("vault", fallback="error"):
+        run = ol.jit.to_static(lambda x: x.topk(8, largest=largest).indices, [spec])
+        found = x.to(vault).topk(8, largest=largest).indices, run(x.to(vault))
+        with pytest.raises((ValueError, IndexError)):
+            run(x[:, :7].to(vault))
+    assert found[0].tolist() == found[1].tolist() == x.argsort(-1, largest).tolist()
 
 
 def test_einsum_multiplies_the_smallest_first():

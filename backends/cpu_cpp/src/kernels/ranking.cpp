@@ -70,8 +70,8 @@ int32_t top_positions(const OarlockCall* call) {
 }  // namespace
 
 void add_ranking(KernelTable& table) {
-  table.add_each<Floats>("top_positions", 0,
-                         [](auto type) { return top_positions<ElementOf<decltype(type)>>; });
+  table.add_each<Ordered>("top_positions", 0,
+                          [](auto type) { return top_positions<ElementOf<decltype(type)>>; });
 }
 
 }  // namespace oarlock_cpu

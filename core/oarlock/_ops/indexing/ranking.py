@@ -1,4 +1,4 @@
-"""The largest, the least and the distinct elements, found by sorting."""
+"""The largest, the least and the distinct elements, mostly found by sorting."""
 
 import math
 from collections.abc import Iterable
@@ -6,18 +6,21 @@ from typing import Any, NamedTuple
 
 from oarlock._base.dtypes import DTypeLike, as_dtype, int32, int64
 from oarlock._declare import dtype_rules as rules
-from oarlock._declare.catalog import composite, op
+from oarlock._declare.catalog import DEVICE_DECOMPOSITIONS, OnDevices, composite, op
 from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import NO_GRADIENT
 from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import cannot_follow, is_known_as, is_open
+from oarlock._dispatch.routing import chosen_backend_has
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import zeros
+from oarlock._ops.creation.filled import arange, ones, zeros
 from oarlock._ops.indexing.gathering import concat, take, take_along_axis
 from oarlock._ops.indexing.sets import unique_all, unique_inverse
 from oarlock._ops.shape.lengths import as_axis, as_length, with_shape
 
 __all__ = ["topk", "unique"]
+
+_FEW = 8
 
 
 class TopK(NamedTuple):
@@ -40,6 +43,34 @@ def _positions_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 def _sorted_positions(x: Tensor, *, k: Any, largest: bool) -> Tensor:
     first = x.argsort(-1, largest)[..., :k]
     return with_shape("topk", "the result", first, [*x.shape[:-1], abs(k)]).clone()
+
+
+def _picked_positions(x: Tensor, *, k: int, largest: bool) -> Tensor:
+    """Take them one after another, on a device that cannot sort."""
+    if k == 0 or chosen_backend_has("argsort", x.dtype, x.place):
+        return _sorted_positions(x, k=k, largest=largest)
+    length, is_nan, picks = x.shape[-1], x != x, []
+    positions, is_left = arange(length), ones((), "bool")
+    # An element that equals the best comes before NaN, which comes before all others.
+    unequal = is_nan.where(positions + length, 2 * length)
+    worst: Any = -math.inf if largest else math.inf
+    if x.dtype.kind != "float":
+        worst = (x.min if largest else x.max)(-1, keepdims=True)
+    for _ in range(k):
+        if largest:
+            best = is_left.where(x, worst).max(-1, keepdims=True)
+        else:
+            best = (is_left & ~is_nan).where(x, worst).min(-1, keepdims=True)
+        ranks = is_left.where((x == best).where(positions, unequal), 2 * length)
+        first = ranks.min(-1, keepdims=True)
+        picks.append((first < length).where(first, first - length))
+        is_left = is_left & (positions != picks[-1])
+    return concat(picks, -1)
+
+
+DEVICE_DECOMPOSITIONS["top_positions"] = OnDevices(
+    ["bool", "int", "uint", "float"], _picked_positions
+)
 
 
 @op(
@@ -76,7 +107,7 @@ def topk(
         raise ValueError(
             f"topk: k must be from 0 to the length of axis {axis}, got {count} for shape {x.shape}"
         )
-    is_few = type(count) is int and (is_open(length) or count <= max(length // 32, 1))
+    is_few = type(count) is int and (is_open(length) or count <= max(length // 32, _FEW))
     winners = top_positions if is_few else _sorted_positions
     indices = winners(lines.detach().moveaxis(axis, -1), k=count, largest=largest)
     indices = indices if axis == lines.ndim - 1 else indices.moveaxis(-1, axis).clone()
