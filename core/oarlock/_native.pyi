@@ -57,6 +57,9 @@ class Tensor(Methods):
     stop_gradient: bool
     name: str
     trainable: bool
+    regularizer: Any
+    need_clip: bool
+    optimize_attr: dict[str, float]
     _node: Any
     _frozen_leaf: Any
     _is_parameter: bool

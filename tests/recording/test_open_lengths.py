@@ -65,6 +65,7 @@ FOLLOWED = {
     "triangles": lambda x: ol.tril(x, x.shape[1] - x.shape[0]) + ol.triu(x),
     "roll": lambda x: ol.roll(x, x.shape[1] - 1, 0),
     "one_hot": lambda x: F.one_hot(x.argmax(1), x.shape[1]),
+    "norm": lambda x: F.layer_norm(x, x.shape[1]),
     "attribute": lambda x: x.var(correction=x.shape[0] / 4),
     "data's length": lambda x: x[x > 2] / x[x > 2].shape[0],
     "broadcast": lambda x: ol.ones((x[:1] + x[:, :1]).shape),
@@ -126,7 +127,6 @@ UNFOLLOWED = {
     "len": lambda x: x * len(x),
     "iteration": lambda x: list(x),
     "axis": lambda x: x.sum(axis=x.shape[0] % 2),
-    "norm": lambda x: F.layer_norm(x, x.shape[1]),
     "unstack": lambda x: ol.unstack(x),
 }
 

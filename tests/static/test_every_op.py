@@ -109,12 +109,14 @@ EAGER_ONLY = {
     "data_ptr": "it has no memory of its own",
     "strides": "they are known only in a run",
 }
+OF_PARAMETERS = {"need_clip", "optimize_attr", "regularizer", "trainable"}
 
 
 def test_variable_has_tensors_members():
-    with static.program_guard(static.Program()):
-        variable = static.data("x", [2, 2])
+    with static.program_guard(static.Program(), static.Program()):
+        variable, parameter = static.data("x", [2, 2]), static.create_parameter([1], "float32")
         missing = {
             name for name in dir(ol.Tensor) if name[0] != "_" and not hasattr(variable, name)
         }
-    assert missing == set(EAGER_ONLY)
+        assert all(hasattr(parameter, name) for name in OF_PARAMETERS)
+    assert missing == set(EAGER_ONLY) | OF_PARAMETERS
