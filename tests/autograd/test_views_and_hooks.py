@@ -177,6 +177,23 @@ def test_a_pylayers_own_formula_is_used(wrap):
     assert Rounded.apply(x.detach()).stop_gradient
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, ol.jit.to_static])
+def test_a_pylayers_result_may_be_written_to(wrap):
+    class Reversed(PyLayer):
+        forward = staticmethod(lambda ctx, x: x)
+        backward = staticmethod(lambda ctx, grad: -grad)
+
+    def function(x):
+        y = Reversed.apply(x)
+        y *= 3
+        y[1:] *= 2
+        return y
+
+    x = ol.to_tensor([1.0, 1], stop_gradient=False)
+    assert ol.grad(wrap(function)(x).sum(), x)[0].tolist() == [-3, -6]
+    assert x.tolist() == [1, 1]
+
+
 def test_a_pylayer_to_the_second_order():
     radius, angle = (ol.to_tensor(0.5, stop_gradient=False) for _ in range(2))
     (slope,) = ol.grad(Polar.apply(radius, angle, 1)[1], angle, create_graph=True)

@@ -72,8 +72,9 @@ def checked_gradient(giver: str, given: object, shape: tuple[int, ...]) -> Tenso
 def with_formula(
     name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], formula: Formula
 ) -> list[Tensor]:
-    """Return aliases of the outputs, whose gradients reach the inputs by `formula` alone."""
-    results = [output.detach() for output in outputs]
+    """Return copies of the outputs, whose gradients reach the inputs by `formula` alone."""
+    # An output may be an input, or be saved, and the caller may write to its result.
+    results = [output.detach().clone() for output in outputs]
     apply = partial(_apply, formula, len(outputs))
     edges = [
         Edge(source, x.shape, x.dtype, apply, (position,))
@@ -84,7 +85,6 @@ def with_formula(
     for position, result in enumerate(results):
         if edges and carries_gradient(result.dtype):
             result._node = TapeNode(name, [Edge(joint, None, None, _join, (position,))])  # type: ignore[arg-type]
-            result._catch_up()
     return results
 
 

@@ -53,7 +53,6 @@ def record_formula(
     ]
     for new, old in pairs:
         new.place = old.place
-        new.may_alias(old)
     node = current_builder().append(_FORMULA, arguments, [new for new, _ in pairs])
     node.in_inference = [
         Node(intrinsics.COPY, {"x": old}, [new], node.location) for new, old in pairs
