@@ -25,6 +25,7 @@ from oarlock._base.places import HOST, placed_on, scoped_place
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import ones
 from oarlock._ops.elementwise.complex_numbers import real
+from oarlock._ops.reductions import statistics
 
 # Threads may differentiate different losses of the same leaves.
 _accumulating = threading.Lock()
@@ -240,12 +241,13 @@ def _pass_on(
 def _unbroadcast(value: Tensor, shape: tuple[int, ...], dtype: DType) -> Tensor:
     """Sum a gradient over broadcast axes, and cast it to its operand's dtype."""
     if value.ndim > len(shape):
-        value = value.sum(tuple(range(value.ndim - len(shape))))
+        value = statistics.sum(value, tuple(range(value.ndim - len(shape))))
     if value.shape != shape:
         repeated = tuple(
             axis for axis in range(-value.ndim, 0) if shape[axis] == 1 and value.shape[axis] != 1
         )
-        value = (value.sum(repeated, keepdims=True) if repeated else value).broadcast_to(shape)
+        value = statistics.sum(value, repeated, keepdims=True) if repeated else value
+        value = value.broadcast_to(shape)
     if value.dtype is dtype:
         return value
     return (value if dtype.kind == "complex" else _real_part(value)).astype(dtype)

@@ -14,6 +14,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, empty
 from oarlock._ops.creation.random import _rand
 from oarlock._ops.elementwise.conversion import in_float32
+from oarlock._ops.reductions import statistics
 
 # With the dtypes that a model in float32 needs.
 PRIMITIVES: dict[str, tuple[DType, ...]] = {
@@ -66,13 +67,13 @@ def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
 
 
 def _count(x: Tensor, axis: Sequence[int], keepdims: bool) -> Tensor:
-    return x.astype(int64).sum(axis, keepdims=keepdims)
+    return statistics.sum(x.astype(int64), axis, keepdims=keepdims)
 
 
 def _argmax(x: Tensor, *, axis: int, keepdims: bool) -> Tensor:
-    wins = (x == x.max(axis, keepdims=True)) | (x != x)
+    wins = (x == statistics.max(x, axis, keepdims=True)) | (x != x)
     positions = arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis))
-    return wins.where(positions, x.shape[axis]).min(axis, keepdims=keepdims)
+    return statistics.min(wins.where(positions, x.shape[axis]), axis, keepdims=keepdims)
 
 
 def _concat(arrays: Sequence[Tensor], *, axis: int) -> Tensor:

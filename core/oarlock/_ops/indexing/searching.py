@@ -15,6 +15,7 @@ from oarlock._dispatch import choice
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, zeros
 from oarlock._ops.indexing.gathering import concat, take
+from oarlock._ops.reductions import statistics
 
 __all__ = ["count_nonzero", "nonzero", "searchsorted"]
 
@@ -85,7 +86,7 @@ def nonzero(x: Tensor, /, as_tuple: bool = True) -> Any:
 @composite()
 def count_nonzero(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
     """Return how many elements are nonzero, as int64."""
-    return x.astype(dtypes.bool_, copy=False).sum(axis, keepdims=keepdims)
+    return statistics.sum(x.astype(dtypes.bool_, copy=False), axis, keepdims=keepdims)
 
 
 def _search_shape(x: Shape, values: Shape, *, right: bool) -> Shape:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from oarlock._declare.shapes import is_known_as, is_open, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.dtype_queries import result_type
+from oarlock._ops.reductions import statistics
 from oarlock._ops.shape.lengths import are_same, with_shape
 from oarlock._ops.shape.queries import is_tensor
 
@@ -33,7 +34,7 @@ class _Term(NamedTuple):
     def summed(self, labels: list[str]) -> "_Term":
         if not labels:
             return self
-        total = self.tensor.sum([self.labels.index(label) for label in labels])
+        total = statistics.sum(self.tensor, [self.labels.index(label) for label in labels])
         kept = [label for label in self.labels if label not in labels]
         return _Term(total.astype(self.tensor.dtype, copy=False), kept)
 

@@ -14,6 +14,7 @@ from oarlock._ops.indexing.gathering import concat
 from oarlock._ops.linalg.matrices import checked_matrices, checked_square, diagonal_mask, inexact
 from oarlock._ops.linalg.singular_values import svdvals
 from oarlock._ops.linalg.solving import inv
+from oarlock._ops.reductions import statistics
 from oarlock._ops.shape.arrangement import stack
 
 
@@ -74,14 +75,14 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
 def _largest(sizes: Tensor, axis: Any, keepdims: bool) -> Tensor:
     """As `max`, but 0 where there are no elements."""
     if 0 in shown(sizes.shape):
-        return sizes.sum(axis, None, keepdims)
+        return statistics.sum(sizes, axis, None, keepdims)
     if -1 in shown(sizes.shape):  # A run may find no elements, so each such axis gets a 0.
         reduced = range(sizes.ndim) if axis in (None, []) else axis
         for item in checked_axes("vector_norm", reduced, sizes.ndim):
             if is_open(sizes.shape[item]):
                 nothing = sizes[(*[slice(None)] * item, slice(0))]
-                sizes = concat([sizes, nothing.sum(item, keepdims=True)], item)
-    return sizes.max(axis, keepdims)
+                sizes = concat([sizes, statistics.sum(nothing, item, keepdims=True)], item)
+    return statistics.max(sizes, axis, keepdims)
 
 
 def _unit(sizes: Tensor, ord: float, axis: Any) -> Tensor:
@@ -103,12 +104,12 @@ def vector_norm(
     """
     sizes, ord = inexact(x).abs(), float(ord)
     if math.isinf(ord):
-        return _largest(sizes, axis, keepdims) if ord > 0 else sizes.min(axis, keepdims)
+        return _largest(sizes, axis, keepdims) if ord > 0 else statistics.min(sizes, axis, keepdims)
     wide = sizes.astype("float32") if sizes.dtype.itemsize < 4 else sizes
     unit = _unit(wide, ord, axis) if abs(ord) > 1 else None
     wide = wide if unit is None else wide / unit
     terms = wide != 0 if ord == 0 else wide if ord == 1 else wide * wide if ord == 2 else wide**ord
-    total = terms.sum(axis, None, keepdims)
+    total = statistics.sum(terms, axis, None, keepdims)
     if ord > 1:
         is_zero = total == 0  # There the root has no slope, and the gradient is taken as 0.
         total = is_zero.where(1, total)
@@ -137,6 +138,10 @@ def matrix_norm(x: Tensor, /, ord: object = "fro", *, keepdims: bool = False) ->
     if isinstance(ord, str):
         result = vector_norm(x, 2, (-2, -1)) if ord == "fro" else svdvals(x).sum(-1)
     else:
-        sizes = svdvals(x) if abs(ord) == 2 else inexact(x).abs().sum(-2 if abs(ord) == 1 else -1)
+        sizes = (
+            svdvals(x)
+            if abs(ord) == 2
+            else statistics.sum(inexact(x).abs(), -2 if abs(ord) == 1 else -1)
+        )
         result = _largest(sizes, -1, keepdims=False) if ord > 0 else sizes.min(-1)
     return result[..., None, None] if keepdims else result

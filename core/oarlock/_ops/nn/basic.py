@@ -28,6 +28,7 @@ from oarlock._ops.nn.gradients import (
     relu_grad,
     softmax_grad,
 )
+from oarlock._ops.reductions import statistics
 
 __all__ = [
     "embedding",
@@ -156,14 +157,14 @@ def gelu(x: Tensor, approximate: bool = False) -> Tensor:
 
 
 def _softmax(x: Tensor, *, axis: int) -> Tensor:
-    weights = exp(x - x.max(axis, keepdims=True))
-    return weights / weights.sum(axis, keepdims=True)
+    weights = exp(x - statistics.max(x, axis, keepdims=True))
+    return weights / statistics.sum(weights, axis, keepdims=True)
 
 
 def _softmax_gradient(grad: Tensor, out: Tensor, axis: int) -> Tensor:
     if out.ndim > 0 and axis in (-1, out.ndim - 1):
         return softmax_grad(grad, out)
-    return out * (grad - (grad * out).sum(axis, keepdims=True))
+    return out * (grad - statistics.sum(grad * out, axis, keepdims=True))
 
 
 @op(
@@ -180,8 +181,8 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 
 def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    shifted = x - x.max(axis, keepdims=True)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    shifted = x - statistics.max(x, axis, keepdims=True)
+    return shifted - log(statistics.sum(exp(shifted), axis, keepdims=True))
 
 
 @op(
@@ -191,7 +192,8 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     decomposition=in_float32(_log_softmax),
     method=False,
     gradient=lambda grad, out, axis: (
-        grad - exp(at_least_float32(out)) * at_least_float32(grad).sum(axis, keepdims=True)
+        grad
+        - exp(at_least_float32(out)) * statistics.sum(at_least_float32(grad), axis, keepdims=True)
     ),
     accuracy=accuracy.summed_beside(lambda: 1),
 )
@@ -268,7 +270,7 @@ def layer_norm_gradient(
 
 
 def shift_gradient(grad: Tensor, bias_shape: Shape, normalized_shape: Shape) -> Tensor:
-    return grad.sum(tuple(range(grad.ndim - len(normalized_shape)))).reshape(bias_shape)
+    return statistics.sum(grad, tuple(range(grad.ndim - len(normalized_shape)))).reshape(bias_shape)
 
 
 def scale_gradient(
@@ -320,7 +322,7 @@ def _rms_norm(
     x: Tensor, weight: Tensor | None, *, normalized_shape: Shape, epsilon: float
 ) -> Tensor:
     axes = tuple(range(-len(normalized_shape), 0))
-    result = x * rsqrt((x * x).mean(axes, keepdims=True) + epsilon)
+    result = x * rsqrt(statistics.mean(x * x, axes, keepdims=True) + epsilon)
     return result if weight is None else result * weight.reshape(normalized_shape)
 
 
@@ -332,9 +334,11 @@ class _RmsParts(NamedTuple):
 def _rms_parts(grad: Tensor, x: Tensor, normalized_shape: Shape, epsilon: float) -> _RmsParts:
     axes, x = tuple(range(-len(normalized_shape), 0)), at_least_float32(x)
     # In this unit, no square leaves the dtype's range.
-    unit = x.detach().abs().mean(axes, keepdims=True) + math.sqrt(epsilon)
+    unit = statistics.mean(x.detach().abs(), axes, keepdims=True) + math.sqrt(epsilon)
     x = x / unit
-    scale = rsqrt((x * x).mean(axes, keepdims=True) + (math.sqrt(epsilon) / unit).square())
+    scale = rsqrt(
+        statistics.mean(x * x, axes, keepdims=True) + (math.sqrt(epsilon) / unit).square()
+    )
     return _RmsParts(x * scale, scale / unit)
 
 
@@ -343,7 +347,8 @@ def _rms_gradient(
 ) -> Tensor:
     axes, grad = tuple(range(-len(normalized_shape), 0)), at_least_float32(grad)
     grad = grad if weight is None else grad * weight.reshape(normalized_shape)
-    return (grad - shared.normal * (grad * shared.normal).mean(axes, keepdims=True)) * shared.scale
+    along = statistics.mean(grad * shared.normal, axes, keepdims=True)
+    return (grad - shared.normal * along) * shared.scale
 
 
 @op(

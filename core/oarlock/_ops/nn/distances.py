@@ -7,6 +7,7 @@ from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
 from oarlock._ops.elementwise.dtype_queries import result_type
 from oarlock._ops.linalg.matrix_functions import vector_norm
 from oarlock._ops.linalg.norms import norm
+from oarlock._ops.reductions import statistics
 from oarlock._ops.shape.arrangement import broadcast_arrays
 
 
@@ -18,7 +19,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     def cosine(x1: Tensor, x2: Tensor) -> Tensor:
         x1, x2 = broadcast_arrays(x1, x2)
         sizes = vector_norm(x1, 2, axis) * vector_norm(x2, 2, axis)
-        return (x1 * x2).sum(axis) / sizes.clip(min=eps)
+        return statistics.sum(x1 * x2, axis) / sizes.clip(min=eps)
 
     return in_float32(cosine)(x1.astype(result_type(x1, x2), copy=False), x2)
 

@@ -16,6 +16,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import erf, exp, rsqrt, tanh
+from oarlock._ops.reductions import statistics
 from oarlock._ops.reductions.statistics import std
 
 # The approximate gelu is `x * (1 + tanh(_SLOPE * (x + _CUBIC * x**3))) / 2`.
@@ -132,8 +133,8 @@ def softmax_grad(dy: Tensor, y: Tensor) -> Tensor:
 def normalised(x: Tensor, axis_count: int, epsilon: float) -> tuple[Tensor, Tensor]:
     """Return `x` centred and scaled over its last axes, and the scale."""
     axes = tuple(range(-axis_count, 0))
-    centred = x - x.mean(axes, keepdims=True)
-    scale = rsqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
+    centred = x - statistics.mean(x, axes, keepdims=True)
+    scale = rsqrt(statistics.mean(centred * centred, axes, keepdims=True) + epsilon)
     return centred * scale, scale
 
 

@@ -13,8 +13,10 @@ from oarlock._ops.creation.filled import full
 from oarlock._ops.elementwise.arithmetic import add
 from oarlock._ops.elementwise.conversion import at_least_float32
 from oarlock._ops.indexing.gathering import concat
+from oarlock._ops.reductions import statistics
 from oarlock._ops.shape.lengths import are_same, replaced, with_shape
 from oarlock._ops.shape.queries import is_tensor
+from oarlock._ops.shape.views import squeeze
 
 __all__ = ["add_n", "allclose", "equal_all", "logsumexp"]
 
@@ -37,10 +39,10 @@ def logsumexp(x: Tensor, /, axis: Axes | None = None, keepdims: bool = False) ->
         if is_open(x.shape[item]) or is_known_as(x.shape[item], 0):
             floor = full(replaced(padded.shape, item, 1), -math.inf, wide.dtype)
             padded = concat([padded, floor], item)
-    top = padded.max(tuple(axes), keepdims=True)
+    top = statistics.max(padded, tuple(axes), keepdims=True)
     shift = top.isfinite().where(top, 0)
-    result = (wide - shift).exp().sum(tuple(axes), keepdims=True).log() + shift
-    result = result if keepdims else result.squeeze(tuple(axes))
+    result = statistics.sum((wide - shift).exp(), tuple(axes), keepdims=True).log() + shift
+    result = result if keepdims else squeeze(result, tuple(axes))
     return result.astype(x.dtype if x.dtype.kind == "float" else float32, copy=False)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from oarlock._declare.shapes import checked_axis, is_known_as, may_equal, shown
 from oarlock._native import Tensor
 from oarlock._ops.shape.queries import is_tensor
+from oarlock._ops.shape.views import squeeze
 
 
 def as_length(caller: str, name: str, given: Any) -> Any:
@@ -54,7 +55,7 @@ def with_shape(caller: str, name: str, x: Tensor, shape: Any) -> Tensor:
         if not are_same(x.shape[axis], length):
             # Past the rank of `x`, a 0 cannot stand for one of its lengths.
             padded = x.reshape([*[1] * x.ndim, *replaced(x.shape, axis, length)])
-            x = padded.squeeze(tuple(range(x.ndim)))
+            x = squeeze(padded, tuple(range(x.ndim)))
     return x
 
 
