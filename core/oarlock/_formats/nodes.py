@@ -151,7 +151,8 @@ def _as_predicate(pred: Any) -> Any:
 
 
 def _in_place(name: str) -> Callable[..., Any]:
-    return lambda x, value: getattr(x, f"__i{name}__")(value)
+    write = getattr(Variable, f"__i{name}__")  # Read now, since `paddle.install` removes it.
+    return lambda x, value: write(x, value)
 
 
 # The nodes that stand for a member of their `x`, which must therefore be a Variable.

@@ -41,8 +41,7 @@ _KINDS = [
     (
         rb"\x80[\x02-\x05]",
         r"\.pd(params|opt)$",
-        f"a pickle of Paddle's, which could run any code: if you trust it, read it with "
-        f"paddle.load(path, return_numpy=True), {_THEN}",
+        "a pickle of Paddle's: read it with oarlock.paddle.load",
     ),
     (
         rb"\x80[\x02-\x05]",

@@ -47,6 +47,7 @@ class Layer:
 
     _training = True
     _full_name = "layer"
+    _allows_dots = False  # In a member's name, where they could make two keys of a state the same.
     _layer_hooks: tuple[Hook, ...] = ()  # Replaced and never changed, so copies may share it.
     # Attributes that are computed from the layer whenever they are read. Likewise never changed.
     _derived: Mapping[str, Callable[["Layer"], Any]] = {}
@@ -317,7 +318,8 @@ class Layer:
         owner = type(self).__name__
         if "_roles" not in vars(self):
             raise RuntimeError(f"{owner}: call super().__init__() before assigning {name}")
-        if not isinstance(name, str) or not name or "." in name or hasattr(Layer, name):
+        is_plain = isinstance(name, str) and name and (self._allows_dots or "." not in name)
+        if not is_plain or hasattr(Layer, name):
             raise ValueError(f"{owner}: {name!r} cannot name a {role.value}")
         is_static = isinstance(value, Parameter)
         fits = is_static or type(value) is Tensor

@@ -1,0 +1,1 @@
+"""The functions of Paddle's top level, composed of oarlock's."""

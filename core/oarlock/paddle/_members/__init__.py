@@ -1,0 +1,1 @@
+"""What `install` changes on classes that oarlock and Paddle code share."""

@@ -1,0 +1,83 @@
+"""Static programs."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import oarlock as ol
+from oarlock.metric import accuracy
+from oarlock.paddle._arguments import export, module_of, widened
+from oarlock.paddle._framework import create_parameter
+
+__all__ = [
+    "accuracy",
+    "append_backward",
+    "cpu_places",
+    "create_global_var",
+    "create_parameter",
+    "cuda_places",
+    "gradients",
+    "name_scope",
+]
+
+append_backward = widened(ol.static.append_backward, 2, "no_grad_set", only={"no_grad_set": None})
+gradients = widened(ol.static.gradients, 3, "no_grad_set", only={"no_grad_set": None})
+
+
+def cpu_places(device_count: int | None = None) -> list[ol.Place]:
+    return [ol.CPUPlace()] * (device_count or 1)
+
+
+def cuda_places(device_ids: Any = None) -> list[ol.Place]:
+    return [ol.CUDAPlace(index) for index in device_ids or [0]]
+
+
+def create_global_var(
+    shape: Any, value: float, dtype: Any, persistable: bool = False, *, name: str | None = None
+) -> Any:
+    attr = ol.ParamAttr(name, ol.nn.initializer.Constant(value), trainable=False)
+    return create_parameter(shape, dtype, attr=attr)
+
+
+@contextmanager
+def name_scope(prefix: str | None = None) -> Iterator[None]:
+    """In Paddle it labels a drawing of the program."""
+    yield
+
+
+def _fc(
+    x: Any,
+    size: int,
+    num_flatten_dims: int = 1,
+    weight_attr: Any = None,
+    bias_attr: Any = None,
+    activation: str | None = None,
+    name: str | None = None,
+) -> Any:
+    """A new linear layer on the axes from `num_flatten_dims` on, summed over several inputs."""
+    products = []
+    for item in x if isinstance(x, list | tuple) else [x]:
+        width = math.prod(item.shape[num_flatten_dims:])
+        layer = ol.nn.Linear(width, size, weight_attr, False if products else bias_attr)
+        products.append(layer(ol.flatten(item, num_flatten_dims)))
+    total = ol.add_n(products)
+    return total if activation is None else getattr(ol.nn.functional, activation)(total)
+
+
+def _embedding(
+    input: Any,
+    size: tuple[int, int],
+    is_sparse: bool = False,
+    *,
+    padding_idx: int | None = None,
+    param_attr: Any = None,
+) -> Any:
+    return ol.nn.Embedding(*size, padding_idx, sparse=is_sparse, weight_attr=param_attr)(input)
+
+
+export(globals(), ol.static)
+nn = module_of(
+    cond=ol.static.nn.cond, embedding=_embedding, fc=_fc, while_loop=ol.static.nn.while_loop
+)
+amp = module_of(fp16_guard=name_scope)  # It marks a part for a decorator that is not provided.
