@@ -210,3 +210,14 @@ def test_results_are_made_anew_unless_the_function_found_them():
     traced()[0].value = 5
     made, *found = traced()
     assert made.value == 1 and found[0] is table and found[1] is marker
+
+
+def test_a_cache_is_filled_under_open_lengths():
+    cache, weight = {}, ol.ones([2])
+
+    def function(x):
+        return x + cache.setdefault("doubled", weight * 2)
+
+    traced = to_static(function, [InputSpec(["n", 2])])
+    assert [traced(ol.ones([n, 2])).tolist() for n in (1, 2)] == [[[3, 3]], [[3, 3]] * 2]
+    assert cache["doubled"].tolist() == [2, 2]

@@ -85,7 +85,10 @@ class _Compiler:
         self._slots: dict[Value, int] = {}
         self._place = graph.place
         slots = {value: self.slot_of(value) for value in graph.body.inputs}
-        self._open_inputs = [slot for value, slot in slots.items() if not value.is_known]
+        # An input that no node reads may be given as None.
+        nodes = (inner for node in graph.body.nodes for inner in node.walk())
+        read = {value for node in nodes for value in node.reads()}
+        self._open_inputs = [slot for x, slot in slots.items() if x in read and not x.is_known]
 
     def slot_of(self, value: Value) -> int:
         if value not in self._slots:
