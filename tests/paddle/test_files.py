@@ -1,5 +1,6 @@
 """Paddle's checkpoints: what it wrote is read, and no pickle can run anything."""
 
+import copy
 import io
 import os
 import pickle
@@ -39,6 +40,17 @@ def test_a_run_resumes_exactly_from_its_own_files(tmp_path):
     train(paddle, *run)
     for name, value in resumed(tmp_path).items():
         assert_values(value, net.state_dict()[name].numpy())
+
+
+def test_the_copies_of_a_layer_each_keep_their_state():
+    def optimizer():
+        return paddle.optimizer.Momentum(parameters=weights)
+
+    weights = [layer.weight for layer in map(copy.deepcopy, [ol.nn.Linear(1, 1)] * 2)]
+    (weights[0] + 2 * weights[1]).sum().backward()
+    (first := optimizer()).step()
+    (second := optimizer()).set_state_dict(first.state_dict())
+    assert [item.item() for item in second.state_dict().values()] == [1, 2]
 
 
 @pytest.mark.parametrize(

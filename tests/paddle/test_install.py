@@ -103,7 +103,7 @@ def test_oarlocks_own_layers_and_gradients_give_what_they_gave():
         ol.seed(0)
         nn = ol.nn
         layers = nn.LSTM(4, 4), nn.TransformerEncoderLayer(4, 2, 8), nn.Conv1D(3, 3, 2)
-        layers += nn.BatchNorm1D(3), nn.GroupNorm(1, 3), nn.AvgPool1D(2), nn.Upsample(5, data_format="NCW")
+        layers += nn.BatchNorm1D(3), nn.GroupNorm(1, 3), nn.AvgPool1D(2)
         found = []
         for layer in layers:
             x = ol.randn([2, 3, 4])

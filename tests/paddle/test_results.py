@@ -11,8 +11,9 @@ from tests.support import ROOT, run_python
 
 RECORDED = json.loads(RESULTS.read_text("utf-8"))
 # These read values or memory, or make parameters, which a trace refuses.
-EAGER_ONLY = """x.unsqueeze(T( .strides .item( bool(P P.gcd .bincount .histogram .data one_hot(k) filled(
-nn.BatchNorm2D nn.Linear nn.Parameter nn.PReLU nn.Conv2D create_parameter trained( GradScaler""".split()
+EAGER_ONLY = """x.unsqueeze(T( .strides .item( bool(P P.gcd .bincount .histogram .data one_hot(k)
+filled( nn.BatchNorm2D nn.Linear nn.Parameter nn.PReLU nn.Conv2D create_parameter trained(
+GradScaler""".split()
 # `install` lasts for the process, so they run in another.
 RUN = """
 import json, warnings

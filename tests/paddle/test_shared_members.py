@@ -13,8 +13,7 @@ NOT_TENSORS = {"builtins", "itertools", "math", "np", "scope", "statistics", "gl
 def is_never_empty(axis):
     if isinstance(axis, ast.Tuple):
         return any(not isinstance(item, ast.Starred) for item in axis.elts)
-    is_number = isinstance(axis, ast.Constant | ast.UnaryOp | ast.BinOp)
-    return is_number
+    return isinstance(axis, ast.Constant | ast.UnaryOp | ast.BinOp)
 
 
 def doubtful_calls(source):

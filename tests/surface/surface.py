@@ -131,13 +131,16 @@ class PythonSurface:
     def __init__(self):
         found = pkgutil.walk_packages(ol.__path__, "oarlock.")
         names = ["oarlock", *(item.name for item in found if "._" not in item.name)]
+        # Paddle decides what these take, so their names are all that is recorded.
+        paddles = [name for name in names if name.startswith("oarlock.paddle")]
+        names = [name for name in names if name not in paddles]
         self.values = {
             f"{module.__name__}.{name}": getattr(module, name)
             for module in map(import_module, names)
             for name in module.__all__
         }
         self.classes = [value for value in self.values.values() if isinstance(value, type)]
-        self.entries = {}
+        self.entries = {name: sorted(import_module(name).__all__) for name in paddles}
         for name, value in self.values.items():
             self.add(name, value, ())
 

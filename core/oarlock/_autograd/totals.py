@@ -64,7 +64,7 @@ class _Rows(list[SelectedRows]):
 
 def _is_small(total: Any) -> bool:
     is_part = type(total) in (Sliced, Taken, _Viewed)
-    return is_part and is_small_part(max(total.values.size, 1), math.prod(total.shape))
+    return is_part and is_small_part(math.prod(total.values.shape) or 1, math.prod(total.shape))
 
 
 def through_view(node: ViewNode, total: Any, shape: tuple[int, ...]) -> _Viewed | None:

@@ -15,11 +15,21 @@ _SYNONYMS = {
     "axis": "dim",
     "dim": "axis",
     "dims": "axis",
+    "end_dim": "stop_axis",
     "eps": "epsilon",
     "keep_dim": "keepdim",
     "keepdims": "keepdim",
     "size": "shape",
     "split_size_or_sections": "num_or_sections",
+    "start_dim": "start_axis",
+}
+_NUMPYS_DTYPES = {
+    float: ol.float64,
+    complex: ol.complex128,
+    "double": ol.float64,
+    "float": ol.float64,
+    "int": ol.int64,
+    "long": ol.int64,
 }
 _OPERANDS = ("x", "input", "tensors", "arr"), ("y", "other", "mat2")
 
@@ -39,6 +49,8 @@ def with_common_keywords(function: Function) -> Function:
     """Add the keywords that nearly all of Paddle's functions take, where this one lacks them."""
     own = keywords_of(function)
     renamed = {old: new for old, new in _SYNONYMS.items() if old not in own and new in own}
+    if "dtype" in own:
+        function = _with_numpys_dtypes(function)
 
     def call(*args: Any, **given: Any) -> Any:
         if given.keys() <= own:
@@ -62,6 +74,23 @@ def with_common_keywords(function: Function) -> Function:
         return result if out is None else _into(out, result)
 
     return wraps(function, updated=())(call)
+
+
+def _with_numpys_dtypes(function: Function) -> Function:
+    def meant(dtype: object) -> object:
+        return _NUMPYS_DTYPES.get(dtype, dtype) if isinstance(dtype, str | type) else dtype
+
+    at = list(inspect.signature(function).parameters).index("dtype")
+
+    @wraps(function, updated=())
+    def call(*args: Any, **given: Any) -> Any:
+        if len(args) > at:
+            args = (*args[:at], meant(args[at]), *args[at + 1 :])
+        elif "dtype" in given:
+            given["dtype"] = meant(given["dtype"])
+        return function(*args, **given)
+
+    return call
 
 
 def _into(out: Any, result: Any) -> Any:

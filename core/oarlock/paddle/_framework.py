@@ -12,7 +12,7 @@ from oarlock._base.dtypes import DTypeLike, as_dtype
 from oarlock._base.places import PlaceLike
 from oarlock.nn._parameters import is_parameter, mark_as_parameter
 from oarlock.paddle import amp, device
-from oarlock.paddle._arguments import module_of, not_provided
+from oarlock.paddle._arguments import Function, module_of, not_provided
 from oarlock.paddle._members.sizes import Size
 
 __all__ = [
@@ -72,7 +72,7 @@ def shape_under(shape: Any, attr: Any, default_initializer: Any) -> Any:
     """Return a new parameter's shape, which in Paddle is that of the value of an `Assign`."""
     chosen = attr if callable(attr) else getattr(attr, "initializer", None) or default_initializer
     is_assigned = isinstance(chosen, ol.nn.initializer.Assign)
-    return np.shape(chosen.value) if is_assigned else shape  # type: ignore[union-attr]
+    return np.shape(chosen.value) if is_assigned else shape
 
 
 def create_parameter(
@@ -129,7 +129,17 @@ class Parameter(metaclass=_OfParameters):
         return cls(ol.clone(tensor), trainable)
 
 
+def _refusing(name: str) -> Function:
+    def refuse(*_: object, **__: object) -> None:
+        raise not_provided(name)
+
+    return refuse
+
+
+# Files import these to append Paddle's kernels to a program, and have other uses without them.
+_FOR_KERNELS = "LayerHelper", "check_dtype", "check_type", "check_variable_and_dtype"
 internals = module_of(
+    **{name: _refusing(name) for name in _FOR_KERNELS},
     EagerParamBase=Parameter,
     Parameter=Parameter,
     Program=ol.static.Program,

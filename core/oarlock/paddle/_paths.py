@@ -16,14 +16,16 @@ def table() -> dict[str, list[ModuleType]]:
     functions = module_of(**{key: x for key, x in named.items() if not isinstance(x, ModuleType)})
     internals, layers = [functions, _framework.internals], [nn, _base_classes]
     return {
+        # These can be imported, but have nothing.
+        **{name: [] for name in ("_C_ops", "_legacy_C_ops", "incubate", "profiler")},
         "_typing": [_framework.annotations],
         "amp auto_cast grad_scaler": [amp],
         "autograd py_layer": [ol.autograd],
-        "base core data_feeder dygraph framework initializer param_attr": internals,
+        "base core data_feeder dygraph framework layer_helper param_attr": internals,
+        "common_ops_import": internals,
         "base.dygraph base": internals,
         "device.cuda": [device.cuda],
         "framework core io random": internals,
-        "incubate": [],
         "incubate.nn": [module_of(FusedLinear=_layers.FusedLinear)],
         "io dataloader reader": [ol.io],
         "io.dataloader batch_sampler collate dataset sampler": [ol.io],

@@ -12,11 +12,11 @@ _OPPOSITE = {"backward": "forward", "forward": "backward"}
 
 
 def hfftn(x: Tensor, s: Any = None, axes: Any = None, norm: str = "backward") -> Tensor:
-    return ol.fft.irfftn(ol.conj(x), s, axes, _OPPOSITE.get(norm, norm))  # type: ignore[arg-type]
+    return ol.fft.irfftn(ol.conj(x), s, axes, _OPPOSITE.get(norm, norm))
 
 
 def ihfftn(x: Tensor, s: Any = None, axes: Any = None, norm: str = "backward") -> Tensor:
-    return ol.conj(ol.fft.rfftn(x, s, axes, _OPPOSITE.get(norm, norm)))  # type: ignore[arg-type]
+    return ol.conj(ol.fft.rfftn(x, s, axes, _OPPOSITE.get(norm, norm)))
 
 
 def _of_images(transform: Function) -> Function:

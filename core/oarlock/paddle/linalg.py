@@ -46,7 +46,7 @@ def slogdet(x: Tensor) -> Tensor:
 
 
 def qr(x: Tensor, mode: str = "reduced") -> Any:
-    return ol.linalg.qr(x)[1] if mode == "r" else ol.linalg.qr(x, mode)  # type: ignore[arg-type]
+    return ol.linalg.qr(x)[1] if mode == "r" else ol.linalg.qr(x, mode)
 
 
 def _adjoint(x: Tensor) -> Tensor:

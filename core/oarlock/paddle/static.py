@@ -56,7 +56,7 @@ def _fc(
     name: str | None = None,
 ) -> Any:
     """A new linear layer on the axes from `num_flatten_dims` on, summed over several inputs."""
-    products = []
+    products: list[Any] = []
     for item in x if isinstance(x, list | tuple) else [x]:
         width = math.prod(item.shape[num_flatten_dims:])
         layer = ol.nn.Linear(width, size, weight_attr, False if products else bias_attr)

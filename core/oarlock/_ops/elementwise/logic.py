@@ -10,6 +10,7 @@ from oarlock._declare.parameters import Condition, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import zeros
+from oarlock._ops.elementwise.arithmetic import add, subtract
 from oarlock._ops.shape.queries import is_tensor
 
 __all__ = [
@@ -187,9 +188,9 @@ def isclose(
     """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
     zero = zeros((), "complex128" if x.dtype.kind == "complex" else "float64")
     (x_high, x_low), (y_high, y_low) = _split(x), _split(y)
-    first, second = zero + x_high, zero + y_high
-    rest = (zero + x_low) - y_low
-    is_near = abs(first - second + rest) <= atol + rtol * abs(zero + y)
+    first, second = add(zero, x_high), add(zero, y_high)
+    rest = subtract(add(zero, x_low), y_low)
+    is_near = abs(first - second + rest) <= atol + rtol * abs(add(zero, y))
     is_close: Tensor = (is_near & isfinite(second)) | ((first == second) & (rest == 0))
     return is_close | (isnan(first) & isnan(second)) if equal_nan else is_close
 

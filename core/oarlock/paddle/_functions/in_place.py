@@ -67,7 +67,7 @@ def _uniform(x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0) -> Te
     return meanings.uniform(x.shape, x.dtype, min, max, seed, device=x.place)
 
 
-def _bernoulli(x: Tensor, p: Any = 0.5) -> Tensor:
+def _bernoulli(x: Tensor, p: Any = 0.5) -> Any:
     return creation.rand_like(x, dtype=ol.float32) < p
 
 

@@ -7,13 +7,19 @@ import oarlock as ol
 from oarlock import Tensor
 from oarlock._base.arguments import require_choice
 from oarlock._ops.shape.lengths import along, as_axis
-from oarlock.paddle._functions.meanings import take_along_axis
+from oarlock.paddle._functions.meanings import take_along_axis, where
 
 __all__ = """argwhere diag diag_embed diagflat diagonal diagonal_scatter multiplex scatter_add
 scatter_reduce select_scatter shard_index slice_scatter take_along_dim trace tril_indices
 triu_indices""".split()
 
-_REDUCTIONS = {"sum": "add", "prod": "mul", "mean": "mean", "amax": "amax", "amin": "amin"}
+_REDUCTIONS: dict[str, Any] = {
+    "sum": "add",
+    "prod": "mul",
+    "mean": "mean",
+    "amax": "amax",
+    "amin": "amin",
+}
 
 
 def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -33,7 +39,7 @@ def _with_diagonal(x: Tensor, values: Tensor, offset: int) -> Tensor:
     widths = [0] * (2 * spread.ndim)
     widths[2 * axis + 1] = length - values.shape[-1]
     is_on = ol.eye(rows, columns, ol.bool, k=offset, device=x.place)
-    return ol.where(is_on, ol.nn.functional.pad(spread, widths), x)
+    return where(is_on, ol.nn.functional.pad(spread, widths), x)
 
 
 def _embedded(x: Tensor, offset: int, elsewhere: Any) -> Tensor:
@@ -116,7 +122,7 @@ def shard_index(
     input: Tensor, index_num: int, nshards: int, shard_id: int, ignore_value: int = -1
 ) -> Tensor:
     size = -(-index_num // nshards)
-    return ol.where(input // size == shard_id, input % size, ignore_value)
+    return where(input // size == shard_id, input % size, ignore_value)
 
 
 def tril_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:

@@ -7,6 +7,7 @@ import oarlock as ol
 from oarlock import Tensor
 from oarlock._ops.shape.lengths import along, as_axis
 from oarlock.paddle._functions import meanings
+from oarlock.paddle._functions.meanings import where
 
 __all__ = """angle as_complex as_real baddbmm cdist clamp complex cross cumulative_trapezoid deg2rad
 div eq erfinv fmax fmin frac gcd ge ger gt heaviside inner isneginf isposinf isreal kron lcm ldexp
@@ -39,23 +40,23 @@ def stanh(x: Tensor, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
 
 
 def sinc(x: Tensor) -> Tensor:
-    turn = ol.where(x == 0, 1, x) * math.pi
-    return ol.where(x == 0, 1, ol.sin(turn) / turn)
+    turn = where(x == 0, 1, x) * math.pi
+    return where(x == 0, 1, ol.sin(turn) / turn)
 
 
 def erfinv(x: Tensor) -> Tensor:
     """Newton's method in float64, from Winitzki's estimate. The last step carries the gradient."""
     y = ol.astype(x, ol.float64)
     is_inside = ol.abs(y) < 1
-    inside = ol.where(is_inside, y, 0)
+    inside = where(is_inside, y, 0)
     logarithm = ol.log1p(-ol.square(inside))
     middle = 2 / (math.pi * 0.147) + logarithm / 2
     root = ol.sign(inside) * ol.sqrt(ol.sqrt(middle * middle - logarithm / 0.147) - middle)
     for _ in range(4):
         root = root.detach()
         root = root - (ol.erf(root) - inside) * ol.exp(root * root) * (math.sqrt(math.pi) / 2)
-    outside = ol.where(ol.abs(y) == 1, y.detach() * math.inf, math.nan)
-    return ol.astype(ol.where(is_inside, root, outside), ol.result_type(x, 1.0))
+    outside = where(ol.abs(y) == 1, y.detach() * math.inf, math.nan)
+    return ol.astype(where(is_inside, root, outside), ol.result_type(x, 1.0))
 
 
 def frac(x: Tensor) -> Tensor:
@@ -76,15 +77,15 @@ def ldexp(x: Tensor, y: Tensor) -> Tensor:
 
 
 def heaviside(x: Tensor, y: Tensor) -> Tensor:
-    return ol.where(x == 0, y, ol.astype(x > 0, x.dtype))
+    return where(x == 0, y, ol.astype(x > 0, x.dtype))
 
 
 def fmax(x: Tensor, y: Tensor) -> Tensor:
-    return ol.where((x >= y) | ol.isnan(y), x, y)
+    return where((x >= y) | ol.isnan(y), x, y)
 
 
 def fmin(x: Tensor, y: Tensor) -> Tensor:
-    return ol.where((x <= y) | ol.isnan(y), x, y)
+    return where((x <= y) | ol.isnan(y), x, y)
 
 
 def isposinf(x: Tensor) -> Tensor:
@@ -99,15 +100,15 @@ def nan_to_num(x: Tensor, nan: float = 0.0, posinf: Any = None, neginf: Any = No
     if x.dtype.kind != "float":
         return ol.clone(x)
     largest = ol.finfo(x.dtype).max
-    finite = ol.where(isposinf(x), largest if posinf is None else posinf, x)
-    finite = ol.where(isneginf(x), -largest if neginf is None else neginf, finite)
-    return ol.where(ol.isnan(x), nan, finite)
+    finite = where(isposinf(x), largest if posinf is None else posinf, x)
+    finite = where(isneginf(x), -largest if neginf is None else neginf, finite)
+    return where(ol.isnan(x), nan, finite)
 
 
 def gcd(x: Tensor, y: Tensor) -> Tensor:
     x, y = ol.broadcast_arrays(ol.abs(x), ol.abs(y))
     while ol.any(is_open := y != 0):
-        x, y = ol.where(is_open, y, x), x % ol.where(is_open, y, 1)
+        x, y = where(is_open, y, x), x % where(is_open, y, 1)
     return ol.clone(x)
 
 
@@ -117,10 +118,10 @@ def lcm(x: Tensor, y: Tensor) -> Tensor:
 
 def complex(real: Tensor, imag: Tensor) -> Tensor:
     is_finite = ol.isfinite(imag)  # Otherwise its product with 1j has NaN as its real part.
-    result = real + ol.where(is_finite, imag, 0) * 1j
+    result = real + where(is_finite, imag, 0) * 1j
     exact = ol.clone(result.detach())
     ol.imag(exact)[...] = imag.detach()
-    return ol.where(is_finite, result, exact)
+    return where(is_finite, result, exact)
 
 
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
@@ -203,7 +204,7 @@ def renorm(x: Tensor, p: float, axis: int, max_norm: float) -> Tensor:
     """Scale down each slice along `axis` whose norm is above `max_norm`."""
     others = tuple({*range(x.ndim)} - {as_axis("renorm", axis, x.ndim)})
     norms = ol.linalg.vector_norm(x, p, others, True)
-    return x * ol.where(norms > max_norm, max_norm / ol.where(norms > max_norm, norms, 1), 1)
+    return x * where(norms > max_norm, max_norm / where(norms > max_norm, norms, 1), 1)
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Any, axis: int) -> Any:

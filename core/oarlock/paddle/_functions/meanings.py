@@ -1,6 +1,6 @@
 """Functions that oarlock has too, with other results or other arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any
 
@@ -17,6 +17,9 @@ __all__ = """add all any arange argmax argmin assign atan2 bitwise_left_shift bi
 count_nonzero cumprod divide eye floor_divide floor_mod full grad index_add isin logsumexp max mean
 meshgrid min mod multiply nonzero norm pow prod remainder round scale searchsorted squeeze std
 subtract sum take take_along_axis uniform unsqueeze unstack var""".split()
+
+
+where: Callable[..., Tensor] = ol.where  # With three operands it gives no tuple.
 
 
 def every_if_none(axis: Any) -> Any:

@@ -154,7 +154,7 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     return ol.clone(x)
 
 
-def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
+def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[Any]:
     return list(ol.broadcast_shapes(tuple(x_shape), tuple(y_shape)))
 
 
@@ -186,7 +186,4 @@ def is_empty(x: Tensor) -> Tensor:
 
 
 def tolist(x: Tensor) -> Any:
-    return _as_lists(x)
-
-
-_as_lists = Tensor.tolist
+    return x.tolist()

@@ -11,8 +11,10 @@ from typing import Any
 
 import oarlock as ol
 from oarlock import nn
+from oarlock._base.nested import Identity
 from oarlock.nn._convolution import _Filters
 from oarlock.nn._functions import _Function
+from oarlock.nn._hooks import HookHandle
 from oarlock.nn._layer import _distinct, _joined, _Role
 from oarlock.nn._normalisation import _BatchNorm
 from oarlock.paddle._arguments import Function, widened
@@ -49,12 +51,42 @@ class _Members(MutableMapping[str, Any]):
         return len(self._now())
 
 
+class _Hooks(dict[Any, Function]):
+    """A copy of a layer's hooks of one kind, in which deleting one takes it off the layer."""
+
+    def __init__(self, layer: nn.Layer, is_before: bool) -> None:
+        hooks = (hook for hook in layer._layer_hooks if hook.is_before is is_before)
+        super().__init__({Identity(hook): hook.function for hook in hooks})
+        self._layer = layer
+
+    def __delitem__(self, key: Identity) -> None:
+        HookHandle(self._layer, key.held).remove()
+
+
+class _Gap(nn.Layer):
+    """Keeps the position of a None in a LayerList."""
+
+
+def _allow_gaps(cls: Any) -> None:
+    put, get, iterate = cls._put, cls.__getitem__, cls.__iter__
+
+    def shown(layer: nn.Layer) -> nn.Layer | None:
+        return None if type(layer) is _Gap else layer
+
+    cls._put = lambda row, name, layer: put(row, name, _Gap() if layer is None else layer)
+    cls.__getitem__ = lambda row, key: shown(get(row, key))
+    cls.__iadd__ = cls.extend
+    cls.__iter__ = lambda row: map(shown, iterate(row))
+
+
 # Found only where a layer has no attribute of that name.
 _PRIVATE: dict[type, dict[str, Function]] = {
     nn.Layer: {
         "_sub_layers": lambda layer: _Members(layer, _Role.SUBLAYER),
         "_parameters": lambda layer: _Members(layer, _Role.PARAMETER),
         "_buffers": lambda layer: _Members(layer, _Role.BUFFER, _Role.UNSAVED_BUFFER),
+        "_forward_pre_hooks": lambda layer: _Hooks(layer, True),
+        "_forward_post_hooks": lambda layer: _Hooks(layer, False),
         "_helper": lambda layer: SimpleNamespace(get_default_dtype=ol.get_default_dtype),
     },
     _Function: {"_name": lambda layer: None, "name": lambda layer: None},
@@ -295,6 +327,9 @@ def _with_use_softmax(init: Function) -> Function:
 def install() -> None:
     for name, member in _METHODS.items():
         setattr(nn.Layer, name, member)
+    _allow_gaps(nn.LayerList)
+    # Published models make wrong ones that they never use. A parameter checks what it is given.
+    ol.ParamAttr.__post_init__ = lambda self: None  # type: ignore[method-assign]
     counts = _Filters._counts
     _Filters._counts = lambda *args: Size(counts(*args))  # type: ignore[assignment, method-assign]
     _Function.__setattr__ = _set  # type: ignore[assignment, method-assign]

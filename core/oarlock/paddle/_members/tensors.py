@@ -1,7 +1,8 @@
 """Giving Tensor and Variable the members of Paddle's.
 
 oarlock's own code then meets them too. So it calls functions, and not methods, wherever the two
-meanings differ, and never counts on `+=` to write in place. A test looks for such calls.
+meanings differ, which a test checks. Nor may it count on `+=` to write in place, or on an
+operator to widen a tensor to the dtype of a 0-D one.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,6 +20,8 @@ from oarlock._tensor import deferred
 from oarlock._tensor.settings import settings_of
 from oarlock.paddle._arguments import Function, keywords_of, not_provided, with_common_keywords
 from oarlock.paddle._functions import in_place, meanings
+from oarlock.paddle._functions.meanings import where
+from oarlock.paddle._members.indexing import give_paddles_indexing
 from oarlock.paddle._members.sizes import Count, Size
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow".split()
@@ -35,6 +38,7 @@ _CONVERSIONS = {name: name for name in BY_NAME} | {
 _NO_METHODS = set(
     "arange assign complex eye full grad meshgrid tolist tril_indices triu_indices uniform".split()
 )
+_RESPELLED = {"axis", "dtype", "start_axis"}  # Keywords that Paddle has more forms of.
 _OWN = dict(vars(Tensor))
 _METHODS: dict[str, Function] = {}
 
@@ -145,7 +149,7 @@ def split_with_sizes(x: Tensor, split_sizes: list[int], dim: int = 0) -> Any:
 def _fill_diagonal(x: Tensor, value: float, offset: int = 0, wrap: bool = False) -> Tensor:
     if wrap or x.ndim != 2:
         raise not_provided("fill_diagonal_ with wrap, or with other than two axes,")
-    return ol.where(ol.eye(*x.shape, dtype=ol.bool, k=offset, device=x.place), value, x)
+    return where(ol.eye(x.shape[0], x.shape[1], ol.bool, k=offset, device=x.place), value, x)
 
 
 def _conversion(dtype: str) -> Function:
@@ -175,10 +179,11 @@ def _kept(name: str, usual: Callable[[Tensor], bool]) -> property:
 
 _SHARED_PROPERTIES = {
     "T": property(lambda x: ol.permute_dims(x, tuple(reversed(range(x.ndim))))),
+    "block": None,  # Paddle code hands it to an initializer.
     "data": property(lambda x: x.detach(), _set_data),
     "is_cuda": property(lambda x: x.place.kind == "gpu"),
     "itemsize": property(element_size),
-    "requires_grad": property(lambda x: not x.stop_gradient, requires_grad_),  # type: ignore[arg-type]
+    "requires_grad": property(lambda x: not x.stop_gradient, requires_grad_),
 }
 _EAGER_MEMBERS = {
     "__new__": staticmethod(_construct),
@@ -213,13 +218,14 @@ def install(functions: Mapping[str, Function], new: set[str]) -> None:
         name: function
         for name, function in functions.items()
         if name in (new - _NO_METHODS) | {"concat", "is_tensor", "stack"}
-        or (isinstance(own := vars(Tensor).get(name), Op) and "axis" in keywords_of(own))
+        or (isinstance(own := vars(Tensor).get(name), Op) and keywords_of(own) & _RESPELLED)
     }
     members |= {name: _conversion(dtype) for name, dtype in _CONVERSIONS.items()}
     members |= {name: with_common_keywords(method) for name, method in _METHODS.items()}
     members |= {"fill_diagonal_": in_place.writing(_fill_diagonal), "new_empty": Tensor.new_zeros}
     for cls in Tensor, Variable:
         _give_paddles_operators(cls)
+        give_paddles_indexing(cls)
         own = {"shape": _as_list(vars(cls)["shape"]), **(_EAGER_MEMBERS if cls is Tensor else {})}
         for name, member in (members | _SHARED_PROPERTIES | own).items():
             if (cls, name) != (Variable, "item"):
@@ -227,7 +233,7 @@ def install(functions: Mapping[str, Function], new: set[str]) -> None:
     for kind in "cpu", "gpu":
         setattr(ol.Place, f"is_{kind}_place", lambda place, kind=kind: place.kind == kind)
     ol.DType.__repr__ = lambda self: f"paddle.{self.name}"  # type: ignore[method-assign]
-    Traced.size = property(_traced_size)  # type: ignore[method-assign]
+    Traced.size = property(_traced_size)  # type: ignore[assignment, method-assign]
 
 
 def _traced_size(x: Traced) -> Any:

@@ -34,6 +34,10 @@ def cross_entropy(
         label = ol.astype(F.one_hot(classes, input.shape[-1]), input.dtype)
     if label_smoothing:
         label, soft_label = F.label_smooth(label, epsilon=label_smoothing), True
+    if reduction == "mean" and ignore_index < 0 and weight is None:
+        # Paddle then counts the ignored labels too.
+        options = ignore_index, "none", soft_label, axis, use_softmax
+        return ol.mean(cross_entropy(input, label, None, *options))
     if use_softmax:
         return F.cross_entropy(input, label, weight, ignore_index, reduction, soft_label, axis)
     if weight is not None:

@@ -1,5 +1,6 @@
 """The functions of neural networks."""
 
+import inspect
 import math
 from functools import wraps
 from typing import Any
@@ -11,6 +12,7 @@ from oarlock._ops.nn.windows import per_axis
 from oarlock.nn import functional as F
 from oarlock.paddle._arguments import Function, export, publish, widened
 from oarlock.paddle._functions.in_place import writing
+from oarlock.paddle._functions.meanings import where
 from oarlock.paddle.nn import _losses
 
 __all__ = """alpha_dropout bilinear dropout dropout1d embedding gelu log_softmax logsigmoid
@@ -51,14 +53,14 @@ def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """Dropout that keeps the mean and the variance of what `selu` gives."""
     if not training or checked_number("alpha_dropout", "p", p, 0, 1) == 1:
         return x * 0 if training else x
-    kept = ol.where(ol.rand(x.shape, device=x.place) >= p, x, _SELU_FLOOR)
+    kept = where(ol.rand(x.shape, device=x.place) >= p, x, _SELU_FLOOR)
     return (kept - _SELU_FLOOR * p) / math.sqrt((1 - p) * (1 + p * _SELU_FLOOR**2))
 
 
 def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = True) -> Tensor:
     if not training:
         return F.leaky_relu(x, (lower + upper) / 2)
-    return ol.where(x < 0, x * ol.uniform(x.shape, x.dtype, lower, upper, device=x.place), x)
+    return where(x < 0, x * ol.uniform(x.shape, x.dtype, lower, upper, device=x.place), x)
 
 
 def softmax(x: Tensor, axis: int = -1, dtype: Any = None) -> Tensor:
@@ -91,7 +93,7 @@ def _embedding(
     found = F.embedding(x, weight, sparse=sparse)
     if padding_idx is None:
         return found
-    return ol.where((x == range(len(weight))[padding_idx])[..., None], 0, found)
+    return where((x == range(len(weight))[padding_idx])[..., None], 0, found)
 
 
 embedding = widened(
@@ -167,7 +169,24 @@ def _with_narrow_mask(pool: Function) -> Function:
     return call
 
 
+def _undilated_if_same(convolve: Function) -> Function:
+    """Paddle drops the dilation when the padding is "SAME", and its weights were trained so."""
+    position = list(inspect.signature(convolve).parameters).index("dilation")
+
+    @wraps(convolve, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        padding = args[4] if len(args) > 4 else kwargs.get("padding")
+        if isinstance(padding, str) and padding.upper() == "SAME":
+            kwargs.pop("dilation", None)
+            args = tuple(1 if at == position else item for at, item in enumerate(args))
+        return convolve(*args, **kwargs)
+
+    return call
+
+
 export(globals(), F, _losses)
+_CONVOLUTIONS = [name for name in F.__all__ if name.startswith("conv")]
+publish(globals(), {name: _undilated_if_same(getattr(F, name)) for name in _CONVOLUTIONS})
 _MAX_POOLS = [name for name in F.__all__ if "max_pool" in name]
 publish(globals(), {name: _with_narrow_mask(getattr(F, name)) for name in _MAX_POOLS})
 _IN_PLACE = "elu hardtanh leaky_relu relu softmax tanh thresholded_relu".split()

@@ -38,16 +38,16 @@ class Optimizer(ol.optimizer.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         own = super().state_dict()
         state = {_SCHEDULE: own[_SCHEDULE]} if _SCHEDULE in own else {}
-        each = zip(self._parameters, self._options, own["parameters"].values(), strict=True)
-        for parameter, options, held in each:
+        each = zip(self._names(), self._options, own["parameters"].values(), strict=True)
+        for owner, options, held in each:
             if not held["step"]:
                 continue
-            state |= {f"{parameter.name}_{name}_0": held[name] for name in self._accumulators}
+            state |= {f"{owner}_{name}_0": held[name] for name in self._accumulators}
             for beta in options.keys() & _BETAS:
                 power = ol.to_tensor([options[beta] ** (held["step"] + 1)])
-                state[f"{parameter.name}_{beta}_pow_acc_0"] = power
+                state[f"{owner}_{beta}_pow_acc_0"] = power
             if _MASTER in held:
-                state.setdefault(_MASTERS, {})[parameter.name] = held[_MASTER]
+                state.setdefault(_MASTERS, {})[owner] = held[_MASTER]
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -70,6 +70,13 @@ class Optimizer(ol.optimizer.Optimizer):
         for position, state in enumerate(states.values()):
             self._keep_state(position, state)
 
+    def _names(self) -> list[str]:
+        """Return a distinct name for each parameter, though a deep copy has its original's."""
+        names: dict[str, None] = {}
+        for position, parameter in enumerate(self._parameters):
+            names[parameter.name + f"_copy_{position}" * (parameter.name in names)] = None
+        return list(names)
+
     def _by_parameter(self, state: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         kinds = "|".join([*self._accumulators, "mean_grad", *(f"{x}_pow_acc" for x in _BETAS)])
         saved: dict[str, dict[str, Any]] = {}
@@ -81,7 +88,7 @@ class Optimizer(ol.optimizer.Optimizer):
         return saved
 
     def _matched(self, names: list[str]) -> dict[int, str]:
-        own = {parameter.name: position for position, parameter in enumerate(self._parameters)}
+        own = {name: position for position, name in enumerate(self._names())}
         trained = [at for at, parameter in enumerate(self._parameters) if parameter.trainable]
         if own.keys() >= set(names):
             return {own[name]: name for name in names}
