@@ -57,6 +57,7 @@ def test_which_signatures_take_every_earlier_call(earlier, later, is_compatible)
 
 def test_each_kind_of_loss_is_found():
     planted = """
+        import oarlock.paddle  # It is built from what is about to go.
         from tests.surface import surface
         from oarlock_cli import main
         ol.__all__.remove("erf")
