@@ -83,7 +83,11 @@ DEVICE_DECOMPOSITIONS["top_positions"] = OnDevices(
     gradient=NO_GRADIENT,
 )
 def top_positions(x: Tensor, k: int, largest: bool) -> Tensor:
-    """Return the first `k` of `argsort(x, -1, descending=largest)`."""
+    """Return the first `k` of `argsort(x, -1, descending=largest)`.
+
+    >>> top_positions(ol.asarray([3, 9, 4, 9]), 3, True).tolist()
+    [1, 3, 2]
+    """
 
 
 @composite(aliases={"x": "input", "axis": "dim"})

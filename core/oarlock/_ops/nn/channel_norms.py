@@ -87,6 +87,10 @@ def _input_gradient(grad: Tensor, x: Tensor, weight: Tensor, epsilon: float) -> 
 def fused_group_norm(x: Tensor, weight: Tensor, bias: Tensor, epsilon: float) -> Tensor:
     """Return `layer_norm` over the last two axes of `(batch, groups, channels, length)`, times
     `weight` and plus `bias`, which are `(groups, channels, 1)`.
+
+    >>> weight, bias = ol.asarray([[[2.0], [3]]]), ol.asarray([[[0.0], [10]]])
+    >>> fused_group_norm(ol.asarray([[[[1.0, 3], [3, 1]]]]), weight, bias, 0).tolist()
+    [[[[-2.0, 2.0], [13.0, 7.0]]]]
     """
 
 

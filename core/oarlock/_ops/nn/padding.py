@@ -136,6 +136,9 @@ def bordered(x: Tensor, value: Tensor, widths: Ints, mode: PadMode) -> Tensor:
     """As `pad`, given a width before and a width after for each axis, from the first.
 
     None is negative, and `value` is 0-D.
+
+    >>> bordered(ol.asarray([[1, 2]]), ol.asarray(9), [1, 0, 0, 1], "constant").tolist()
+    [[9, 9, 9], [1, 2, 9]]
     """
 
 

@@ -178,6 +178,12 @@ def recurrence_grad(
     `states` is its result, `dy` the gradient of that, and `projected` is `states[0, :-1] @
     weight.T + bias`. For "gru" the first result has four parts: the gradients of the three of
     `projected`, and that of the last of `x`. The other two of `x` are as those of `projected`.
+
+    >>> x, states = ol.ones([2, 1, 1]), ol.asarray([1.0, 3, 7]).reshape(1, 3, 1, 1)
+    >>> dy, weight = ol.ones_like(states), ol.asarray([[2.0]])
+    >>> found = recurrence_grad(dy, x, 2 * states[0, :-1], states, weight, "relu")
+    >>> found.sums_grad.flatten().tolist(), found.start_grad.item()
+    ([3.0, 1.0], 7.0)
     """
 
 
@@ -226,4 +232,8 @@ def recurrence(x: Tensor, start: Tensor, weight: Tensor, bias: Tensor | None, ce
         "lstm"  c = sigmoid(s[1]) * c + sigmoid(s[0]) * tanh(s[2]);  h = sigmoid(s[3]) * tanh(c)
         "gru"   n = tanh(a[2] + sigmoid(s[0]) * b[2]);  h = n + sigmoid(s[1]) * (h - n)
         "tanh", "relu"  h is that function of s
+
+    >>> x, start, weight = ol.ones([2, 1, 1]), ol.ones([1, 1, 1]), ol.asarray([[2.0]])
+    >>> recurrence(x, start, weight, None, "relu").flatten().tolist()
+    [1.0, 3.0, 7.0]
     """

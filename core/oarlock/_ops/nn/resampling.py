@@ -75,4 +75,8 @@ def resample(
     """Return `x` with, as slice `i` along an axis, the sum of `weights[i, j] * x[positions[i, j]]`.
 
     A negative position counts from the end, and one that is out of range is an IndexError.
+
+    >>> positions, weights = ol.asarray([[0, 1], [-1, 0]]), ol.asarray([[0.5, 0.5], [2, -1]])
+    >>> resample(ol.asarray([2.0, 4, 8]), positions, weights, 0).tolist()
+    [3.0, 14.0]
     """
