@@ -55,8 +55,9 @@ def _groups_shape(x: Shape, weight: Shape, bias: Shape, *, epsilon: float) -> Sh
 
 
 def _groups_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    if len(shape) == 2:
-        yield call(make((2, shape[0], 3, shape[1])), *(make((shape[0], 3, 1)) for _ in "wb"), 1e-3)
+    if len(shape) in (2, 4):
+        whole = shape if len(shape) == 4 else (2, shape[0], 3, shape[1])
+        yield call(make(whole), *(make((*whole[1:3], 1)) for _ in "wb"), 1e-3)
 
 
 def _standardised(x: Tensor, epsilon: float) -> Tensor:

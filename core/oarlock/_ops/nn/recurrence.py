@@ -20,7 +20,7 @@ from oarlock._ops.nn.basic import linear, relu
 from oarlock._ops.shape.arrangement import stack
 
 Cell: TypeAlias = Literal["lstm", "gru", "tanh", "relu"]
-GATES: dict[Cell, int] = {"lstm": 4, "gru": 3, "tanh": 1, "relu": 1}
+GATES: dict[Cell, int] = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
 
 
 def _gates(x: Tensor, count: int) -> tuple[Tensor, ...]:
