@@ -156,6 +156,8 @@ def _leave_place_open(nodes: list[Node], place: Place) -> None:
 class LoadedLayer(Layer):
     """A saved model. It takes its inputs by position or by name, and runs as a plan."""
 
+    _allows_dots = True
+
     def __init__(self, saved: programs.Saved) -> None:
         super().__init__()
         document = saved.document
@@ -203,7 +205,10 @@ class LoadedLayer(Layer):
 
         `about` knows a tied weight by its `first` name.
         """
-        *folders, last = path = name.split(".")
+        path = name.split(".")
+        if not all(part and not hasattr(Layer, part) for part in path):
+            path = [name]  # Paddle's layers may have dots in their own names, as in "block.0.".
+        *folders, last = path
         holder: Layer = self
         for folder in folders:
             found = dict(holder.named_children()).get(folder)

@@ -97,6 +97,16 @@ def test_a_model_that_writes_in_place_still_does_so(tmp_path):
     assert installed(code, before) == "[[2.0], [1.0]]"
 
 
+def test_a_model_with_dots_in_its_names_is_saved_for_any_program(tmp_path):
+    installed(f"""
+    net = paddle.nn.Sequential(("block.0.", paddle.nn.Linear(1, 1, bias_attr=False)))
+    net[0].weight.set_value(paddle.full([1, 1], 3))
+    paddle.jit.save(net, {str(tmp_path / "m")!r}, [paddle.static.InputSpec([1])])
+    """)
+    net = ol.jit.load(tmp_path / "m")
+    assert (list(net.state_dict()), net(ol.ones([1])).tolist()) == (["block.0..weight"], [3])
+
+
 def test_oarlocks_own_layers_and_gradients_give_what_they_gave():
     before = """
     def results():
