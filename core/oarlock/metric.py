@@ -201,5 +201,10 @@ class Auc(_Binary):
 
     def accumulate(self) -> float:
         negatives, positives = self._counts.astype(np.float64)
-        beaten = negatives.cumsum() - negatives / 2  # A tie counts as half.
-        return float(positives @ beaten / max(positives.sum() * negatives.sum(), 1))
+        return float(_roc_area(positives, negatives))
+
+
+def _roc_area(positives: Any, negatives: Any) -> Any:
+    """Take the float64 counts in each bin of the scores, as arrays or as tensors."""
+    beaten = negatives.cumsum() - negatives / 2  # A tie counts as half.
+    return positives @ beaten / (positives.sum() * negatives.sum()).clip(1)

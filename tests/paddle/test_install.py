@@ -147,6 +147,20 @@ def test_a_static_program_trains():
     """)
 
 
+def test_a_programs_auc_counts_every_run():
+    with ol.static.program_guard(main := ol.static.Program(), startup := ol.static.Program()):
+        scores, labels = ol.static.data("p", [-1, 2]), ol.static.data("y", [-1, 1], "int64")
+        areas = paddle.static.auc(scores, labels)[:2]
+    with ol.static.scope_guard(ol.static.Scope()):
+        (run := ol.static.Executor().run)(startup)
+        found = [
+            run(main, {"p": ol.to_tensor([[0, p], [0, q]]), "y": ol.to_tensor([[1], [0]])}, areas)
+            for p, q in [(0.9, 0.5), (0.5, 0.7)]
+        ]
+    # Of the four pairs in all, two are in order and one is tied.
+    assert [list(map(float, item)) for item in found] == [[1, 1], [0.625, 0]]
+
+
 def test_a_script_runs_with_its_arguments_its_neighbours_and_spawned_workers(tmp_path):
     (tmp_path / "rows.py").write_text(
         "import paddle\n"

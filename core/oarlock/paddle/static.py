@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import oarlock as ol
-from oarlock.metric import accuracy
+from oarlock.metric import _roc_area, accuracy
 from oarlock.paddle._arguments import export, module_of, widened
 from oarlock.paddle._framework import create_parameter
 
 __all__ = [
     "accuracy",
     "append_backward",
+    "auc",
     "cpu_places",
     "create_global_var",
     "create_parameter",
@@ -38,6 +39,24 @@ def create_global_var(
 ) -> Any:
     attr = ol.ParamAttr(name, ol.nn.initializer.Constant(value), trainable=False)
     return create_parameter(shape, dtype, attr=attr)
+
+
+def auc(input: Any, label: Any, *, num_thresholds: int = 4095) -> tuple[Any, Any, list[Any]]:
+    """Return the ROC's area over all runs so far, that of this batch, and the counts they use.
+
+    The last column of `input` has the chances that `label` is 1.
+    """
+    bins, is_positive = ol.astype(input[:, -1] * num_thresholds, ol.int64), ol.flatten(label) > 0
+    kept = [create_global_var([1, num_thresholds + 1], 0, ol.int64) for _ in range(4)]
+    for latest, total, is_counted in zip(
+        kept[:2], kept[2:], [is_positive, ~is_positive], strict=True
+    ):
+        latest[...] = ol.index_add(
+            ol.zeros_like(total), bins, 1, ol.astype(is_counted, ol.int64)[None]
+        )
+        total[...] = total + latest
+    counts = [ol.astype(item[0], ol.float64) for item in kept]
+    return _roc_area(*counts[2:]), _roc_area(*counts[:2]), kept
 
 
 @contextmanager
