@@ -5,6 +5,7 @@ from oarlock.paddle import (
     _arguments,
     _framework,
     _install,
+    _members,
     _paths,
     _pickles,
     amp,
@@ -27,8 +28,6 @@ from oarlock.paddle._functions import maths as _maths
 from oarlock.paddle._functions import meanings as _meanings
 from oarlock.paddle._functions import shapes as _shapes
 from oarlock.paddle._functions import statistics as _statistics
-from oarlock.paddle._members import layers as _layers
-from oarlock.paddle._members import tensors as _tensors
 
 __all__ = [
     "amp",
@@ -56,8 +55,7 @@ def install() -> None:
     """
     if not _install.is_installed():
         _install.take_paddles_name()
-        _tensors.install({name: globals()[name] for name in __all__}, _methods)
-        _layers.install()
+        _members.install({name: globals()[name] for name in __all__}, _methods)
 
 
 _of_tensors = _meanings, _shapes, _indexing, _maths, _statistics

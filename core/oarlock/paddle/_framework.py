@@ -13,7 +13,7 @@ from oarlock._base.places import PlaceLike
 from oarlock.nn._parameters import is_parameter, mark_as_parameter
 from oarlock.paddle import amp, device
 from oarlock.paddle._arguments import Function, module_of, not_provided
-from oarlock.paddle._members.sizes import Size
+from oarlock.paddle._sizes import Size
 
 __all__ = [
     "LazyGuard",

@@ -22,7 +22,7 @@ from oarlock.paddle._arguments import Function, keywords_of, not_provided, with_
 from oarlock.paddle._functions import in_place, meanings
 from oarlock.paddle._functions.meanings import where
 from oarlock.paddle._members.indexing import give_paddles_indexing
-from oarlock.paddle._members.sizes import Count, Size
+from oarlock.paddle._sizes import Count, Size
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow".split()
 _CONVERSIONS = {name: name for name in BY_NAME} | {
