@@ -77,7 +77,7 @@ def _samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     for cell, gates in GATES.items():
         x = make.within((3, batch, gates * width), -2, 2)
         start = make.within((1 + (cell == "lstm"), batch, width), -1, 1)
-        bias = None if cell == "tanh" else make.within((gates * width,), -1, 1)
+        bias = None if cell == "relu" else make.within((gates * width,), -1, 1)
         yield call(x, start, make.within((gates * width, width), -bound, bound), bias, cell)
 
 
