@@ -47,6 +47,17 @@ def threads():
 
 
 @pytest.fixture(scope="module")
+def torch_on_one_thread():
+    """Its threads spin, which makes small calls crawl on a busy machine."""
+    import torch
+
+    count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(count)
+
+
+@pytest.fixture(scope="module")
 def vault():
     """The place of the example device."""
     import oarlock_vault

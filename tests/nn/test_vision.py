@@ -13,13 +13,7 @@ import oarlock as ol
 from oarlock import jit, static
 from oarlock.nn import functional as F
 
-
-@pytest.fixture(autouse=True, scope="module")
-def torch_on_one_thread():
-    count = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(count)
+pytestmark = pytest.mark.usefixtures("torch_on_one_thread")
 
 
 class Case(NamedTuple):

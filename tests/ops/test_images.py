@@ -12,14 +12,7 @@ from oarlock import introspect, static
 from oarlock.nn import functional as F
 from tests.support import assert_values, run
 
-
-@pytest.fixture(autouse=True, scope="module")
-def torch_on_one_thread():
-    """Its threads spin, which makes small calls crawl on a busy machine."""
-    count = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(count)
+pytestmark = pytest.mark.usefixtures("torch_on_one_thread")
 
 
 def draw(*shapes, seed=0):

@@ -47,6 +47,11 @@ class HookHandle:
         )
 
 
+def require_hookable(x: Tensor) -> None:
+    if x.stop_gradient:
+        raise RuntimeError("register_hook: the tensor has stop_gradient=True, so it gets none")
+
+
 def register_hook(self: Tensor, hook: GradientHook) -> HookHandle:
     """Call `hook(grad)` in each backward pass, until the result's `remove()`.
 
@@ -54,8 +59,7 @@ def register_hook(self: Tensor, hook: GradientHook) -> HookHandle:
     """
     if (trace := active_trace()) is not None:
         return trace(self).register_hook(hook)  # type: ignore[no-any-return]
-    if self.stop_gradient:
-        raise RuntimeError("register_hook: the tensor has stop_gradient=True, so it gets none")
+    require_hookable(self)
     handle = HookHandle(hook)
     handle._attach(self)
     return handle

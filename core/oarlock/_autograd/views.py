@@ -12,6 +12,7 @@ from oarlock._base.modes import eagerly
 from oarlock._base.places import HOST
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, full
+from oarlock._ops.shape.queries import is_packed
 
 
 def root_of(view: Tensor) -> Tensor | None:
@@ -19,12 +20,7 @@ def root_of(view: Tensor) -> Tensor | None:
     root = view._root
     if root is None or (root._node is None and view._node is not None):
         return None
-    return root if _is_packed(root) else None
-
-
-def _is_packed(x: Tensor) -> bool:
-    axes = enumerate(zip(x.shape, x.strides, strict=True))
-    return all(n <= 1 or stride == math.prod(x.shape[axis + 1 :]) for axis, (n, stride) in axes)
+    return root if is_packed(root) else None
 
 
 def write_through(root: Tensor, view: Tensor, key: Any, value: Any) -> None:
@@ -80,7 +76,7 @@ def _key_in(root: Tensor, view: Tensor) -> tuple[Any, ...]:
         return (...,)
     offset = (view.data_ptr() - root.data_ptr()) // root.dtype.itemsize
     steps = [math.prod(root.shape[axis + 1 :]) or 1 for axis in range(root.ndim)]
-    if view.size and _is_packed(view) and offset % steps[0] == view.size % steps[0] == 0:
+    if view.size and is_packed(view) and offset % steps[0] == view.size % steps[0] == 0:
         return (slice(offset // steps[0], (offset + view.size) // steps[0]),)
     if view.size and (slices := _slices(root.shape, steps, offset, view)) is not None:
         return slices

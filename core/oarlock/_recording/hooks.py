@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from oarlock._autograd.hooks import GradientHook, HookHandle
+from oarlock._autograd.hooks import GradientHook, HookHandle, require_hookable
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Effect
 from oarlock._recording.builder import current_builder
@@ -18,8 +18,7 @@ _HOOK = intrinsics.declare("hook", "x handle", lambda x, h: h._attach(x), effect
 
 def record_hook(x: Any, hook: GradientHook) -> HookHandle:
     builder = current_builder()
-    if x.stop_gradient:
-        raise RuntimeError("register_hook: the tensor has stop_gradient=True, so it gets none")
+    require_hookable(x)
     handle = (_TracedHandle if builder.is_trace else HookHandle)(hook)
     builder.append(_HOOK, {"x": x, "handle": handle}).in_inference = []
     return handle

@@ -8,6 +8,7 @@ from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import full
+from oarlock._ops.shape.queries import is_packed
 
 
 @composite()
@@ -45,14 +46,7 @@ def type_as(x: Tensor, /, other: Tensor) -> Tensor:
 @composite()
 def contiguous(x: Tensor, /) -> Tensor:
     """Return `x` if it is known to be C-contiguous, which in a graph it is not, or else a clone."""
-    if type(x) is not Tensor:
-        return x.clone()
-    step = 1
-    for length, stride in zip(x.shape[::-1], x.strides[::-1], strict=True):
-        if length > 1 and stride != step:
-            return x.clone()
-        step *= length
-    return x
+    return x if type(x) is Tensor and is_packed(x) else x.clone()
 
 
 def _new(x: Tensor, size: Ints, value: Any, dtype: DTypeLike | None, device: Any) -> Tensor:

@@ -15,7 +15,7 @@ from oarlock._native import Tensor
 from oarlock._recording.calls import call_with
 from oarlock._recording.variable import Variable
 from oarlock.nn import Layer
-from oarlock.nn._layer import convert_in_place
+from oarlock.nn._layer import convert_in_place, floats_as
 from oarlock.nn._normalisation import NORMS
 from oarlock.optimizer import Optimizer
 
@@ -41,12 +41,8 @@ class _Policy:
             dtype = self._dtypes.get(op.__name__)
             # One float64 operand asks for more precision than this can give.
             if dtype is not None and all(x.dtype is not float64 for x in leaves(values, _TENSORS)):
-                values = mapped(values, _TENSORS, lambda x: _converted(x, dtype))
+                values = mapped(values, _TENSORS, lambda x: floats_as(x, dtype))
             return call_with(op, op, values)
-
-
-def _converted(x: Any, dtype: DType) -> Any:
-    return x.astype(dtype) if x.dtype.kind == "float" and x.dtype is not dtype else x
 
 
 @cache  # Traces tell policies apart by identity.

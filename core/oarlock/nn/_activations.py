@@ -2,7 +2,7 @@
 
 from oarlock._base.arguments import checked_count, require_choice
 from oarlock._native import Tensor
-from oarlock._ops.nn.activations import PRELU_FORMATS
+from oarlock._ops.nn.layouts import ALL_FORMATS
 from oarlock._static.initializers import Constant
 from oarlock.nn import functional as F
 from oarlock.nn._functions import _Function, _WithNoSettings
@@ -99,7 +99,7 @@ class PReLU(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        require_choice("PReLU", "data_format", data_format, *PRELU_FORMATS)
+        require_choice("PReLU", "data_format", data_format, *ALL_FORMATS)
         self._data_format = data_format
         self._weight = self.create_parameter(
             [checked_count("PReLU", "num_parameters", num_parameters)],

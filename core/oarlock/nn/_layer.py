@@ -373,9 +373,13 @@ def _distinct(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
     return iter(distinct(named, key=itemgetter(1)))
 
 
+def floats_as(x: Any, dtype: DType) -> Any:
+    """Return `x` in `dtype` if it holds floats, and otherwise as it is."""
+    return x.astype(dtype) if x.dtype.kind == "float" and x.dtype is not dtype else x
+
+
 def _converted(x: Any, place: Place | None, dtype: DType | None) -> Any:
-    if dtype is not None and x.dtype.kind == "float" and x.dtype is not dtype:
-        x = x.astype(dtype)
+    x = x if dtype is None else floats_as(x, dtype)
     return x if place is None else x.to(place)
 
 

@@ -216,7 +216,7 @@ class PolynomialDecay(LRScheduler):
     def get_lr(self) -> float:
         rounds = max(math.ceil(self.last_epoch / self.decay_steps), 1) if self.cycle else 1
         left = max(1 - self.last_epoch / (self.decay_steps * rounds), 0)
-        return self.end_lr + (self.base_lr - self.end_lr) * math.pow(left, self.power)
+        return _straight(self.end_lr, self.base_lr, math.pow(left, self.power))
 
 
 class NoamDecay(LRScheduler):

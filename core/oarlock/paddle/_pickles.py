@@ -21,6 +21,7 @@ __all__ = ["load", "save"]
 # Paddle's own entries in a state: the parameters' names, and arrays that were saved in slices.
 _NAMES, _SLICES = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _PLAIN = bool | int | float | complex | str | bytes | None
+_ARRAY_KINDS = "biufcSU"  # NumPy's codes for bool, numbers and strings.
 _PROTOCOL_MARK = b"\x80"
 
 
@@ -29,7 +30,7 @@ class _DType:
 
     def __init__(self, code: str, *_: object) -> None:
         self.dtype = np.dtype(str(code))
-        if self.dtype.kind not in "biufcSU":
+        if self.dtype.kind not in _ARRAY_KINDS:
             raise ValueError(f"it has an array of {self.dtype.name}, and not of numbers or text")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -171,7 +172,7 @@ def _storable(value: Any) -> Any:
         if value.dtype is ol.uint16:
             raise TypeError("save: Paddle's files would give uint16 back as bfloat16")
         return value.name, _as_array(value)
-    is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcSU"
+    is_array = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in _ARRAY_KINDS
     if not is_array and not isinstance(value, _PLAIN | Mapping | list | tuple):
         raise TypeError(f"save: obj must hold tensors and plain values, got {type(value).__name__}")
     return value

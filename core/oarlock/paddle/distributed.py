@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import oarlock as ol
+from oarlock._base.places import current_place
 from oarlock.paddle._arguments import export, not_provided
 
 __all__ = ["ParallelEnv", "spawn"]
@@ -13,7 +14,7 @@ class ParallelEnv:
 
     rank = local_rank = property(lambda _: ol.distributed.get_rank())
     world_size = nranks = property(lambda _: ol.distributed.get_world_size())
-    device_id = dev_id = property(lambda _: ol.zeros(()).place.index)
+    device_id = dev_id = property(lambda _: current_place().index)
 
 
 def spawn(func: Callable[..., object], args: Sequence[object] = (), nprocs: int = -1) -> None:

@@ -8,6 +8,7 @@ import oarlock as ol
 from oarlock import Tensor
 from oarlock._base.arguments import require_choice
 from oarlock._declare.shapes import checked_axes
+from oarlock._ops.linalg.matrices import adjoint
 from oarlock.paddle._arguments import export, not_provided
 from oarlock.paddle._functions.indexing import diagonal
 from oarlock.paddle._functions.maths import cross
@@ -49,14 +50,10 @@ def qr(x: Tensor, mode: str = "reduced") -> Any:
     return ol.linalg.qr(x)[1] if mode == "r" else ol.linalg.qr(x, mode)
 
 
-def _adjoint(x: Tensor) -> Tensor:
-    return ol.conj(x).mT
-
-
 def _from_triangle(x: Tensor, UPLO: str) -> Tensor:
     require_choice("eigh", "UPLO", UPLO, "L", "U")
-    lower = ol.tril(x if UPLO == "L" else _adjoint(x))
-    return lower + _adjoint(ol.tril(lower, -1))
+    lower = ol.tril(x if UPLO == "L" else adjoint(x))
+    return lower + adjoint(ol.tril(lower, -1))
 
 
 def eigh(x: Tensor, UPLO: str = "L") -> Any:
@@ -119,8 +116,8 @@ def triangular_solve(
 
 
 def cholesky_solve(x: Tensor, y: Tensor, upper: bool = False) -> Tensor:
-    lower = _adjoint(y) if upper else y
-    return triangular_solve(_adjoint(lower), triangular_solve(lower, x, upper=False))
+    lower = adjoint(y) if upper else y
+    return triangular_solve(adjoint(lower), triangular_solve(lower, x, upper=False))
 
 
 def cholesky_inverse(x: Tensor, upper: bool = False) -> Tensor:
@@ -139,7 +136,7 @@ def cov(
         raise not_provided("cov with weights")
     rows = x[None] if x.ndim == 1 else x if rowvar or x.shape[0] == 1 else x.mT
     centred = rows - ol.mean(rows, 1, True)
-    return ol.squeeze(centred @ _adjoint(centred) / (rows.shape[1] - int(ddof)))
+    return ol.squeeze(centred @ adjoint(centred) / (rows.shape[1] - int(ddof)))
 
 
 def corrcoef(x: Tensor, rowvar: bool = True) -> Tensor:

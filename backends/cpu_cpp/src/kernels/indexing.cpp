@@ -1,27 +1,13 @@
 // Gathering, scattering and joining.
 #include <atomic>
-#include <cinttypes>
-#include <cstdio>
 
 #include "kernels/families.h"
 #include "loops/conversion.h"
 #include "support/copy_bytes.h"
+#include "support/indices.h"
 
 namespace oarlock_cpu {
 namespace {
-
-// Counts a negative index from the end. The result is negative if it is out of range.
-int64_t position_of(int64_t index, int64_t length) {
-  index += index < 0 ? length : 0;
-  return index < length ? index : -1;
-}
-
-int32_t refuse_index(const OarlockCall* call, int64_t index, int64_t length) {
-  char message[128];
-  std::snprintf(message, sizeof message,
-                "index %" PRId64 " is out of range for an axis of length %" PRId64, index, length);
-  return call->host->fail(call, OARLOCK_INDEX_ERROR, message);
-}
 
 // Copies the chosen slices, each of `Bytes` bytes or, if that is 0, of `bytes`. Returns the first
 // index that is out of range, or null.

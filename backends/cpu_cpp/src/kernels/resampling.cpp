@@ -1,9 +1,7 @@
 // resample: weighted sums of a few slices along one axis.
-#include <cinttypes>
-#include <cstdio>
-
 #include "kernels/families.h"
 #include "support/call.h"
+#include "support/indices.h"
 #include "support/simd.h"
 
 namespace oarlock_cpu {
@@ -61,15 +59,10 @@ int32_t resample(const OarlockCall* call) {
   auto* const offsets = scratch<int64_t>(call, size + 1);
   if (offsets == nullptr) return OARLOCK_MEMORY_ERROR;
   for (int64_t i = 0; i < size; ++i) {
-    const int64_t position = data_of<int64_t>(&positions)[i];
-    if (position < -from.length || position >= from.length) {
-      char message[96];
-      std::snprintf(message, sizeof message,
-                    "index %" PRId64 " is out of range for an axis of length %" PRId64, position,
-                    from.length);
-      return call->host->fail(call, OARLOCK_INDEX_ERROR, message);
-    }
-    offsets[i] = (position < 0 ? position + from.length : position) * from.inner;
+    const int64_t index = data_of<int64_t>(&positions)[i];
+    const int64_t position = position_of(index, from.length);
+    if (position < 0) return refuse_index(call, index, from.length);
+    offsets[i] = position * from.inner;
   }
   const T* const weights = data_of<T>(call->inputs[2]);
   const int64_t results = positions.shape[0];

@@ -13,7 +13,7 @@ from oarlock._ops.creation.random import rand
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid, tanh
 from oarlock._ops.nn.basic import relu, softmax
-from oarlock._ops.nn.layouts import channels_first, restored
+from oarlock._ops.nn.layouts import ALL_FORMATS, channels_first, restored
 
 __all__ = [
     "celu",
@@ -215,13 +215,10 @@ def celu(x: Tensor, alpha: float = 1.0) -> Tensor:
     return in_float32(lambda x: (x > 0).where(x, expm1(x.clip(max=0) / alpha) * alpha))(x)
 
 
-PRELU_FORMATS = ("NC", "NCL", "NCHW", "NCDHW", "NLC", "NHWC", "NDHWC")
-
-
 @composite(method=False)
 def prelu(x: Tensor, weight: Tensor, data_format: object = "NCHW") -> Tensor:
     """As `leaky_relu`, with the slopes in `weight`: one, or one for each channel."""
-    require_choice("prelu", "data_format", data_format, *PRELU_FORMATS)
+    require_choice("prelu", "data_format", data_format, *ALL_FORMATS)
     if weight.ndim == 0 or (weight.ndim == 1 and is_known_as(weight.shape[0], 1)):
         return (x > 0).where(x, x * weight.reshape(()))
     axis = 1 if str(data_format)[1] == "C" else x.ndim - 1

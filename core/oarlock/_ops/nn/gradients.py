@@ -17,7 +17,6 @@ from oarlock._ops.creation.filled import zeros
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import erf, exp, rsqrt, tanh
 from oarlock._ops.reductions import statistics
-from oarlock._ops.reductions.statistics import std
 
 # The approximate gelu is `x * (1 + tanh(_SLOPE * (x + _CUBIC * x**3))) / 2`.
 _SLOPE = math.sqrt(2 / math.pi)
@@ -171,7 +170,7 @@ def _inverse_root(size: Tensor, epsilon: float) -> Tensor:
 
 def _layer_norm_grad(dy: Tensor, x: Tensor, weight: Tensor | None, *, epsilon: float) -> Tensor:
     # `std` is finite where the mean square is not, if its kernel accumulates in double precision.
-    scale = _inverse_root(std(x, -1, keepdims=True), epsilon)
+    scale = _inverse_root(statistics.std(x, -1, keepdims=True), epsilon)
     normal, dy = (x - _row_means(x)) * scale, _weighted(dy, weight)
     return scale * (dy - _row_means(dy) - normal * _row_means(dy * normal))
 

@@ -38,11 +38,6 @@ def restored(y: Tensor, data_format: object) -> Tensor:
     return y.permute_dims((0, *range(2, y.ndim), 1)).clone()
 
 
-def along(axis: int, part: slice) -> tuple[slice, ...]:
-    """Return the key that slices one axis."""
-    return (*[slice(None)] * axis, part)
-
-
 def is_symbolic(item: object) -> bool:
     """Return whether it is a tensor whose elements only a run knows."""
     return is_tensor(item) and type(item) is not Tensor

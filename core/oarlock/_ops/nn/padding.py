@@ -12,8 +12,9 @@ from oarlock._declare.shapes import is_known_as, is_open, require_shape
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops.creation.filled import arange, full, zeros
 from oarlock._ops.indexing.gathering import concat, index_add, take
-from oarlock._ops.nn.layouts import CHANNELS_LAST, along, as_lengths, require_format
+from oarlock._ops.nn.layouts import CHANNELS_LAST, as_lengths, require_format
 from oarlock._ops.nn.windows import positive_part
+from oarlock._ops.shape.lengths import along, replaced
 
 __all__ = ["pad", "zeropad2d"]
 
@@ -23,7 +24,7 @@ PAD_MODES = get_args(PadMode)
 
 def _margin(x: Tensor, axis: int, width: int, is_after: bool, mode: str, value: Any) -> Tensor:
     if mode == "constant":
-        return full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value, x.dtype)
+        return full(replaced(x.shape, axis, width), value, x.dtype)
     return take(x, _sources(x.shape[axis], width, is_after, mode), axis)
 
 
@@ -62,7 +63,7 @@ def _axis_by_axis(
         parts = [x]
         start, dropped = before - pair[0], after - pair[1]
         if not is_known_as(start + dropped, 0):
-            shape = *x.shape[:axis], length - start - dropped, *x.shape[axis + 1 :]
+            shape = replaced(x.shape, axis, length - start - dropped)
             # Broadcasting makes a run refuse a negative length, which a slice would not.
             parts = [x[along(axis, slice(start, length - dropped))].broadcast_to(shape)]
         if not is_known_as(before, 0):

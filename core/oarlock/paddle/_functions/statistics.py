@@ -74,16 +74,14 @@ def _position(rows: Tensor, q: float, skips_nan: bool) -> Tensor:
     return positions if skips_nan else ol.where(counts < rows.shape[-1], counts, positions)
 
 
-def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, method: str, skips_nan: bool) -> Tensor:
-    require_choice("quantile", "interpolation", method, "linear", "midpoint", *_POSITIONS)
+def _of_sorted(rows: Tensor, q: Any, shape: list[Any], method: str, skips_nan: bool) -> Tensor:
     q = q.tolist() if ol.is_tensor(q) else q
     if isinstance(q, Sequence):
-        each = [_quantile(x, item, axis, keepdim, method, skips_nan) for item in q]
+        each = [_of_sorted(rows, item, shape, method, skips_nan) for item in q]
         return ol.stack(each) if len(each) > 1 else each[0]
     if not 0 <= q <= 1:
         raise ValueError(f"quantile: q must be from 0 to 1, got {q}")
-    rows, shape = _rows(ol.astype(x, ol.result_type(x, 1.0), copy=False), axis, keepdim)
-    rows, position = ol.sort(rows), _position(rows, q, skips_nan)
+    position = _position(rows, q, skips_nan)
 
     def at(rounded: Function) -> Tensor:
         return ol.take_along_axis(rows, ol.astype(rounded(position), ol.int64))
@@ -94,6 +92,12 @@ def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, method: str, skips_na
     share = 0.5 if method == "midpoint" else ol.astype(position % 1, rows.dtype)
     between = ol.where(ol.isinf(low) & (low == high), low, low * (1 - share) + high * share)
     return ol.reshape(between, shape)
+
+
+def _quantile(x: Tensor, q: Any, axis: Any, keepdim: bool, method: str, skips_nan: bool) -> Tensor:
+    require_choice("quantile", "interpolation", method, "linear", "midpoint", *_POSITIONS)
+    rows, shape = _rows(ol.astype(x, ol.result_type(x, 1.0), copy=False), axis, keepdim)
+    return _of_sorted(ol.sort(rows), q, shape, method, skips_nan)
 
 
 def quantile(

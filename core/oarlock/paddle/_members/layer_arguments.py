@@ -48,8 +48,7 @@ _SIGNATURES: dict[type, tuple[int, str, dict[str, Any]]] = {
 
 def _with_weights(init: Function) -> Function:
     """Take PyTorch's keywords too, and keep the attributes that the weights were made with."""
-    signature = inspect.signature(init)
-    own = signature.parameters
+    own = inspect.signature(init).parameters
 
     @wraps(init)
     def call(layer: nn.Layer, *args: Any, **given: Any) -> None:

@@ -82,7 +82,6 @@ def to(
     return ol.astype(x, dtype or x.dtype, copy=copy, device=place)
 
 
-@_method
 def item(x: Tensor, *index: int) -> Any:
     chosen = x if not index else ol.flatten(x)[index] if len(index) == 1 else x[index]
     return _OWN["item"](chosen) if type(chosen) is Tensor else chosen.item()
@@ -177,6 +176,10 @@ def _kept(name: str, usual: Callable[[Tensor], bool]) -> property:
     )
 
 
+def _as_list(lengths: Any) -> property:
+    return property(lambda x: Size(lengths.__get__(x)))
+
+
 _SHARED_PROPERTIES = {
     "T": property(lambda x: ol.permute_dims(x, tuple(reversed(range(x.ndim))))),
     "block": None,  # Paddle code hands it to an initializer.
@@ -190,8 +193,9 @@ _EAGER_MEMBERS = {
     **{name: _of_one_element(_OWN[name]) for name in ("__float__", "__int__", "__index__")},
     "is_distributed": _kept("is_distributed", lambda x: False),
     "is_leaf": property(lambda x: isinstance(x._node, Leaf | None)),
+    "item": with_common_keywords(item),
     "persistable": _kept("persistable", lambda x: x._is_parameter),
-    "strides": property(lambda x: Size(_OWN["strides"].__get__(x))),
+    "strides": _as_list(_OWN["strides"]),
     "size": property(lambda x: Count.of(x.shape)),
 }
 
@@ -205,19 +209,16 @@ def _give_paddles_operators(cls: type) -> None:
             delattr(cls, f"__i{name}__")  # So `x += y` binds x to a new tensor.
 
 
-def _as_list(shape: Any) -> property:
-    return property(lambda x: Size(shape.__get__(x)))
-
-
 def install(functions: Mapping[str, Function], new: set[str]) -> None:
     """Make methods of the `new` functions, and of those whose methods lack Paddle's keywords."""
     declare_all()  # An op that was declared later would replace its method.
     for name in deferred.METHODS:
         getattr(Tensor, name)
+    added = (new - _NO_METHODS) | {"concat", "is_tensor", "stack"}
     members: dict[str, Any] = {
         name: function
         for name, function in functions.items()
-        if name in (new - _NO_METHODS) | {"concat", "is_tensor", "stack"}
+        if name in added
         or (isinstance(own := vars(Tensor).get(name), Op) and keywords_of(own) & _RESPELLED)
     }
     members |= {name: _conversion(dtype) for name, dtype in _CONVERSIONS.items()}
@@ -228,8 +229,7 @@ def install(functions: Mapping[str, Function], new: set[str]) -> None:
         give_paddles_indexing(cls)
         own = {"shape": _as_list(vars(cls)["shape"]), **(_EAGER_MEMBERS if cls is Tensor else {})}
         for name, member in (members | _SHARED_PROPERTIES | own).items():
-            if (cls, name) != (Variable, "item"):
-                setattr(cls, name, member)
+            setattr(cls, name, member)
     for kind in "cpu", "gpu":
         setattr(ol.Place, f"is_{kind}_place", lambda place, kind=kind: place.kind == kind)
     ol.DType.__repr__ = lambda self: f"paddle.{self.name}"  # type: ignore[method-assign]

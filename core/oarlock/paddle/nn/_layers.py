@@ -5,6 +5,7 @@ from typing import Any
 
 import oarlock as ol
 from oarlock import Tensor, nn
+from oarlock._ops.nn.layouts import CHANNELS_FIRST
 from oarlock.nn._functions import _Function
 from oarlock.nn._normalisation import _BatchNorm
 from oarlock.nn._parameters import AttrLike
@@ -122,7 +123,7 @@ _MODES = {
     "Replication": "replicate",
 }
 for _kind, _mode in _MODES.items():
-    for _rank, _format in enumerate(["NCL", "NCHW", "NCDHW"], 1):
+    for _rank, _format in enumerate(CHANNELS_FIRST, 1):
         _add_padding(_kind, _mode, _rank, _format)
 
 for _name, _function, _operands in [
