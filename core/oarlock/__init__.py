@@ -84,6 +84,7 @@ if TYPE_CHECKING:
         testing,
     )
     from oarlock import io as io  # Not in `__all__`, where it would hide Python's own.
+    from oarlock import onnx as onnx  # Nor this, which would hide the onnx package.
     from oarlock._base.modes import in_dynamic_mode
     from oarlock._dispatch.explain import Explanation, explain
     from oarlock._dispatch.profile import Profile, profile

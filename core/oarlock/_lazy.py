@@ -17,6 +17,7 @@ _SUBMODULES = (
     "linalg",
     "metric",
     "nn",
+    "onnx",
     "optimizer",
     "plugin",
     "regularizer",

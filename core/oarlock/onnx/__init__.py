@@ -1,0 +1,29 @@
+"""Running and writing ONNX models. docs/onnx.md is the guide.
+
+Each name is imported on first use, and most need the extra `onnx`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    pass
+del TYPE_CHECKING
+
+_MODULE_OF: dict[str, str] = {}
+__all__: list[str] = []
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    except ModuleNotFoundError as error:
+        if error.name == "onnx":
+            error.msg = f"oarlock.onnx.{name} needs the onnx package: pip install 'oarlock[onnx]'"
+        raise
+
+
+def __dir__() -> list[str]:
+    return __all__
