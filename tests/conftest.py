@@ -1,15 +1,18 @@
+import itertools
 import sys
 
 import pytest
 
 import oarlock as ol
+from oarlock._base.places import kinds_without_int64
 from oarlock._dispatch import discovery
 from oarlock._graph.verifier import verify
 from oarlock._passes import pipeline
 from tests.support import ROOT
 
 # The examples are scripts, which import the files beside them by their bare names.
-sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "examples/vault_device")]
+sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests/vault_device")]
+_serial = itertools.count()
 
 
 def verify_after(graph, name_of_pass):
@@ -59,7 +62,7 @@ def torch_on_one_thread():
 
 @pytest.fixture(scope="module")
 def vault():
-    """The place of the example device."""
+    """The place of the simulated device."""
     import oarlock_vault
 
     if all(item.name != "vault" for item in discovery.all_backends()):
@@ -67,9 +70,24 @@ def vault():
     return ol.CustomPlace("vault")
 
 
+@pytest.fixture(scope="module")
+def narrow():
+    """The place of a vault that has no int64."""
+    from oarlock_vault.kernels import add_kernels
+    from oarlock_vault.memory import Vault
+
+    name = f"narrow{next(_serial)}"
+    backend = ol.plugin.registry.backend(name, place=name, role="default")
+    backend.limits = ol.plugin.Limits(index_bits=32)
+    backend.provide_place(Vault)
+    add_kernels(backend)
+    yield ol.CustomPlace(name)
+    kinds_without_int64.remove(name)
+
+
 @pytest.fixture
 def on_vault(vault):
-    """Makes new tensors on the example device, and lets no op leave it."""
+    """Makes new tensors on the simulated device, and lets no op leave it."""
     ol.set_device(vault)
     with ol.use_backend("vault", fallback="error"):
         yield vault
@@ -78,7 +96,7 @@ def on_vault(vault):
 
 @pytest.fixture(params=["cpu_cpp", "numpy_ref", "vault"])
 def anywhere(request):
-    """Runs the test on each built-in backend, and on the example device, which decomposes most."""
+    """Runs the test on each built-in backend, and on the vault, which decomposes most."""
     is_device = request.param == "vault"
     ol.set_device(request.getfixturevalue("vault") if is_device else "cpu")
     with ol.use_backend(request.param, fallback="allow"):

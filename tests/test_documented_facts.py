@@ -175,7 +175,7 @@ LISTS = {
         ops_where("cuda", lambda _, has: has >= set(COMPLEX)),
     ),
     "arguments of a new op": lambda: (
-        named("backends", "| Argument | Says |", column=0),
+        named("writing-a-backend", "| Argument | Says |", column=0),
         inspect.signature(plugin.Backend.op).parameters.keys() - {"self"},
     ),
     "functions that are no methods": lambda: (
@@ -272,7 +272,7 @@ NUMBERS = [
     ("architecture", "kept**, up to {MiB}", "core/native/runtime/*.cpp:kCacheLimit"),
     ("array-api", "version {}, with", "oarlock:__array_api_version__"),
     ("backends", "allow; at most {} |", "core/native/runtime/*.h:kMaxThreads"),
-    ("backends", "with `k` above {} may need", "oarlock._ops.indexing.ranking:_FEW"),
+    ("devices", "with `k` above {} may need", "oarlock._ops.indexing.ranking:_FEW"),
     ("checking", "({} + drift)", "oarlock._kit.tolerance:ULPS"),
     ("checking", "n counts up to {:,},", "oarlock._declare.accuracy:_LONGEST_BLOCK"),
     ("checking", "a {}-byte guard", "core/native/dispatch/guard.cpp:kMargin"),

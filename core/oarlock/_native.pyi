@@ -1,12 +1,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex, final, overload
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex, TypeVar, final, overload
 
 from oarlock._base.dtypes import DType
 from oarlock._base.places import Place
 
 if TYPE_CHECKING:  # So that mypy reads the ops before their aliases there.
     from oarlock._methods import Methods
+
+_Form = TypeVar("_Form")
 
 HOST: Device
 MAX_THREADS: int
@@ -159,6 +161,7 @@ class Op:
 @final
 class Device:
     place: Place  # None at first.
+    has_int64: bool
     @property
     def dlpack(self) -> tuple[int, int]: ...
     @property
@@ -178,7 +181,7 @@ class Kernel:
         runs_on_host: bool,
         function: Callable[..., Any],
         predicate: Callable[..., str | None] | None,
-        strided: bool,
+        flags: int,
         takes_out: bool,
     ) -> None: ...
     @property
@@ -238,6 +241,7 @@ def load_kernel_library(
     path: str, backend: str, runs_on_host: bool, /
 ) -> tuple[list[tuple[str, str, Kernel]], PlaceKind | None]: ...
 def open_python_device(driver: object, index: int, name: str, /) -> Device: ...
+def kept(operand: object, tag: str, make: Callable[[], _Form], /) -> _Form | None: ...
 def set_guarded(is_on: bool, /) -> None: ...
 def invalidate_routes() -> None: ...
 def set_thread_count(count: int, /) -> None: ...

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from oarlock._base.dtypes import DType, as_dtype
+from oarlock._base.dtypes import DType, as_dtype, int32, int64
 from oarlock._base.places import GPU_KIND, HOST_KIND, refused_gpus
 from oarlock._declare.catalog import OpInfo
 from oarlock._declare.samples import Sample
 from oarlock._dispatch import discovery
 from oarlock._dispatch.backend import Backend
 from oarlock._dispatch.discovery import find_op
+from oarlock._dispatch.limits import Limits
 from oarlock._ops.primitives import PRIMITIVES
 
 __all__ = [
@@ -37,15 +38,18 @@ class BackendInfo:
     details: dict[str, str]
     kernels: dict[str, list[DType]]
     compilations: dict[str, Callable[[], object]] = field(default_factory=dict, repr=False)
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def missing_primitives(self) -> dict[str, list[DType]]:
         """The kernels that a device still needs before a float32 model can stay on it."""
         if self.place in (None, HOST_KIND):
             return {}
+        held_as = {int64: int32} if self.limits.index_bits == 32 else {}
+        needed = {op: [held_as.get(x, x) for x in dtypes] for op, dtypes in PRIMITIVES.items()}
         return {
             op: missing
-            for op, dtypes in sorted(PRIMITIVES.items())
+            for op, dtypes in sorted(needed.items())
             if (missing := [item for item in dtypes if item not in self.kernels.get(op, ())])
         }
 
@@ -104,4 +108,5 @@ def _describe(backend: Backend) -> BackendInfo:
         details={str(key): str(value) for key, value in backend.details.items()},
         kernels=kernels,
         compilations=dict(backend.compilations),
+        limits=backend.limits,
     )

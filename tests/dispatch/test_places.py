@@ -303,7 +303,7 @@ def test_a_process_exits_quietly_with_tensors_alive():
         kept = os.kept = ol.from_dlpack(ol.ones([2], device="vault"))
         os.dup2(1, 2)
     """
-    variables = {"PYTHONPATH": str(ROOT / "examples/vault_device")}
+    variables = {"PYTHONPATH": str(ROOT / "tests/vault_device")}
     assert run_python(code, OARLOCK_DISABLE_PLUGINS="vault", **variables) == ""
 
 

@@ -113,7 +113,7 @@ def test_an_author_sees_which_are_missing(vault, new_device):
 def test_the_example_and_the_guide_have_exactly_the_primitives(vault):
     kernels = introspect.find_backend("vault").kernels
     assert {op: tuple(dtypes) for op, dtypes in kernels.items()} == PRIMITIVES
-    table = (ROOT / "docs/backends.md").read_text().partition("| Primitive ops |")[2]
+    table = (ROOT / "docs/devices.md").read_text().partition("| Primitive ops |")[2]
     documented = {
         op: tuple(map(introspect.find_dtype, dtypes.split(", ")))
         for dtypes, ops in re.findall(r"^\| (.*) \| (`.*) \|$", table, re.MULTILINE)

@@ -12,7 +12,7 @@ from tests.distributed.launching import run_job
 from tests.support import ROOT, run_process, run_python
 
 SCRIPT = Path(__file__).with_name("on_ranks.py")
-DEVICE = str(ROOT / "examples/vault_device")
+DEVICE = str(ROOT / "tests/vault_device")
 
 
 def launch(ranks, function):

@@ -96,7 +96,7 @@ def test_a_device_goes_through_the_host():
         np.testing.assert_allclose(*found, rtol=1e-6)
         print(caught[0].message)
     """
-    warning = run_python(code, PYTHONPATH=str(ROOT / "examples/vault_device"))
+    warning = run_python(code, PYTHONPATH=str(ROOT / "tests/vault_device"))
     assert warning.startswith("svd falls back to cpu_cpp, through the host")
 
 

@@ -136,6 +136,7 @@ void bind_places(py::module_& module) {
           [](Device& device, py::object place) { device.object = place.release().ptr(); })
       .def_property_readonly(
           "dlpack", [](const Device& device) { return std::pair(device.id.type, device.id.index); })
+      .def_readwrite("has_int64", &Device::has_int64)
       .def_property_readonly("stream",
                              [](const Device& device) { return uintptr_t(device.stream); })
       .def("lead",
@@ -157,9 +158,9 @@ void bind_places(py::module_& module) {
 void bind_dispatch(py::module_& module) {
   py::class_<Kernel, std::unique_ptr<Kernel, py::nodelete>>(module, "Kernel")
       .def(py::init([](std::string backend, bool runs_on_host, py::object function,
-                       const py::object& predicate, bool strided, bool takes_out) {
+                       const py::object& predicate, uint32_t flags, bool takes_out) {
         OarlockKernel native{};
-        native.flags = strided ? OARLOCK_KERNEL_STRIDED : 0;
+        native.flags = flags;
         return new Kernel{std::move(backend),
                           runs_on_host,
                           native,
@@ -182,6 +183,7 @@ void bind_dispatch(py::module_& module) {
     }
     return py::make_tuple(entries, py::cast(library.place, py::return_value_policy::reference));
   });
+  module.def("kept", kept_for_python_kernel);
   module.def("set_guarded", [](bool is_on) { outputs_are_guarded = is_on; });
 
   py::class_<Call>(module, "PendingCall")
@@ -250,7 +252,13 @@ void bind_interchange(py::module_& module) {
                        [&] { return to_dlpack(checked_array_of(tensor), versioned, copied); }));
   });
   module.def("from_dlpack", [](py::handle capsule, const Device& device) {
-    return own(guarded("from_dlpack", [&] { return make_tensor(from_dlpack(capsule, device)); }));
+    return own(guarded("from_dlpack", [&] {
+      Array array = from_dlpack(capsule, device);
+      if (held_as(array.dtype, array.storage.device()) != array.dtype) {
+        fail(ErrorKind::Buffer, array.storage.device().name, " has no int64; convert it first");
+      }
+      return make_tensor(std::move(array));
+    }));
   });
   module.def("dlpack_gives_copy", [](py::handle capsule, const Device& device) {
     return own(guarded("from_dlpack", [&]() -> py::object {

@@ -26,7 +26,7 @@ py::object placeholder(const std::vector<int64_t>& shape, py::handle dtype) {
 py::object infer_results(py::handle op, const py::tuple& values) {
   Call call(checked_op_of(op));
   return own(guarded(call.op.name.c_str(), [&]() -> py::object {
-    infer(call, Arguments(call.op, values));
+    infer_for_any_place(call, Arguments(call.op, values));
     if (call.results.empty()) call.results.push_back({call.result_dtype, call.shape});
     py::list results;
     for (const Result& result : call.results) {
@@ -42,8 +42,9 @@ Call pending_call(py::handle op, const py::tuple& values, const Device& device) 
   Call call(checked_op_of(op));
   own(guarded(call.op.name.c_str(), [&] {
     const PlacedOn placed(host_device);
-    infer(call, Arguments(call.op, values));
+    infer_for_any_place(call, Arguments(call.op, values));
     call.device = &device;
+    if (!device.has_int64) narrow_dtypes(call);
     bool is_known = !has_unknown(call.shape);
     for (Operand& operand : call.operands) {
       if (!operand.is_given()) continue;

@@ -58,10 +58,15 @@ py::object compose(const Op& op, const Arguments& arguments) {
 
 }  // namespace
 
-void infer(Call& call, const Arguments& arguments) {
+void infer_for_any_place(Call& call, const Arguments& arguments) {
   read_arguments(call, arguments);
   infer_dtypes(call);
   call.op.shape->infer(call);
+}
+
+void infer(Call& call, const Arguments& arguments) {
+  infer_for_any_place(call, arguments);
+  if (!call.device->has_int64) narrow_dtypes(call);
 }
 
 void prepare_operands(Call& call) {
@@ -77,7 +82,9 @@ void prepare_operands(Call& call) {
     }
     if (operand.array.dtype != dtype) {
       // Conversion from float64 saturates, so a huge index cannot wrap to a valid negative one.
-      if (operand.array.dtype == DType::UInt64 && !operand.parameter->is_promoted()) {
+      const DType given = operand.array.dtype;
+      if (!operand.parameter->is_promoted() && is_unsigned(given) &&
+          itemsize(given) >= itemsize(dtype)) {
         operand.array = converted(operand.array, DType::Float64);
       }
       operand.array = converted(operand.array, dtype);

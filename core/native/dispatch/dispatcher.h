@@ -10,6 +10,8 @@ py::object dispatch(const Op& op, const Arguments& arguments);
 py::object dispatch_from_python(const Op& op, const Arguments& arguments);
 // The steps of `dispatch`, for those who need only some of them. `infer` reads no data.
 void infer(Call& call, const Arguments& arguments);
+// As `infer`, but an int64 stays one whatever the device.
+void infer_for_any_place(Call& call, const Arguments& arguments);
 py::object result_of(Call& call);
 // The two steps of `result_of`, for an op with one result that needs a kernel.
 void prepare_operands(Call& call);

@@ -7,6 +7,7 @@
 #include "dispatch/mirror.h"
 #include "dispatch/routes.h"
 #include "dispatch/thin_gathers.h"
+#include "ops/promotion.h"
 #include "python/places.h"
 #include "python/tensor_object.h"
 
@@ -123,7 +124,28 @@ Call moved_to_host(const Call& call) {
     const bool keeps_strides = is_clone || operand.array.repeats_elements();
     operand.array = (keeps_strides ? mirror : moved)(operand.array, host_device);
   }
+  if (call.device->has_int64) return on_host;
+  widen_results(on_host);
+  for (Operand& operand : on_host.operands) {
+    if (!operand.is_given() || operand.array.dtype == kernel_dtype(on_host, operand)) continue;
+    Call widening = astype_call(operand.array, DType::Int64);
+    operand.array = execute_internally(widening);
+  }
   return on_host;
+}
+
+// Requires contiguous int64 on the host.
+Array narrowed_for(const Array& source, const Device& device) {
+  Array narrow = Array::allocate(source.shape, DType::Int32);
+  const auto* values = reinterpret_cast<const int64_t*>(source.data);
+  for (int64_t i = 0, count = source.size(); i < count; ++i) {
+    if (values[i] != int32_t(values[i])) {
+      fail(ErrorKind::Overflow, device.name, " holds int64 as int32, which cannot hold ",
+           values[i]);
+    }
+    reinterpret_cast<int32_t*>(narrow.data)[i] = int32_t(values[i]);
+  }
+  return narrow;
 }
 
 // Takes what a Python kernel returned for one output.
@@ -177,7 +199,7 @@ std::vector<Array> run_kernel_for_several(const Kernel& kernel, Call& call) {
   if (leaves_device(kernel, call)) {
     Call on_host = moved_to_host(call);
     std::vector<Array> outputs = run_kernel_for_several(kernel, on_host);
-    for (Array& output : outputs) output = mirror(output, *call.device);
+    for (Array& output : outputs) output = moved(output, *call.device);
     return outputs;
   }
   suit_operands(kernel, call);
@@ -196,7 +218,7 @@ std::vector<Array> run_kernel_for_several(const Kernel& kernel, Call& call) {
 Array run_through_host(const Kernel& kernel, const Call& call, const Array* destination) {
   Call on_host = moved_to_host(call);
   if (destination == nullptr || !call.op.object.is(hooks.clone)) {
-    const Array output = mirror(run_kernel(kernel, on_host, nullptr), *call.device);
+    const Array output = moved(run_kernel(kernel, on_host, nullptr), *call.device);
     return destination == nullptr ? output : internal_copy(output, destination);
   }
   const Array patched = mirror(*destination, host_device);
@@ -340,6 +362,9 @@ Array execute_internally(Call& call, const Array* destination) {
 Array moved(const Array& source, const Device& device) {
   if (&source.storage.device() == &device) return source;
   if (source.is_contiguous()) {
+    if (held_as(source.dtype, device) != source.dtype) {
+      return mirror(narrowed_for(moved(source, host_device), device), device);
+    }
     Array packed = source;
     packed.strides = contiguous_strides(source.shape);
     return mirror(packed, device);

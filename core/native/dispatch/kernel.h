@@ -49,6 +49,9 @@ void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array*
 
 // For a Python kernel that returns its result, which is not checked here.
 py::object run_python_kernel(const Kernel& kernel, const Call& call);
+// For the Python kernel that this thread is running: what `make()` gave for one of its operands, as
+// OarlockHost::kept. None if that operand is not kept.
+py::object kept_for_python_kernel(py::handle operand, const std::string& tag, py::handle make);
 // Checks what such a kernel returned on the host. Gives `destination`, filled, if there is one, and
 // otherwise a fresh and contiguous array.
 Array adopt_ndarray(const py::object& result, const Kernel& kernel, const Result& wanted,

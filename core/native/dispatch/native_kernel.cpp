@@ -14,7 +14,7 @@ class Frame : public OarlockCall {
  public:
   // `operands` is null if none of them is kept.
   Frame(const Kernel& kernel, const Device& device, const Operand* operands)
-      : OarlockCall{}, kernel_(kernel), operands_(operands) {
+      : OarlockCall{}, kernel_(kernel), device_(device), operands_(operands) {
     size = sizeof(OarlockCall);
     host = &kHostFunctions;
     user_data = kernel.native.user_data;
@@ -80,18 +80,23 @@ class Frame : public OarlockCall {
     return kind;
   }
 
+  template <bool kOnDevice>
   static const void* host_kept(const OarlockCall* call, int32_t input, const char* tag,
                                size_t bytes, OarlockFill fill, void* context) {
     const Operand* operands = of(call).operands_;
     if (!operands || input < 0 || input >= call->num_inputs || !operands[input].kept)
       return nullptr;
-    return operands[input].kept->find(of(call).kernel_.backend, tag, bytes, fill, context);
+    const Device* device = kOnDevice ? &of(call).device_ : &host_device;
+    return operands[input].kept->filled({of(call).kernel_.backend, tag, bytes, device}, fill,
+                                        context);
   }
 
-  static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for, host_scratch,
-                                              host_fail, host_kept};
+  static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for,
+                                              host_scratch,        host_fail,
+                                              host_kept<false>,    host_kept<true>};
 
   const Kernel& kernel_;
+  const Device& device_;
   const Operand* operands_;
   std::atomic<Scratch*> scratch_{nullptr};
   std::atomic<int32_t> status_{OARLOCK_OK};

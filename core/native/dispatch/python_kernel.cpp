@@ -1,11 +1,44 @@
 // Kernels written in Python. On the host they take and return NumPy arrays, and elsewhere tensors.
 #include "dispatch/kernel.h"
+#include "dispatch/transfer.h"
 #include "python/numpy.h"
 #include "python/places.h"
 #include "python/tensor_object.h"
 
 namespace oarlock {
 namespace {
+
+// The innermost Python kernel that this thread is running.
+class Running {
+ public:
+  Running(const Kernel& kernel, const Call& call, const py::tuple& operands)
+      : kernel(kernel), call_(call), operands_(operands), outer_(std::exchange(current, this)) {}
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { current = outer_; }
+
+  // Null unless the kernel got this very object.
+  const Operand* operand_of(py::handle given) const {
+    size_t position = 0;
+    for (const py::handle value : operands_) {
+      const bool is_list = PyList_Check(value.ptr());
+      for (const py::handle item :
+           is_list ? py::tuple(borrow(value.ptr())) : py::make_tuple(value)) {
+        if (item.is(given) && position < call_.operands.size()) return &call_.operands[position];
+        ++position;
+      }
+    }
+    return nullptr;
+  }
+
+  static inline thread_local const Running* current = nullptr;
+  const Kernel& kernel;
+
+ private:
+  const Call& call_;
+  const py::tuple& operands_;
+  const Running* outer_;
+};
 
 py::object call_naming(const Kernel& kernel, const Call& call, py::handle function,
                        const char* role, const py::tuple& operands, const py::dict& keywords) {
@@ -18,9 +51,16 @@ py::object call_naming(const Kernel& kernel, const Call& call, py::handle functi
   }
 }
 
+Array first_of(Array array) {
+  array.shape.clear();
+  array.strides.clear();
+  return array;
+}
+
 py::object call_kernel(const Kernel& kernel, const Call& call, py::handle out = {}) {
   const auto read_only_array = [](const Array& array) { return to_numpy(array, false); };
   const auto read_only_tensor = [](const Array& array) {
+    if (array.storage.device().is_host()) return item_of(first_of(array));  // A host scalar.
     Array view = array;
     view.read_only = true;
     return make_tensor(std::move(view));
@@ -31,6 +71,7 @@ py::object call_kernel(const Kernel& kernel, const Call& call, py::handle out = 
   if (out) keywords["out"] = out;
   // The runtime's own copies run while a program is being built, too.
   const ScopedValue eager(hooks.runs_eagerly, Py_True, hooks.is_static);
+  const Running running(kernel, call, operands);
   if (on_host) return call_naming(kernel, call, kernel.function, "kernel", operands, keywords);
   const PlacedOn placed(*call.device);
   return call_naming(kernel, call, kernel.function, "kernel", operands, keywords);
@@ -77,6 +118,22 @@ void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array*
 
 py::object run_python_kernel(const Kernel& kernel, const Call& call) {
   return call_kernel(kernel, call);
+}
+
+py::object kept_for_python_kernel(py::handle operand, const std::string& tag, py::handle make) {
+  const Running* running = Running::current;
+  const Operand* found = running != nullptr ? running->operand_of(operand) : nullptr;
+  if (found == nullptr) {
+    fail(ErrorKind::Value, "kept: operand must be one that the running kernel got, got ",
+         describe(operand));
+  }
+  if (found->kept == nullptr) return py::none();
+  const Kept::Key key{running->kernel.backend, tag.c_str(), 0, nullptr};
+  if (void* form = found->kept->find(key)) return borrow(static_cast<PyObject*>(form));
+  py::object form = call_python(make);
+  const auto release = [](void* object) { Py_DECREF(static_cast<PyObject*>(object)); };
+  found->kept->add(key, {form.inc_ref().ptr(), release});
+  return form;
 }
 
 Array adopt_ndarray(const py::object& result, const Kernel& kernel, const Result& wanted,

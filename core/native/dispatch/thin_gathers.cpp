@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "dispatch/execute.h"
+#include "dispatch/transfer.h"
 
 namespace oarlock {
 namespace {
@@ -78,7 +79,9 @@ Call gather_from_span(const Call& call, bool reads_indices) {
   const Array offsets = Array::allocate(flat.shape, DType::Int64);
   if (reads_indices) {
     fill_offsets(reinterpret_cast<int64_t*>(offsets.data), (source.data - span.first) / bytes,
-                 source, first, last, moved(indices, host_device));
+                 source, first, last, copied_as(indices, DType::Int64, host_device));
+  } else {
+    std::fill_n(reinterpret_cast<int64_t*>(offsets.data), offsets.size(), 0);
   }
   indices = moved(offsets, *call.device);
   source.data = span.first;

@@ -1,6 +1,7 @@
 #include "dispatch/transfer.h"
 
 #include "dispatch/execute.h"
+#include "ops/promotion.h"
 #include "python/scalars.h"
 
 namespace oarlock {
@@ -17,6 +18,7 @@ Array converted(const Array& source, DType dtype) {
 
 Array copied_as(const Array& source, DType dtype, const Device& device) {
   const bool moves = &source.storage.device() != &device;
+  if (!moves) dtype = held_as(dtype, device);
   if (moves && dtype == source.dtype) return moved(source, device);
   if (!moves && !device.is_host() && dtype != source.dtype) return converted(source, dtype);
   // What passes through the host anyway is converted there.

@@ -78,6 +78,8 @@ struct ShapeRule {
   py::object (*answer)(Call&);
   // Whether each result depends only on the same position of each operand.
   bool is_elementwise = false;
+  // Whether its integer operands are 64 bits, such as a seed, even on a device with no int64.
+  bool takes_words = false;
 };
 
 // The kernels to try, in order, for one dtype under one choice of backend and policy.

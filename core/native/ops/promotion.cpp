@@ -20,13 +20,20 @@ DType own_dtype(const Operand& operand) {
   fail(ErrorKind::Type, operand.name(), " must be ", names, ", got ", operand.array.dtype);
 }
 
+bool stands_for_int64(DType dtype, const std::bitset<kDTypeCount>& allowed, const Call& call) {
+  return allowed[code(DType::Int64)] && dtype == held_as(DType::Int64, *call.device);
+}
+
 DType promoted_dtype(const Call& call) {
   std::optional<DType> tensors;
   std::optional<Category> scalars;
   for (const Operand& operand : call.operands) {
     if (!operand.is_given()) continue;
     if (operand.parameter->keeps_dtype()) {
-      if (!operand.parameter->own_dtypes[code(operand.array.dtype)]) refuse_own_dtype(operand);
+      const auto& allowed = operand.parameter->own_dtypes;
+      const DType given = operand.array.dtype;
+      if (!allowed[code(given)] && !stands_for_int64(given, allowed, call))
+        refuse_own_dtype(operand);
     } else if (!operand.parameter->is_promoted()) {
       const Category wanted = category(kernel_dtype(call, operand));
       if (category(own_dtype(operand)) != wanted) {
@@ -121,8 +128,39 @@ void infer_dtypes(Call& call) {
     attribute->kind = OARLOCK_ATTRIBUTE_DTYPE;
     attribute->dtype = call.result_dtype;
   }
-  if (!rule.accepted[code(call.dtype)]) refuse_dtype(call, was_requested);
+  if (!rule.accepted[code(call.dtype)]) {
+    if (!stands_for_int64(call.dtype, rule.accepted, call)) refuse_dtype(call, was_requested);
+    call.dtype = DType::Int64;
+  }
   if (rule.check) check_in_python(call);
+}
+
+void narrow_dtypes(Call& call) {
+  for (const Operand& operand : call.operands) {
+    if (call.dtype == DType::Int64 && operand.is_given() && operand.parameter->is_promoted() &&
+        operand.array.dtype == DType::UInt32) {
+      fail(ErrorKind::Type, operand.name(), " is uint32 and must become int64, which ",
+           call.device->name, " lacks; convert it first");
+    }
+  }
+  const auto narrow = [&](DType& dtype) { dtype = held_as(dtype, *call.device); };
+  if (call.op.dtypes.accepted[code(DType::Int32)]) narrow(call.dtype);
+  narrow(call.result_dtype);
+  for (Result& result : call.results) narrow(result.dtype);
+  for (Attribute& attribute : call.attributes) narrow(attribute.dtype);
+}
+
+void widen_results(Call& call) {
+  const DTypeRule& rule = call.op.dtypes;
+  for (size_t i = 0; i < call.results.size(); ++i) {
+    call.results[i].dtype = result_dtype(rule, rule.results[i], call.dtype);
+  }
+  Attribute* attribute = call.find_attribute("dtype");
+  const bool is_as_requested = attribute != nullptr && call.dtype == call.result_dtype;
+  if (is_as_requested || call.result_dtype != DType::Int32) return;
+  if (result_dtype(rule, rule.result, call.dtype) != DType::Int64) return;
+  call.result_dtype = DType::Int64;
+  if (attribute != nullptr) attribute->dtype = DType::Int64;
 }
 
 }  // namespace oarlock

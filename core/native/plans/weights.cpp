@@ -50,7 +50,10 @@ Weight::~Weight() {
 std::shared_ptr<Kept> Weight::kept(const Array& array) {
   if (!kept_ || !stamp_.has_elements_of(array)) {
     stamp_ = Stamp(array);
-    kept_ = stamp_.has_elements_of(array) ? std::make_shared<Kept>() : nullptr;
+    std::shared_ptr<Kept> fresh =
+        stamp_.has_elements_of(array) ? std::make_shared<Kept>() : nullptr;
+    kept_ = fresh;  // Freeing the old forms may let another thread run.
+    return fresh;
   }
   return kept_;
 }

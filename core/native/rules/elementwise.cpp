@@ -82,7 +82,7 @@ RuleTable elementwise_rules() {
   return {{"elementwise", {infer_broadcast, broadcast_operands, nullptr, true}},
           {"comparison", {infer_comparison, broadcast_operands, nullptr, true}},
           {"conversion", {infer_conversion, nullptr, convert_if_needed}},
-          {"given_shape", {infer_given_shape, nullptr, nullptr}},
+          {"given_shape", {infer_given_shape, nullptr, nullptr, false, true}},
           {"uninitialised", {infer_given_shape, nullptr, allocate_only}}};
 }
 

@@ -29,7 +29,8 @@ struct Device {
   OarlockDevice id;
   void* stream;
   std::string name;
-  void* object;  // The Place that users see.
+  void* object;           // The Place that users see.
+  bool has_int64 = true;  // Otherwise its tensors hold int32 where others' hold int64.
 };
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): so short a string is not allocated.

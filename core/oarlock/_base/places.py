@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from oarlock import _native
+from oarlock._base.dtypes import DType, int32, int64
 from oarlock._base.messages import lowercased, unknown_name
 from oarlock._base.modes import Override
 from oarlock._native import Device
@@ -22,6 +23,8 @@ _MOST_DEVICES = 64  # Of one kind, when listing them: a plugin may open any numb
 Openers: TypeAlias = Callable[[], Mapping[str, Callable[[int], Device]]]
 _openers: Openers = dict
 _devices: dict[tuple[str, int], Device] = {(HOST_KIND, 0): _native.HOST}
+# The kinds of the open devices that hold int32 where others hold int64.
+kinds_without_int64: set[str] = set()
 
 
 def set_openers(openers: Openers) -> None:
@@ -144,6 +147,12 @@ def current_place() -> Place:
 
 def place_or_current(place: PlaceLike | None) -> Place:
     return current_place() if place is None else as_place(place)
+
+
+def held_as(dtype: DType, place: PlaceLike | None) -> DType:
+    """Return what a tensor of this dtype holds there, or on the current place."""
+    is_narrowed = dtype is int64 and place_or_current(place).kind in kinds_without_int64
+    return int32 if is_narrowed else dtype
 
 
 def placed_on(place: Place) -> Override:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from oarlock._base.dtypes import DType, DTypeLike, as_dtype, int64, numpy_dtype
-from oarlock._base.places import HOST, Place
+from oarlock._base.places import HOST, Place, held_as
 from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 
@@ -87,6 +87,7 @@ class Inputs:
         import numpy as np
 
         self.dtype = dtype
+        self.index_dtype = held_as(int64, place)
         self._layout = layout
         self._extremes = extremes
         self._place = place
@@ -190,7 +191,8 @@ class Inputs:
 
     def bad_indices(self, shape: Shape, length: int) -> list[Tensor]:
         """Return tensors with one position that is outside an axis of that length, at least 2."""
-        outside = length, -length - 1, 2**32  # The last is valid if cut to 32 bits.
+        # The last is valid if cut to half of its bits.
+        outside = length, -length - 1, 2 ** (4 * self.index_dtype.itemsize) * -(-length // 2**16)
         return [item for index in outside for item in self.ones_but_for(shape, index, int64)]
 
     def _values(self, shape: Shape, low: float, high: float, extremes: Extremes) -> Any:

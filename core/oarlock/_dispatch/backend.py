@@ -10,13 +10,14 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 from oarlock import _native
 from oarlock._base.dtypes import BY_NAME, DType, DTypeLike, as_dtype
 from oarlock._base.messages import lowercased
-from oarlock._base.places import HOST_KIND, canonical_kind
+from oarlock._base.places import HOST_KIND, canonical_kind, kinds_without_int64
 from oarlock._declare.catalog import OpInfo, find_op
 from oarlock._declare.gradients import Gradient
 from oarlock._declare.plugin_samples import Arguments, Samples
 from oarlock._dispatch import new_ops
+from oarlock._dispatch.limits import Limits
 from oarlock._dispatch.new_ops import ResultDType, ShapeRule
-from oarlock._dispatch.python_kernels import python_kernel, source_of
+from oarlock._dispatch.python_kernels import kernel_flags, python_kernel, source_of
 from oarlock._dispatch.python_places import Device, PythonPlaceKind
 from oarlock._native import Kernel, PlaceKind, Tensor
 
@@ -47,6 +48,7 @@ class Backend:
         self._is_set_up = setup is None
         self._setting_up = threading.RLock()
         self._place_kind: PlaceKind | PythonPlaceKind | None = None
+        self._limits, self._has_opened = Limits(), False
         self.details = dict(details)
         # What `oarlock check --compile-only` runs, by label. Each raises if it fails.
         self.compilations: dict[str, Callable[[], object]] = {}
@@ -61,12 +63,31 @@ class Backend:
                 self._run_setup()
         return str(self._unavailable) if self._unavailable else None
 
+    @property
+    def limits(self) -> Limits:
+        """What its hardware cannot do. Set it in the hook or in `setup`."""
+        return self._limits
+
+    @limits.setter
+    def limits(self, limits: Limits) -> None:
+        with self._named_in_errors():
+            if not isinstance(limits, Limits):
+                raise TypeError(f"limits must be a plugin.Limits, got {limits!r}")
+            if limits.index_bits != self._limits.index_bits:
+                if not self._backs_a_device:
+                    raise ValueError("only a device's backend with role='default' sets index_bits")
+                if self._has_opened:
+                    raise ValueError("index_bits cannot change once a device is in use")
+        self._limits = limits
+
     def kernel(
         self,
         op: str,
         *,
         dtypes: Iterable[DTypeLike] | None = None,
         strided: bool = False,
+        in_place: bool = False,
+        host_scalars: bool = False,
         decline: Callable[..., str | None] | None = None,
     ) -> Callable[[Function], Function]:
         """Return a decorator that registers a Python function as a kernel.
@@ -78,6 +99,9 @@ class Backend:
 
         dtypes: those of the promoted operands. By default, all that the op takes.
         strided: whether operands may come as they are, rather than C-contiguous.
+        in_place: whether `out` may be the very memory of an operand, element for element, as in
+            `x += y`. Such a kernel must not fail once it has begun to write.
+        host_scalars: for a device, whether a Python scalar may come as a number, with no upload.
         decline: takes the same arguments, with a TensorSpec for each operand, and returns the
             reason to leave the call to the next candidate, or None.
         """
@@ -88,8 +112,9 @@ class Backend:
         def register(function: Function) -> Function:
             with self._named_in_errors():
                 on_host = self.place == HOST_KIND
+                flags = kernel_flags(strided, in_place, host_scalars)
                 kernel = python_kernel(
-                    self.name, on_host, info, function, strided, decline, self._backs_a_device
+                    self.name, on_host, info, function, flags, decline, self._backs_a_device
                 )
                 self._add([(_key(info, dtype), kernel) for dtype in wanted], source_of(function))
             return function
@@ -216,7 +241,12 @@ class Backend:
     def _open(self, index: int) -> _native.Device:
         if self.unavailable or self._place_kind is None:
             raise ValueError(self.unavailable or f"backend {self.name!r} does not provide it")
-        return self._place_kind.open(index, f"{self.place}:{index}")
+        device = self._place_kind.open(index, f"{self.place}:{index}")
+        self._has_opened = True
+        if self._limits.index_bits == 32:
+            device.has_int64 = False
+            kinds_without_int64.add(self.place)
+        return device
 
     def _add(self, entries: list[tuple[_Key, Kernel]], source: str) -> None:
         added: dict[_Key, Kernel] = {}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from oarlock._base.dtypes import DType
+from oarlock._base.dtypes import DType, int32
 from oarlock._base.messages import plain
-from oarlock._base.places import HOST_KIND, Place
+from oarlock._base.places import HOST_KIND, Place, held_as
 from oarlock._base.threads import configure_threads
 from oarlock._declare.catalog import OPS, OpInfo, decomposition_on_devices, find_op
 from oarlock._dispatch import choice as choices
@@ -87,7 +87,7 @@ def options(info: OpInfo, place: str, dtype: DType, choice: Choice) -> Iterator[
 
 def chosen_backend_has(op: str, dtype: DType, place: Place) -> bool:
     backend = choices.chosen_backend(choices.dispatch_state.get().choice, place.kind)
-    return (op, dtype) in backend._kernels
+    return (op, held_as(dtype, place)) in backend._kernels
 
 
 def _owners(info: OpInfo) -> list[Backend]:
@@ -108,7 +108,7 @@ def _kernel_of(backend: Backend, info: OpInfo, dtype: DType) -> Kernel | None:
 
 @cache
 def _reference_kernel(backend: str, function: Callable[..., None]) -> Kernel:
-    return Kernel(backend, True, function, None, False, True)
+    return Kernel(backend, True, function, None, 0, True)
 
 
 def verdicts(call: PendingCall) -> Iterator[Verdict]:
@@ -181,6 +181,7 @@ def choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
 
 def first_runner(info: OpInfo, place: Place, dtype: DType) -> Kernel | Callable[..., Tensor] | None:
     """Return the kernel or the decomposition that is asked first."""
+    dtype = held_as(dtype, place) if int32 in info.dtypes else dtype
     order = options(info, place.kind, dtype, choices.dispatch_state.get().choice)
     return next((option.runner for option in order if option.runner is not None), None)
 

@@ -12,7 +12,7 @@ from typing import Any
 from oarlock import _native
 from oarlock._autograd.engine import grad
 from oarlock._base.grad_mode import no_grad
-from oarlock._base.places import current_place
+from oarlock._base.places import current_place, kinds_without_int64
 from oarlock._declare.catalog import OPERATORS, OPS, OpInfo
 from oarlock._declare.shapes import may_equal
 from oarlock._graph.ir import Effect, Intrinsic
@@ -110,13 +110,15 @@ RANGE = declare(
     is_pure=True,
 )
 
+
+def _draw() -> list[Any]:
+    """They stay Python's ints if they may be for a device that cannot hold them."""
+    numbers = random.next_draw()
+    return [item if kinds_without_int64 else copy_of("draw", item, None, None) for item in numbers]
+
+
 SEED = declare("seed", "state", random.set_rng_state, effect=Effect.ALWAYS)
-DRAW = declare(
-    "draw",
-    "",
-    lambda: [copy_of("draw", number, None, None) for number in random.next_draw()],
-    effect=Effect.DRAWS,
-)
+DRAW = declare("draw", "", _draw, effect=Effect.DRAWS)
 SEQUENCE_POOL = declare("sequence_pool", "x pool_type pad_value", sequence_pool)
 
 # Views and writes.

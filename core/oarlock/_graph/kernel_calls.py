@@ -6,7 +6,7 @@ from typing import Any
 from oarlock import _native
 from oarlock._base.dtypes import DType
 from oarlock._base.modes import eagerly
-from oarlock._base.places import Place, current_place
+from oarlock._base.places import HOST, Place, current_place, kinds_without_int64
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._graph.inference import StandIns
 from oarlock._graph.ir import Intrinsic, Node, Value, ValueKind
@@ -19,10 +19,18 @@ def pending_call(op: OpInfo, arguments: dict[str, Any], place: Place) -> Pending
         return _native.pending_call(op.function, values, place._device)  # type: ignore[arg-type]
 
 
+def in_declared_dtypes(node: Node, call: PendingCall) -> PendingCall:
+    """Return the node's call with the graph's dtypes, which say int64 whatever the device holds."""
+    assert isinstance(node.op, OpInfo)
+    is_narrowed = call.place.kind in kinds_without_int64
+    return pending_call(node.op, node.arguments, HOST) if is_narrowed else call
+
+
 def operand_dtypes(node: Node, call: PendingCall) -> Iterator[tuple[str, Any]]:
     """Yield each given operand's name, and the dtype in which kernels get it: a list for a list."""
     assert isinstance(node.op, OpInfo)
-    for name, operand in zip(node.op.operands, call.operands(), strict=True):
+    operands = in_declared_dtypes(node, call).operands()
+    for name, operand in zip(node.op.operands, operands, strict=True):
         if operand is not None:
             yield name, [x.dtype for x in operand] if isinstance(operand, list) else operand.dtype
 

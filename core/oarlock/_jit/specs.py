@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oarlock._base.nested import leaves, mapped, parts_of
+from oarlock._base.places import held_as
 from oarlock._jit.structure import Structure
 from oarlock._native import Tensor
 from oarlock._static.input_spec import InputSpec, fits, misfit
@@ -75,7 +76,8 @@ def require_fit(checks: Sequence[Check], tensors: Sequence[Tensor]) -> Hashable:
     shapes: list[Any] = [tensor.shape for tensor in tensors]
     for position, label, spec in checks:
         tensor, shapes[position] = tensors[position], None
-        if not fits(spec.shape, tensor.shape, named) or tensor.dtype is not spec.dtype:
+        has_dtype = tensor.dtype is spec.dtype or tensor.dtype is held_as(spec.dtype, tensor.place)
+        if not fits(spec.shape, tensor.shape, named) or not has_dtype:
             raise ValueError(
                 f"to_static: {label!r} {misfit(spec.shape, spec.dtype, tensor, named)}"
             )

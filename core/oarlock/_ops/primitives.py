@@ -38,10 +38,21 @@ def _sign(x: Tensor) -> Tensor:
     return (x > 0).where(1, at_most_zero)
 
 
+def _round(x: Tensor) -> Tensor:
+    """From this power of two upwards, every number is whole. So adding it rounds, ties to even."""
+    whole = 2.0 ** (52 if x.dtype is float64 else 23)
+    size = x.abs()
+    rounded = (size + whole) - whole
+    return ((size < whole) & (x != 0)).where((x < 0).where(-rounded, rounded), x)
+
+
 def _floor(x: Tensor) -> Tensor:
-    may_have_fraction = x.astype(float32 if x.dtype.itemsize < 4 else x.dtype).abs() < 2.0**52
-    whole = may_have_fraction.where(x, 0).astype(int64).astype(x.dtype)
-    return (may_have_fraction & (whole != x)).where((x < 0).where(whole - 1, whole), x)
+    rounded = _round(x)
+    return (x < rounded).where(rounded - 1, rounded)
+
+
+def _ceil(x: Tensor) -> Tensor:
+    return -_floor(-x)
 
 
 def _reversed_order(x: Tensor) -> Tensor:
@@ -127,7 +138,10 @@ DEVICE_DECOMPOSITIONS |= {
     "subtract": OnDevices(_REAL, lambda x, y: x + -y),
     "abs": OnDevices(_REAL, _abs),
     "sign": OnDevices(_REAL, _sign),
-    "floor": OnDevices(_FLOAT, _floor),
+    "round": OnDevices(_FLOAT, in_float32(_round)),
+    "floor": OnDevices(_FLOAT, in_float32(_floor)),
+    "ceil": OnDevices(_FLOAT, in_float32(_ceil)),
+    "trunc": OnDevices(_FLOAT, in_float32(lambda x: (x < 0).where(_ceil(x), _floor(x)))),
     "maximum": OnDevices(_ORDERED, lambda x, y: ((x > y) | (x != x)).where(x, y)),
     "minimum": OnDevices(_ORDERED, lambda x, y: ((x < y) | (x != x)).where(x, y)),
     "relu": OnDevices(_REAL, lambda x: (x < 0).where(0, x)),

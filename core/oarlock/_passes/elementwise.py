@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from oarlock._base.dtypes import DType
+from oarlock._base.places import held_as
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._dispatch.routing import chosen_backend_has
 from oarlock._graph.ir import Graph, Node, Value, ValueKind
@@ -64,6 +65,8 @@ def _is_stage(node: Node) -> bool:
             if value.place != output.place:
                 return False
             dtypes.append(value.dtype)
+    if any(held_as(dtype, output.place) is not dtype for dtype in dtypes):
+        return False  # A program names its dtypes, and these are others when it runs.
     is_plain = not op.attributes or Value not in (type(node.arguments[x]) for x in op.attributes)
     return is_plain and _takes(op, *dtypes)
 

@@ -8,7 +8,7 @@ from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._dispatch.routing import certain_decomposition, first_runner
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Graph, Intrinsic, Node, Value, ValueKind
-from oarlock._graph.kernel_calls import pending_call
+from oarlock._graph.kernel_calls import in_declared_dtypes, pending_call
 from oarlock._graph.lengths import may_equal
 from oarlock._ops.elementwise.conversion import clone
 from oarlock._ops.shape.arrangement import broadcast_arrays
@@ -75,7 +75,7 @@ def _expanded(node: Node) -> list[Node] | None:
     emit = Emitter(node)
     if (arguments := suited_arguments(node, call, emit)) is None:
         return None
-    attributes = call.attributes()
+    attributes = in_declared_dtypes(node, call).attributes()
     for name in attributes:
         if computed := leaves(given := node.arguments[name], Value):
             if any(value.kind is not ValueKind.NUMBER for value in computed):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from oarlock import _native
-from oarlock._base.dtypes import DType, int64, uint64
-from oarlock._base.places import HOST
+from oarlock._base.dtypes import DType, int64
+from oarlock._base.places import HOST, held_as
 from oarlock._declare.catalog import OpInfo
 from oarlock._dispatch.routing import first_runner
 from oarlock._graph import intrinsics
@@ -39,8 +39,9 @@ def suited_arguments(node: Node, call: PendingCall, emit: Emitter) -> dict[str, 
 
 
 def _converted(value: Value, dtype: DType, emit: Emitter) -> Value | None:
-    if value.dtype is uint64 and dtype is int64:  # An index, which must saturate.
-        return None
+    may_wrap = value.dtype.itemsize >= held_as(dtype, value.place).itemsize
+    if value.dtype.kind == "uint" and dtype is int64 and may_wrap:
+        return None  # An index, which must saturate.
     return value if value.dtype is dtype else emit(astype, x=value, dtype=dtype)
 
 

@@ -8,7 +8,7 @@ from oarlock import _native
 from oarlock._base import grad_mode
 from oarlock._base.dtypes import DType
 from oarlock._base.modes import precision, runs_eagerly
-from oarlock._base.places import Place, PlaceLike, place_or_current, scoped_place
+from oarlock._base.places import Place, PlaceLike, held_as, place_or_current, scoped_place
 from oarlock._dispatch.choice import choices_in_force
 from oarlock._graph.intrinsics import DATA, PARAMETER
 from oarlock._graph.ir import Value
@@ -152,7 +152,8 @@ def _new_plan(
 def _checked(what: str, declared: _Input, value: Tensor, named: dict[str, int]) -> Tensor:
     wanted, got = declared.shape, value.shape
     # The first test is quicker, and usual.
-    if (wanted != got and not fits(wanted, got, named)) or value.dtype is not declared.dtype:
+    has_dtype = value.dtype is declared.dtype or value.dtype is held_as(declared.dtype, value.place)
+    if (wanted != got and not fits(wanted, got, named)) or not has_dtype:
         problem = misfit(wanted, declared.dtype, value, named)
         raise ValueError(f"{what} {declared.name!r} {problem}")
     return value

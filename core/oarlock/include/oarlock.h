@@ -114,6 +114,10 @@ typedef struct OarlockHost {
    * no failure, unless the input is a constant or a weight of a plan. Not for a loop body. */
   const void* (*kept)(const OarlockCall* call, int32_t input, const char* tag, size_t bytes,
                       OarlockFill fill, void* context);
+  /* As `kept`, in the memory of the call's device, where `fill` may queue its work. Also NULL if
+   * the device is full. Check that `size` reaches past it: the first release's does not. */
+  const void* (*kept_on_device)(const OarlockCall* call, int32_t input, const char* tag,
+                                size_t bytes, OarlockFill fill, void* context);
 } OarlockHost; /* A loop body may call the first three. */
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with

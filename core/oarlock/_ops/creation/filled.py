@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from oarlock._base.dtypes import DTypeLike, as_dtype, as_int64, require_in_range
-from oarlock._base.places import PlaceLike
+from oarlock._base.places import PlaceLike, held_as
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
@@ -211,6 +211,7 @@ def arange(
     is_exact = all(isinstance(item, int) for item in (start, stop, step))
     num = max(0, -int((start - stop) // step) if is_exact else math.ceil((stop - start) / step))
     dtype = as_dtype((int if is_exact else float) if dtype is None else dtype, "arange")
+    dtype = held_as(dtype, device)
     if dtype.kind not in ("int", "uint"):
         return _arange(float(start), float(step), num, dtype, device=device)
     if start != int(start) or step != int(step):

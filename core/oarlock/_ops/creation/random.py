@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from oarlock._base.dtypes import DTypeLike, as_dtype, as_int64, float32, require_in_range
 from oarlock._base.modes import active_trace, refuse_in_trace
-from oarlock._base.places import PlaceLike
+from oarlock._base.places import PlaceLike, held_as
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import composite, op
@@ -180,7 +180,7 @@ def randint(
     low, high = (0, int(low)) if high is None else (int(low), int(high))
     if low >= high:
         raise ValueError(f"randint: low must be below high, got {low} and {high}")
-    dtype = as_dtype(int if dtype is None else dtype, "randint")
+    dtype = held_as(as_dtype(int if dtype is None else dtype, "randint"), device)
     require_in_range("randint", dtype, low, high - 1)
 
     def draw(low: int, span: int) -> Tensor:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from oarlock._base.dtypes import DTypeLike, as_dtype, float32, float64, int64, require_in_range
-from oarlock._base.places import PlaceLike
+from oarlock._base.places import PlaceLike, held_as
 from oarlock._declare.catalog import composite
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, zeros
@@ -33,7 +33,11 @@ def randperm(n: int, dtype: DTypeLike = "int64", *, device: PlaceLike | None = N
         if count < 0:
             raise ValueError(f"randperm: n must not be negative, got {count}")
         require_in_range("randperm", dtype, max(count - 1, 0))
-    return randint(0, 2**62, [count], device=device).argsort().astype(dtype, copy=False)
+    if held_as(int64, device) is int64:
+        return randint(0, 2**62, [count], device=device).argsort().astype(dtype, copy=False)
+    low, high = (randint(0, 2**31, [count], device=device) for _ in range(2))
+    order = low.argsort()
+    return order.take(high.take(order).argsort()).astype(dtype, copy=False)
 
 
 @composite()
@@ -51,9 +55,15 @@ def _with_replacement(weights: Tensor, count: Any) -> Tensor:
     """Each row gets its own range of integers, so that one search serves all."""
     rows, classes = weights.shape
     ends = weights.cumsum(1)
-    starts = arange(rows)[:, None]
-    steps = (ends / ends[:, -1:] * _STEPS).astype(int64).clip(0, _STEPS) + starts * _STEPS
-    draws = randint(0, _STEPS, [rows, count]) + starts * _STEPS
+    shares, starts = ends / ends[:, -1:], arange(rows)[:, None]
+    if held_as(int64, weights.place) is int64:
+        steps = (shares * _STEPS).astype(int64).clip(0, _STEPS) + starts * _STEPS
+        draws = randint(0, _STEPS, [rows, count]) + starts * _STEPS
+    else:  # The integers are kept in float64, which holds 53 bits of them.
+        scale = 2.0 ** (53 - (rows.bit_length() if type(rows) is int else 31))
+        offsets = starts.astype(float64) * scale
+        steps = (shares * scale).floor().clip(0, scale) + offsets
+        draws = (rand([rows, count], float64) * scale).floor() + offsets
     return searchsorted(steps.flatten(), draws, side="right") - starts * classes
 
 

@@ -180,7 +180,7 @@ def _stage_by_stage(operands: list[Tensor], *, program: str, dtype: DType) -> Te
 
 def _map_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     """Only a last stage is inexact, so each has the operands that the reference's has."""
-    dtype, bool_, int64 = make.dtype, dtypes.bool_, dtypes.int64
+    dtype, bool_, int64 = make.dtype, dtypes.bool_, make.index_dtype
 
     def sample(operands: list[Tensor], *stages: Stage) -> Sample:
         return call(operands, encode(stages), dtype)

@@ -1,7 +1,7 @@
 """Train a small transformer to reverse sequences, with no op leaving the device.
 
-pip install examples/vault_device
-python examples/vault_device/train_on_vault.py
+pip install tests/vault_device
+python tests/vault_device/train_on_vault.py
 """
 
 import oarlock as ol

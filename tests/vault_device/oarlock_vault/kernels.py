@@ -37,10 +37,6 @@ def astype(x: Any, *, dtype: DType) -> Any:
     return np.where(x >= bounds.max, bounds.max, np.where(x <= bounds.min, bounds.min, inside))
 
 
-def other_dtypes(x: TensorSpec, *, dtype: DType) -> str | None:
-    return None if dtype.name in ALL else f"a vault has no {dtype.name}"
-
-
 def index_add(x: Any, index: Any, value: Any, *, axis: int) -> Any:
     total = wide(x).copy()
     np.add.at(total.swapaxes(0, axis), index, value.swapaxes(0, axis))
@@ -68,6 +64,7 @@ FORMULAS: dict[str, tuple[list[str], Callable[..., Any]]] = {
     **{op: (NUMBERS, getattr(np, op)) for op in "add multiply equal less max take".split()},
     **{op: (FLOATS, getattr(np, op)) for op in "divide pow exp log sqrt tanh sin cos".split()},
     "clone": (ALL, lambda x: x),
+    "astype": (ALL, astype),
     "where": (ALL, np.where),
     "arange": (NUMBERS, lambda *, start, step, num, dtype: start + np.arange(num) * step),
     "erf": (FLOATS, np.vectorize(math.erf, otypes=[float])),
@@ -78,7 +75,18 @@ FORMULAS: dict[str, tuple[list[str], Callable[..., Any]]] = {
 }
 
 
-def add_kernels(backend: Backend) -> None:
+def add_kernels(backend: Backend, launch: Any = launch, skipped: Any = ()) -> None:
+    """A backend with 32-bit indices gets them in int32."""
+    index = f"int{backend.limits.index_bits}"
+
+    def held(dtypes: list[str]) -> list[str]:
+        return [index if item == "int64" else item for item in dtypes]
+
+    def other_dtypes(x: TensorSpec, *, dtype: DType) -> str | None:
+        return None if dtype.name in held(ALL) else f"a vault has no {dtype.name}"
+
     for op, (dtypes, formula) in FORMULAS.items():
-        backend.kernel(op, dtypes=dtypes, strided=True)(launch(formula))
-    backend.kernel("astype", dtypes=ALL, strided=True, decline=other_dtypes)(launch(astype))
+        decline = other_dtypes if op == "astype" else None
+        if op not in skipped:
+            register = backend.kernel(op, dtypes=held(dtypes), strided=True, decline=decline)
+            register(launch(formula))
