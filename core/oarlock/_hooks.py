@@ -12,7 +12,7 @@ from oarlock import _native, _ops
 from oarlock._autograd import tracking, writes
 from oarlock._base import dtypes, grad_mode, modes, places
 from oarlock._declare import catalog
-from oarlock._dispatch import choice, discovery, routing
+from oarlock._dispatch import choice, compilers, discovery, routing
 from oarlock._interchange.arrays import as_operand, asarray
 from oarlock._ops.elementwise.conversion import astype, clone
 from oarlock._ops.indexing.advanced import read_advanced
@@ -40,6 +40,8 @@ def install() -> None:
     catalog.set_declarer(_ops.declare_all)
     places.set_openers(discovery.device_openers)
     routing.set_follower(_imported_on_use("oarlock._recording.following", "calls_in"))
+    for name in ("can_export", "to_model"):
+        compilers.onnx_exporter[name] = _imported_on_use("oarlock.onnx._export.models", name)
     _native.set_hooks(
         dtypes=dtypes.ALL,
         dtype_codes={

@@ -24,8 +24,8 @@ from oarlock_cli._bench import command as bench_command
 
 RECORD = Path(__file__).with_name("surface.json")
 # Users get these from the library, so their constructors are not promised.
-NEVER_CONSTRUCTED = """Backend BackendInfo BackendReport DType Device Explanation KernelReport
-OpInfo OpReport Place Profile Registry Sample Shape Tensor TensorSpec Variable""".split()
+NEVER_CONSTRUCTED = """Backend BackendInfo BackendReport DType Device Explanation Graph KernelReport
+Node OpInfo OpReport Place Profile Registry Sample Shape Tensor TensorSpec Value Variable""".split()
 # Special names that say how a class is written, and not what its objects can do.
 MACHINERY = {
     f"__{name}__"

@@ -116,6 +116,10 @@ void bind_declarations(py::module_& module) {
     }
     return make_op_object(std::move(op));
   });
+  module.def("replace_body", [](py::handle op, py::object body) {
+    if (!checked_op_of(op).body) fail(ErrorKind::Type, "only a composed function has a body");
+    const_cast<Op&>(op_of(op)).body = std::move(body);
+  });
   module.def("result_dtype", [](py::handle op, py::handle dtype) -> py::object {
     const std::optional<DType> result =
         unconverted_result(checked_op_of(op).dtypes, read_dtype(dtype));
@@ -300,5 +304,6 @@ PYBIND11_MODULE(_native, module) {
   bind_dispatch(module);
   bind_programs(module);
   bind_traces(module);
+  bind_compilers(module);
   bind_interchange(module);
 }

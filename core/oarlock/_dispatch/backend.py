@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from oarlock import _native
 from oarlock._base.dtypes import BY_NAME, DType, DTypeLike, as_dtype
@@ -15,13 +15,18 @@ from oarlock._declare.catalog import OpInfo, find_op
 from oarlock._declare.gradients import Gradient
 from oarlock._declare.plugin_samples import Arguments, Samples
 from oarlock._dispatch import new_ops
+from oarlock._dispatch.compilers import Compiler, Engine, checked_compiler
 from oarlock._dispatch.limits import Limits
 from oarlock._dispatch.new_ops import ResultDType, ShapeRule
 from oarlock._dispatch.python_kernels import kernel_flags, python_kernel, source_of
 from oarlock._dispatch.python_places import Device, PythonPlaceKind
 from oarlock._native import Kernel, PlaceKind, Tensor
 
+if TYPE_CHECKING:
+    from oarlock._dispatch.graph_view import Graph, Node
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+Build = TypeVar("Build", bound=Callable[["Graph"], Engine])
 Role: TypeAlias = Literal["default", "reference"]
 Setup: TypeAlias = Callable[["Backend"], str | None]
 _Key: TypeAlias = tuple[str, DType]  # Of a kernel: the name of its op, and its dtype.
@@ -53,6 +58,7 @@ class Backend:
         # What `oarlock check --compile-only` runs, by label. Each raises if it fails.
         self.compilations: dict[str, Callable[[], object]] = {}
         self._kernels: dict[_Key, Kernel] = {}
+        self._compiler: Compiler | None = None
         self._sources: dict[_Key, str] = {}
 
     @property
@@ -181,6 +187,35 @@ class Backend:
 
         return declare
 
+    def compiler(
+        self,
+        *,
+        supports: Callable[["Node"], bool],
+        open_lengths: bool = False,
+        most_builds: int = 8,
+    ) -> Callable[[Build], Build]:
+        """Return a decorator that registers a function as this backend's compiler.
+
+        The function gets a Graph, and returns its engine: a function from the graph's inputs to a
+        sequence of its outputs. Those are NumPy arrays, or on a device tensors.
+
+        supports: says whether a node may be in a graph.
+        open_lengths: whether one build serves all lengths. If not, each graph has exact shapes.
+        most_builds: how many engines for exact shapes to keep for one part of a plan.
+        """
+
+        def register(function: Build) -> Build:
+            with self._named_in_errors():
+                if self._compiler is not None:
+                    raise ValueError("it already has a compiler")
+                self._compiler = checked_compiler(
+                    Compiler(self.name, function, supports, open_lengths, most_builds)
+                )
+            _native.invalidate_routes()
+            return function
+
+        return register
+
     def provide_place(self, open_device: Callable[[int], Device]) -> None:
         """Provide the memory of this backend's kind of place.
 
@@ -228,13 +263,13 @@ class Backend:
         setup, self._setup = self._setup, None
         if setup is None:
             return
-        before = self._kernels, self._place_kind
+        before = self._kernels, self._place_kind, self._compiler
         try:
             self._unavailable = setup(self) or self._unavailable
         except (Exception, SystemExit) as error:
             self._unavailable = f"{type(error).__name__}: {error}"
         except BaseException:  # After Ctrl-C, the next to ask starts again.
-            self._setup, (self._kernels, self._place_kind) = setup, before
+            self._setup, (self._kernels, self._place_kind, self._compiler) = setup, before
             raise
         self._is_set_up = True
 

@@ -162,8 +162,27 @@ def _settle(call: PendingCall) -> list[Verdict]:
     *_, last = found = _until_winner(call)
     policy = choices.chosen_policy(choices.dispatch_state.get().choice, call.place.kind)
     if last.objection is None and (policy == "allow" or not last.option.is_fallback):
-        call.remember(last.option.runner, any(verdict.asked_predicate for verdict in found))
+        runner = _named_in_profiles(last.option.runner, call)
+        call.remember(runner, any(verdict.asked_predicate for verdict in found))
     return found
+
+
+def _named_in_profiles(runner: Any, call: PendingCall) -> Any:
+    """Return a kernel as it is, and a decomposition as a function that `__wrapped__` leads from."""
+    if not callable(runner):
+        return runner
+    name, place = call.op.__name__, call.place
+
+    def decomposition(*operands: Any, **attributes: Any) -> Any:
+        if not choices.dispatch_state.get().profiles:
+            return runner(*operands, **attributes)
+        from oarlock._dispatch.profile import within
+
+        with within(name, place):
+            return runner(*operands, **attributes)
+
+    vars(decomposition)["__wrapped__"] = runner
+    return decomposition
 
 
 def choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
@@ -175,8 +194,9 @@ def choose(call: PendingCall) -> Kernel | Callable[..., Tensor] | None:
     if option.is_fallback:
         winner = option.backend
         target = winner.name + ", through the host" * (winner.place != call.place.kind)
-        _warn_of_fallback(call, target, f"{first.option.backend.name} {first.objection}")
-    return option.runner
+        reason = f"{first.option.backend.name} {first.objection}"
+        warn_of_fallback(call.op.__name__, call.place, target, reason)
+    return _named_in_profiles(option.runner, call)  # type: ignore[no-any-return]
 
 
 def first_runner(info: OpInfo, place: Place, dtype: DType) -> Kernel | Callable[..., Tensor] | None:
@@ -196,7 +216,7 @@ def certain_decomposition(call: PendingCall) -> Callable[..., Any] | None:
         return None
     if call.recall() is None:
         _settle(call)
-    return runner if call.recall() is runner else None
+    return runner if getattr(call.recall(), "__wrapped__", None) is runner else None
 
 
 def leave_device(call: PendingCall, backend: str) -> None:
@@ -207,12 +227,11 @@ def leave_device(call: PendingCall, backend: str) -> None:
             f"clone: a copy would pass through the host, since {reason}, "
             "and the fallback policy is 'error'"
         )
-    _warn_of_fallback(call, f"{backend}, through the host", reason)
+    warn_of_fallback(call.op.__name__, call.place, f"{backend}, through the host", reason)
 
 
-def _warn_of_fallback(call: PendingCall, target: str, reason: str) -> None:
-    name = call.op.__name__
-    policy = choices.chosen_policy(choices.dispatch_state.get().choice, call.place.kind)
+def warn_of_fallback(name: str, place: Place, target: str, reason: str) -> None:
+    policy = choices.chosen_policy(choices.dispatch_state.get().choice, place.kind)
     if policy == "warn" and name not in choices.warned:
         warnings.warn(
             f"{name} falls back to {target}: {plain(reason)}", FallbackWarning, stacklevel=3

@@ -152,6 +152,7 @@ class Node:
         "fallback",
         "in_inference",
         "location",
+        "lowered_from",
         "memo",
         "op",
         "operands",
@@ -175,6 +176,8 @@ class Node:
         self.in_inference: list[Node] | None = None
         # The nodes that give the same outputs, for a run whose lengths this one refuses.
         self.fallback: Sequence[Node] = ()
+        # The nodes whose decompositions it is a part of, from the outermost.
+        self.lowered_from: tuple[Node, ...] = ()
         self.memo: Any = None  # Set if it is folded.
         for output in outputs:
             output.producer = self

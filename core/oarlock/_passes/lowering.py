@@ -1,5 +1,6 @@
 """Expanding the decomposition of each op that the chosen backend has no kernel for."""
 
+from collections.abc import Callable
 from typing import Any
 
 from oarlock._base.nested import leaves, mapped
@@ -10,6 +11,7 @@ from oarlock._graph import intrinsics
 from oarlock._graph.ir import Graph, Intrinsic, Node, Value, ValueKind
 from oarlock._graph.kernel_calls import in_declared_dtypes, pending_call
 from oarlock._graph.lengths import may_equal
+from oarlock._native import PendingCall
 from oarlock._ops.elementwise.conversion import clone
 from oarlock._ops.shape.arrangement import broadcast_arrays
 from oarlock._passes.operands import suited_arguments
@@ -17,9 +19,9 @@ from oarlock._passes.rewriting import Emitter
 from oarlock._recording.following import expand
 from oarlock._recording.variable import Variable
 
-_MOST_DEPTH = 32  # A decomposition may call its own op, for other arguments.
+MOST_DEPTH = 32  # A decomposition may call its own op, for other arguments.
 # These rules give a kernel a vector and axis 0 where the call has no axis, or a 0-D tensor.
-_FLATTENING_RULES = ("position", "along_axis", "take", "concat")
+FLATTENING_RULES = ("position", "along_axis", "take", "concat")
 # These check nothing about lengths that the parts of a decomposition would let pass.
 _LENIENT_RULES = ("elementwise", "comparison", "reduction", "along_axis", "given_shape", "linear")
 
@@ -43,8 +45,8 @@ class _Lowering:
             if node.fallback:
                 node.fallback = self.nodes(node.fallback, depth)
                 node.output.producer = node
-            is_wanted = depth < _MOST_DEPTH and not node.fallback and self._is_candidate(node)
-            parts = _expanded(node) if is_wanted else None
+            is_wanted = depth < MOST_DEPTH and not node.fallback and self._is_candidate(node)
+            parts = expanded(node, certain_decomposition) if is_wanted else None
             self.has_changed |= parts is not None
             lowered += [node] if parts is None else self.nodes(parts, depth + 1)
         return lowered
@@ -62,7 +64,7 @@ class _Lowering:
         return self._may_decompose[op, place] and not is_settled
 
 
-def _expanded(node: Node) -> list[Node] | None:
+def expanded(node: Node, decomposition_of: Callable[[PendingCall], Any]) -> list[Node] | None:
     """Return the nodes that stand for one, or None if it is left for the runtime to route."""
     op, place = node.op, node.outputs[0].place
     assert isinstance(op, OpInfo) and place is not None
@@ -70,7 +72,7 @@ def _expanded(node: Node) -> list[Node] | None:
     if any(x.shape is None or x.place != place or 0 in x.shape for x in tensors):
         return None
     call = pending_call(op, node.arguments, place)
-    if (decomposition := certain_decomposition(call)) is None:
+    if (decomposition := decomposition_of(call)) is None:
         return None
     emit = Emitter(node)
     if (arguments := suited_arguments(node, call, emit)) is None:
@@ -97,10 +99,12 @@ def _expanded(node: Node) -> list[Node] | None:
             return None
     parts = _giving(node.outputs, results, [*emit.nodes, *parts], node)
     if not all(value.is_known for value in tensors):
-        _allow_empty_axes(parts)
+        allow_empty_axes(parts)
         if op._shape_rule not in _LENIENT_RULES:
             arguments = {"op": op.function, "arguments": list(node.arguments.values())}
             parts.insert(0, Node(intrinsics.CHECK, arguments, [], node.location))
+    for part in parts:
+        part.lowered_from = (*node.lowered_from, node)
     return parts
 
 
@@ -108,7 +112,7 @@ def _as_called(op: OpInfo, decomposition: Any, node: Node) -> Any:
     """Return the decomposition, with what the op's shape rule does before and after it."""
 
     def call(*operands: Any, **attributes: Any) -> Any:
-        if op._shape_rule in _FLATTENING_RULES:
+        if op._shape_rule in FLATTENING_RULES:
             first, *others = operands
             is_list = isinstance(first, list)
             if node.arguments["axis"] is None or (not is_list and first.ndim == 0):
@@ -156,7 +160,7 @@ def _is_fresh(value: Value, made: set[Value]) -> bool:
     return not node.is_view
 
 
-def _allow_empty_axes(parts: list[Node]) -> None:
+def allow_empty_axes(parts: list[Node]) -> None:
     """An empty result, such as a softmax's, needs no part to run. But `max` refuses an empty axis,
     so a sum stands in for it then. The op's own check has refused what it must.
     """

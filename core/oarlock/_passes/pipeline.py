@@ -12,6 +12,7 @@ from oarlock._passes.identities import IDENTITIES
 from oarlock._passes.in_place import remove_private_writes
 from oarlock._passes.lowering import lower
 from oarlock._passes.operands import upload_scalars_once
+from oarlock._passes.partitioning import partition
 from oarlock._passes.repeats import merge_repeats, remove_dead_nodes
 from oarlock._passes.rewriting import Rule, apply_rules
 from oarlock._passes.shape_arithmetic import simplify_lengths
@@ -29,7 +30,7 @@ PATTERNS: dict[str, list[Rule]] = {
 observers: list[Callable[[Graph, str], None]] = []
 
 
-def optimize(graph: Graph) -> None:
+def optimize(graph: Graph, uses_compiler: bool = True) -> None:
     """A graph that records gradients is left as it is: they need each op's operands and result."""
     with eagerly():
         _observe(graph, "extraction")
@@ -37,6 +38,8 @@ def optimize(graph: Graph) -> None:
             return
         _run(graph, "private writes", remove_private_writes)
         _simplify(graph)
+        if uses_compiler and _run(graph, "partitioning", partition):
+            _run(graph, "folding", fold)
         rows = PATTERNS.items()
         if sum(_run(graph, name, partial(apply_rules, rules=rules)) for name, rules in rows):
             _run(graph, "folding", fold)

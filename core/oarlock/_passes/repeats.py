@@ -27,7 +27,7 @@ def call_key(node: Node, key_of: Callable[[Value], Hashable]) -> Hashable:
 
     return (
         node.op,
-        node.outputs[0].place,
+        node.outputs[0].place if node.outputs else None,
         bool(node.fallback),
         *map(frozen, node.arguments.values()),
     )

@@ -164,6 +164,10 @@ class Rewriter:
             return False
         last.outputs = root.outputs
         last.output.producer = last
+        levels = zip(*(node.lowered_from for node in old), strict=False)
+        origins = tuple(nodes[0] for nodes in levels if len(set(nodes)) == 1)
+        for node in emit.nodes:
+            node.lowered_from = origins
         tensors = (x for node in old for x in node.operands if x.kind is ValueKind.TENSOR)
         if emit.may_refuse or (is_guarded and not all(value.is_known for value in tensors)):
             last.fallback = old

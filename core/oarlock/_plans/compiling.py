@@ -1,13 +1,16 @@
 """Handing a graph to the runtime, and running it there."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from oarlock import _native
 from oarlock._base.nested import leaves
+from oarlock._dispatch.choice import dispatch_state
+from oarlock._dispatch.profile import within
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
+from oarlock._passes.parts import PART, Part
 
 Slots = list[Any]
 _WHOLE = -1
@@ -43,12 +46,13 @@ class _Runner:
     """The native plan of one block, and where each of its instructions came from."""
 
     def __init__(self, open_inputs: list[int]) -> None:
-        self._origins: list[tuple[str, str]] = []
+        self._origins: list[tuple[str, str] | None] = []
         self._native = _native.Plan(open_inputs)
         self._memos: list[_native.Memo | None] = []  # Other plans find them while these live.
 
-    def add(self, instruction: Instruction, node: Node) -> None:
-        self._origins.append((node.op.name, node.location))
+    def add(self, instruction: Instruction, node: Node | None) -> None:
+        """`node` is None for an instruction that runs others, which name their own."""
+        self._origins.append(None if node is None else (node.op.name, node.location))
         self._memos.append(instruction.memo)
         self._native.add(instruction)
 
@@ -56,7 +60,9 @@ class _Runner:
         try:
             self._native.run(slots)
         except Exception as error:
-            origin = "{} was recorded at {}".format(*self._origins[slots[0]])
+            if (source := self._origins[slots[0]]) is None:
+                raise
+            origin = "{} was recorded at {}".format(*source)
             if len(error.args) == 1 and isinstance(error.args[0], str):
                 error.args = (f"{error.args[0]}\n  {origin}",)
             else:
@@ -67,20 +73,28 @@ class _Runner:
 class Plan:
     """Several threads may run one at once. The graph's place must be the current one."""
 
-    def __init__(self, graph: Graph) -> None:
-        compiler = _Compiler(graph)
+    def __init__(self, graph: Graph, names_decompositions: bool = False) -> None:
+        compiler = _Compiler(graph, names_decompositions)
+        # Under a profile another plan runs, which says what each kernel is a part of.
+        is_lowered = any(node.lowered_from for node in graph.body.walk())
+        self._profiled = None
+        if is_lowered and not names_decompositions:
+            self._profiled = cache(partial(Plan, graph, True))
         self._runner = compiler.compile(graph.body)
         self._results = list(map(compiler.slot_of, graph.body.results))
         self._rest = compiler.initial[1 + len(graph.body.inputs) :]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
+        if self._profiled is not None and dispatch_state.get().profiles:
+            return self._profiled().run(inputs)
         slots = [None, *inputs, *self._rest]
         self._runner.run(slots)
         return [slots[number] for number in self._results]
 
 
 class _Compiler:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, names_decompositions: bool) -> None:
+        self._names_decompositions = names_decompositions
         self.initial: Slots = [None]  # The runtime keeps slot 0 for itself.
         self._slots: dict[Value, int] = {}
         self._place = graph.place
@@ -88,7 +102,8 @@ class _Compiler:
         # An input that no node reads may be given as None.
         nodes = (inner for node in graph.body.nodes for inner in node.walk())
         read = {value for node in nodes for value in node.reads()}
-        self._open_inputs = [slot for x, slot in slots.items() if x in read and not x.is_known]
+        read = {x for x in read if not x.is_known and x.kind is not ValueKind.NUMBER}
+        self._open_inputs = [slot for x, slot in slots.items() if x in read]
 
     def slot_of(self, value: Value) -> int:
         if value not in self._slots:
@@ -111,10 +126,23 @@ class _Compiler:
             )
             own -= used
             last_uses.append([self.slot_of(x) for x in used if x.kind is not ValueKind.NUMBER])
-        runner = _Runner(self._open_inputs)
+        runners, origins = [_Runner(self._open_inputs)], list[Node]()
         for node, released in zip(nodes, reversed(last_uses), strict=True):
-            self._add(runner, node, released)
-        return runner
+            if self._names_decompositions and (node.lowered_from or _may_run_kernels(node)):
+                self._nest(runners, origins, node.lowered_from)
+            self._add(runners[-1], node, released)
+        return runners[0]
+
+    def _nest(self, runners: list[_Runner], origins: list[Node], wanted: Sequence[Node]) -> None:
+        """After the first, `runners` has one for each of the `origins`. Make those the `wanted`."""
+        while origins != list(wanted[: len(origins)]):
+            del runners[-1], origins[-1]
+        for origin in wanted[len(origins) :]:
+            runner, place = _Runner(self._open_inputs), origin.outputs[0].place
+            run = partial(_run_within, origin.op.name, place, runner)
+            runners[-1].add(Instruction(run, (None,), [Source(0, _WHOLE, _ALL_SLOTS)], []), None)
+            runners.append(runner)
+            origins.append(origin)
 
     def _new_slot(self) -> int:
         self.initial.append(None)
@@ -125,6 +153,8 @@ class _Compiler:
         function: Any = op.run if isinstance(op, Intrinsic) else op.function
         if op is intrinsics.ARITHMETIC:
             function, given = intrinsics.NUMBER_OPERATORS[given[0]], given[1]
+        elif op is PART:
+            function = _runner_of(node.arguments["part"])
         values, sources, built = self._bound(runner, node, given)
         if node.blocks:
             bodies = [self._body(block) for block in node.blocks.values()]
@@ -199,6 +229,23 @@ class _Compiler:
     def _body(self, block: Block) -> Callable[..., list[Any]]:
         inputs, results = list(map(self.slot_of, block.inputs)), map(self.slot_of, block.results)
         return partial(_run_body, self.compile(block), inputs, list(results))
+
+
+def _runner_of(part: Part) -> Callable[..., Any]:
+    if part.runner is None:
+        from oarlock._plans.part_runner import PartRunner  # It needs NumPy.
+
+        part.runner = PartRunner(part, Plan)
+    return part.runner  # type: ignore[no-any-return]
+
+
+def _may_run_kernels(node: Node) -> bool:
+    return not (isinstance(node.op, Intrinsic) and node.op.is_pure)
+
+
+def _run_within(name: str, place: Any, runner: _Runner, slots: Slots) -> None:
+    with within(name, place):
+        runner.run(slots)
 
 
 def _is_shared_constant(node: Node) -> bool:

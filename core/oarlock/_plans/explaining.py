@@ -4,20 +4,18 @@ from collections.abc import Iterator
 
 from oarlock._base.modes import eagerly
 from oarlock._dispatch import choice
-from oarlock._dispatch.explain import Explanation, explain_call
+from oarlock._dispatch.explain import Candidate, Explanation, explain_call
 from oarlock._dispatch.parts import parts_of_call, winner_of
 from oarlock._graph.ir import Graph, Node
 from oarlock._graph.kernel_calls import kernel_calls
 from oarlock._graph.printer import graph_text
 from oarlock._native import PendingCall
+from oarlock._passes.parts import PART, Part
 
 
 def explain_graph(name: str, graph: Graph) -> Explanation:
     with eagerly():
-        by_node = {
-            node: [item for call in kernel_calls(node) for item in _explained(call)]
-            for node in graph.body.walk()
-        }
+        by_node = {node: list(_calls_of(node)) for node in graph.body.walk()}
     others = tuple(item for items in by_node.values() for item in items)
     chosen = choice.chosen_backend(choice.dispatch_state.get().choice, graph.place.kind)
     return Explanation(
@@ -27,6 +25,27 @@ def explain_graph(name: str, graph: Graph) -> Explanation:
         others=others,
         graph=graph_text(graph, lambda node: _note(node, by_node[node])),
     )
+
+
+def _calls_of(node: Node) -> Iterator[Explanation]:
+    if node.op is PART:
+        yield _explained_part(node.arguments["name"], node.arguments["part"])
+    for call in kernel_calls(node):
+        yield from _explained(call)
+
+
+def _explained_part(name: str, part: Part) -> Explanation:
+    """No engine is built for this, so only a run can have shown that the compiler fails."""
+    backend, place = part.compiler.backend, part.graph.place
+    candidates = [Candidate(backend, False, False, not part.failure, part.failure or "compiles it")]
+    if part.failure:
+        policy = choice.chosen_policy(choice.dispatch_state.get().choice, place.kind)
+        reason = "the fallback policy is 'error'" if policy == "error" else "runs it op by op"
+        fallback = next(choice.fallback_backends(place.kind)).name
+        candidates.append(Candidate(fallback, False, True, policy != "error", reason))
+    winner = next((item.backend for item in candidates if item.wins), None)
+    dtype = part.graph.body.results[0].dtype.name
+    return Explanation(f"{name} {part!r}", winner, dtype, str(place), tuple(candidates))
 
 
 def _explained(call: PendingCall) -> Iterator[Explanation]:

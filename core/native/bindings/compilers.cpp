@@ -1,0 +1,108 @@
+// What a plan needs of the runtime to hand a part of itself to a backend's compiler.
+#include <pybind11/stl.h>
+
+#include "bindings/types.h"
+#include "dispatch/bool_bytes.h"
+#include "dispatch/dispatcher.h"
+#include "dispatch/execute.h"
+#include "dispatch/mirror.h"
+#include "plans/weights.h"
+#include "python/numpy.h"
+#include "python/tensor_object.h"
+
+namespace oarlock {
+namespace {
+
+// Tells which of some tensors may have been written to since it was made.
+class Stamps {
+ public:
+  explicit Stamps(const py::list& tensors) {
+    for (const py::handle tensor : tensors) stamps_.emplace_back(checked_array_of(tensor));
+  }
+
+  // Those that another library can write to are always among them.
+  std::vector<size_t> outdated(const py::list& tensors) const {
+    std::vector<size_t> positions;
+    for (size_t i = 0; i < stamps_.size(); ++i) {
+      if (!stamps_[i].has_elements_of(checked_array_of(tensors[i]))) positions.push_back(i);
+    }
+    return positions;
+  }
+
+ private:
+  std::vector<Stamp> stamps_;
+};
+
+Array packed_copy(const Array& array) {
+  Call call = clone_call(array);
+  return execute_internally(call);
+}
+
+// A tensor as a Python kernel that is not strided would get it. Its memory is not counted as lent.
+py::object engine_input(py::handle tensor) {
+  return own(guarded("compiler", [&]() -> py::object {
+    Array array = checked_array_of(tensor);
+    const Device& device = array.storage.device();
+    if (is_shared_bool(array)) {
+      array = device.is_host() ? normalised_bools(array)
+                               : mirror(normalised_bools(mirror(array, host_device)), device);
+    }
+    if (!array.is_contiguous()) array = packed_copy(array);
+    if (device.is_host()) return to_numpy(array, false);
+    array.read_only = true;
+    return make_tensor(std::move(array));
+  }));
+}
+
+// Takes the last of an engine's results, an array or a tensor of this dtype, out of the list. It is
+// copied unless nothing else refers to its memory.
+py::object pop_engine_result(const py::list& results, py::handle dtype) {
+  return own(guarded("compiler", [&]() -> py::object {
+    const py::object result = results.attr("pop")();
+    if (is_tensor(result)) {
+      const Array& array = array_of(result);
+      const bool is_fresh = result.ref_count() == 1 && array.storage.is_unique() &&
+                            array.is_contiguous() && !array.read_only;
+      return make_tensor(is_fresh ? Array(array) : packed_copy(array));
+    }
+    const bool is_unshared = is_unshared_ndarray(result);
+    const std::optional<Array> array = from_numpy(result, parse_dtype(dtype, "compiler"));
+    if (!array) fail(ErrorKind::Value, "a result must be an aligned array");
+    const bool is_fresh = is_unshared && array->is_contiguous() && !array->read_only;
+    return make_tensor(is_fresh ? Array(*array) : packed_copy(*array));
+  }));
+}
+
+// Checks a call of an op on placeholders, and gives one for its result, or a list for several.
+py::object placeholder_results(py::handle op, const py::args& values) {
+  Call call(checked_op_of(op));
+  return own(guarded(call.op.name.c_str(), [&]() -> py::object {
+    infer(call, Arguments(call.op, values));
+    const auto placeholder_for = [](const Dims& shape, DType dtype) {
+      check_shape(shape, itemsize(dtype));
+      Array array = Array::allocate({}, dtype);
+      array.shape = shape;
+      array.strides = Dims(shape.size(), 0);
+      return make_tensor(std::move(array));
+    };
+    if (call.results.empty()) return placeholder_for(call.shape, call.result_dtype);
+    py::list results;
+    for (const Result& result : call.results) {
+      results.append(placeholder_for(result.shape, result.dtype));
+    }
+    return results;
+  }));
+}
+
+}  // namespace
+
+void bind_compilers(py::module_& module) {
+  py::class_<Stamps>(module, "Stamps")
+      .def(py::init<const py::list&>())
+      .def("outdated", &Stamps::outdated);
+  module.def("engine_input", engine_input);
+  module.def("pop_engine_result", pop_engine_result);
+  module.def("placeholder_results", placeholder_results);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,1 @@
+from tests.dispatch.conftest import new_device  # noqa: F401
