@@ -23,7 +23,9 @@ def _gelu(x: Array, *, approximate: bool) -> Array:
 
 def log_softmax(x: Array, axis: int) -> Array:
     shifted = in_double(x) - in_double(x).max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    # A peak's weight of 1 is kept apart, since it would round away the others.
+    others = np.where(shifted == 0, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return shifted - np.log1p((shifted == 0).sum(axis, keepdims=True) - 1 + others)
 
 
 def _in_units(x: Array, epsilon: float) -> tuple[Array, Array, Array]:

@@ -234,6 +234,10 @@ void bind_interchange(py::module_& module) {
     std::optional<Array> array = from_numpy(ndarray, parse_dtype(dtype, "asarray"));
     return array ? make_tensor(std::move(*array)) : py::none();
   });
+  module.def("take_numpy", [](py::handle ndarray, py::handle dtype) -> py::object {
+    std::optional<Array> array = from_numpy(ndarray, parse_dtype(dtype, "asarray"), true);
+    return array ? make_tensor(std::move(*array)) : py::none();
+  });
   module.def("from_lists", [](const char* caller, py::handle data, py::handle dtype) {
     return own(guarded(caller, [&] {
       std::optional<Array> array = from_lists(

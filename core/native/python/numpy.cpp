@@ -10,6 +10,8 @@ namespace oarlock {
 namespace {
 
 void release_ndarray(void* owner) { Py_DECREF(static_cast<PyObject*>(owner)); }
+// Its address marks an array whose memory nothing else writes to.
+void release_private_ndarray(void* owner) { Py_XDECREF(static_cast<PyObject*>(owner)); }
 
 py::object loan_of(const Storage& storage) {
   auto loan = std::make_unique<Loan>(storage);
@@ -42,7 +44,7 @@ py::object to_numpy(const Array& array, bool writable) {
   return std::move(view);
 }
 
-std::optional<Array> from_numpy(py::handle object, DType dtype) {
+std::optional<Array> from_numpy(py::handle object, DType dtype, bool is_private) {
   if (!py::isinstance<py::array>(object)) return std::nullopt;
   const auto source = py::reinterpret_borrow<py::array>(object);
   if (!source.dtype().equal(numpy_dtype(dtype))) return std::nullopt;
@@ -56,7 +58,8 @@ std::optional<Array> from_numpy(py::handle object, DType dtype) {
     array.strides.push_back(source.strides(axis) / itemsize(dtype));
   }
   array.read_only = !source.writeable();
-  array.storage = Storage::adopt(object.inc_ref().ptr(), release_ndarray);
+  array.storage = Storage::adopt(object.inc_ref().ptr(),
+                                 is_private ? release_private_ndarray : release_ndarray);
   return array;
 }
 
@@ -67,6 +70,7 @@ bool is_unshared_ndarray(py::handle object) {
 
 bool counts_every_write(const Storage& storage) {
   if (storage.is_lent()) return false;
+  if (storage.owner(release_private_ndarray) != nullptr) return true;
   auto* const ndarray = static_cast<PyObject*>(storage.owner(release_ndarray));
   return !storage.is_adopted() || (ndarray != nullptr && is_unshared_ndarray(ndarray));
 }

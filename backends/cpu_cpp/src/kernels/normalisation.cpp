@@ -14,6 +14,17 @@ constexpr int64_t kColumnsAtOnce = 256;
 // A NaN may be missed here, but it then spreads through the sum.
 constexpr auto kLarger = [](auto a, auto b) { return xsimd::max(a, b); };
 
+// The logarithm of a row's total weight. The peak's weight is 1, and if that is nearly all, adding
+// it has rounded away the digits of the others.
+template <class T>
+double log_of_total(double total, const T* x, int64_t length, T peak) {
+  if (!(total < 1.01)) return std::log(total);
+  return std::log1p(sum_vectors<T>(length, [&](auto at) {
+    const Vec<T> gaps = at.read(x) - peak;
+    return xsimd::select(gaps == T(0), Vec<T>(T(0)), exp_of_negative(gaps));
+  }));
+}
+
 template <class T, bool Log>
 [[gnu::flatten]] void softmax_row(T* output, const T* x, int64_t length) {
   const T peak =
@@ -23,7 +34,7 @@ template <class T, bool Log>
     if constexpr (!Log) at.write(output, weights);
     return weights;
   });
-  const T factor = Log ? T(std::log(total)) : T(1 / total);
+  const T factor = Log ? T(log_of_total(total, x, length, peak)) : T(1 / total);
   for_each_vector<T>(length, [&](auto at) {
     at.write(output, Log ? at.read(x) - peak - factor : at.read(output) * factor);
   });
@@ -35,8 +46,10 @@ void softmax_columns(T* output, const T* x, int64_t length, int64_t pitch, int64
   T peaks[kColumnsAtOnce];
   T factors[kColumnsAtOnce];
   double totals[kColumnsAtOnce];
+  double units[kColumnsAtOnce];  // For the logarithm, weights of 1 are counted apart.
   std::copy_n(x, columns, peaks);
   std::fill_n(totals, columns, 0);
+  std::fill_n(units, columns, 0);
   for (int64_t row = pitch; row < length * pitch; row += pitch) {
     for (int64_t i = 0; i < columns; ++i) peaks[i] = std::max(peaks[i], x[row + i]);
   }
@@ -44,10 +57,14 @@ void softmax_columns(T* output, const T* x, int64_t length, int64_t pitch, int64
     for_each_vector<T>(columns, [&](auto at) {
       at.write(output + row, exp_of_negative(at.read(x + row) - at.read(peaks)));
     });
-    for (int64_t i = 0; i < columns; ++i) totals[i] += output[row + i];
+    for (int64_t i = 0; i < columns; ++i) {
+      const T unit = Log && output[row + i] == 1 ? 1 : 0;
+      totals[i] += output[row + i] - unit;
+      if constexpr (Log) units[i] += unit;
+    }
   }
   for (int64_t i = 0; i < columns; ++i)
-    factors[i] = Log ? T(std::log(totals[i])) : T(1 / totals[i]);
+    factors[i] = Log ? T(std::log1p(units[i] - 1 + totals[i])) : T(1 / totals[i]);
   for (int64_t row = 0; row < length * pitch; row += pitch) {
     for (int64_t i = 0; i < columns; ++i) {
       output[row + i] = Log ? x[row + i] - peaks[i] - factors[i] : output[row + i] * factors[i];

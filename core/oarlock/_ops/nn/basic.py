@@ -182,7 +182,11 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 
 def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
     shifted = x - statistics.max(x, axis, keepdims=True)
-    return shifted - log(statistics.sum(exp(shifted), axis, keepdims=True))
+    # A peak's weight of 1 is kept apart, since it would round away the others.
+    is_peak = shifted == 0
+    others = statistics.sum(is_peak.where(0, exp(shifted)), axis, keepdims=True)
+    peaks = statistics.sum(is_peak.astype(x.dtype), axis, keepdims=True)
+    return shifted - (peaks - 1 + others).log1p()
 
 
 @op(
