@@ -23,7 +23,7 @@ from oarlock._ops.nn.sequences import sequence_pool
 from oarlock._ops.shape import queries
 from oarlock._recording import variable
 from oarlock._recording.builder import Symbolic
-from oarlock._recording.intrinsics import constant
+from oarlock._recording.intrinsics import array_stack, constant, item
 from oarlock._recording.lengths import is_length, replayed
 from oarlock._recording.variable import Recorded, Variable
 from oarlock._static.control_flow import cond, while_loop
@@ -173,6 +173,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "constant": _constant,
     "draw": random.next_draw,
     "arithmetic": replayed,
+    "item": item,
     "range": filled.arange,
     "shape": queries.shape,
     "numel": queries.numel,
@@ -182,6 +183,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "array_write": assignment.array_write,
     "array_read": assignment.array_read,
     "array_length": assignment.array_length,
+    "array_stack": array_stack,
     "sequence_pool": sequence_pool,
     "cond": lambda pred, **blocks: cond(_as_predicate(pred), **blocks),
     "while_loop": while_loop,

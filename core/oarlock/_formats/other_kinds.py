@@ -8,7 +8,7 @@ _START_BYTES = 1024
 _THEN = "and give the arrays to oarlock.to_tensor"
 _TORCH = f"read it with torch.load(path, weights_only=True), {_THEN}"
 _PADDLE_MODEL = "a Paddle inference model: in Paddle, read it with paddle.jit.load"
-_ONNX = f"an ONNX model: read its weights with onnx.load and onnx.numpy_helper.to_array, {_THEN}"
+ONNX = "an ONNX model: read it with oarlock.onnx.load"
 SAFETENSORS = "a safetensors file: read it with oarlock.load"
 INDEX = "the index of a sharded checkpoint: read it with oarlock.load"
 MODEL = (
@@ -53,9 +53,10 @@ _KINDS = [
     (rb"GGUF", "", f"a GGUF model: read it with gguf.GGUFReader, {_THEN}"),
     (rb"\x89HDF\r\n", "", f"an HDF5 file, such as Keras writes: read it with h5py.File, {_THEN}"),
     (rb".{4}TFL3", "", "a TensorFlow Lite model: read it with LiteRT's Interpreter"),
+    (rb".{4}ORTM", "", "in ONNX Runtime's own format: use the ONNX file that it was made from"),
     (rb"\x1f\x8b|\x28\xb5\x2f\xfd|\xfd7zXZ|BZh|.{257}ustar", "", "an archive: unpack it first"),
-    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "", _ONNX),
-    (rb".", r"\.onnx$", _ONNX),
+    (rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", "", ONNX),
+    (rb".", r"\.onnx$", ONNX),
     (rb".", r"\.pd(model|iparams)$", _PADDLE_MODEL),
     (rb".", r"\.msgpack$", f"Flax's weights: use flax.serialization.msgpack_restore, {_THEN}"),
 ]
@@ -70,9 +71,13 @@ def kind_of(path: Path, other_than: Container[str] = ()) -> str | None:
     if not path.is_file():
         return None
     with open(path, "rb") as file:
-        start = file.read(_START_BYTES)
+        return kind_of_bytes(file.read(_START_BYTES), path.name, other_than)
+
+
+def kind_of_bytes(data: bytes, file_name: str = "", other_than: Container[str] = ()) -> str | None:
+    start = data[:_START_BYTES]
     starts = start, start.removeprefix(b"\xef\xbb\xbf").lstrip()
     for beginning, name, kind in _KINDS:
-        if re.search(name, path.name) and any(re.match(beginning, x, re.DOTALL) for x in starts):
+        if re.search(name, file_name) and any(re.match(beginning, x, re.DOTALL) for x in starts):
             return None if kind in other_than else kind
     return None

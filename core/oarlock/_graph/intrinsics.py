@@ -21,6 +21,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation import assignment, filled, random
 from oarlock._ops.nn.sequences import sequence_pool
 from oarlock._ops.shape import queries
+from oarlock._ops.shape.arrangement import stack
 
 INTRINSICS: dict[str, Intrinsic] = {}
 
@@ -93,6 +94,7 @@ ARITHMETIC = declare(
     lambda name, operands: NUMBER_OPERATORS[name](*operands),
     is_pure=True,
 )
+ITEM = declare("item", "x", lambda x: x.item(), is_pure=True)  # The number in a 0-D tensor.
 
 # Numbers and lengths as tensors.
 SCALAR = declare(
@@ -150,6 +152,14 @@ ARRAY_READ = declare("array_read", "array i", assignment.array_read)
 ARRAY_LENGTH = declare(
     "array_length", "array", lambda array: copy_of("array_length", [len(array)], None, None)
 )
+
+
+def _stacked(array: list[Tensor], shape: list[int], dtype: Any) -> Tensor:
+    return stack(array) if array else filled.empty([0, *shape], dtype)
+
+
+# `shape` and `dtype` are for the tensors of an array that has none.
+ARRAY_STACK = declare("array_stack", "array shape dtype", _stacked)
 
 
 # Control flow. A block is called with its inputs, and gives a list of its results.

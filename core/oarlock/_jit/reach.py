@@ -23,6 +23,7 @@ from oarlock._recording.builder import Symbolic
 # core/native/bindings/traces.cpp hashes these by their contents, and all else by its address.
 _ATOMS = {type(None), bool, int, float, complex, bytes, memoryview}
 _NESTING = (list, tuple, dict)
+_INTERNALS = ("oarlock._", "oarlock.onnx._")  # Modules whose state no program changes.
 
 _LOOKUPS_BY_STRING = {"getattr", "hasattr", "attrgetter", "methodcaller", "AttributeError"}
 _LOOKUPS_OF_ALL = {"vars", "__dict__", "asdict", "astuple", "fields", "copy", "deepcopy"}
@@ -130,7 +131,7 @@ class Reach:
             self.streams.append((value, snapshots.stream_state(value)))
         elif reader := snapshots.reader_of_contents(value):
             self._probe(value, reader, name)
-        elif kind.__module__.startswith("oarlock._") and not containers.is_layer(value):
+        elif kind.__module__.startswith(_INTERNALS) and not containers.is_layer(value):
             self._objects_in(getattr(value, "_function", None), name)  # A StaticFunction's.
         elif not issubclass(kind, Enum):
             self._explore_instance(value, name)
@@ -255,7 +256,7 @@ class Reach:
     def _origin(self, module: str | None) -> _Origin:
         package = _package_of(module)
         if package == "oarlock":
-            return _Origin.SYSTEM if str(module).startswith("oarlock._") else _Origin.LIBRARY
+            return _Origin.SYSTEM if str(module).startswith(_INTERNALS) else _Origin.LIBRARY
         if package in sys.stdlib_module_names or package == "numpy":
             return _Origin.SYSTEM
         path = getattr(sys.modules.get(package), "__file__", None) or ""

@@ -24,7 +24,7 @@ def _item(x: Tensor, index: int) -> int:
 
 
 # An entry of a shape that was computed as a tensor, as a number.
-ITEM = intrinsics.declare("item", "x index", _item, is_pure=True)
+ITEM = intrinsics.declare("entry", "x index", _item, is_pure=True)
 
 
 def canonical(node: Node) -> list[Node] | None:

@@ -45,6 +45,7 @@ class Builder:
     # touches is captured, and Variables pass for Tensors.
     is_trace = False
     reading_advice = "it is recorded"  # Ends the error for reading a Variable's elements.
+    origin: str | None = None  # If set, what errors name in place of the user's line.
     has_gradients = True  # Not if it traces a call that is made under `no_grad`.
 
     def __init__(self) -> None:
@@ -66,7 +67,7 @@ class Builder:
         return self
 
     def location(self) -> str:
-        return user_line()
+        return self.origin or user_line()
 
     def default_place(self) -> Place | None:
         """Return where a node with no operands puts its outputs."""

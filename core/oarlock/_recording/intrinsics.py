@@ -58,6 +58,20 @@ def opened(shape: Sequence[int]) -> Dims:
     return tuple(lengths.symbol() if length < 0 else length for length in shape)
 
 
+def item(x: Any) -> Any:
+    """Return the number in a 0-D tensor. For a Variable that is a Length, which each run reads."""
+    if not isinstance(x, Variable):
+        return intrinsics.ITEM.run(x)  # type: ignore[misc]
+    if x.ndim or x.dtype.kind == "complex":
+        raise TypeError(f"item: x must be a real 0-D tensor, got {x}")
+    builder = current_builder()
+    dtype = {"bool": dtypes.bool_, "float": dtypes.float64}.get(x.dtype.kind, dtypes.int64)
+    form = lengths.unknown() if dtype is dtypes.int64 else None
+    number = Length(builder, builder.block, intrinsics.ITEM, {"x": x}, dtype, form)
+    number._as_value()  # Now, since `x` may be written to later.
+    return number
+
+
 def _to_tensor(data: object, dtype: Any, place: Any, stop_gradient: bool) -> Any:
     result: Any
     if isinstance(data, Variable):
@@ -224,6 +238,21 @@ def _position(caller: str, i: Any) -> Any:
 def _array_length(array: Any) -> Any:
     arguments = {"array": _checked_array("array_length", array)}
     return record(intrinsics.ARRAY_LENGTH, arguments, (1,), dtypes.int64)
+
+
+def array_stack(array: Any, shape: Sequence[int], dtype: Any) -> Any:
+    """Return the tensors of an array along a new first axis. With none, each would have `shape`."""
+    if isinstance(array, list):
+        return intrinsics.ARRAY_STACK.run(array, shape, dtype)  # type: ignore[misc]
+    element = _checked_array("array_stack", array)._element
+    if dtypes.as_dtype(dtype, "array_stack") is not array.dtype:
+        raise TypeError(f"array_stack: dtype must be that of {array}, got {dtype}")
+    dims = merged_shape("array_stack", opened(shape if element is None else element), tuple(shape))
+    arguments = {"array": array, "shape": list(shape), "dtype": array.dtype}
+    needs_gradient = array._value.needs_gradient
+    return record(
+        intrinsics.ARRAY_STACK, arguments, (lengths.symbol(), *dims), array.dtype, needs_gradient
+    )
 
 
 def _sequence_pool(x: Any, pool_type: object, pad_value: float) -> Variable:

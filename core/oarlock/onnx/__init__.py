@@ -7,11 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    pass
+    from oarlock.onnx._layer import load
+    from oarlock.onnx._registry import operator
+    from oarlock.onnx._session import InferenceSession
 del TYPE_CHECKING
 
-_MODULE_OF: dict[str, str] = {}
-__all__: list[str] = []
+_MODULE_OF = {"InferenceSession": "_session", "load": "_layer", "operator": "_registry"}
+__all__ = ["InferenceSession", "load", "operator"]
 
 
 def __getattr__(name: str) -> Any:

@@ -34,7 +34,7 @@ _RANKS = {"nearest": None, "area": None, "linear": 1, "bilinear": 2, "bicubic": 
 _SEQUENCE_FORMATS = {"NCW": "NCL", "NWC": "NLC"}
 
 
-def _cubic(distance: Tensor, a: float) -> Tensor:
+def cubic(distance: Tensor, a: float) -> Tensor:
     """Keys' kernel, whose slope is `a` at a distance of 1."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
@@ -51,7 +51,7 @@ def _blended(x: Tensor, axis: int, centres: Tensor, is_cubic: bool) -> Tensor:
     below = centres.floor()
     steps = arange(-1, 3, dtype=x.dtype) if is_cubic else arange(2, dtype=x.dtype)
     distances = (centres - below - steps).abs()
-    weights = _cubic(distances, -0.75) if is_cubic else 1 - distances
+    weights = cubic(distances, -0.75) if is_cubic else 1 - distances
     return resample(x, _within(x, axis, below + steps), weights, axis)
 
 
@@ -65,7 +65,7 @@ def _filtered(x: Tensor, axis: int, count: int, step: Any, is_cubic: bool) -> Te
     most = (2 * reach).astype("int64") + 1 if is_symbolic(step) else _most_taps(step, is_cubic)
     positions = first + arange(most, dtype=x.dtype)
     distances = (positions + 0.5 - centres).abs() / width
-    weights = _cubic(distances, -0.5) if is_cubic else (1 - distances).maximum(0)
+    weights = cubic(distances, -0.5) if is_cubic else (1 - distances).maximum(0)
     weights = (positions <= last).where(weights, 0)
     positions = _within(x, axis, positions.minimum(last))
     return resample(x, positions, weights / weights.sum(1, keepdims=True), axis)
