@@ -47,15 +47,16 @@ class GPT2:
 
     def logits(self, ids: Tensor, start: Tensor, cache: Tensor) -> Tensor:
         """Return the scores for the token after `ids`, which follow `start` tokens in the cache."""
-        positions = start + ol.arange(len(ids))
+        count = ids.shape[0]
+        positions = start + ol.arange(count)
         x = F.embedding(ids, self._weights["wte.weight"])
         x += F.embedding(positions, self._weights["wpe.weight"])
-        end: Any = start + len(ids)
+        end: Any = start + count
         mask = ol.where(ol.arange(end) <= positions[:, None], 0.0, -math.inf)
         for index, layer_cache in enumerate(cache[..., :end, :]):
             name = f"h.{index}"
             parts = self._linear(f"{name}.attn.c_attn", self._norm(f"{name}.ln_1", x))
-            parts = parts.reshape([len(ids), 3, self._config["n_head"], -1]).transpose([1, 2, 0, 3])
+            parts = parts.reshape([count, 3, self._config["n_head"], -1]).transpose([1, 2, 0, 3])
             layer_cache[:, :, start:] = parts[1:]
             query, (keys, values) = parts[0], layer_cache
             weights = F.softmax(query @ keys.mT / math.sqrt(query.shape[-1]) + mask)

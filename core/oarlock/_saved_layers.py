@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock._base.modes import Override, eagerly, in_dynamic_mode
 from oarlock._base.nested import Identity, leaves, mapped
@@ -29,26 +29,28 @@ from oarlock.nn._hooks import call_with_hooks
 from oarlock.nn._layer import private_modes
 
 
-def save(
-    layer: Callable[..., Any], path: PathPrefix, input_spec: Sequence[Any] | None = None
-) -> None:
-    """Trace a Layer or a function as in evaluation, and write it with its weights to PATH.json
-    and a file beside that.
+class TracedLayer(NamedTuple):
+    """A Layer or a function, as a program for inference."""
 
-    `input_spec` is as for `to_static`, whose own is the default. An entry that holds no InputSpec
-    is passed as it is, and is no argument of the saved model.
-    """
+    nodes: list[Node]  # They begin with a declaration of each input and weight.
+    feeds: list[str]
+    fetches: list[Value]
+    weights: dict[str, Tensor]
+    outputs: Any  # What it returned, with a Slot for each of `fetches`.
+    about: dict[str, Any]  # What a saved model needs to be a Layer again.
+
+
+def traced(caller: str, layer: Callable[..., Any], input_spec: Sequence[Any] | None) -> TracedLayer:
+    """Trace a Layer or a function as in evaluation. It needs eager mode."""
     if not callable(layer):
-        raise TypeError(f"jit.save: expected a Layer or a function, got {type(layer).__name__}")
-    if not in_dynamic_mode():
-        raise RuntimeError("jit.save: in static mode, use static.save_inference_model")
+        raise TypeError(f"{caller}: expected a Layer or a function, got {type(layer).__name__}")
     function: Any = layer.forward if isinstance(layer, Layer) else layer
     compiled = layer._compiled if isinstance(layer, LoadedLayer) else function
     if input_spec is None and (input_spec := getattr(compiled, "_input_spec", None)) is None:
-        raise ValueError("jit.save: give input_spec here, or to to_static before")
+        raise ValueError(f"{caller}: give input_spec here, or to to_static before")
     if isinstance(compiled, StaticFunction):
         function = compiled._function
-    specs = checked_specs("jit.save", input_spec)
+    specs = checked_specs(caller, input_spec)
     owner = layer if isinstance(layer, Layer) else getattr(function, "__self__", None)
     owner = owner if isinstance(owner, Layer) else Layer()
     parameters, (state, tied) = dict(owner.named_parameters()), _untied(owner.state_dict())
@@ -62,19 +64,19 @@ def save(
         hooked = partial(call_with_hooks, layer, function) if owner is layer else function
         trace.follow(hooked, lambda x: (_filled(specs, InputSpec, x), {}), inputs, False)
     escapes.settle(trace, escapes.find(trace), escapes.Dependence.CAPTURED)
-    names = _input_names(specs, positional_names(function))
+    names = _input_names(caller, specs, positional_names(function))
     nodes = [
         _declaration(DATA, name, spec.shape, spec.dtype, value)
         for name, spec, value in zip(names, flat, trace.arguments, strict=True)
     ]
-    weights = _add_weights(nodes, trace, state, dict(owner.named_buffers()))
+    weights = _add_weights(caller, nodes, trace, state, dict(owner.named_buffers()))
     trace.body.nodes = in_inference(trace.body).nodes
     nodes += trace.needed_nodes()
     _leave_place_open(nodes, place)
     arguments = [item for item in specs if leaves(item, InputSpec)]
     outputs = trace.returned.rebuilt(list(_slots(len(trace.body.results))))
     fetched = [slot.position for slot in leaves(outputs, Slot)]  # A tensor may be there twice.
-    extra = {
+    about = {
         "inputs": encoded_nesting(_filled(arguments, InputSpec, _slots(len(flat)))),
         "outputs": encoded_nesting(_filled(outputs, Slot, _slots(len(fetched)))),
         "trained": [name for name, tensor in parameters.items() if not tensor.stop_gradient],
@@ -83,9 +85,24 @@ def save(
         **({"tied": tied} if tied else {}),
     }
     if len(set(fetched)) < len(trace.body.results):
-        raise TypeError("jit.save: a result holds a tensor in an attribute, which cannot be saved")
+        raise TypeError(f"{caller}: a result holds a tensor in an attribute, which cannot be saved")
     fetches = [trace.body.results[position] for position in fetched]
-    programs.write(path, nodes, names, fetches, weights.items(), {"layer": extra})
+    return TracedLayer(nodes, names, fetches, weights, outputs, about)
+
+
+def save(
+    layer: Callable[..., Any], path: PathPrefix, input_spec: Sequence[Any] | None = None
+) -> None:
+    """Trace a Layer or a function as in evaluation, and write it with its weights to PATH.json
+    and a file beside that.
+
+    `input_spec` is as for `to_static`, whose own is the default. An entry that holds no InputSpec
+    is passed as it is, and is no argument of the saved model.
+    """
+    if callable(layer) and not in_dynamic_mode():
+        raise RuntimeError("jit.save: in static mode, use static.save_inference_model")
+    nodes, feeds, fetches, weights, _, about = traced("jit.save", layer, input_spec)
+    programs.write(path, nodes, feeds, fetches, weights.items(), {"layer": about})
 
 
 def _filled(nested: Any, kind: type, items: Iterable[Any]) -> Any:
@@ -105,7 +122,7 @@ def _slots(count: int) -> Iterator[Slot]:
     return map(Slot, range(count))
 
 
-def _input_names(specs: list[Any], parameters: list[str]) -> list[str]:
+def _input_names(caller: str, specs: list[Any], parameters: list[str]) -> list[str]:
     names = []
     for position, item in enumerate(specs):
         stem = parameters[position] if position < len(parameters) else f"input_{position}"
@@ -113,7 +130,7 @@ def _input_names(specs: list[Any], parameters: list[str]) -> list[str]:
         for index, spec in enumerate(leaves(item, InputSpec)):
             names.append(spec.name or (stem if is_alone else f"{stem}_{index}"))
     if len(set(names)) < len(names) or not all(name.isprintable() for name in names):
-        raise ValueError(f"jit.save: the inputs must have distinct, printable names, got {names}")
+        raise ValueError(f"{caller}: the inputs must have distinct, printable names, got {names}")
     return names
 
 
@@ -123,7 +140,11 @@ def _declaration(op: Any, name: str, shape: Sequence[Any], dtype: Any, value: Va
 
 
 def _add_weights(
-    nodes: list[Node], trace: Trace, state: dict[str, Tensor], buffers: dict[str, Tensor]
+    caller: str,
+    nodes: list[Node],
+    trace: Trace,
+    state: dict[str, Tensor],
+    buffers: dict[str, Tensor],
 ) -> dict[str, Tensor]:
     """Add a node for each tensor of the state, and each other that the trace captured.
 
@@ -141,7 +162,7 @@ def _add_weights(
             nodes.append(Node(CONSTANT, {"x": tensor}, [value], "jit.save"))
     feeds = {node.arguments["name"] for node in nodes if node.op is DATA}
     if shared := feeds.intersection(weights):
-        raise ValueError(f"jit.save: an input and a weight are both named {shared.pop()!r}")
+        raise ValueError(f"{caller}: an input and a weight are both named {shared.pop()!r}")
     return weights
 
 

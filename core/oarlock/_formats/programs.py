@@ -36,16 +36,26 @@ def save_inference_model(
     saved there before stays whole.
     """
     builder = (default_main_program() if program is None else program)._builder
-    feeds = checked_variables(builder, "save_inference_model", "feed_vars", feed_vars)
-    fetched = checked_variables(builder, "save_inference_model", "fetch_vars", fetch_vars)
-    names, fetches = [item.name for item in feeds], [item._value for item in fetched]
-    nodes = _nodes(builder.body, set(names), fetches)
-    used = [builder.inputs[node.arguments["name"]] for node in nodes if node.op is PARAMETER]
-    values = ((item.name, stored_value(item)) for item in used)  # After the nodes are checked.
+    nodes, names, fetches, used = inference_part(
+        "save_inference_model", builder, feed_vars, fetch_vars
+    )
+    values = ((item.name, stored_value(item)) for item in used)
     made_up = [item.name for item in used if item._is_name_made_up]
     digest = write(path_prefix, nodes, names, fetches, values, {"made_up_names": made_up})
     for name in made_up:
         builder.inputs[name]._saved_as[digest] = name
+
+
+def inference_part(
+    caller: str, builder: Any, feed_vars: Any, fetch_vars: Any
+) -> tuple[list[Node], list[str], list[Value], list[Any]]:
+    """Return the nodes that inference needs, the feeds' names, the fetches and the parameters."""
+    feeds = checked_variables(builder, caller, "feed_vars", feed_vars)
+    fetched = checked_variables(builder, caller, "fetch_vars", fetch_vars)
+    names, fetches = [item.name for item in feeds], [item._value for item in fetched]
+    nodes = _nodes(caller, builder.body, set(names), fetches)
+    used = [builder.inputs[node.arguments["name"]] for node in nodes if node.op is PARAMETER]
+    return nodes, names, fetches, used
 
 
 def write(
@@ -88,7 +98,7 @@ def _naming_the_file(verb: str, path: Path, caught: type[Exception]) -> Iterator
         raise cannot(verb, path, cause or type(error).__name__) from None
 
 
-def _nodes(body: Block, names: set[str], fetches: list[Value]) -> list[Node]:
+def _nodes(caller: str, body: Block, names: set[str], fetches: list[Value]) -> list[Node]:
     """Return the nodes that the fetches need, and those of the feeds even if they are unused."""
     inference = in_inference(body)
     needed = set(needed_nodes(inference, fetches))
@@ -100,7 +110,7 @@ def _nodes(body: Block, names: set[str], fetches: list[Value]) -> list[Node]:
     fed = {node.output.label for node in nodes if node.op is DATA}
     if fed != names:
         raise ValueError(
-            "save_inference_model: feed_vars must come from static.data and include all that the "
+            f"{caller}: feed_vars must come from static.data and include all that the "
             f"fetches need, which are {sorted(fed)}; got {sorted(names)}"
         )
     return nodes

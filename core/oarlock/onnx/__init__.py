@@ -7,13 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from oarlock.onnx._export.exporting import export
     from oarlock.onnx._layer import load
     from oarlock.onnx._registry import operator
     from oarlock.onnx._session import InferenceSession
 del TYPE_CHECKING
 
-_MODULE_OF = {"InferenceSession": "_session", "load": "_layer", "operator": "_registry"}
-__all__ = ["InferenceSession", "load", "operator"]
+_MODULE_OF = {
+    "InferenceSession": "_session",
+    "export": "_export.exporting",
+    "load": "_layer",
+    "operator": "_registry",
+}
+__all__ = ["InferenceSession", "export", "load", "operator"]
 
 
 def __getattr__(name: str) -> Any:

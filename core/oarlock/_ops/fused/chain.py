@@ -11,6 +11,7 @@ from oarlock._declare.shapes import broadcast_shape
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.dtype_queries import result_type
 from oarlock._ops.nn.basic import gelu
+from oarlock._ops.shape.arrangement import broadcast_arrays
 
 MOST_STAGES = 32
 # Beside 0-D ones. A plan gives no more, and a kernel may decline more.
@@ -34,13 +35,28 @@ def _function_of(stage: Stage) -> Callable[..., Tensor]:
     return function if stage <= Stage.MINIMUM else lambda x, _: function(x)
 
 
+def in_broadcast_shape(
+    result: Tensor, operands: list[Tensor], reads: Sequence[Iterable[int | None]]
+) -> Tensor:
+    """Broadcast the last stage's result with the operands that do not reach it.
+
+    `reads` has the values that each stage reads. No lengths are compared, so they may be open.
+    """
+    reaching: set[int | None] = {len(operands) + len(reads) - 1}
+    for number, sources in reversed(list(enumerate(reads, len(operands)))):
+        reaching.update(sources if number in reaching else ())
+    unread = [item for number, item in enumerate(operands) if number not in reaching]
+    return broadcast_arrays(result, *unread)[0] if unread else result
+
+
 def _chain(operands: list[Tensor], *, stages: Shape, first: Shape, second: Shape) -> Tensor:
     dtype = result_type(*operands)
     values = [item.astype(dtype, copy=False) for item in operands]
+    reads = []
     for stage, x, y in zip(stages, first, second, strict=True):
         values.append(_function_of(Stage(stage))(values[x], values[y]))
-    shape = broadcast_shape("fused_elementwise", [item.shape for item in operands])
-    return values[-1] if values[-1].shape == shape else values[-1].broadcast_to(shape)
+        reads.append((x, y) if stage <= Stage.MINIMUM else (x,))
+    return in_broadcast_shape(values[-1], operands, reads)
 
 
 def _chain_shape(operands: list[Shape], *, stages: Shape, first: Shape, second: Shape) -> Shape:

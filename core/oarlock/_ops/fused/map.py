@@ -12,8 +12,8 @@ from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import OPS, OpInfo, op
 from oarlock._declare.parameters import OpParameter, OwnDType, ParameterKind
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import broadcast_shape
 from oarlock._native import Tensor
+from oarlock._ops.fused.chain import in_broadcast_shape
 
 MOST_STAGES = 32
 # Beside 0-D ones. A plan gives no more, and a kernel may decline more.
@@ -174,8 +174,7 @@ def _stage_by_stage(operands: list[Tensor], *, program: str, dtype: DType) -> Te
         attributes = (stage.dtype,) if stage.op == "astype" else stage.attributes
         names = (*info.operands, *info.attributes)
         registers.append(info.function(**dict(zip(names, (*given, *attributes), strict=True))))
-    result, shape = registers[-1], broadcast_shape("fused_map", [item.shape for item in operands])
-    return result if result.shape == shape else result.broadcast_to(shape)
+    return in_broadcast_shape(registers[-1], operands, [x.operands for x in decode(program)])
 
 
 def _map_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:

@@ -206,7 +206,9 @@ def _slices(
     return positions, slices.reshape((*before, *positions.shape, *after))
 
 
-def recordable_write(x: Tensor, key: object, value: Tensor) -> tuple[Any, Tensor]:
+def recordable_write(
+    x: Tensor, key: object, value: Tensor, always_basic: bool = False
+) -> tuple[Any, Tensor]:
     """Check `x[key] = value`, and return a key with no lists, and a value, that do the same.
 
     Where copying costs little, the key is a basic one, which a plan writes without entering Python.
@@ -219,7 +221,8 @@ def recordable_write(x: Tensor, key: object, value: Tensor) -> tuple[Any, Tensor
     moved, positions = selection.moved(view), selection.positions(view)
     positions, slices = _slices(value, selection, moved, positions)
     is_small = all(type(n) is int for n in view.shape) and math.prod(view.shape) <= _FEW_ELEMENTS
-    if not is_small and sum(item.ndim for item in items if _is_mask(item)) < view.ndim:
+    is_all_masked = sum(item.ndim for item in items if _is_mask(item)) >= view.ndim
+    if not (always_basic or is_small or is_all_masked):
         return items, value
     result = index_copy(selection.merged(moved), positions, selection.axis, slices)
     return selection.basic, moveaxis(

@@ -1,0 +1,15 @@
+"""The rules, in a file for each family. Importing this fills the table."""
+
+from oarlock.onnx._export.ops import (  # noqa: F401
+    arithmetic,
+    creation,
+    indexing,
+    linalg,
+    logic,
+    maths,
+    nn,
+    recurrence,
+    reductions,
+    shape,
+    windows,
+)
