@@ -37,7 +37,9 @@ def install() -> None:
     members.add_members()
     # Every call reads it, and CPython caches the reads only of a variable that has been set.
     choice.dispatch_state.set(choice.dispatch_state.get())
-    catalog.set_declarer(_ops.declare_all)
+    catalog.set_declarers(
+        _ops.declare_all, _imported_on_use("oarlock._recording.function_ops", "function_op")
+    )
     places.set_openers(discovery.device_openers)
     routing.set_follower(_imported_on_use("oarlock._recording.following", "calls_in"))
     for name in ("can_export", "to_model"):

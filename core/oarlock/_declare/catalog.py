@@ -109,20 +109,30 @@ class OnDevices(NamedTuple):
     decomposition: Callable[..., Tensor]
 
 
+class _Ops(dict[str, OpInfo]):
+    def __missing__(self, name: str) -> OpInfo:
+        return FUNCTION_OPS[name]
+
+
+# The ops that stand for composed functions. Each is declared on first use, and is not listed.
+FUNCTION_OPS: dict[str, OpInfo] = {}
 # These three are complete only after `declare_all`.
-OPS: dict[str, OpInfo] = {}
+OPS: dict[str, OpInfo] = _Ops()
 DEVICE_DECOMPOSITIONS: dict[str, OnDevices] = {}
 # What each public name calls: ops, their aliases, and functions composed of them.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 OPERATORS: dict[str, Op] = {}
 
 _declarer: Callable[[], None]
+_function_op: Callable[[str], OpInfo | None]
 
 
-def set_declarer(declarer: Callable[[], None]) -> None:
-    """Supply `declare_all`, which needs the package of the ops."""
-    global _declarer
-    _declarer = declarer
+def set_declarers(
+    declarer: Callable[[], None], function_op: Callable[[str], OpInfo | None]
+) -> None:
+    """Supply `declare_all`, and what declares one of FUNCTION_OPS. They need later packages."""
+    global _declarer, _function_op
+    _declarer, _function_op = declarer, function_op
 
 
 def declare_all() -> None:
@@ -148,6 +158,7 @@ def op(
     aliases: Mapping[str, str] = {},
     consumed: Collection[str] = (),
     gathers_ints: bool = False,
+    is_for_function: bool = False,
 ) -> Callable[[Function], Function]:
     """Declare an op from a function that has only a signature and a docstring.
 
@@ -166,6 +177,7 @@ def op(
     aliases: for a parameter, the other keyword that is accepted.
     consumed: attributes that the shape rule uses up, so that kernels do not get them.
     gathers_ints: lets `f(x, 2, 3)` mean `f(x, (2, 3))`.
+    is_for_function: whether it is one of FUNCTION_OPS, whose name stays the function's.
 
     An op that is annotated to return a NamedTuple has several results. Its dtype rule is `giving`
     one for each, and its shape rule is in Python.
@@ -205,6 +217,9 @@ def op(
             _is_fused=fused,
             _run_time_attributes=("shape", *run_time),
         )
+        if is_for_function:
+            _describe(native, function, signature)
+            return cast(Function, FUNCTION_OPS.setdefault(name, info).function)
         if operator is not None:
             _native.bind_operator(operator, native)
             OPERATORS[operator] = native
@@ -250,10 +265,14 @@ def alias(name: str, function: Function) -> Function:
     return function
 
 
-def _publish(native: Op, function: Function, signature: Signature, method: bool) -> Function:
+def _describe(native: Op, function: Callable[..., Any], signature: Signature) -> None:
     functools.update_wrapper(native, function)
     native.__name__ = signature.name
     native._signature = signature
+
+
+def _publish(native: Op, function: Function, signature: Signature, method: bool) -> Function:
+    _describe(native, function, signature)
     FUNCTIONS[signature.name] = native
     if method and signature.parameters[0].kind in (
         ParameterKind.TENSOR,
@@ -281,5 +300,7 @@ def find_op(name: str) -> OpInfo:
     if declared_as in OPS:
         return OPS[declared_as]
     if name in FUNCTIONS:
+        if (info := _function_op(declared_as)) is not None:
+            return info
         raise ValueError(f"{name!r} is not an op but a function composed of ops")
     raise ValueError(unknown_name("op", name, OPS))

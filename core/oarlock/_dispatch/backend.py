@@ -231,7 +231,8 @@ class Backend:
 
         check: whether to refuse a kernel for an unknown op, or for a dtype that its op does not
             compute in. That loads every op's declaration, which slows the start of each process.
-            Without it such a kernel never runs, nor does one that names its op by an alias.
+            Without it such a kernel never runs, nor may one that names its op by an alias, or
+            that is for a composed function.
         """
         with self._named_in_errors():
             source = os.path.abspath(path)

@@ -90,10 +90,10 @@ def why_unloaded(plugin: str) -> str | None:
 
 
 def all_ops() -> dict[str, OpInfo]:
-    """Return the catalog, with the ops of plugins."""
-    all_backends()
+    """Return the catalog, with the ops of plugins and the functions that they have kernels for."""
+    names = {name for backend in all_backends() for name, _ in backend._kernels}
     catalog.declare_all()
-    return dict(catalog.OPS)
+    return catalog.OPS | {name: op for name, op in catalog.FUNCTION_OPS.items() if name in names}
 
 
 def find_op(name: str) -> OpInfo:

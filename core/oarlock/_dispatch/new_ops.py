@@ -32,6 +32,8 @@ class NewOp(NamedTuple):
 
 
 NEW_OPS: dict[str, NewOp] = {}
+# As `NewOp.reference`, for the ops that stand for composed functions.
+FUNCTION_REFERENCES: dict[str, Callable[..., None]] = {}
 
 
 def declare(
@@ -70,7 +72,7 @@ def declare(
         method=False,
     )(declaration)
     info = OPS[name]
-    NEW_OPS[name] = NewOp(owner, None if reference is None else _in_double(reference), values)
+    NEW_OPS[name] = NewOp(owner, None if reference is None else in_double(reference), values)
     rule = shape if callable(shape) else None
     functions = {"shape rule": rule, "decomposition": decomposition, "reference": reference}
     try:
@@ -183,7 +185,7 @@ def _has_unknown(value: object) -> bool:
     return any(map(_has_unknown, value)) if isinstance(value, list | tuple) else value == UNKNOWN
 
 
-def _in_double(reference: Callable[..., Any]) -> Callable[..., None]:
+def in_double(reference: Callable[..., Any]) -> Callable[..., None]:
     def kernel(*operands: Any, out: Any, **attributes: Any) -> None:
         import numpy as np
 

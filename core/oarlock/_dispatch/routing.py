@@ -14,7 +14,7 @@ from oarlock._dispatch import choice as choices
 from oarlock._dispatch.backend import Backend
 from oarlock._dispatch.choice import Choice, Policy
 from oarlock._dispatch.discovery import all_backends
-from oarlock._dispatch.new_ops import NEW_OPS
+from oarlock._dispatch.new_ops import FUNCTION_REFERENCES, NEW_OPS
 from oarlock._native import Kernel, Op, PendingCall, Tensor
 
 
@@ -101,8 +101,9 @@ def _kernel_of(backend: Backend, info: OpInfo, dtype: DType) -> Kernel | None:
     """The host's reference backend runs a plugin's op by that op's reference function."""
     kernel = backend._kernels.get((info.name, dtype))
     new = NEW_OPS.get(info.name)
-    if new and new.reference and (backend.place, backend.role) == (HOST_KIND, "reference"):
-        return kernel or _reference_kernel(backend.name, new.reference)
+    reference = new.reference if new else FUNCTION_REFERENCES.get(info.name)
+    if reference and (backend.place, backend.role) == (HOST_KIND, "reference"):
+        return kernel or _reference_kernel(backend.name, reference)
     return kernel
 
 

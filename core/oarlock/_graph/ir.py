@@ -149,6 +149,7 @@ class Node:
     __slots__ = (
         "arguments",
         "blocks",
+        "composes",
         "fallback",
         "in_inference",
         "location",
@@ -176,6 +177,8 @@ class Node:
         self.in_inference: list[Node] | None = None
         # The nodes that give the same outputs, for a run whose lengths this one refuses.
         self.fallback: Sequence[Node] = ()
+        # The calls of composed functions that it ends, from the outermost: names and arguments.
+        self.composes: tuple[tuple[str, dict[str, Any]], ...] = ()
         # The nodes whose decompositions it is a part of, from the outermost.
         self.lowered_from: tuple[Node, ...] = ()
         self.memo: Any = None  # Set if it is folded.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from oarlock._base.nested import leaves
-from oarlock._declare.catalog import OPS
+from oarlock._declare.catalog import FUNCTION_OPS, OPS
 from oarlock._graph.inference import infer
 from oarlock._graph.intrinsics import CONSTANT, INTRINSICS
 from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
@@ -57,7 +57,7 @@ def _check_call(node: Node) -> None:
         _require(INTRINSICS.get(op.name) is op and op.run, node, "is no intrinsic that can run")
         names, blocks = op.parameters, op.blocks
     else:
-        _require(OPS.get(op.name) is op, node, "is no declared op")
+        _require((OPS.get(op.name) or FUNCTION_OPS.get(op.name)) is op, node, "is no declared op")
         parameters = op.function._signature.parameters  # type: ignore[attr-defined]
         names, blocks = tuple(item.name for item in parameters), ()
     _require(tuple(node.arguments) == names, node, f"must have the arguments {names}")

@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock._base.dtypes import int64
 from oarlock._base.nested import leaves, mapped
+from oarlock._base.places import HOST
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.parameters import ParameterKind
 from oarlock._graph import intrinsics, lengths
@@ -40,16 +41,16 @@ def canonical(node: Node) -> list[Node] | None:
 
 
 def _canonical(node: Node) -> list[Node] | None:
-    op, place = node.op, node.outputs[0].place
+    op = node.op
     if op is intrinsics.GETITEM:
         key = _full_key(*node.arguments.values())
         arguments = node.arguments | {"key": key}
         return None if key is None else [Node(op, arguments, node.outputs, node.location)]
-    assert isinstance(op, OpInfo) and place is not None
+    assert isinstance(op, OpInfo)
     if op._shape_rule in ("permutation", "matrix_transpose"):
         arguments = {"x": node.operands[0], "axes": tuple(axes_of(node))}
         return [Node(OPS["permute_dims"], arguments, node.outputs, node.location)]
-    emit, call = Emitter(node), pending_call(op, node.arguments, place)
+    emit, call = Emitter(node), pending_call(op, node.arguments, HOST)
     if op is OPS["astype"]:
         suited: dict[str, Any] | None = node.arguments | {"dtype": node.output.dtype, "copy": True}
     else:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
-from oarlock._base.nested import mapped
+from oarlock._base.nested import leaves, mapped
 from oarlock._base.places import Place
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Operation, Value, ValueKind
@@ -65,10 +65,16 @@ class _Extraction:
         for node in block.nodes:
             arguments = mapped(node.arguments, Value, self._copies.__getitem__)
             blocks = {name: self._block(inner) for name, inner in node.blocks.items()}
+            composes = tuple(
+                mapped(call, Value, self._copies.__getitem__)
+                for call in node.composes
+                if all(value in self._copies for value in leaves(call, Value))
+            )
             outputs = list(map(self._new_value, node.outputs))
             copy.nodes.append(
                 Node(self._operation(node), arguments, outputs, node.location, blocks)
             )
+            copy.nodes[-1].composes = composes
             for output in node.outputs:
                 self._mark_for_tape(output, copy, node.location)
         copy.results = [self._copies[value] for value in block.results]

@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 from oarlock._base.dtypes import DType
 from oarlock._graph.ir import Node, Value, ValueKind
+from oarlock._native import Tensor
 
-_COMMUTATIVE = ("add", "multiply")
+COMMUTATIVE = ("add", "multiply")
 
 
 class Source(Protocol):
@@ -19,6 +20,8 @@ class Source(Protocol):
     def producer(self, value: object) -> Node | None: ...
 
     def number_in(self, value: object) -> float | None: ...
+
+    def constant_in(self, value: object) -> Tensor | None: ...
 
 
 class Match:
@@ -142,7 +145,7 @@ class _Call(Pattern):
             if len(arguments) != len(self._operands):
                 return
         yield from _each_matches(self._operands, arguments, match)
-        if node.op.name in _COMMUTATIVE:
+        if node.op.name in COMMUTATIVE:
             yield from _each_matches(self._operands, arguments[::-1], match)
 
     def roots(self, present: Collection[str]) -> set[str]:

@@ -5,7 +5,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
 
-from oarlock._base.places import HOST
+from oarlock._base.places import HOST, kinds_without_int64
 from oarlock._declare.catalog import OpInfo, decomposition_on_devices
 from oarlock._dispatch import choice
 from oarlock._dispatch.compilers import Compiler
@@ -90,6 +90,8 @@ class Offering:
         is_here = all(x.shape is not None and x.place == self._place for x in tensors)
         if not (is_here and node.is_pure and (is_call(node) or node.op is intrinsics.SCALAR)):
             return False
+        if self._place.kind in kinds_without_int64 and "seed" in node.arguments:
+            return False  # No tensor there can hold a seed.
         if node.arguments.get("copy") is False:  # It may have to give its operand's memory.
             return node.op.name == "astype" and node.output.dtype is not node.operands[0].dtype
         is_free = node.is_view or node.op is intrinsics.SCALAR

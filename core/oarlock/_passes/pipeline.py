@@ -6,6 +6,7 @@ from functools import partial
 from oarlock._base.modes import eagerly
 from oarlock._graph.ir import Graph
 from oarlock._passes import fusions
+from oarlock._passes.declared import fuse_declared
 from oarlock._passes.elementwise import fuse_elementwise
 from oarlock._passes.folding import fold
 from oarlock._passes.identities import IDENTITIES
@@ -17,6 +18,7 @@ from oarlock._passes.repeats import merge_repeats, remove_dead_nodes
 from oarlock._passes.rewriting import Rule, apply_rules
 from oarlock._passes.shape_arithmetic import simplify_lengths
 from oarlock._passes.spelled_out import SPELLED_OUT
+from oarlock._passes.whole_functions import restore_functions
 
 # The pattern table. Each row is one walk over the graph, so an earlier row has the first pick.
 PATTERNS: dict[str, list[Rule]] = {
@@ -34,12 +36,15 @@ def optimize(graph: Graph, uses_compiler: bool = True) -> None:
     """A graph that records gradients is left as it is: they need each op's operands and result."""
     with eagerly():
         _observe(graph, "extraction")
+        _run(graph, "whole functions", partial(restore_functions, uses_compiler=uses_compiler))
         if graph.is_differentiated:
             return
         _run(graph, "private writes", remove_private_writes)
         _simplify(graph)
         if uses_compiler and _run(graph, "partitioning", partition):
             _run(graph, "folding", fold)
+        if _run(graph, "plugins' ops", partial(fuse_declared, simplify=_simplify)):
+            _simplify(graph)
         rows = PATTERNS.items()
         if sum(_run(graph, name, partial(apply_rules, rules=rules)) for name, rules in rows):
             _run(graph, "folding", fold)

@@ -14,6 +14,7 @@ from oarlock._graph import intrinsics
 from oarlock._graph.inference import infer
 from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Operation, Value, ValueKind
 from oarlock._graph.lengths import may_equal
+from oarlock._native import Tensor
 from oarlock._passes.effects import Effects
 from oarlock._passes.matching import Match, Pattern
 
@@ -53,6 +54,8 @@ class RuleKind(Enum):
     # As a fusion, but where lengths are open its ops may refuse what the old nodes would take.
     # Those stay as the fallback.
     GUARDED_FUSION = "guarded fusion"
+    # As a guarded fusion, but of nodes in any dtypes, which may be folded.
+    DECLARED = "declared"
 
 
 class Rule(NamedTuple):
@@ -75,7 +78,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> bool:
     effects, renamed = Effects(graph), dict[Value, Value]()
     are_identities = rules[0].kind is RuleKind.IDENTITY
     for block in graph.body.with_inner():
-        rewriter = Rewriter(block, effects, renamed)
+        rewriter = Rewriter(block, effects, renamed, rules[0].kind is RuleKind.DECLARED)
         # Identities cascade from the first node on. The longest fusion is found from its last.
         for node in block.nodes if are_identities else reversed(block.nodes):
             node.rename(renamed)
@@ -88,7 +91,10 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> bool:
 class Rewriter:
     """Knows who makes and who reads each value of one block, for one pass over it."""
 
-    def __init__(self, block: Block, effects: Effects, renamed: dict[Value, Value]) -> None:
+    def __init__(
+        self, block: Block, effects: Effects, renamed: dict[Value, Value], unfolds: bool = False
+    ) -> None:
+        self._unfolds = unfolds  # Whether folded nodes may be replaced too.
         self._block, self._effects, self._renamed = block, effects, renamed
         self._positions = {node: position for position, node in enumerate(block.nodes)}
         self._replaced: dict[Node, list[Node]] = {}
@@ -119,18 +125,22 @@ class Rewriter:
         node = value.producer if type(value) is Value else None
         if node is None or node not in self._positions or node in self._replaced:
             return None
-        is_plain = node.is_pure and not node.fallback and node.memo is None
+        is_plain = node.is_pure and not node.fallback and (node.memo is None or self._unfolds)
         return node if is_plain and len(node.outputs) == 1 and _has_shapes(node) else None
 
     def number_in(self, value: object) -> float | None:
         if isinstance(value, Real):
             return float(value)
-        if type(value) is not Value or value.shape != () or self._effects.is_written(value):
+        if type(value) is not Value or value.shape != () or value.dtype.kind != "float":
+            return None
+        constant = self.constant_in(value)
+        return None if constant is None else constant.item()
+
+    def constant_in(self, value: object) -> Tensor | None:
+        if type(value) is not Value or self._effects.is_written(value):
             return None
         node = value.producer
-        if node is None or node.op is not intrinsics.CONSTANT or value.dtype.kind != "float":
-            return None
-        return node.arguments["x"].item()  # type: ignore[no-any-return]
+        return node.arguments["x"] if node and node.op is intrinsics.CONSTANT else None
 
     def users(self, node: Node) -> Sequence[Node | None]:
         return self._users[node.output]
@@ -184,7 +194,7 @@ class Rewriter:
     def _try_rule(self, root: Node, rule: Rule, match: Match) -> bool:
         old = sorted(set(match.nodes), key=self._positions.__getitem__)
         is_identity = rule.kind is RuleKind.IDENTITY
-        if not is_identity and not self._can_fuse(old):
+        if not is_identity and not self._can_fuse(old, rule.kind is RuleKind.DECLARED):
             return False
         if not all(self.can_wait(node, root) for node in old[:-1]):
             return False
@@ -197,14 +207,17 @@ class Rewriter:
             return False
         if is_identity:
             return self._rename(root, result, emit)
-        return self.replace(old, emit, rule.kind is RuleKind.GUARDED_FUSION)
+        return self.replace(old, emit, rule.kind is not RuleKind.FUSION)
 
-    def _can_fuse(self, old: Sequence[Node]) -> bool:
+    def _can_fuse(self, old: Sequence[Node], takes_any_dtypes: bool) -> bool:
         result = old[-1].output
-        tensors = (x for node in old for x in (*node.operands, *node.outputs))
+        tensors = [x for node in old for x in (*node.operands, *node.outputs) if x.place]
+        is_one_float = result.dtype.kind == "float" and all(
+            x.dtype is result.dtype for x in tensors
+        )
         return (
-            result.dtype.kind == "float"
-            and all(x.dtype is result.dtype and x.place == result.place for x in tensors if x.place)
+            (is_one_float or takes_any_dtypes)
+            and all(x.place == result.place for x in tensors)
             and all(user in old for node in old[:-1] for user in self.users(node))
         )
 

@@ -6,15 +6,17 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from oarlock import _native
+from oarlock._base.dtypes import DType
 from oarlock._base.modes import eagerly
 from oarlock._base.nested import mapped
-from oarlock._base.places import HOST
+from oarlock._base.places import HOST, held_as
 from oarlock._declare.catalog import OpInfo
 from oarlock._dispatch import graph_view as public
 from oarlock._dispatch.compilers import onnx_exporter
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Graph, Node, Value, ValueKind
 from oarlock._graph.lengths import Dim, Symbol, as_text
+from oarlock._interchange.arrays import copy_of
 from oarlock._native import Tensor
 
 _HIDDEN = ("copy", "device")  # They say where a result goes, which is the core's business.
@@ -28,6 +30,17 @@ def constant_of(value: Value) -> Tensor | None:
     if node is not None and node.op is intrinsics.SCALAR and not node.operands:
         return _native.scalar(node.arguments["value"], value.dtype, HOST._device)
     return None
+
+
+def dtype_of(value: Value) -> DType:
+    """A graph says int64 whatever its device holds."""
+    return held_as(value.dtype, value.place or HOST)
+
+
+def held(tensor: Tensor, value: Value) -> Tensor:
+    """Return a value's elements in the dtype that its place holds."""
+    dtype = dtype_of(value)
+    return tensor if tensor.dtype is dtype else copy_of("compiler", tensor, dtype, HOST)
 
 
 def as_array(tensor: Tensor) -> Any:
@@ -53,19 +66,21 @@ class Viewer:
                 kind = "number"
             elif self._is_weight(value):
                 kind, tensor = "weight", self._elements(value)
-                read = None if tensor is None else cache(partial(as_array, tensor))
+                read = None if tensor is None else cache(lambda: as_array(held(tensor, value)))
             shape = tuple(map(self._length, value.shape or ()))
             name = f"{kind[0]}{len(self._values)}"
-            self._values[value] = public.Value(name, kind, shape, value.dtype, read)
+            self._values[value] = public.Value(name, kind, shape, dtype_of(value), read)
         return self._values[value]
 
     def node(self, node: Node) -> public.Node:
         names: Collection[str] = node.op.operands if isinstance(node.op, OpInfo) else ("x",)
-        arguments = {
+        arguments: dict[str, Any] = {
             name: tuple(item) if type(item) is list else item
             for name, item in mapped(node.arguments, Value, self.value).items()
             if name not in _HIDDEN
         }
+        if arguments.get("dtype") is not None:
+            arguments["dtype"] = held_as(arguments["dtype"], node.outputs[0].place)
         return public.Node(
             node.op.name,
             MappingProxyType({name: arguments.pop(name) for name in names}),
@@ -83,6 +98,9 @@ class Viewer:
 
 def graph_view(graph: Graph, weights: Mapping[Value, Tensor]) -> public.Graph:
     """The graph holds calls alone, and its inputs do not include the `weights`."""
+    weights = {value: held(tensor, value) for value, tensor in weights.items()}
+    for value in (*weights, *graph.body.inputs, *(x for n in graph.body.nodes for x in n.outputs)):
+        value.dtype = dtype_of(value)
     viewer, body = Viewer(weights.__contains__, weights.get), graph.body
     inputs, fixed = (tuple(map(viewer.value, values)) for values in (body.inputs, weights))
     nodes, outputs = tuple(map(viewer.node, body.nodes)), tuple(map(viewer.value, body.results))

@@ -78,9 +78,11 @@ def _engine_graph(
 
 
 def as_input(value: Value, given: Any, place: Place) -> Any:
-    """Return a number, or a tensor that the core has made of one, as an engine takes it."""
-    if value.kind is ValueKind.TENSOR:
-        return _native.engine_input(given.to(place))
+    """Return a tensor or a number as an engine takes it."""
+    if type(given) is Tensor:
+        return _native.engine_input(given if given.place is place else given.to(place))
+    if value.kind is ValueKind.TENSOR:  # Draws may be Python's ints.
+        return _native.engine_input(_native.scalar(given, value.dtype, place._device))
     array = np.array(given, numpy_dtype(value.dtype))
     array.flags.writeable = False
     return array

@@ -9,6 +9,7 @@ from weakref import WeakSet, proxy
 
 from oarlock import _native
 from oarlock._base.messages import plain
+from oarlock._base.places import held_as
 from oarlock._dispatch import choice, profile
 from oarlock._dispatch.routing import NoKernelError, warn_of_fallback
 from oarlock._graph.ir import Graph, ValueKind
@@ -33,12 +34,15 @@ class _Call:
     def __init__(self, part: Part, sizes: Sizes, build: Callable[[], Build]) -> None:
         results = part.graph.body.results
         tensors = [sizes(value) for value in results if value.kind is ValueKind.TENSOR]
-        self.forms = [(tuple(item.shape), item.dtype) for item in tensors]
+        self.forms = [
+            (tuple(item.shape), held_as(item.dtype, part.graph.place)) for item in tensors
+        ]
         self.numbers = [(i, sizes(x)) for i, x in enumerate(results) if x.shape is None]
         self.build = build() if any(math.prod(shape) for shape, _ in self.forms) else None
-        # For each input of the engine: its position among the part's, or else what it is.
+        # For each input of the engine: its position among the part's and its value, or else None
+        # and what it always is.
         self.inputs: list[tuple[int | None, Any]] = [
-            (part.inputs.index(value), None)
+            (part.inputs.index(value), value)
             if value.kind is ValueKind.TENSOR and value.producer is None
             else (None, as_input(value, sizes(value), part.graph.place))
             for value in (self.build.inputs if self.build else ())
@@ -109,7 +113,7 @@ class PartRunner:
             return [empty(shape, dtype, device=self._place) for shape, dtype in call.forms]
         if (engine := call.build.engine) is None:
             raise CompilerFailure("build") from call.build.error
-        given = [x if i is None else _native.engine_input(inputs[i]) for i, x in call.inputs]
+        given = [x if i is None else as_input(x, inputs[i], self._place) for i, x in call.inputs]
         try:
             return adopted(_listed(engine(*given)), call.forms, self._place)
         except Exception as error:

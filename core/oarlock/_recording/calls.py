@@ -8,13 +8,15 @@ from oarlock._base.dtypes import as_dtype
 from oarlock._base.modes import eagerly
 from oarlock._base.nested import leaves, mapped
 from oarlock._base.places import as_place, placed_on
-from oarlock._declare.catalog import OPS, OpInfo
+from oarlock._declare.catalog import FUNCTION_OPS, OPS, OpInfo
 from oarlock._declare.parameters import OpParameter, ParameterKind
 from oarlock._graph.inference import infer
+from oarlock._graph.intrinsics import DRAW
 from oarlock._graph.ir import Node, Value, ValueKind
 from oarlock._native import Tensor
 from oarlock._ops.creation import assignment
 from oarlock._ops.elementwise.conversion import astype
+from oarlock._ops.nn.whole_functions import DRAWN, WHOLE_FUNCTIONS
 from oarlock._ops.shape.queries import is_tensor
 from oarlock._recording.builder import Builder, Symbolic, current_builder
 from oarlock._recording.intrinsics import RECORDERS, as_recorded, constant
@@ -50,7 +52,7 @@ def _record_call(builder: Builder, op: Any, values: list[Any]) -> Any:
     parameters = op._signature.parameters
     if any(map(is_length, found)):
         values = list(map(_with_lengths, parameters, mapped(values, LengthAsInt, as_length)))
-    info = OPS.get(op.__name__)
+    info = OPS.get(op.__name__) or FUNCTION_OPS.get(op.__name__)
     if info is not None and info.function is op:
         return _record_op(builder, info, list(map(_recordable, parameters, values)))
     first = next((item for item in found if isinstance(item, Variable)), None)
@@ -94,7 +96,32 @@ def _record_composed(builder: Builder, op: Any, values: list[Any]) -> Any:
         return RECORDERS[op](**arguments)
     if arguments.get("training") and not builder.is_trace:
         return _record_training(builder, op, arguments)
-    return call_with(op.__wrapped__, op, values)
+    return _record_body(builder, op, arguments)
+
+
+def _record_body(builder: Builder, op: Any, arguments: dict[str, Any]) -> Any:
+    """If a backend may run the function whole, its last node says what the nodes stand for."""
+    start = len(builder.block.nodes)
+    result = call_with(op.__wrapped__, op, list(arguments.values()))
+    if op.__name__ not in WHOLE_FUNCTIONS or not all(map(_is_plain, arguments.values())):
+        return result
+    nodes, given = builder.block.nodes[start:], builder.values_for(op.__name__, arguments)
+    drawn = [value for node in nodes if node.op is DRAW for value in node.outputs]
+    is_complete = len(drawn) == (len(DRAWN) if op.__name__ == "dropout" else 0)
+    if is_complete and nodes and nodes[-1].outputs == [result._value]:
+        call = op.__name__, given | dict(zip(DRAWN, drawn, strict=False))
+        nodes[-1].composes = (call, *nodes[-1].composes)
+    return result
+
+
+def _is_plain(argument: Any) -> bool:
+    if type(argument) in (list, tuple):
+        return all(type(item) is int for item in argument)
+    return (
+        argument is None
+        or type(argument) in (bool, int, float, str)
+        or isinstance(argument, Variable)
+    )
 
 
 def _record_training(builder: Builder, op: Any, arguments: dict[str, Any]) -> Any:
@@ -103,7 +130,7 @@ def _record_training(builder: Builder, op: Any, arguments: dict[str, Any]) -> An
         builder.values_for(op.__name__, tuple(variable.shape))
     nodes = builder.block.nodes
     start = len(nodes)
-    result = call_with(op.__wrapped__, op, list(arguments.values()))
+    result = _record_body(builder, op, arguments)
     if (end := len(nodes)) > start:
         other = call_with(op.__wrapped__, op, list((arguments | {"training": False}).values()))
         if len(nodes) == end or nodes[-1].outputs != [other._value]:

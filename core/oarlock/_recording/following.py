@@ -80,14 +80,25 @@ def expand(
     That is so if it reads elements, or decides by an open length. It then runs eagerly instead,
     which also raises any error of its own.
     """
-    builder = _Expansion(location)
     try:
-        with builder.recording(), placed_on(place):
-            operands, attributes = mapped((operands, attributes), Value, builder.symbolic)
-            returned = mapped(function(*operands, **attributes), Tensor, builder)
-            results = builder.values_for("decomposition", leaves(returned, Variable))
+        return follow(function, operands, attributes, place, location)
     except Exception:
         return None
+
+
+def follow(
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    attributes: Mapping[str, Any],
+    place: Place,
+    location: str = "",
+) -> tuple[list[Node], list[Value]]:
+    """As `expand`, but it raises what the function does."""
+    builder = _Expansion(location)
+    with builder.recording(), placed_on(place):
+        operands, attributes = mapped((operands, attributes), Value, builder.symbolic)
+        returned = mapped(function(*operands, **attributes), Tensor, builder)
+        results = builder.values_for("decomposition", leaves(returned, Variable))
     return builder.body.nodes, results
 
 

@@ -4,12 +4,12 @@ from oarlock._base.arguments import checked_count, checked_number, require_choic
 from oarlock._declare import accuracy
 from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import alias, composite, op
-from oarlock._declare.parameters import Ints
+from oarlock._declare.parameters import Indices, Ints
 from oarlock._declare.samples import call, unary
 from oarlock._declare.shapes import checked_axes, checked_axis, is_known_as, is_open, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange
-from oarlock._ops.creation.random import rand
+from oarlock._ops.creation.random import _rand, next_draw, rand
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.elementwise.maths import expm1, logaddexp, sigmoid, tanh
 from oarlock._ops.nn.basic import relu, softmax
@@ -296,13 +296,20 @@ def dropout(
     """
     p = checked_number("dropout", "p", p, 0, 1)
     require_choice("dropout", "mode", mode, *DROPOUT_MODES)
-    varying = range(x.ndim) if axis is None else checked_axes("dropout", axis, x.ndim)
-    upscales = mode == "upscale_in_train"
+    axis = None if axis is None else checked_axes("dropout", axis, x.ndim)
     if p == 0 or not training:
-        return x if upscales or p == 0 else x * (1 - p)
+        return x if mode == "upscale_in_train" or p == 0 else x * (1 - p)
+    return dropped(x, *next_draw(), p=p, axis=axis, mode=mode)
+
+
+def dropped(
+    x: Tensor, seed: Indices, draw: Indices, *, p: float, axis: Ints | None, mode: object
+) -> Tensor:
+    """Return what `dropout` does in training, for one draw of the random stream."""
+    varying = range(x.ndim) if axis is None else checked_axes("dropout", axis, x.ndim)
     shape = [length if item in varying else 1 for item, length in enumerate(x.shape)]
-    is_kept = rand(shape) >= p
-    if not upscales or p == 1:
+    is_kept = _rand(seed, draw, shape, None) >= p
+    if mode != "upscale_in_train" or p == 1:
         return is_kept.where(x, 0)
     if x.dtype.kind == "float" and x.dtype.itemsize < 4:  # It may not hold the factor.
         return is_kept.where(x.astype("float32") * (1 / (1 - p)), 0).astype(x.dtype)
