@@ -46,7 +46,9 @@ def traced(caller: str, layer: Callable[..., Any], input_spec: Sequence[Any] | N
         raise TypeError(f"{caller}: expected a Layer or a function, got {type(layer).__name__}")
     function: Any = layer.forward if isinstance(layer, Layer) else layer
     compiled = layer._compiled if isinstance(layer, LoadedLayer) else function
-    if input_spec is None and (input_spec := getattr(compiled, "_input_spec", None)) is None:
+    if input_spec is None:
+        input_spec = getattr(compiled, "_input_spec", getattr(layer, "_input_spec", None))
+    if input_spec is None:
         raise ValueError(f"{caller}: give input_spec here, or to to_static before")
     if isinstance(compiled, StaticFunction):
         function = compiled._function

@@ -22,8 +22,10 @@ declare_all()
 
 # ONNX has nothing for these. The samples of the random ops give a seed, which it cannot follow.
 REFUSED = """cholesky eig eigh eigvals eigvalsh inv nextafter pinv qr slogdet solve svd svdvals
-rand randint randn fft rfft irfft""".split()
+rand randint randn""".split()
 REFUSED_IN_FLOAT64 = ["det"]
+REFUSED_IF_COMPLEX = """acos acosh asin asinh atan atanh cos cosh cumulative_prod det expm1 isfinite
+isinf isnan log log10 log1p log2 pow prod rsqrt sign sin sinh sqrt tan tanh""".split()
 # These go by decompositions that need known lengths: always, or in float64, or for their filters.
 NEED_LENGTHS = """adaptive_avg_pool2d_grad avg_pool2d batch_norm_grad conv2d conv2d_input_grad
 conv2d_weight_grad fused_conv2d max_pool2d recurrence_grad rms_norm squeeze""".split()
@@ -37,25 +39,35 @@ def cases(info):
     """Yield a sample, and whether its lengths are to be open."""
     for dtype in info.dtypes:
         settings = [((9, 35), True, False, 2)]
+        if not any(info.samples(dtype, (9, 35))):
+            settings = [((4, 4), False, False, 2)]
         if dtype in (ol.float32, ol.int64) or len(info.dtypes) == 1:
             settings += [((3, 4), False, False, 6), ((2, 3, 5), True, True, 6)]
             settings += [((2, 0, 3), False, True, 2), ((), False, False, 2)]
-        for shape, extremes, is_open, count in () if dtype.kind == "complex" else settings:
-            samples = info.samples(dtype, shape, extremes=extremes)
+        for shape, extremes, is_open, count in settings:
+            samples = info.samples(dtype, shape, extremes=extremes and dtype.kind != "complex")
             yield from ((dtype, x, is_open) for x in itertools.islice(samples, count))
 
 
 def portable(x):
-    """ONNX Runtime's Python API takes no bfloat16."""
+    """ONNX Runtime's Python API takes neither bfloat16 nor complex numbers."""
+    if x.dtype.kind == "complex":
+        return ol.stack([x.real(), x.imag()])
     return x.astype("float32") if x.dtype is ol.bfloat16 else x
+
+
+def restored(x, dtype):
+    if dtype.kind == "complex":
+        return x[0] + x[1] * 1j
+    return x.astype(dtype) if dtype is ol.bfloat16 else x
 
 
 def run_exported(info, sample, is_open):
     tensors = tensors_in(sample)
 
     def call(*given):
-        restored = (x.astype(y.dtype, copy=False) for x, y in zip(given, tensors, strict=True))
-        args, kwargs = with_tensors(sample, lambda _: next(restored))
+        remaining = iter(given)
+        args, kwargs = with_tensors(sample, lambda x: restored(next(remaining), x.dtype))
         return list(map(portable, results_in(info.function(*args, **kwargs))))
 
     fed = list(map(portable, tensors))
@@ -68,8 +80,7 @@ def run_exported(info, sample, is_open):
 
 def require_right(info, sample, found, expected):
     arrays = [portable(x).numpy() for x in tensors_in(sample)]
-    found = ol.asarray(found).astype(expected.dtype) if expected.dtype is ol.bfloat16 else found
-    found = ol.asarray(found)
+    found = restored(ol.asarray(found), expected.dtype)
     if info.name == "empty":
         expected = ol.zeros_like(expected)
     if info.name in STRICTER and not all(np.isfinite(x).all() for x in arrays):
@@ -82,20 +93,26 @@ def require_right(info, sample, found, expected):
     require_close(describe_call(info.name, sample), found, expected, bound)
 
 
+def is_refused(name, dtype):
+    if dtype.kind == "complex":
+        return name in REFUSED + REFUSED_IF_COMPLEX
+    return name in REFUSED or (name in REFUSED_IN_FLOAT64 and dtype is ol.float64)
+
+
 @pytest.mark.parametrize("name", list(OPS))
 def test_an_op_gives_our_results_or_is_known_to_be_refused(name):
-    info, refusals, count = OPS[name], set(), 0
-    for dtype, sample, is_open in cases(info):
+    info = OPS[name]
+    refusals, chosen = set(), list(cases(info))
+    for dtype, sample, is_open in chosen:
         expected = results_in(info.function(*sample.args, **sample.kwargs))
         try:
             found = run_exported(info, sample, is_open and name not in NEED_LENGTHS)
         except NotImplementedError as error:
             assert name in str(error)
-            assert name in REFUSED or (name in REFUSED_IN_FLOAT64 and dtype is ol.float64), error
+            assert is_refused(name, dtype), error
             refusals.add(dtype)
             continue
-        count += 1
         for pair in zip(found, expected, strict=True):
             require_right(info, sample, *pair)
-    assert bool(refusals) == (name in REFUSED + REFUSED_IN_FLOAT64)
-    assert count or refusals or name == "imag"
+    assert refusals == {dtype for dtype, *_ in chosen if is_refused(name, dtype)}
+    assert chosen

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from oarlock._base.dtypes import bool_, int64
 from oarlock._graph import lengths
 from oarlock._graph.lengths import Dims
+from oarlock.onnx._export.kernels import ON_COMPLEX, Unsupported
 from oarlock.onnx._export.steps import Body, Port
 from oarlock.onnx._export.wires import Number, Wire, node, reshaped, scalar, writer
 
@@ -14,6 +15,8 @@ def finish(results: Sequence[Wire]) -> None:
     body = writer().body
     free = {name for step in body.steps if step.operator != "Constant" for name in step.outputs}
     for wire in results:
+        if wire.dtype.kind == "complex":
+            raise Unsupported(ON_COMPLEX)
         name = wire.name
         if name not in free:
             (name,) = node("Identity", [wire], key=object())

@@ -12,7 +12,7 @@ from oarlock.onnx._export.wires import Wire
 
 def _bind_each(converter: Converter, values: list[Value], wires: list[Wire]) -> None:
     for value, wire in zip(values, wires, strict=False):
-        converter.bind(value, replace(wire, shape=converter.form_of(value)[0]), is_contiguous=False)
+        converter.bind(value, replace(wire, shape=converter.form_of(value)[0]), is_borrowed=True)
 
 
 def _set_wires(cells: list[Cell], wires: list[Wire]) -> None:

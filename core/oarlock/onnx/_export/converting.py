@@ -17,11 +17,11 @@ from oarlock._recording.following import expand
 from oarlock.onnx._export import ops  # noqa: F401
 from oarlock.onnx._export.calls import Call, HostNumber, as_wires, prepared, stand_in
 from oarlock.onnx._export.intrinsics import COMPUTING, DROPPED
-from oarlock.onnx._export.kernels import Unsupported
-from oarlock.onnx._export.memory import Memory, Reference
+from oarlock.onnx._export.kernels import ON_COMPLEX, Unsupported
+from oarlock.onnx._export.memory import Memory, Reference, written_by
 from oarlock.onnx._export.ops.creation import DRAWN, zeros
 from oarlock.onnx._export.ops.shape import reshape
-from oarlock.onnx._export.rules import RULES
+from oarlock.onnx._export.rules import COMPLEX_RULES, RULES
 from oarlock.onnx._export.wires import Wire, op, refuse, refused, reshaped, writer
 
 Form = tuple[Dims | None, DType]
@@ -56,11 +56,11 @@ class Converter:
             raise Unsupported("on a tensor of unknown rank")
         return shape if self.trusts_lengths else forgotten(shape), dtype
 
-    def bind(self, value: Value, wire: Wire, is_contiguous: bool = True) -> None:
-        """Give a value memory of its own."""
+    def bind(self, value: Value, wire: Wire, is_borrowed: bool = False) -> None:
+        """Give a value a cell of its own."""
         wire = replace(wire, is_sequence=value.kind is ValueKind.ARRAY)
         writer().note_axes(wire)
-        self.references[value] = self.memory.new_cell(value, wire, is_contiguous)
+        self.references[value] = self.memory.new_cell(value, wire, is_borrowed)
 
     def read(self, given: Any) -> Any:
         """Return nested arguments with a Wire or a HostNumber for each Value, as it is now."""
@@ -100,16 +100,15 @@ class Converter:
     def call(self, info: OpInfo, arguments: dict[str, Any], forms: Sequence[Form]) -> list[Wire]:
         """Write a call of an op, by its rule or else its decomposition."""
         dtypes = [*(x.dtype for x in leaves(as_wires(arguments), Wire)), *(x[1] for x in forms)]
-        if any(dtype.kind == "complex" for dtype in dtypes):
-            raise Unsupported("on complex numbers")
+        is_complex = any(dtype.kind == "complex" for dtype in dtypes)
         if all(shape and 0 in shape and lengths.are_known(shape) for shape, _ in forms):
             return [zeros(shape=lengths.as_ints(x or ()), dtype=dtype) for x, dtype in forms]
         call = prepared(info, arguments)
         try:
-            results = [_by_rule(info, call, arguments, forms[0][0] or ())]
+            results = [_by_rule(info, call, arguments, forms[0][0] or (), is_complex)]
         except Unsupported as error:
             decomposition = decomposition_on_devices(info, call.dtype)
-            if info.name in RULES or decomposition is None:
+            if info.name in RULES or decomposition is None or is_complex:
                 decomposition = info.decomposition
             if decomposition is None:
                 raise
@@ -158,7 +157,7 @@ class Converter:
         forms = list(map(self.form_of, node.outputs))
         results = self.call(node.op, self.read(node.arguments), forms)
         for value, wire in zip(node.outputs, results, strict=True):
-            self.bind(value, wire, is_contiguous=not node.is_view)
+            self.bind(value, wire, is_borrowed=node.is_view and not node.arguments.get("copy"))
 
     def _convert(self, node: Node) -> None:
         name = node.op.name
@@ -180,7 +179,7 @@ class Converter:
             raise Unsupported("")
 
     def _refuse(self, node: Node, refusal: str) -> None:
-        if node.writes or not node.outputs:
+        if written_by([node]) or not node.outputs:
             refuse(refusal)
         for value in node.outputs:
             shape = () if value.kind is ValueKind.NUMBER else value.shape
@@ -192,7 +191,9 @@ def forgotten(shape: Dims | None) -> Dims | None:
     return shape and tuple(lengths.symbol() for _ in shape)
 
 
-def _by_rule(info: OpInfo, call: Call, arguments: dict[str, Any], shape: Dims) -> Wire:
+def _by_rule(
+    info: OpInfo, call: Call, arguments: dict[str, Any], shape: Dims, is_complex: bool
+) -> Wire:
     if info.name == "reshape":
         given = leaves(arguments["shape"], (Wire, HostNumber))
         may_hold_zero = any(
@@ -200,6 +201,10 @@ def _by_rule(info: OpInfo, call: Call, arguments: dict[str, Any], shape: Dims) -
             for item in given
         )
         return reshape(call.operands[0], call.attributes["shape"], shape, may_hold_zero)
+    if is_complex and info.name in COMPLEX_RULES:
+        return COMPLEX_RULES[info.name](*call.operands, **call.attributes)  # type: ignore[no-any-return]
+    if is_complex:
+        raise Unsupported(ON_COMPLEX)
     if info.name not in RULES:
         raise Unsupported("")
     write, kind = RULES[info.name]

@@ -18,6 +18,7 @@ from oarlock.onnx._export.rules import RULES
 from oarlock.onnx._export.wires import (
     Wire,
     constant,
+    joined,
     length_of,
     lengths_of,
     node,
@@ -54,6 +55,8 @@ _OPS_OF_NUMBERS = {
 
 
 def _constant(dtype: DType, x: Tensor) -> Wire:
+    if dtype.kind == "complex":
+        return joined(*(_constant(half.dtype, half) for half in (x.real(), x.imag())))
     if x.size * dtype.itemsize <= _MOST_INLINE_BYTES:
         return constant(x.detach().numpy().copy(), dtype)
     writer().initializers[name := writer().fresh_name("constant")] = x
@@ -82,7 +85,7 @@ def _range(dtype: DType, start: Any, stop: Any, step: Any, *_: object) -> Wire:
     common = float64 if any(item.dtype.kind == "float" for item in bounds) else int64
     start, stop, step = (item.to(common) for item in bounds)
     count = -((start - stop) // step) if common is int64 else op("Ceil", (stop - start) / step)
-    return arange(start=start, step=step, num=count.to(int64), dtype=dtype)
+    return arange(start=start, step=step, num=op("Max", count.to(int64), 0), dtype=dtype)
 
 
 def _on_array(name: str, array: Wire, *others: Wire) -> Wire:

@@ -17,7 +17,7 @@ _ROWS = {
     "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Sinh Tan Gelu HardSigmoid HardSwish": _SINGLE,
     "AveragePool Conv ConvTranspose GlobalAveragePool LayerNormalization": _SINGLE,
     "Det LogSoftmax Sigmoid": _SINGLE,
-    "BatchNormalization Ceil Cos Exp Floor IsInf IsNaN Log MaxPool": _FLOATS,
+    "BatchNormalization Ceil Cos DFT Exp Floor IsInf IsNaN Log MaxPool": _FLOATS,
     "Pow Reciprocal ReduceMean Round Sin Softmax Sqrt Tanh": _FLOATS,
     "Abs Add Div Greater GreaterOrEqual Less LessOrEqual Mod Mul Sub": f"{_FLOATS} {_INTEGERS}",
     "Equal": f"{_FLOATS} {_INTEGERS} bool",
@@ -34,6 +34,9 @@ _DTYPES = {
 _WRAPPING = ("CumSum", "MatMul", "Neg", "Pad", "ReduceProd", "ReduceSum", "Where")
 
 
+ON_COMPLEX = "on complex numbers"
+
+
 class Unsupported(Exception):
     """A rule cannot export this call. The message goes after the op's name."""
 
@@ -42,6 +45,8 @@ def working_dtype(operator: str, dtype: DType) -> DType:
     """Return the dtype in which an operator computes what it would give in `dtype`."""
     if dtype in (offered := _DTYPES.get(operator, [dtype])):
         return dtype
+    if dtype.kind == "complex":
+        raise Unsupported(ON_COMPLEX)
     if dtype is dtypes.bfloat16:
         return dtypes.float32
     wider = dtypes.int32 if dtype.itemsize < 4 else dtypes.int64

@@ -66,7 +66,11 @@ def _selected(item: slice, length: Number) -> Wire:
         found = where(scalar(given) < 0, scalar(given) + length, scalar(given))
         return where(found < least, least, where(found > most, most, found))
 
-    return op("Range", bound(item.start, least, most), bound(item.stop, most, least), step)
+    # ONNX Runtime takes a Range before a Gather for a Slice, in which negative bounds mean more.
+    first = bound(item.start, least, most)
+    return first + step * positions(
+        op("Max", -((first - bound(item.stop, most, least)) // step), 0)
+    )
 
 
 def _slice_bounds(item: slice, length: Any) -> tuple[Number, Number, int] | None:

@@ -14,10 +14,12 @@ from oarlock.onnx._export.wires import Wire, refuse, refused
 
 
 class Cell:
-    def __init__(self, wire: Wire, memory: Value, is_contiguous: bool = True) -> None:
+    def __init__(self, wire: Wire, memory: Value, is_borrowed: bool) -> None:
         self.wire = wire
-        self.memory = memory  # It may share memory with the other cells that have this one.
-        self.is_contiguous = is_contiguous  # False also where that cannot be told.
+        self.memory = memory
+        # Whether it may be another cell with the same `memory`, as a branch's result may.
+        self.is_borrowed = is_borrowed
+        self.is_contiguous = not is_borrowed  # False also where that cannot be told.
         self.owner: str | None = None  # For an input or a weight: what messages call it.
         self.doubt: str | None = None  # Why it cannot be read, if so.
         self.generation = 0  # Counts the times that it may have been given other memory.
@@ -77,8 +79,8 @@ class Memory:
         """Call this before any cell is made for these nodes."""
         self._written |= written_by(nodes)
 
-    def new_cell(self, value: Value, wire: Wire, is_contiguous: bool = True) -> Cell:
-        cell = Cell(wire, value.memory, is_contiguous)
+    def new_cell(self, value: Value, wire: Wire, is_borrowed: bool) -> Cell:
+        cell = Cell(wire, value.memory, is_borrowed)
         if cell.memory in self._written:
             self.cells.append(cell)
         return cell
@@ -91,7 +93,9 @@ class Memory:
     def note_write(self, cell: Cell) -> None:
         """Another cell may or may not be the same memory, so that nothing can tell its elements."""
         for other in self.cells:
-            if other.memory is cell.memory and other.wire.dtype is cell.wire.dtype:
+            if other is cell or (
+                other.memory is cell.memory and (other.is_borrowed or cell.is_borrowed)
+            ):
                 if other.owner is not None:
                     refuse(f"a write that may reach {other.owner}")
                 elif other is not cell:

@@ -26,7 +26,7 @@ from oarlock.onnx._export.bodies import finish
 from oarlock.onnx._export.converting import Converter
 from oarlock.onnx._export.kernels import IR_VERSION, OPSET
 from oarlock.onnx._export.steps import Body, Port, Step
-from oarlock.onnx._export.wires import Wire, Writer, refuse
+from oarlock.onnx._export.wires import Wire, Writer, refuse, refused
 
 
 class Outline(NamedTuple):
@@ -116,9 +116,9 @@ def _written(
             if shape is None and value.kind is ValueKind.TENSOR:
                 refuse("a tensor of unknown rank")
                 return writer
-            converter.bind(
-                value, Wire(name, dtype, () if value.kind is ValueKind.NUMBER else shape)
-            )
+            wire = Wire(name, dtype, () if value.kind is ValueKind.NUMBER else shape)
+            is_refused = dtype.kind == "complex" and value in weights
+            converter.bind(value, refused("complex weights", wire) if is_refused else wire)
             cell = converter.references[value].cell
             if value not in inputs:
                 cell.owner = f"the weight {name!r}"
@@ -126,7 +126,10 @@ def _written(
                 cell.owner = f"the input {name!r}, which is not returned"
             writer.body.inputs += [cell.wire.port] if value in inputs else []
         converter.convert(block.nodes)
-        finish(converter.results(block))
+        results = converter.results(block)
+        if any(port.dtype.kind == "complex" for port in (*writer.body.inputs, *results)):
+            refuse("complex inputs and outputs")
+        finish([x.halves[0] if x.dtype.kind == "complex" else x for x in results])
     writer.body.prune(needed := set[str]())
     writer.initializers = {name: x for name, x in writer.initializers.items() if name in needed}
     return writer

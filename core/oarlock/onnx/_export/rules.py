@@ -16,6 +16,8 @@ class Rule(NamedTuple):
 
 
 RULES: dict[str, Rule] = {}
+# For the calls that take or give complex numbers.
+COMPLEX_RULES: dict[str, Callable[..., Any]] = {}
 
 
 def rule(names: str, kind: Kind = "formula") -> Callable[[Function], Function]:

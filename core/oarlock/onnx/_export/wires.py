@@ -10,18 +10,31 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oarlock._base.dtypes import DType, as_dtype, bool_, float64, int64, numpy_dtype
+from oarlock._base.dtypes import (
+    DType,
+    as_dtype,
+    bool_,
+    complex64,
+    complex128,
+    float32,
+    float64,
+    int64,
+    numpy_dtype,
+)
 from oarlock._graph import lengths
 from oarlock._graph.lengths import Dim, Dims
 from oarlock._native import Tensor
 from oarlock.onnx._dtypes import ELEMENT_TYPES
-from oarlock.onnx._export.kernels import working_dtype
+from oarlock.onnx._export.kernels import ON_COMPLEX, Unsupported, working_dtype
 from oarlock.onnx._export.steps import Body, Port, Step
 
 _PREDICATES = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsInf", "IsNaN")
 _RESULT_DTYPES = dict.fromkeys(_PREDICATES, bool_) | dict.fromkeys(
     ["ArgMax", "ArgMin", "NonZero", "SequenceLength", "Shape"], int64
 )
+_HALF_OF = {complex64: float32, complex128: float64}
+_ON_EACH_HALF = """Add Concat Expand Gather Neg Pad Reshape ScatterElements ScatterND Slice Squeeze
+Sub Transpose Unsqueeze Where""".split()
 
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[["Wire", Any], "Wire"]:
@@ -36,6 +49,8 @@ class Wire:
     dtype: DType
     shape: Dims | None = None  # Every operand of a rule has one.
     is_sequence: bool = False
+    # Runtimes have no complex numbers. So `name` is then that of the real parts, and this is set.
+    imaginary: str | None = None
     known: Any = None  # The elements of a small constant, as a NumPy array.
     # If it is `x @ weight + bias`: those three.
     projection: "tuple[Wire, Wire, Wire | None] | None" = None
@@ -81,6 +96,14 @@ class Wire:
     def port(self) -> Port:
         return Port(self.name, self.dtype, self.shape, self.is_sequence)
 
+    @property
+    def halves(self) -> "tuple[Wire, Wire]":
+        """The real and the imaginary parts of a complex tensor."""
+        dtype = _HALF_OF[self.dtype]
+        return Wire(self.name, dtype, self.shape), Wire(
+            self.imaginary or self.name, dtype, self.shape
+        )
+
     def shaped(self, shape: Iterable[Dim]) -> "Wire":
         """Return it with a shape that the caller knows it to have."""
         return replace(self, shape=tuple(shape))
@@ -91,10 +114,21 @@ class Wire:
     def to(self, dtype: DType) -> "Wire":
         if dtype is self.dtype:
             return self
+        if self.dtype in _HALF_OF and dtype not in _HALF_OF:
+            raise Unsupported(ON_COMPLEX)
+        if dtype in _HALF_OF:
+            zeros = op("Expand", constant(0, _HALF_OF[dtype]), op("Shape", self))
+            halves = self.halves if self.dtype in _HALF_OF else (self, zeros)
+            return joined(*(half.to(_HALF_OF[dtype]) for half in halves))
         if self.known is not None and self.dtype.kind != "float":
             return constant(self.known.astype(numpy_dtype(dtype)), dtype)
         (name,) = node("Cast", [self], to=ELEMENT_TYPES[dtype])
         return Wire(name, dtype, self.shape)
+
+
+def joined(real: Wire, imag: Wire) -> Wire:
+    dtype = complex128 if real.dtype is float64 else complex64
+    return Wire(real.name, dtype, real.shape, imaginary=imag.name)
 
 
 Number: TypeAlias = int | Wire  # A length or a position. The wire is 0-D, of int64.
@@ -159,6 +193,8 @@ def node(
 
     `key` stands for the attributes in that comparison.
     """
+    if any(item is not None and item.dtype in _HALF_OF for item in inputs):
+        raise Unsupported(ON_COMPLEX)
     names = ["" if item is None else item.name for item in inputs]
     while names and not names[-1]:
         names.pop()
@@ -177,6 +213,9 @@ def op(operator: str, *inputs: Any, **attributes: Any) -> Wire:
     """
     data = inputs[1:] if operator == "Where" else inputs
     dtype = next(item.dtype for item in data if isinstance(item, Wire))
+    if dtype in _HALF_OF and operator in (*_ON_EACH_HALF, "Shape"):
+        real, imag = (op(operator, *_halved(inputs, half), **attributes) for half in (0, 1))
+        return real if operator == "Shape" else joined(real, imag)
     working = working_dtype(operator, dtype)
 
     def as_input(position: int, item: Any) -> Wire | None:
@@ -191,6 +230,11 @@ def op(operator: str, *inputs: Any, **attributes: Any) -> Wire:
     if operator in _RESULT_DTYPES:
         return Wire(name, _RESULT_DTYPES[operator])
     return Wire(name, working).to(dtype)
+
+
+def _halved(inputs: Sequence[Any], half: int) -> Iterator[Any]:
+    for item in inputs:
+        yield item.halves[half] if isinstance(item, Wire) and item.dtype in _HALF_OF else item
 
 
 def where(condition: Wire, x: Any, y: Any) -> Wire:
@@ -214,6 +258,8 @@ def constant(values: Any, dtype: DType | None = None) -> Wire:
     with np.errstate(over="ignore"):
         array = np.asarray(values, None if dtype is None else numpy_dtype(dtype))
     dtype = dtype or as_dtype(array.dtype)
+    if dtype in _HALF_OF:
+        return joined(constant(array.real), constant(array.imag))
     # Each body has its own, since runtimes do not all fold one from outside.
     key = dtype, array.shape, array.tobytes(), writer().body
     (name,) = node("Constant", [], key=key, value=array)

@@ -2,6 +2,7 @@
 
 from oarlock.onnx._export.ops import (  # noqa: F401
     arithmetic,
+    complex_numbers,
     creation,
     indexing,
     linalg,

@@ -1,0 +1,134 @@
+"""Complex numbers, as pairs of real tensors, and the Fourier transforms."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from oarlock._base.dtypes import DType, bool_, float64
+from oarlock.onnx._export.ops.maths import exp, hypot
+from oarlock.onnx._export.rules import COMPLEX_RULES, RULES, rule
+from oarlock.onnx._export.wires import (
+    Number,
+    Wire,
+    joined,
+    length_of,
+    op,
+    positions,
+    scalar,
+    unsqueezed,
+    where,
+)
+
+
+def _product(multiply: Callable[[Wire, Wire], Wire], x: Wire, y: Wire) -> Wire:
+    (a, b), (c, d) = x.halves, y.halves
+    return joined(multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c))
+
+
+def _conj(x: Wire) -> Wire:
+    real, imag = x.halves
+    return joined(real, -imag)
+
+
+def _divide(x: Wire, y: Wire) -> Wire:
+    """The divisor is scaled first, so that its square cannot overflow."""
+    size = hypot(*y.halves)
+    turn = _conj(joined(*(half / size for half in y.halves)))
+    return joined(*(half / size for half in _product(Wire.__mul__, x, turn).halves))
+
+
+def _exp(x: Wire) -> Wire:
+    real, imag = x.halves
+    return joined(exp(real) * op("Cos", imag), exp(real) * op("Sin", imag))
+
+
+def _astype(x: Wire, *, dtype: DType) -> Wire:
+    if dtype is bool_:
+        return Wire.__or__(*(half.to(bool_) for half in x.halves))
+    return x.to(dtype)
+
+
+def _equal(x: Wire, y: Wire) -> Wire:
+    return Wire.__and__(*map(Wire.equals, x.halves, y.halves))
+
+
+def _as_for_reals(name: str, *operands: Any, **attributes: Any) -> Any:
+    return RULES[name].write(*operands, **attributes)
+
+
+def _by_halves(name: str, x: Wire, **attributes: Any) -> Wire:
+    return joined(*(RULES[name].write(half, **attributes) for half in x.halves))
+
+
+def _resized(x: Wire, n: Number, axis: int) -> Wire:
+    """Cut a signal, or pad it with zeros."""
+    if n == x.dims[axis]:
+        return x
+    missing = op("Max", scalar(n - length_of(x, axis)), 0)
+    return op("Pad", op("Slice", x, [0], [n], [axis]), [0, missing], None, [axis])
+
+
+def _transform(halves: list[Wire], n: Number, axis: int, scaling: float, **options: int) -> Wire:
+    """Return the forward transform of a real signal, or of a complex one's halves."""
+    signal = op("Concat", *(unsqueezed(half, [-1]) for half in halves), axis=-1)
+    if isinstance(n, Wire) or n.bit_count() != 1:  # There ONNX Runtime loses many digits.
+        signal = signal.to(float64)
+    spectrum = op("DFT", signal, None, scalar(axis), **options)
+    if scaling:
+        count = scalar(n, signal.dtype)
+        spectrum = spectrum / (count if scaling == 1 else op("Sqrt", count))
+    return joined(*(op("Gather", spectrum, scalar(half), axis=-1) for half in (0, 1)))
+
+
+def _as_signal(x: Wire, n: Number | None, axis: int) -> tuple[Wire, Number]:
+    return (x, length_of(x, axis)) if n is None else (_resized(x, n, axis), n)
+
+
+def _fft(x: Wire, *, n: Number | None, axis: int, scaling: float, inverse: bool) -> Wire:
+    x, n = _as_signal(x, n, axis)
+    if x.dtype.kind != "complex":
+        spectrum = _transform([x], n, axis, scaling)
+    else:
+        spectrum = _transform(list((_conj(x) if inverse else x).halves), n, axis, scaling)
+    return _conj(spectrum) if inverse else spectrum
+
+
+def _rfft(x: Wire, *, n: Number | None, axis: int, scaling: float) -> Wire:
+    x, n = _as_signal(x, n, axis)
+    return _transform([x], n, axis, scaling, onesided=1)
+
+
+@rule("irfft")
+def _irfft(x: Wire, *, n: Number | None, axis: int, scaling: float) -> Wire:
+    """Complete the spectrum by its mirror image."""
+    n = 2 * (length_of(x, axis) - 1) if n is None else n
+    bins = positions(n)
+    whole = op("Gather", _resized(x, n // 2 + 1, axis), op("Min", bins, n - bins), axis=axis)
+    if x.dtype.kind == "complex":
+        is_mirrored = unsqueezed(2 * bins > n, range(1, x.ndim - axis))
+        whole = where(is_mirrored, _conj(whole), whole)
+    return _fft(whole.ranked(x.ndim), n=None, axis=axis, scaling=scaling, inverse=True).halves[0]
+
+
+# The rules of these use only operators that `op` applies to each half.
+_AS_FOR_REALS = """add bordered broadcast_to clone concat embedding empty expand_dims eye flip
+full index_add index_copy matrix_transpose negative permute_dims positive squeeze subtract take
+transpose where""".split()
+COMPLEX_RULES.update(
+    {name: partial(_as_for_reals, name) for name in _AS_FOR_REALS},
+    **{name: partial(_by_halves, name) for name in ("cumulative_sum", "mean", "round", "sum")},
+    real=lambda x: x.halves[0],
+    imag=lambda x: x.halves[1],
+    astype=_astype,
+    conj=_conj,
+    abs=lambda x: hypot(*x.halves),
+    multiply=partial(_product, Wire.__mul__),
+    matmul=partial(_product, partial(op, "MatMul")),
+    divide=_divide,
+    exp=_exp,
+    equal=_equal,
+    not_equal=lambda x, y: ~_equal(x, y),
+    fft=_fft,
+    rfft=_rfft,
+    irfft=_irfft,
+)
