@@ -127,7 +127,7 @@ def _written(
             writer.body.inputs += [cell.wire.port] if value in inputs else []
         converter.convert(block.nodes)
         results = converter.results(block)
-        if any(port.dtype.kind == "complex" for port in (*writer.body.inputs, *results)):
+        if any(value.dtype.kind == "complex" for value in (*inputs, *block.results)):
             refuse("complex inputs and outputs")
         finish([x.halves[0] if x.dtype.kind == "complex" else x for x in results])
     writer.body.prune(needed := set[str]())

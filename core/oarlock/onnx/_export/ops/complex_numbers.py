@@ -44,7 +44,8 @@ def _exp(x: Wire) -> Wire:
 
 def _astype(x: Wire, *, dtype: DType) -> Wire:
     if dtype is bool_:
-        return Wire.__or__(*(half.to(bool_) for half in x.halves))
+        real, imag = x.halves
+        return real.to(bool_) | imag.to(bool_)
     return x.to(dtype)
 
 
