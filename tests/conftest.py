@@ -70,6 +70,21 @@ def vault():
     return ol.CustomPlace("vault")
 
 
+@pytest.fixture
+def new_device():
+    """Gives a function that adds a kind of place with no kernels. Its backend has its name."""
+
+    from oarlock_vault.memory import Vault
+
+    def add(open_device=Vault):
+        kind = f"device{next(_serial)}"
+        backend = ol.plugin.registry.backend(kind, place=kind, role="default")
+        backend.provide_place(open_device)
+        return backend
+
+    return add
+
+
 @pytest.fixture(scope="module")
 def narrow():
     """The place of a vault that has no int64."""

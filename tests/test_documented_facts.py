@@ -137,7 +137,8 @@ LISTS = {
         [item.opts[0] for item in COMMANDS["check"].params],
     ),
     "fields of backends": lambda: (
-        named("cli", "a list with these fields:\n\n", column=0),
+        named("cli", "a list with these fields:\n\n", column=0)
+        | named("cli", "| `limits` |", "\n"),
         json_fields("backends"),
     ),
     "fields of check": lambda: (

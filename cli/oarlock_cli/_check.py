@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
@@ -43,13 +44,17 @@ def _progress() -> Iterator[OnProgress]:
 
 
 def _as_json(report: "BackendReport") -> dict[str, Any]:
-    fields = "op dtype status cases declined fault message snippet".split()
+    fields = "op dtype status cases declined skipped fault message snippet".split()
     return {
         "backend": report.backend,
         "status": report.status,
         "reason": report.reason,
         **report.counts,
-        "kernels": [{name: getattr(item, name) for name in fields} for item in report.kernels],
+        "limits": asdict(report.limits),
+        **{
+            key: [{name: getattr(item, name) for name in fields} for item in getattr(report, key)]
+            for key in ("kernels", "decompositions")
+        },
     }
 
 
@@ -60,6 +65,7 @@ def _as_json(report: "BackendReport") -> dict[str, Any]:
     "--dtype", "dtypes", metavar="DTYPE", multiple=True, help="Check only this dtype. Repeatable."
 )
 @click.option("--quick", is_flag=True, help="Take every op and dtype through fewer shapes.")
+@click.option("--large", is_flag=True, help="Add cases past 2**31 elements. They take gigabytes.")
 @click.option(
     "--jobs",
     type=click.IntRange(min=0),
@@ -81,6 +87,7 @@ def check(
     ops: tuple[str, ...],
     dtypes: tuple[str, ...],
     quick: bool,
+    large: bool,
     jobs: int | None,
     timeout: float,
     compile_only: bool,
@@ -90,8 +97,10 @@ def check(
 
     Exits with 0 on a pass, 1 on a failure, and 2 if nothing could be checked.
     """
-    if compile_only and (ops or dtypes or quick):
-        raise click.UsageError("--compile-only takes every kernel, so no --op, --dtype or --quick")
+    if compile_only and (ops or dtypes or quick or large):
+        raise click.UsageError(
+            "--compile-only takes every kernel, so no --op, --dtype, --quick or --large"
+        )
     try:
         backend = oarlock.get_backend() if backend is None else backend
         if compile_only:
@@ -102,6 +111,7 @@ def check(
                 ops=ops or None,
                 dtypes=dtypes or None,
                 quick=quick,
+                large=large,
                 jobs=1 if jobs is None else jobs,
                 timeout=timeout,
                 progress=progress,

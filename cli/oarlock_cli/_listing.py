@@ -1,5 +1,7 @@
 """`oarlock ops` and `oarlock backends`."""
 
+from dataclasses import asdict
+
 import click
 
 import oarlock
@@ -23,15 +25,16 @@ def _summarise(dtypes: list[oarlock.DType], info: introspect.OpInfo) -> str:
 
 
 @click.command()
+@click.argument("names", metavar="[OP]...", nargs=-1)
 @click.option("--backend", metavar="NAME", help="Keep only its ops, and show what a device lacks.")
 @json_option
-def ops(backend: str | None, as_json: bool) -> None:
-    """Show which backend has which op, in which dtypes."""
+def ops(names: tuple[str, ...], backend: str | None, as_json: bool) -> None:
+    """Show which backend has which op, or each OP, in which dtypes."""
     backends = [item for item in introspect.backends() if item.place is not None]
-    infos = introspect.ops()
+    infos = list(dict.fromkeys(map(introspect.find_op, names))) or introspect.ops()
     if backend is not None:
         backends = [introspect.find_backend(backend)]
-        infos = [info for info in infos if info.name in backends[0].kernels]
+        infos = [info for info in infos if names or info.name in backends[0].kernels]
     if as_json:
         print_json(
             [
@@ -52,7 +55,7 @@ def ops(backend: str | None, as_json: bool) -> None:
         for info in infos
     ]
     print_table(["op", *(item.name for item in backends)], rows, text_columns=1 + len(backends))
-    if backend is not None and backends[0].place != "cpu":
+    if backend is not None and backends[0].place != "cpu" and not names:
         _print_missing_primitives(backends[0])
 
 
@@ -66,6 +69,11 @@ def _print_missing_primitives(backend: introspect.BackendInfo) -> None:
         print_table(["missing primitive", "dtypes"], rows, text_columns=2)
     else:
         click.echo("It has every primitive op.")
+
+
+def _details(backend: introspect.BackendInfo) -> str:
+    facts = [f"{key}: {value}" for key, value in backend.details.items()]
+    return "; ".join(filter(None, [*facts, str(backend.limits)]))
 
 
 @click.command()
@@ -85,6 +93,7 @@ def backends(as_json: bool) -> None:
                     "role": item.role,
                     "ops": len(item.kernels),
                     "missing_primitives": _missing_primitives(item),
+                    "limits": asdict(item.limits),
                     "threads": threads,
                     "details": item.details,
                 }
@@ -99,7 +108,7 @@ def backends(as_json: bool) -> None:
             item.place or "",
             item.role or "",
             str(len(item.kernels)),
-            item.reason or "; ".join(f"{key}: {value}" for key, value in item.details.items()),
+            item.reason or _details(item),
         ]
         for item in found
     ]

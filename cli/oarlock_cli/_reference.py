@@ -53,12 +53,32 @@ def _facts(info: introspect.OpInfo) -> Iterator[str]:
         yield f"`{name}` is {' or '.join(f'`{choice!r}`' for choice in choices)}."
 
 
+def _entries_for(
+    name: str, functions: dict[str, Any], ops: dict[str, introspect.OpInfo]
+) -> list[str]:
+    """Return the functions with this name, in any module, and then the op."""
+    found = {
+        path: function for path, function in functions.items() if f".{path}".endswith(f".{name}")
+    }
+    entries = [_entry(path, function, ops) for path, function in found.items()]
+    behind = (ops.get(function.__name__) for function in found.values())
+    for info in dict.fromkeys(filter(None, behind)) if found else [introspect.find_op(name)]:
+        if info.function not in found.values():
+            entries.append(_entry(info.name, info.function, ops, " (op)" * bool(found)))
+    return entries
+
+
 @click.command()
-def reference() -> None:
-    """Print every tensor function's signature and description, as Markdown."""
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+def reference(names: tuple[str, ...]) -> None:
+    """Print the signature and description of every tensor function, or each NAME, as Markdown."""
     ops = {info.name: info for info in introspect.ops()}
     families: dict[str, list[str]] = {}
     functions = dict(_functions(oarlock))
+    if names:
+        entries = [item for name in names for item in _entries_for(name, functions, ops)]
+        click.echo("\n\n".join(dict.fromkeys(entries)))
+        return
     for name, function in functions.items():
         families.setdefault(function.__module__, []).append(_entry(name, function, ops))
     click.echo("# Op reference")

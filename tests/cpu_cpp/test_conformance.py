@@ -8,6 +8,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
+from oarlock._kit import plan
 from oarlock.testing import check_backend
 from tests.support import (
     FOURIER_OPS,
@@ -40,7 +41,9 @@ def mark_lapack(info):
 
 
 @pytest.mark.parametrize("info", NATIVE_OPS, ids=mark_lapack)
-def test_kernels_match_the_reference(info):
+def test_kernels_match_the_reference(info, monkeypatch):
+    if not IS_FULL and info.name not in WIDENING_PATHS:
+        monkeypatch.setattr(plan, "_at_scale", lambda *_: ())
     dtypes = CPU.kernels[info.name]
     brief = [dtype for dtype in dtypes if dtype in HALVES and info.name not in WIDENING_PATHS]
     brief += [

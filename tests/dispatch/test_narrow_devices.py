@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect, jit, nn, plugin, static
-from oarlock._kit.aspects import require_results
+from oarlock._kit.trial import require_results
 from oarlock.nn import functional as F
 from tests.support import KERNEL_OPS, call_for_all, new_backend
 from tests.support.training_twins import conv_net, our_model, our_step, transformer

@@ -114,6 +114,11 @@ def test_the_example_and_the_guide_have_exactly_the_primitives(vault):
     kernels = introspect.find_backend("vault").kernels
     assert {op: tuple(dtypes) for op, dtypes in kernels.items()} == PRIMITIVES
     table = (ROOT / "docs/devices.md").read_text().partition("| Primitive ops |")[2]
+    table, duties = table.partition("\n## Limits")[0].split("| Kernel | Duties |")
+    signatures = re.findall(r"`(\w+)\((.*?)\)`", " ".join(re.findall(r"(?m)^\| (.*?) \|", duties)))
+    for info in map(introspect.find_op, PRIMITIVES):
+        keywords = ["*", *info.attributes] if info.attributes else []
+        assert (info.name, ", ".join([*info.operands, *keywords])) in signatures
     documented = {
         op: tuple(map(introspect.find_dtype, dtypes.split(", ")))
         for dtypes, ops in re.findall(r"^\| (.*) \| (`.*) \|$", table, re.MULTILINE)

@@ -94,11 +94,12 @@ class OpInfo:
         layout: Layout,
         extremes: Extremes,
         device: PlaceLike,
+        seed: int = 0,
     ) -> Iterator[Sample]:
         place = as_place(device)
         kinds = self._gradient.kinds
         placed = {name: str(place) for name, kind in kinds.items() if kind is ParameterKind.PLACE}
-        made = sampler(Inputs(as_dtype(dtype), layout, extremes, place), tuple(shape))
+        made = sampler(Inputs(as_dtype(dtype), layout, extremes, place, seed), tuple(shape))
         return (Sample(args, kwargs | placed) for args, kwargs in made)
 
 

@@ -16,8 +16,8 @@ from oarlock._native import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
 # "strided" is every other element, with the first axis running backwards. "offset" is contiguous,
-# but starts one element past an aligned address.
-Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast", "offset"]
+# but starts one element past an aligned address. "sliced" leaves out one slice along each axis.
+Layout: TypeAlias = Literal["contiguous", "transposed", "strided", "broadcast", "offset", "sliced"]
 # True mixes in special values of all kinds. A name puts that one alone on the diagonal of the last
 # two axes, or throughout a vector; for a dtype that lacks it, a name is as True. The square of
 # "huge" overflows. "bytes" stores true as any nonzero byte, as memory that is shared may.
@@ -72,6 +72,11 @@ def arranged(values: Any, layout: Layout, place: Place) -> Tensor:
         return sent(values.copy())
     if layout == "transposed":
         return sent(values.T.copy()).permute_dims(tuple(reversed(range(values.ndim))))
+    if layout == "sliced":
+        inside = (slice(1, None),) * values.ndim
+        memory = np.full([length + 1 for length in values.shape], _FILLER, values.dtype)
+        memory[inside] = values
+        return sent(memory)[inside]
     if layout == "broadcast":
         distinct = tuple(slice(None) if stride else slice(1) for stride in values.strides)
         return sent(values[distinct].copy()).broadcast_to(values.shape)
@@ -83,7 +88,9 @@ def arranged(values: Any, layout: Layout, place: Place) -> Tensor:
 class Inputs:
     """Makes seeded random tensors of one dtype and layout. Their values are alike on any place."""
 
-    def __init__(self, dtype: DType, layout: Layout, extremes: Extremes, place: Place) -> None:
+    def __init__(
+        self, dtype: DType, layout: Layout, extremes: Extremes, place: Place, seed: int = 0
+    ) -> None:
         import numpy as np
 
         self.dtype = dtype
@@ -91,7 +98,7 @@ class Inputs:
         self._layout = layout
         self._extremes = extremes
         self._place = place
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
     def __call__(self, shape: Shape, low: float = -4, high: float = 4) -> Tensor:
         """Return values from `low` to `high`, to which any extremes make an exception."""

@@ -1,6 +1,6 @@
 """Inspecting, transforming and printing the arguments of a sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from oarlock._declare.samples import Sample
@@ -25,6 +25,12 @@ def with_tensors(sample: Sample, change: Callable[[Tensor], Tensor]) -> Sample:
         tuple(changed(value, change) for value in sample.args),
         {name: changed(value, change) for name, value in sample.kwargs.items()},
     )
+
+
+def holding(sample: Sample, tensors: Iterable[Tensor]) -> Sample:
+    """Return the sample with these in place of `tensors_in(sample)`."""
+    remaining = iter(tensors)
+    return with_tensors(sample, lambda _: next(remaining))
 
 
 def describe_call(op: str, sample: Sample) -> str:

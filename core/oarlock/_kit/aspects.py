@@ -4,64 +4,33 @@ import inspect
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from oarlock._autograd.engine import grad
-from oarlock._base.dtypes import DType, numpy_dtype
-from oarlock._base.places import HOST, Place
+from oarlock._base.dtypes import numpy_dtype
+from oarlock._base.places import HOST
 from oarlock._declare.catalog import OPERATORS, OpInfo
-from oarlock._declare.samples import Layout, Sample, arranged, call
+from oarlock._declare.samples import Sample, arranged, call
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._interchange.arrays import asarray
+from oarlock._kit import scale, stress
+from oarlock._kit.allowances import product_error
 from oarlock._kit.arguments import tensors_in, with_tensors
 from oarlock._kit.compare import Mismatch, have_same_bits, require_close
 from oarlock._kit.gradcheck import gradcheck
-from oarlock._kit.reference import comparable, expected_result, on_host, on_reference, results_in
-from oarlock._kit.tolerance import gradient_bound, result_bound
+from oarlock._kit.reference import comparable, on_host, on_reference, results_in
+from oarlock._kit.tolerance import gradient_bound
+from oarlock._kit.trial import Trial
 from oarlock._native import Tensor, run_in_place
 
-Aspect: TypeAlias = Literal["result", "in_place", "gradient", "error", "expected", "formula"]
+Aspect: TypeAlias = Literal[
+    "result", "in_place", "gradient", "error", "expected", "formula", "write", "rewritten",
+    "planned", "race", "repeated", "repeated_more", "far", "large",
+]  # fmt: skip
 # Optimizers and indexed writes run these in place, though they have no operator.
 _UPDATES = "adam_step", "index_copy", "scaled_add"
-
-
-class Trial(NamedTuple):
-    """A sample on the backend's place, and its host copy (the same one for a CPU backend)."""
-
-    info: OpInfo
-    sample: Sample
-    host_sample: Sample
-    layout: Layout
-    place: Place
-    dtype: DType
-    number: int  # The sample's position in its op's list of samples.
-
-    def run(self) -> Any:
-        return self.info.function(*self.sample.args, **self.sample.kwargs)
-
-
-def _require_right(
-    what: str, actual: Tensor, expected: Tensor, info: OpInfo, host_sample: Sample
-) -> None:
-    require_close(
-        what,
-        actual,
-        expected,
-        lambda: result_bound(info, host_sample, expected),
-        info._accuracy.signs_zeros,
-        tensors_in(host_sample),
-    )
-
-
-def require_results(
-    info: OpInfo, host_sample: Sample, results: list[Tensor], expected: list[Tensor]
-) -> None:
-    with on_reference():
-        found, right = (comparable(info, host_sample, x) for x in (results, expected))
-    for what, actual, wanted in zip(_labels(info, len(right)), found, right, strict=True):
-        _require_right(what, actual, wanted, info, host_sample)
 
 
 def _values_of(tensor: Tensor) -> Any:
@@ -71,27 +40,22 @@ def _values_of(tensor: Tensor) -> Any:
 
 
 def check_result(trial: Trial) -> bool:
-    before = [_values_of(item).copy("K") for item in tensors_in(trial.host_sample)]
-    expected = results_in(expected_result(trial.info, trial.host_sample))
+    pairs = zip(tensors_in(trial.host_sample), tensors_in(trial.sample), strict=True)
+    before = [_values_of(here).astype(numpy_dtype(there.dtype)) for here, there in pairs]
+    expected = trial.expected()
     results = results_in(trial.run())
     if elsewhere := [item.place for item in results if item.place != trial.place]:
         raise Mismatch(f"the result must be on {trial.place}, got one on {elsewhere[0]}")
     results = [item.to(HOST) for item in results]
     if not all(map(have_same_bits, before, map(_values_of, tensors_in(trial.sample)))):
         raise Mismatch("the kernel modified an input")
-    require_results(trial.info, trial.host_sample, results, expected)
+    trial.require(tuple(results), expected)
     for result, again in zip(results, results_in(trial.run()), strict=True):
         if not on_host(result).flags.c_contiguous:
             raise Mismatch(f"the result must be contiguous, got strides {result.strides}")
         if not have_same_bits(on_host(result), on_host(again)):
             raise Mismatch("a second run gave another result")
     return True
-
-
-def _labels(info: OpInfo, count: int) -> list[str]:
-    if info._accuracy.invariants:
-        return [f"invariant {number} of the results" for number in range(count)]
-    return [f"the result {name}" for name in info.results] or ["the result"]
 
 
 def _in_place_operator(info: OpInfo) -> Callable[[Tensor, object], object] | None:
@@ -108,14 +72,13 @@ def _check_update(trial: Trial) -> bool:
     bound.apply_defaults()
     target = arranged(_values_of(trial.host_sample.args[0]), trial.layout, trial.place)
     run_in_place(trial.info.function, (target, *bound.args[1:]))
-    expected = expected_result(trial.info, trial.host_sample)
-    _require_right("in place, the result", target, expected, trial.info, trial.host_sample)
+    trial.require(target, context="in place, ")
     return True
 
 
 def check_in_place(trial: Trial) -> bool:
     """Try `x += y`, and then `y += y`, in which all three are the same memory."""
-    info, update = trial.info, _in_place_operator(trial.info)
+    update = _in_place_operator(trial.info)
     if update is None:
         return _check_update(trial)
     host_x, host_y = trial.host_sample.args
@@ -123,16 +86,15 @@ def check_in_place(trial: Trial) -> bool:
     for host_target, is_aliased in ((host_x, False), (host_y, True)):
         if not isinstance(host_target, Tensor) or trial.sample.kwargs:
             continue
-        host_sample = call(host_target, host_y)
+        this = trial._replace(host_sample=call(host_target, host_y))
         try:
-            expected = expected_result(info, host_sample)
+            (expected,) = this.expected()
         except ValueError:  # A matrix that is not square has no product with itself.
             continue
         if (expected.shape, expected.dtype) == (host_target.shape, host_target.dtype):
             target = arranged(on_host(host_target), trial.layout, trial.place)
             update(target, target if is_aliased else trial.sample.args[1])
-            what = f"in place{' with y as both operands' * is_aliased}, the result"
-            _require_right(what, target, expected, info, host_sample)
+            this.require(target, [expected], f"in place{' with y as both operands' * is_aliased}, ")
             applied = True
     return applied
 
@@ -172,10 +134,11 @@ def check_gradient(trial: Trial) -> bool:
         wanted = _gradients(results, host_sample)
     expected, sample = results[0], with_tensors(trial.sample, _as_leaf)
     found = _gradients(_differentiable(trial.info, sample), sample)
+    slack = product_error(trial.limits, trial.info)
     for position, (actual, right) in enumerate(zip(found, wanted, strict=True)):
         if actual is not None and right is not None:
             what = f"the gradient for float operand {position}, which other ops compute,"
-            bound = partial(gradient_bound, trial.info, trial.host_sample, expected, right)
+            bound = partial(gradient_bound, trial.info, trial.host_sample, expected, right, slack)
             require_close(what, actual, right, bound)
     return True
 
@@ -189,7 +152,7 @@ def check_expected(trial: Trial) -> bool:
     result = trial.run()
     _, values = NEW_OPS[trial.info.name].expected.in_dtype(trial.dtype)[trial.number]
     expected = asarray(values, result.dtype, device=HOST)
-    _require_right("the result", result.to(HOST), expected, trial.info, trial.host_sample)
+    trial.require(result, [expected])
     return True
 
 
@@ -210,4 +173,12 @@ CHECKS: dict[Aspect, Callable[[Trial], bool]] = {
     "error": check_error,
     "expected": check_expected,
     "formula": check_formula,
+    "write": stress.check_write,
+    "rewritten": stress.check_rewritten,
+    "planned": stress.check_planned,
+    "race": stress.check_race,
+    "repeated": partial(scale.check_repeated, elements=scale.FEWER),
+    "repeated_more": partial(scale.check_repeated, elements=scale.MANY),
+    "far": scale.check_far,
+    "large": scale.check_large,
 }

@@ -2,30 +2,36 @@
 
 import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import MISSING, dataclass, fields, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
 from oarlock import _native
-from oarlock._base.dtypes import as_dtype
-from oarlock._base.places import HOST, Place, as_place
+from oarlock._base.dtypes import as_dtype, int64
+from oarlock._base.places import HOST, Place, as_place, held_as
 from oarlock._declare.samples import Extremes, Layout, Sample, Shape
 from oarlock._dispatch.choice import use_backend
 from oarlock._dispatch.discovery import find_backend, find_op
 from oarlock._dispatch.explain import explain
 from oarlock._dispatch.new_ops import NEW_OPS
+from oarlock._dispatch.routing import NoKernelError
 from oarlock._kit.arguments import describe_call
-from oarlock._kit.aspects import CHECKS, Aspect, Trial
+from oarlock._kit.aspects import CHECKS, Aspect
 from oarlock._kit.compare import Mismatch
+from oarlock._kit.trial import Trial
 
 # A "trivial" case is no evidence for a kernel: the aspect does not apply, or the result is empty,
-# so that the kernel's predicate had no chance to decline.
-Outcome: TypeAlias = Literal["passed", "declined", "trivial"]
+# so that the kernel's predicate had no chance to decline. One is "skipped" for want of memory.
+Outcome: TypeAlias = Literal["passed", "declined", "trivial", "skipped"]
 
 
 @dataclass(frozen=True, repr=False)
 class Case:
-    """One case of the conformance kit: sample number `index` of those that the op declares."""
+    """One case of the conformance kit: sample number `index` of those that the op declares.
+
+    With `decomposed`, it is for the decomposition that a device runs where it has no kernel.
+    """
 
     backend: str
     op: str
@@ -35,6 +41,7 @@ class Case:
     extremes: Extremes = False
     index: int = 0
     aspect: Aspect = "result"
+    decomposed: bool = False
 
     def sample(self) -> Sample:
         """Return the arguments of the call, on the backend's place."""
@@ -43,8 +50,11 @@ class Case:
     def check(self) -> None:
         """Run the case in this process, and raise AssertionError if the backend fails it."""
         with under_test(self.backend):
-            if self._judge(self._trial()) == "declined":
-                raise ValueError(f"{self.backend} has no kernel that takes {self!r}")
+            outcome = self._judge(self._trial())
+        if outcome == "declined":
+            raise ValueError(f"{self.backend} has no kernel that takes {self!r}")
+        if outcome == "skipped":
+            raise MemoryError(f"there is too little memory for {self!r}")
 
     def __repr__(self) -> str:
         given = [(item, getattr(self, item.name)) for item in fields(self)]
@@ -55,20 +65,28 @@ class Case:
         ]
         return f"Case({', '.join(words)})"
 
-    def _samples(self, place: Place) -> Iterator[Sample]:
+    def _samples(self, place: Place, seed: int = 0) -> Iterator[Sample]:
         info = find_op(self.op)
         sampler = info._raises.samples if self.aspect == "error" and info._raises else info._sampler
         if self.aspect == "expected":
             sampler = NEW_OPS[self.op].expected.samples
-        return info._sampled(sampler, self.dtype, self.shape, self.layout, self.extremes, place)
+        return info._sampled(
+            sampler, self.dtype, self.shape, self.layout, self.extremes, place, seed
+        )
 
     def _trials(self) -> Iterator[Trial]:
         """Yield a trial for each index, from 0."""
-        info, place = find_op(self.op), as_place(find_backend(self.backend).place)
+        info, backend, dtype = find_op(self.op), find_backend(self.backend), as_dtype(self.dtype)
+        place = as_place(backend.place)
+        limits = replace(backend.limits, index_bits=8 * held_as(int64, place).itemsize)
         on_place = None if place == HOST else self._samples(place)
         for number, host_sample in enumerate(self._samples(HOST)):
             sample = host_sample if on_place is None else next(on_place)
-            yield Trial(info, sample, host_sample, self.layout, place, as_dtype(self.dtype), number)
+            other = partial(self._reseeded, number)
+            yield Trial(info, sample, host_sample, self.layout, place, dtype, number, limits, other)
+
+    def _reseeded(self, number: int) -> Sample | None:
+        return next(itertools.islice(self._samples(HOST, seed=1), number, None), None)
 
     def _trial(self) -> Trial:
         for trial in itertools.islice(self._trials(), self.index, None):
@@ -81,9 +99,18 @@ class Case:
         if outcome == "declined":
             return outcome
         try:
-            applied = CHECKS[self.aspect](trial)
+            with use_backend(None, fallback="error") if self.decomposed else nullcontext():
+                applied = CHECKS[self.aspect](trial)
         except Mismatch as mismatch:
             raise Mismatch(f"{describe_call(self.op, trial.sample)}: {mismatch}") from None
+        except NoKernelError:
+            if not self.decomposed:
+                raise
+            return "declined"
+        except MemoryError:
+            if self.aspect not in ("far", "large"):
+                raise
+            return "skipped"
         if self.aspect == "error":
             self._require_recovery()
         return outcome if applied else "trivial"
@@ -91,12 +118,14 @@ class Case:
     def _outcome_if_right(self, trial: Trial) -> Outcome:
         """Find whether the kernel accepts the call, so that a fallback is not counted as a pass."""
         kernel = find_backend(self.backend)._kernels.get((self.op, as_dtype(self.dtype)))
+        if self.decomposed and kernel is None:
+            return "trivial" if 0 in self.shape else "passed"
         if kernel is not None and not kernel.has_predicate:
-            return "passed"
+            return "declined" if self.decomposed else "passed"
         route = explain(trial.info.function, *trial.sample.args, **trial.sample.kwargs)
         if route.op != self.op or not route.candidates:
             return "trivial"
-        return "passed" if route.candidates[0].wins else "declined"
+        return "passed" if route.candidates[0].wins != self.decomposed else "declined"
 
     def _require_recovery(self) -> None:
         valid = replace(self, aspect="result", index=0)

@@ -1,16 +1,19 @@
 """Choosing the kernels to check, and sharing them among workers."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Any, TypeAlias
 
 from oarlock import introspect
-from oarlock._base.dtypes import ALL, DType, DTypeLike, as_dtype
+from oarlock._base.dtypes import ALL, DType, DTypeLike, as_dtype, int32, int64
+from oarlock._base.places import HOST_KIND
+from oarlock._declare.catalog import OPS, decomposition_on_devices
 from oarlock._kit.kernel import Task, check_kernel
 from oarlock._kit.report import BackendReport, KernelReport
 from oarlock._kit.worker import CannotStart, Worker
 
+_Progress: TypeAlias = Callable[[KernelReport, int, int], None]
 _LONGEST_TIMEOUT = 10**6  # Seconds; fits any system's alarm timer.
 
 
@@ -20,6 +23,7 @@ def check_backend(
     ops: str | Iterable[str] | None = None,
     dtypes: DTypeLike | Iterable[DTypeLike] | None = None,
     quick: bool = False,
+    large: bool = False,
     jobs: int = 1,
     timeout: float = 120,
     progress: Callable[[KernelReport, int, int], None] | None = None,
@@ -28,10 +32,12 @@ def check_backend(
 
     ops, dtypes: those to check; by default, all.
     quick: takes every op and dtype through fewer shapes.
+    large: adds cases whose offsets pass 2**31, which take many gigabytes and seconds for each op.
     jobs: how many worker processes to use. With 0 the kernels run in this one, which suits a
         debugger or a backend from `plugin.register`, but survives no crash or hang.
     timeout: the seconds after which a single case counts as a hang.
     progress: is called with each kernel's report, how many are done, and how many there are.
+        It then counts a device's decompositions in the same way.
     """
     if jobs < 0:
         raise ValueError(f"jobs must not be negative, got {jobs}")
@@ -41,25 +47,54 @@ def check_backend(
     name = backend.name
     if backend.state != "available":
         return BackendReport(name, (), f"it is unavailable: {backend.reason}")
+    if backend.limits.index_bits == 32:
+        pairs = [(op, x) for op, x in pairs if x is not int64 or int32 not in OPS[op].dtypes]
     tasks = [
-        Task(name, op, dtype.name, quick)
+        Task(name, op, dtype.name, quick, large)
         for op, dtype in pairs
         if dtype in backend.kernels.get(op, ())
     ]
     reports = {(op, item.name): KernelReport(op, item.name, "unsupported") for op, item in pairs}
-    finished = _in_workers(tasks, jobs, timeout) if jobs else (check_kernel(item) for item in tasks)
     try:
-        with closing(finished):
-            for done, report in enumerate(finished, 1):
-                reports[report.op, report.dtype] = report
-                if progress is not None:
-                    progress(report, done, len(tasks))
+        reports |= {(x.op, x.dtype): x for x in _reports(tasks, jobs, timeout, progress)}
+        relied_on = _decompositions(backend, reports.values(), quick)
+        ran = [x for x in _reports(relied_on, jobs, timeout, progress) if x.status != "unsupported"]
     except CannotStart as error:
         return BackendReport(name, (), str(error))
     reason = None
-    if all(item.status == "unsupported" for item in reports.values()):
+    if not ran and all(item.status == "unsupported" for item in reports.values()):
         reason = "it declined every case" if tasks else "it has no kernel for these ops and dtypes"
-    return BackendReport(name, tuple(reports.values()), reason)
+    decompositions = tuple(sorted(ran, key=lambda item: (item.op, item.dtype)))
+    return BackendReport(name, tuple(reports.values()), reason, decompositions, backend.limits)
+
+
+def _reports(
+    tasks: list[Task], jobs: int, timeout: float, progress: _Progress | None
+) -> Iterator[KernelReport]:
+    finished = _in_workers(tasks, jobs, timeout) if jobs else (check_kernel(item) for item in tasks)
+    with closing(finished):
+        for done, report in enumerate(finished, 1):
+            if progress is not None:
+                progress(report, done, len(tasks))
+            yield report
+
+
+def _decompositions(
+    backend: introspect.BackendInfo, kernels: Collection[KernelReport], quick: bool
+) -> list[Task]:
+    """Return those that a device may rely on. None if a kernel failed, as they would too."""
+    if backend.place == HOST_KIND or any(item.status == "failed" for item in kernels):
+        return []
+    usual = "bool", "float32", f"int{backend.limits.index_bits}"
+    held = {dtype.name for dtypes in backend.kernels.values() for dtype in dtypes}
+    return [
+        Task(backend.name, item.op, item.dtype, quick, decomposed=True)
+        for item in kernels
+        if (item.status == "unsupported" or item.declined)
+        and item.dtype in held
+        and (item.dtype in usual or not quick)
+        and decomposition_on_devices(OPS[item.op], as_dtype(item.dtype))
+    ]
 
 
 def _listed(given: Any) -> Iterable[Any]:

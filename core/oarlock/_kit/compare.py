@@ -50,7 +50,7 @@ def require_close(
     if actual.dtype.kind in ("float", "complex"):
         with np.errstate(all="ignore"):
             got, wanted, allowed = in_double(got), in_double(wanted), bound()
-            is_wrong = ~_agree(got, wanted, allowed, signs_zeros)
+            is_wrong = ~agree(got, wanted, allowed, signs_zeros)
     else:
         is_wrong = got != wanted
     if not is_wrong.any():
@@ -64,7 +64,7 @@ def require_close(
     raise Mismatch(f"{message}; {is_wrong.sum()} of {got.size} wrong")
 
 
-def _agree(got: Any, wanted: Any, allowed: Any, signs_zeros: bool) -> Any:
+def agree(got: Any, wanted: Any, allowed: Any, signs_zeros: bool) -> Any:
     is_near = np.abs(got - wanted) <= allowed
     if got.dtype.kind == "c":
         # Which parts of a complex result are NaN and which infinite depends on the formula.

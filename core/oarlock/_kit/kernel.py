@@ -2,15 +2,21 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from oarlock import _native
 from oarlock._base.dtypes import as_dtype
 from oarlock._declare.catalog import find_op
+from oarlock._dispatch.discovery import find_backend
 from oarlock._kit.case import Case, Outcome, under_test
 from oarlock._kit.compare import Mismatch
 from oarlock._kit.plan import batches
 from oarlock._kit.report import Fault, KernelReport, Status
+
+# A device that can run none of so many cases lacks a part of the decomposition.
+_MOST_DECLINED_AT_FIRST = 12
 
 
 class Task(NamedTuple):
@@ -18,17 +24,29 @@ class Task(NamedTuple):
     op: str
     dtype: str
     quick: bool
+    large: bool = False
+    decomposed: bool = False
 
 
 def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: None) -> KernelReport:
     """Call `announce` before each case starts, even before its sample is made."""
-    backend, op, dtype, quick = task
+    report = _checked(task, announce)
+    if report.status == "failed" and task.op != "clone" and _has_faulty_clone(task):
+        # It packs operands and makes writes for the other kernels, which are not to blame.
+        with _without_clone(task.backend):
+            return _checked(task, announce)
+    return report
+
+
+def _checked(task: Task, announce: Callable[[Case], None]) -> KernelReport:
+    backend, op, dtype, quick, large, decomposed = task
     outcomes: Counter[Outcome] = Counter()
+    planned = batches(find_op(op), as_dtype(dtype), quick, large, decomposed)
     with under_test(backend):
-        for shape, layout, extremes, aspect, limit in batches(find_op(op), as_dtype(dtype), quick):
+        for shape, layout, extremes, aspect, limit in planned:
             trials = None
             for index in itertools.islice(itertools.count(), limit):
-                case = Case(backend, op, dtype, shape, layout, extremes, index, aspect)
+                case = Case(backend, op, dtype, shape, layout, extremes, index, aspect, decomposed)
                 announce(case)
                 try:
                     trials = trials or case._trials()
@@ -37,8 +55,13 @@ def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: Non
                     outcomes[case._judge(trial)] += 1
                 except Exception as error:
                     return _failure(case, outcomes, error)
+            if decomposed and not outcomes["passed"]:
+                has_kernel = (op, as_dtype(dtype)) in find_backend(backend)._kernels
+                if not has_kernel and outcomes["declined"] >= _MOST_DECLINED_AT_FIRST:
+                    break
     status: Status = "passed" if outcomes["passed"] else "unsupported"
-    return KernelReport(op, dtype, status, outcomes["passed"], outcomes["declined"])
+    counts = outcomes["passed"], outcomes["declined"]
+    return KernelReport(op, dtype, status, *counts, skipped=outcomes["skipped"])
 
 
 def _failure(case: Case, outcomes: Counter[Outcome], error: Exception) -> KernelReport:
@@ -46,3 +69,22 @@ def _failure(case: Case, outcomes: Counter[Outcome], error: Exception) -> Kernel
     message = str(error) if fault == "wrong" else f"{type(error).__name__}: {error}"
     counts = outcomes["passed"], outcomes["declined"]
     return KernelReport(case.op, case.dtype, "failed", *counts, fault, message, case)
+
+
+def _has_faulty_clone(task: Task) -> bool:
+    dtypes = [dtype.name for op, dtype in find_backend(task.backend)._kernels if op == "clone"]
+    tasks = (Task(task.backend, "clone", name, quick=True) for name in dtypes)
+    return any(_checked(item, lambda case: None).status == "failed" for item in tasks)
+
+
+@contextmanager
+def _without_clone(name: str) -> Iterator[None]:
+    backend = find_backend(name)
+    kernels = backend._kernels
+    backend._kernels = {key: kernel for key, kernel in kernels.items() if key[0] != "clone"}
+    _native.invalidate_routes()
+    try:
+        yield
+    finally:
+        backend._kernels = kernels
+        _native.invalidate_routes()

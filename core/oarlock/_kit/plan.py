@@ -10,6 +10,7 @@ from oarlock._declare.parameters import ParameterKind
 from oarlock._declare.samples import Extremes, Layout, Shape
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._kit.aspects import Aspect, has_gradient, runs_in_place
+from oarlock._kit.scale import FEWER, MANY, PERIOD
 
 
 class Batch(NamedTuple):
@@ -22,6 +23,8 @@ class Batch(NamedTuple):
     limit: int | None = None
 
 
+# "sliced" differs from these only where there are many axes.
+_LAYOUTS: list[Layout] = [item for item in get_args(Layout) if item != "sliced"]
 _SMALL: list[Shape] = [
     (), (1,), (7,), (33,), (3, 4), (3, 1), (9, 17), (2, 3, 5), (2, 1, 3), (4, 3, 1),
 ]  # fmt: skip
@@ -51,20 +54,81 @@ _RAGGED = 35
 _COMMON_DTYPES = float32, int32
 
 
-def batches(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
+# Axes that no loop can merge, in these layouts. The second has more than fit a short array.
+_MANY_AXES: list[Shape] = [(2, 3, 2, 4, 3), (2, 2, 3, 2, 2, 2, 2, 2, 3)]
+# Enough work for every core to have some at once, in a vector and in rows.
+_CONTENDED: list[Shape] = [(2**19 + 3,), (2**13 + 1, 33)]
+
+
+def batches(
+    info: OpInfo, dtype: DType, quick: bool, large: bool = False, decomposed: bool = False
+) -> Iterator[Batch]:
     new = NEW_OPS.get(info.name)
     if new is not None:
         # Broadcasting changes values.
-        layouts = [item for item in get_args(Layout) if item != "broadcast"]
+        layouts = [item for item in _LAYOUTS if item != "broadcast"]
         yield from (Batch((), layout, aspect="expected") for layout in layouts)
     if new is None or new.reference is not None:
-        yield from _against_the_reference(info, dtype, quick)
+        # The sizes and layouts are for the kernels that a decomposition is made of.
+        is_common = (dtype in _COMMON_DTYPES or len(info.dtypes) == 1) and not decomposed
+        yield from _against_the_reference(info, dtype, quick or decomposed, is_common)
+        if not decomposed:
+            yield from _under_stress(info, quick, is_common)
+        if not (decomposed or info._is_costly):
+            yield from () if quick else _at_scale(info, is_common)
+            yield from _past_int32(info) if large else ()
     if new is not None and has_gradient(info) and dtype is float64:
         yield from (Batch(shape, aspect="formula") for shape in [(3, 4), (7,), (2, 3, 5)])
 
 
-def _against_the_reference(info: OpInfo, dtype: DType, quick: bool) -> Iterator[Batch]:
-    is_common = dtype in _COMMON_DTYPES or len(info.dtypes) == 1
+def _under_stress(info: OpInfo, quick: bool, is_common: bool) -> Iterator[Batch]:
+    shape = (9, 9) if info._is_costly else (9, 17)
+    if is_common or not quick:
+        yield Batch(shape, aspect="rewritten", limit=1 if quick else 3)
+    if (is_common or not quick) and not info._is_elementwise:
+        yield Batch(shape, aspect="planned", limit=1 if quick else 3)
+    if info._is_costly:
+        return
+    if is_common and not quick:
+        yield Batch(_LARGE[1], aspect="rewritten", limit=1)
+        yield Batch(_LARGE[1], aspect="planned", limit=1)
+        yield Batch(_LARGE[1], aspect="race", limit=1)
+    if info._shape_rule == "scatter" and not quick:
+        yield from (Batch(item, aspect="race") for item in _CONTENDED)
+
+
+def _at_scale(info: OpInfo, is_common: bool) -> Iterator[Batch]:
+    """More elements, rows and matrices than a GPU's grid has threads or blocks."""
+    aspect: Aspect = "repeated_more" if is_common else "repeated"
+    yield Batch((PERIOD, 3), aspect=aspect, limit=1 if info._is_elementwise else None)
+    if not is_common:
+        return
+    if info._is_elementwise or info._shape_rule in ("comparison", "conversion"):
+        yield Batch((PERIOD, 3), "transposed", aspect="repeated_more", limit=1)
+    else:
+        yield Batch((PERIOD, 2, 3, 3), aspect="repeated", limit=2)
+    # What cannot be repeated: fills and ranges, and whole reductions, scans and sorts.
+    if not info.operands or info._shape_rule == "given_shape":
+        yield Batch((MANY,), limit=1)
+    elif isinstance(info._shape_rule, str) and not info._is_elementwise:
+        yield Batch((FEWER,), limit=1)
+
+
+def _past_int32(info: OpInfo) -> Iterator[Batch]:
+    yield Batch((9, 5), aspect="far")
+    is_mapped = info._shape_rule in ("elementwise", "comparison", "conversion")
+    yield Batch((PERIOD, 3), aspect="large", limit=1 if is_mapped else None)
+
+
+def _against_the_reference(
+    info: OpInfo, dtype: DType, quick: bool, is_common: bool
+) -> Iterator[Batch]:
+    if info.name == "clone":
+        yield Batch((3, 4), aspect="write")
+        yield Batch((2, 3, 2, 3), "transposed", aspect="write")
+        if not quick:
+            yield from (Batch(shape, aspect="write") for shape in [(), (7,), _LARGE[1]])
+            yield from (Batch((2, 3, 5), layout, aspect="write") for layout in _LAYOUTS)
     if info._is_costly:
         yield from _quick_results(is_common=False)
         yield from () if quick else _MODERATE
@@ -107,10 +171,13 @@ def _named_extremes(dtype: DType) -> list[Extremes]:
 
 
 def _all_results(is_common: bool) -> Iterator[Batch]:
-    for extremes, layout, shape in itertools.product([False, True], get_args(Layout), _SMALL):
+    for extremes, layout, shape in itertools.product([False, True], _LAYOUTS, _SMALL):
         if shape or layout == "contiguous":
             yield Batch(shape, layout, extremes)
-    yield from itertools.starmap(Batch, itertools.product(_EMPTY, get_args(Layout)))
+    yield from itertools.starmap(Batch, itertools.product(_EMPTY, _LAYOUTS))
+    yield Batch((3, 2, 5, 4), "sliced")
+    yield from (Batch(_MANY_AXES[0], item) for item in ("contiguous", "transposed", "sliced"))
+    yield Batch(_MANY_AXES[1], "sliced", limit=None if is_common else 1)
     yield from (Batch((length,), limit=1) for length in _LENGTHS)
     for shape, settings in itertools.product(_LARGE, _LARGE_SETTINGS):
         yield Batch(shape, *settings)
@@ -126,5 +193,6 @@ def _quick_results(is_common: bool) -> Iterator[Batch]:
     yield Batch((4, 3), "broadcast")
     yield Batch((9, 67), "offset", True)
     if is_common:
+        yield Batch(_MANY_AXES[0], "sliced")
         yield Batch(_LARGE[0], limit=1)
         yield Batch((67, 131), extremes=True)

@@ -1,10 +1,11 @@
 """The conformance kit's reports."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
 from oarlock._base.messages import plain
+from oarlock._dispatch.limits import Limits
 from oarlock._kit.case import Case
 
 Status: TypeAlias = Literal["passed", "failed", "unsupported"]
@@ -17,6 +18,7 @@ class KernelReport:
 
     It is "unsupported" if the backend has no such kernel, or that declined every case. `cases`
     counts those that the kernel passed. A failure has a `fault`, a `message` and its `case`.
+    `skipped` counts the large cases that there was too little memory for.
     """
 
     op: str
@@ -27,6 +29,7 @@ class KernelReport:
     fault: Fault | None = None
     message: str | None = None
     case: Case | None = None
+    skipped: int = 0
 
     @property
     def snippet(self) -> str | None:
@@ -39,6 +42,7 @@ class KernelReport:
         heading = f"{self.status.upper()} {self.op} in {self.dtype}"
         if self.snippet is None:
             return heading
+        heading += ", as its decomposition" * (self.case is not None and self.case.decomposed)
         script = "".join(f"\n    {line}" for line in self.snippet.splitlines())
         return plain(f"{heading}: {self.message}\n  To reproduce:{script}")
 
@@ -47,12 +51,15 @@ class KernelReport:
 class BackendReport:
     """The outcome for each op and dtype that was asked for. Print it for failures and totals.
 
-    `reason` says why nothing could be checked, and is otherwise None.
+    `reason` says why nothing could be checked, and is otherwise None. `decompositions` has the ops
+    that a device runs as other ops, and `limits` is what the backend declared and was allowed.
     """
 
     backend: str
     kernels: tuple[KernelReport, ...]
     reason: str | None = None
+    decompositions: tuple[KernelReport, ...] = ()
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def status(self) -> Literal["passed", "failed", "unchecked"]:
@@ -60,7 +67,7 @@ class BackendReport:
 
     @property
     def failures(self) -> list[KernelReport]:
-        return [item for item in self.kernels if item.status == "failed"]
+        return [item for item in (*self.kernels, *self.decompositions) if item.status == "failed"]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -81,4 +88,13 @@ class BackendReport:
         cases = f"{sum(item.cases for item in self.kernels)} cases passed"
         if declined := sum(item.declined for item in self.kernels):
             cases += f", {declined} declined"
-        return "\n\n".join([*map(str, self.failures), f"{self.backend}: {totals} ({cases})"])
+        if skipped := sum(item.skipped for item in self.kernels):
+            cases += f", {skipped} skipped for want of memory"
+        lines = [f"{self.backend}: {totals} ({cases})"]
+        if self.decompositions:
+            failed = sum(item.status == "failed" for item in self.decompositions)
+            passed = len(self.decompositions) - failed
+            lines.append(f"The decompositions that it relies on: {passed} passed, {failed} failed")
+        if limits := str(self.limits):
+            lines.append(f"It was held to its declared limits: {limits}")
+        return "\n\n".join([*map(str, self.failures), "\n".join(lines)])

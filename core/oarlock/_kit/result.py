@@ -6,8 +6,8 @@ from oarlock._declare.samples import Sample
 from oarlock._dispatch.discovery import find_op
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._kit.arguments import with_tensors
-from oarlock._kit.aspects import require_results
 from oarlock._kit.reference import expected_result, results_in
+from oarlock._kit.trial import require_results
 from oarlock._native import Tensor
 
 

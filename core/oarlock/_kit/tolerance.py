@@ -55,13 +55,21 @@ def _finite_magnitude(array: Any) -> Any:
     return np.where(np.isfinite(magnitude), magnitude, 0)
 
 
-def gradient_bound(info: OpInfo, sample: Sample, result: Tensor, expected: Tensor) -> float:
+def magnitudes(info: OpInfo, sample: Sample, expected: Tensor) -> Any:
+    """Return `|result| + size` for each element."""
+    repeats = any(0 in item.strides for item in tensors_in(sample))
+    return np.asarray(_finite_magnitude(on_host(expected)) + _size(info, sample, expected, repeats))
+
+
+def gradient_bound(
+    info: OpInfo, sample: Sample, result: Tensor, expected: Tensor, product_error: float = 0
+) -> float:
     """Return the bound for a gradient of `result` that began with weights of order 1."""
     sizes = _finite_magnitude(on_host(expected)), _size(info, sample, result, repeats=False)
     largest = max(float(np.max(size, initial=1)) for size in sizes)
     # An operand that keeps its own dtype may be more precise than the op's arithmetic.
     rounded_in = (expected.dtype, result.dtype) if info.own_dtypes else (expected.dtype,)
-    return _OPS_IN_A_GRADIENT * max(map(relative_tolerance, rounded_in)) * largest
+    return (_OPS_IN_A_GRADIENT * max(map(relative_tolerance, rounded_in)) + product_error) * largest
 
 
 def result_bound(info: OpInfo, sample: Sample, expected: Tensor) -> Any:

@@ -40,6 +40,8 @@ def _over_axes(
             yield call(x, axis=(-1, 0))
             yield call(x, axis=(0, 1))
             yield call(x, axis=())
+        if len(shape) > 3 and not one_axis:  # No two of these axes can be merged, nor of the rest.
+            yield from (call(x, axis=tuple(range(first, len(shape), 2))) for first in (0, 1))
         for variant in variants:
             yield call(x, axis=-1 if shape else None, **variant)
 
