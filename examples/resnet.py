@@ -7,12 +7,13 @@ from pathlib import Path
 
 import click
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 import oarlock as ol
 from hub import Settings, model_folder
 from oarlock import Tensor
 from oarlock.nn import functional as F
+from pictures import read_picture
 from text_files import shown
 
 DEFAULT_MODEL = "timm/resnet18.a1_in1k"
@@ -32,23 +33,6 @@ def read_labels(name: str) -> dict[int, str]:
         return {int(key): shown(label) for key, label in Settings(path)["id2label"].items()}
     except (AttributeError, TypeError, ValueError):
         raise ValueError(f"{path} must be JSON with a table called id2label") from None
-
-
-def read_picture(path: Path) -> Image.Image:
-    """Return it upright and in RGB, with white behind whatever is transparent."""
-    try:
-        with Image.open(path) as file:
-            picture = ImageOps.exif_transpose(file)
-            if picture.mode.startswith("I;16"):  # Converting would clip it at 255.
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            white = Image.new("RGBA", picture.size, "white")
-            return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
-    except UnidentifiedImageError:
-        raise ValueError(
-            f"{path} is not a picture in a known format, such as JPEG or PNG"
-        ) from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"cannot read the picture in {path}: {error}") from None
 
 
 class ResNet:
