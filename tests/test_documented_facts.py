@@ -129,7 +129,7 @@ LISTS = {
         COMMANDS,
     ),
     "commands with no JSON": lambda: (
-        named("cli", "Every command except", "take `--json`"),
+        named("cli", "Every command except", "takes `--json`"),
         commands_without_json(),
     ),
     "options of check": lambda: (
@@ -154,6 +154,20 @@ LISTS = {
     "fields of a comparison": lambda: (
         named("cli", "a list of these:\n\n", column=0),
         json_fields("bench --compare"),
+    ),
+    "fields of run": lambda: (
+        named("cli", "The JSON of `run` has", "\n\n###"),
+        json_fields("run MODEL"),
+    ),
+    "fields of a model's bench": lambda: (
+        named("cli", "A model's entry has:\n\n") | named("cli", "| `inputs` | `name`", "\n"),
+        json_fields("bench MODEL"),
+    ),
+    "fields of a model's explanation": lambda: (
+        named("cli", "Its JSON has:\n\n")
+        | named("cli", "| `inputs` | `name`", "\n")
+        | named("cli", "| `kernels` | The rows", "\n"),
+        json_fields("explain MODEL"),
     ),
     "settings": lambda: (
         named("backends", "| Variable |", column=0) | named("cuda", "| Variable |", column=0),

@@ -16,11 +16,17 @@ from oarlock import introspect
 
 # What the library raises for bad input.
 USER_ERRORS = (ValueError, TypeError, IndexError, ArithmeticError, MemoryError, RuntimeError)
+# The backend that others are compared with.
+BASELINE = "cpu_cpp"
 
 
 def plain(text: str) -> str:
     """Escape terminal control characters in text that may come from a plugin or a file."""
     return re.sub(r"[^ -~\n]", lambda found: repr(found[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return plain(text).replace("\n", r"\n")
 
 
 class Commands(click.Group):
@@ -55,11 +61,26 @@ def format_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "()"
 
 
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size:
+            return f"{seconds / size:#.4g} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
 def backend_and_place(name: str | None) -> tuple[str, str]:
     """Return a usable backend, by default the one in use, and its kind of place."""
     with oarlock.use_backend(name):
         backend = introspect.find_backend(name or oarlock.get_backend())
     return backend.name, backend.place or "cpu"
+
+
+def has_baseline(backend: str) -> bool:
+    """Whether BASELINE is another backend, and can be used."""
+    try:
+        return backend != BASELINE and introspect.find_backend(BASELINE).state == "available"
+    except ValueError:
+        return False
 
 
 def warn(text: str) -> None:
@@ -69,9 +90,10 @@ def warn(text: str) -> None:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 shape_option = click.option(
     "--shape",
-    metavar="SHAPE",
-    callback=lambda _context, _option, text: None if text is None else parse_shape(text),
-    help="The shape of the main operand, such as 1024x1024.",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]SHAPE",
+    help="The shape of the main operand, such as 1024x1024, or of a model's input.",
 )
 dtype_option = click.option(
     "--dtype",
@@ -93,7 +115,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], text_colu
             Text(header), justify="left" if index < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
+        table.add_row(*(Text(one_line(cell)) for cell in row))
     console = Console()
     if not console.is_terminal:
         console.width = 1000  # Each row stays on one line, for grep.

@@ -207,3 +207,13 @@ def test_a_busy_machine_gets_a_warning(bench, monkeypatch, is_busy):
     result = bench("add --shape 4 --json")
     assert ("too busy to time" in result.stderr) == is_busy
     assert json.loads(result.stdout)[0]["busy"] == pytest.approx(float(is_busy), abs=0.01)
+
+
+def test_a_named_backend_is_compared_with_cpu_cpp():
+    words = "bench exp --shape 8 --rounds 1 --json --backend numpy_ref"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(command, "installed_peers", lambda place: [])
+        (entry,) = json.loads(CliRunner().invoke(main, words, catch_exceptions=False).stdout)
+    baseline = entry["peers"]["cpu_cpp"]
+    assert entry["backend"] == "numpy_ref"
+    assert baseline["ratio"] == pytest.approx(baseline["seconds"] / entry["seconds"])

@@ -21,6 +21,8 @@ import oarlock as ol
 from oarlock import introspect, plugin
 from oarlock_cli import main
 from oarlock_cli._bench import command as bench_command
+from oarlock_cli._bench import model as bench_model
+from tests.cli.models import write_model
 
 RECORD = Path(__file__).with_name("surface.json")
 # Users get these from the library, so their constructors are not promised.
@@ -233,7 +235,9 @@ def _paths_in(value, path=""):
             yield from _paths_in(item, path + "[]")
     elif isinstance(value, dict):
         for key, item in value.items():
-            is_data = path.endswith((".kernels", ".details", ".peers", ".missing_primitives"))
+            is_data = path.endswith(
+                (".kernels", ".details", ".peers", ".missing_primitives", ".operators")
+            )
             yield (inner := f"{path}.{'*' if is_data else key}")
             yield from _paths_in(item, inner)
 
@@ -241,7 +245,9 @@ def _paths_in(value, path=""):
 def json_surface(folder):
     plugin.registry.backend("compiling").compilations["one"] = lambda: None
     bench_command.installed_peers = lambda place: ["numpy"]  # The others take long to load.
+    bench_model.installed_engines = list
     saved = folder / "run.json"
+    model = str(write_model(folder, "(float[2] x) => (float[2] y) { y = Exp(x) }"))
     commands = {
         "ops": [],
         "backends": [],
@@ -250,10 +256,13 @@ def json_surface(folder):
         "check --compile-only": ["compiling"],
         "bench": ["add", "--shape", "2", "--rounds", "1"],
         "bench --compare": [str(saved), str(saved)],
+        "run MODEL": [model],
+        "bench MODEL": [model, "--rounds", "1"],
+        "explain MODEL": [model, "--backend", "compiling"],
     }
     entries = {}
     for name, arguments in commands.items():
-        words = [*name.split(), *arguments, "--json"]
+        words = [*name.removesuffix(" MODEL").split(), *arguments, "--json"]
         printed = CliRunner().invoke(main, words, catch_exceptions=False).stdout
         saved.write_text(printed, "utf-8")
         entries[f"json {name}"] = sorted(set(_paths_in(json.loads(printed))))

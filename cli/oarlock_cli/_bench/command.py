@@ -13,13 +13,19 @@ from oarlock_cli._bench.cases import Case, op_case
 from oarlock_cli._bench.compare import compare
 from oarlock_cli._bench.libraries import OURS, PEERS, installed_peers, why_absent
 from oarlock_cli._bench.measure import Result, measure
+from oarlock_cli._bench.model import measure_model
+from oarlock_cli._bench.model_report import report_model
 from oarlock_cli._bench.report import busy_warning, print_report
 from oarlock_cli._bench.worker import Worker, WorkerError
+from oarlock_cli._models.options import Request, model_options, names_a_model, refuse_options
 from oarlock_cli._samples import USUAL_SHAPES, Shape, shape_warning
 from oarlock_cli._terminal import (
+    BASELINE,
     backend_and_place,
     dtype_option,
+    has_baseline,
     json_option,
+    parse_shape,
     print_json,
     shape_option,
     warn,
@@ -32,10 +38,10 @@ _LARGEST_PLOTTED = [(2048, 2048), *USUAL_SHAPES[1:]]
 
 
 @click.command()
-@click.argument("ops", nargs=-1, metavar="[OP]...")
+@click.argument("ops", nargs=-1, metavar="[OP... | MODEL]")
 @shape_option
 @dtype_option
-@click.option("--backend", metavar="NAME", help="The backend to time.")
+@click.option("--backend", metavar="NAME", help=f"The backend to time, beside {BASELINE} too.")
 @click.option(
     "--suite",
     type=click.Choice(list(suites.SUITES), case_sensitive=False),
@@ -62,22 +68,37 @@ _LARGEST_PLOTTED = [(2048, 2048), *USUAL_SHAPES[1:]]
     metavar="BEFORE AFTER",
     help="Time nothing, but compare two files that --json gave.",
 )
+@model_options
 @json_option
 def bench(
     ops: tuple[str, ...],
-    shape: Shape | None,
+    shapes: tuple[str, ...],
     dtype: oarlock.DType | None,
     backend: str | None,
     suite: str | None,
     rounds: int,
     plot_path: Path | None,
     compared: tuple[Path, Path] | None,
+    inputs: tuple[str, ...],
+    lengths: tuple[str, ...],
+    device: str | None,
     as_json: bool,
 ) -> None:
     """Check ops and time them beside NumPy, and beside PyTorch and Paddle if installed.
 
-    A backend for the GPU is timed there, beside PyTorch alone.
+    A backend for the GPU is timed there, beside PyTorch alone. An ONNX MODEL is timed beside ONNX
+    Runtime and OpenVINO if installed.
     """
+    if any(map(names_a_model, ops)):
+        if len(ops) > 1:
+            raise click.UsageError("a model is timed alone; give its inputs with --input")
+        others = {"dtype": dtype, "suite": suite, "plot": plot_path, "compare": compared}
+        refuse_options("does not go with a model", **others)
+        request = Request(Path(ops[0]), inputs, shapes, lengths, backend, device)
+        report_model(measure_model(request, rounds), as_json)
+        return
+    refuse_options("is for a model, not for ops", input=inputs, length=lengths, device=device)
+    shape = parse_shape(shapes[-1]) if shapes else None
     chooses_cases = bool(ops) or shape is not None or dtype is not None or plot_path is not None
     if compared:
         if chooses_cases or suite or backend:
@@ -86,6 +107,7 @@ def bench(
         return
     if chooses_cases and suite is not None:
         raise click.UsageError("--suite has its own ops, shapes and dtypes")
+    is_named = backend is not None
     backend, place = backend_and_place(backend)
     probes: list[Case] = []
     if plot_path is not None:
@@ -98,7 +120,9 @@ def bench(
     else:
         cases = suites.SUITES[suite or "default"]()
     threads = oarlock.get_num_threads()
-    measured, versions = _run(cases + probes, backend, place, rounds)
+    measured, versions = _run(
+        cases + probes, backend, place, rounds, is_named and has_baseline(backend)
+    )
     results = measured[: len(cases)]
     if as_json:
         print_json([asdict(result) for result in results])
@@ -139,7 +163,7 @@ def _up_to(largest: Case, dtype: oarlock.DType | None) -> list[Case]:
 
 
 def _run(
-    cases: list[Case], backend: str, place: str, rounds: int
+    cases: list[Case], backend: str, place: str, rounds: int, with_baseline: bool
 ) -> tuple[list[Result], dict[str, str]]:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
@@ -156,6 +180,8 @@ def _run(
             name: stack.enter_context(closing(Worker(name, backend, place)))
             for name in (OURS, *installed_peers(place))
         }
+        if with_baseline:
+            workers[BASELINE] = stack.enter_context(closing(Worker(OURS, BASELINE, "cpu")))
         stack.enter_context(progress)
         task = progress.add_task("loading the libraries", total=len(cases))
         versions = {name: _version(worker) for name, worker in workers.items()}

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import click
 
-from oarlock_cli._bench.report import duration
-from oarlock_cli._terminal import print_json, print_table
+from oarlock_cli._terminal import BASELINE, duration, print_json, print_table
 
 
 class _Timing(NamedTuple):
@@ -46,6 +45,7 @@ def _timings(entries: object) -> dict[tuple[str, str], _Timing]:
                     peer: _seconds(item["seconds"], f"{peer} on {name!r}")
                     for peer, item in peers.items()
                     if isinstance(item, dict) and item.get("seconds") is not None
+                    if peer != BASELINE  # Its change is no measure of the load.
                 }
                 timing = _Timing(_seconds(own, repr(name)), theirs)
             case _:

@@ -15,6 +15,7 @@ from oarlock_cli._bench.libraries import OURS
 from oarlock_cli._bench.spellings import UNCOMPARABLE, compared
 from oarlock_cli._bench.worker import Worker, WorkerError
 from oarlock_cli._samples import Shape
+from oarlock_cli._terminal import BASELINE
 
 _SECONDS_PER_ROUND = 0.06
 _PRODUCTS = ("matmul", "linear")
@@ -56,7 +57,8 @@ class Result:
 
     @property
     def ratio_to_fastest(self) -> float | None:
-        return min((peer.ratio for peer in self.peers.values() if peer.ratio), default=None)
+        ratios = (peer.ratio for name, peer in self.peers.items() if name != BASELINE)
+        return min(filter(None, ratios), default=None)
 
 
 def _difference(theirs: Any, ours: Any) -> str | None:
@@ -102,10 +104,10 @@ def _check_peer(
     case: Case, name: str, worker: Worker, inputs: dict[str, Any], ours: list[Any]
 ) -> PeerResult:
     """Find whether the peer can be timed, and whether its work is quite the same."""
-    if case.expressions[name] is None:
+    if (expression := case.expressions[OURS if name == BASELINE else name]) is None:
         return PeerResult(problem="has no such op that bench knows of")
     try:
-        worker.ask("load", case.op, case.expressions[name], inputs)
+        worker.ask("load", case.op, expression, inputs)
         theirs = worker.ask("results")
     except WorkerError as error:
         return PeerResult(problem=str(error).splitlines()[0])
@@ -122,6 +124,19 @@ def _usage(workers: list[Worker]) -> load.Usage | None:
     return load.usage(time.process_time() + sum(item.ask("cpu_seconds") for item in workers))
 
 
+def alternate(
+    workers: Mapping[str, Worker], rounds: int, seconds: float
+) -> tuple[dict[str, list[float]], float | None]:
+    """Return each one's times, and the share of the cores that other processes took meanwhile."""
+    times: dict[str, list[float]] = {name: [] for name in workers}
+    before = _usage(list(workers.values()))
+    for _ in range(rounds):
+        for name, worker in workers.items():
+            times[name] += worker.ask("time", seconds)
+    after = _usage(list(workers.values()))
+    return times, load.busy_share(before, after, oarlock.get_num_threads())
+
+
 def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
     inputs = case.make_inputs()
     operand_shapes, results = _check_ours(case, workers[OURS], inputs)
@@ -132,12 +147,8 @@ def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
         if name != OURS
     }
     timed = [OURS, *(name for name, peer in peers.items() if not peer.problem)]
-    times: dict[str, list[float]] = {name: [] for name in timed}
-    before = _usage([workers[name] for name in timed])
-    for _ in range(rounds):
-        for name, runs in times.items():
-            runs += [run / case.calls for run in workers[name].ask("time", _SECONDS_PER_ROUND)]
-    after = _usage([workers[name] for name in timed])
+    totals, busy = alternate({name: workers[name] for name in timed}, rounds, _SECONDS_PER_ROUND)
+    times = {name: [run / case.calls for run in runs] for name, runs in totals.items()}
 
     best = {name: min(runs) for name, runs in times.items()}
     seconds = best[OURS]
@@ -164,5 +175,5 @@ def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
         operand_shapes=operand_shapes,
         result_shapes=[item.shape for item in results],
         calls=case.calls,
-        busy=load.busy_share(before, after, oarlock.get_num_threads()),
+        busy=busy,
     )

@@ -7,14 +7,7 @@ import click
 
 from oarlock_cli._bench.load import TOO_BUSY
 from oarlock_cli._bench.measure import Result
-from oarlock_cli._terminal import format_shape, plain, print_table
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
-        if seconds >= size:
-            return f"{seconds / size:#.4g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"
+from oarlock_cli._terminal import duration, format_shape, plain, print_table
 
 
 def _rate(result: Result) -> str:

@@ -6,6 +6,7 @@ import os
 import signal
 import time
 import timeit
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class WorkerError(RuntimeError):
     pass
 
 
-def _wait_until_idle() -> None:
+def wait_until_idle() -> None:
     """Let this process's threads stop spinning before another is timed."""
     for _ in range(100):
         before = time.process_time()
@@ -45,17 +46,40 @@ def _check_expected_values(op: str, dtype: str, backends: list[str]) -> None:
             raise AssertionError(report.kernels[0].message)
 
 
-class Session:
+class Stopwatch:
+    """Times `_expression`, which is evaluated among `_names`."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._names: dict[str, Any] = {}
+        self._expression = ""
+
+    def cpu_seconds(self) -> float:
+        return time.process_time()
+
+    def time(self, seconds: float) -> list[float]:
+        """Return the seconds for each evaluation, from each of several short runs."""
+        timer = timeit.Timer(self._expression, timer=self._clock, globals=self._names)
+        deadline = time.perf_counter() + seconds
+        number = 1
+        while timer.timeit(number) < _SECONDS_PER_RUN:
+            number *= 2
+        times = [timer.timeit(number) / number]
+        while time.perf_counter() < deadline:
+            times.append(timer.timeit(number) / number)
+        wait_until_idle()
+        return times
+
+
+class Session(Stopwatch):
     """Prepares, runs and times cases inside the worker process."""
 
     def __init__(self, library: str, backend: str, place: str) -> None:
         self._library = Library(library)
+        super().__init__(clock_for(place))
         self._backend = backend
         self._place = place
-        self._clock = clock_for(place)
         self._inputs: dict[str, Any] = {}
-        self._names: dict[str, Any] = {}
-        self._expression = ""
 
     def version(self) -> str:
         return str(self._library.module.__version__)
@@ -102,24 +126,8 @@ class Session:
         rows = recording.rows
         return sorted({row.backend for row in rows}), any(row.fallbacks for row in rows)
 
-    def cpu_seconds(self) -> float:
-        return time.process_time()
 
-    def time(self, seconds: float) -> list[float]:
-        """Return the seconds for each evaluation, from each of several short runs."""
-        timer = timeit.Timer(self._expression, timer=self._clock, globals=self._names)
-        deadline = time.perf_counter() + seconds
-        number = 1
-        while timer.timeit(number) < _SECONDS_PER_RUN:
-            number *= 2
-        times = [timer.timeit(number) / number]
-        while time.perf_counter() < deadline:
-            times.append(timer.timeit(number) / number)
-        _wait_until_idle()
-        return times
-
-
-def _serve(connection: Any, library: str, backend: str, place: str) -> None:
+def _serve(connection: Any, start: Callable[..., Stopwatch], *settings: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     for stream in (1, 2):  # Peers print notices, which would spoil a table or JSON.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
@@ -128,21 +136,23 @@ def _serve(connection: Any, library: str, backend: str, place: str) -> None:
         while True:
             method, arguments = connection.recv()
             try:
-                session = session or Session(library, backend, place)
+                session = session or start(*settings)
                 connection.send((None, getattr(session, method)(*arguments)))
             except Exception as error:
                 connection.send((str(error).strip() or type(error).__name__, None))
 
 
 class Worker:
-    """The parent's handle on a Session."""
+    """The parent's handle on a session, which `start` makes from the other arguments."""
 
-    def __init__(self, library: str, backend: str, place: str) -> None:
+    def __init__(
+        self, library: str, backend: str, place: str, start: Callable[..., Stopwatch] = Session
+    ) -> None:
         context = multiprocessing.get_context("spawn")
         self._library = library
         self._connection, theirs = context.Pipe()
         self._process = context.Process(
-            target=_serve, args=(theirs, library, backend, place), daemon=True
+            target=_serve, args=(theirs, start, library, backend, place), daemon=True
         )
         self._process.start()
         theirs.close()

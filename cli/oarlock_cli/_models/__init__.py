@@ -1,0 +1,1 @@
+"""What `run`, `bench` and `explain` need for an ONNX file. The onnx package loads on first use."""
