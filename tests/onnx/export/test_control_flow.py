@@ -3,6 +3,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import static
+from oarlock._recording.intrinsics import array_stack, item
 from oarlock.static import InputSpec
 from oarlock.static.nn import cond, while_loop
 from tests.support.exported import noise, outputs_of, require_exported, require_same, session_of
@@ -40,9 +41,9 @@ def branches_that_write(x):
 
 def a_growing_loop(x):
     def body(i, rows):
-        return i + 1, ol.concat([rows, rows[-1:] * x[i]])
+        return i + 1, ol.concat([rows, rows[-1:] * x[i] + rows.shape[0]])
 
-    return while_loop(lambda i, _: i < x.shape[0] - 1, body, [ol.asarray(0), x[:1]])
+    return while_loop(lambda i, _: i < x.shape[0] - 1, body, [ol.asarray(0), ol.ones([1, 2])])
 
 
 def loop_variables_that_swap(x):
@@ -97,6 +98,15 @@ def tensor_arrays(x):
     return [ol.tensor.array_read(array, i) for i in (zero, count - 1)]
 
 
+def stacked_arrays_and_items(x):
+    def body(i, array):
+        return i + 1, ol.tensor.array_write(x[i] * item(i), i, array)
+
+    start = [ol.asarray(0), ol.tensor.create_array("float32")]
+    _, array = while_loop(lambda i, _: i < x.shape[0] - 1, body, start)
+    return array_stack(array, [2], "float32") + item(x[0, 0])
+
+
 FUNCTIONS = [
     branches,
     a_branch_on_lengths,
@@ -107,6 +117,7 @@ FUNCTIONS = [
     a_loop_variable_that_is_written,
     a_condition_that_writes,
     tensor_arrays,
+    stacked_arrays_and_items,
 ]
 
 
@@ -143,7 +154,7 @@ def test_a_program_that_assigns_in_a_loop_and_fetches_an_array(path):
 
         while_loop(lambda i: i < 3, body, [ol.zeros([1], "int64")])
         fetches = [grown * 2, ol.tensor.array_length(array), array]
-    ol.onnx.export(program, path, feed_vars=x, fetch_vars=fetches)
+        ol.onnx.export(program, path, feed_vars=x, fetch_vars=fetches)
     for (given,) in CALLS:
         *wanted, items = static.Executor().run(program, {"x": given}, fetches)
         *found, sequence = outputs_of(session_of(path), given)

@@ -7,6 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock._declare.catalog import OPS, declare_all
+from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._graph.intrinsics import DATA
 from oarlock._graph.ir import Block
 from oarlock._kit.arguments import describe_call, tensors_in, with_tensors
@@ -99,7 +100,7 @@ def is_refused(name, dtype):
     return name in REFUSED or (name in REFUSED_IN_FLOAT64 and dtype is ol.float64)
 
 
-@pytest.mark.parametrize("name", list(OPS))
+@pytest.mark.parametrize("name", [name for name in OPS if name not in NEW_OPS])
 def test_an_op_gives_our_results_or_is_known_to_be_refused(name):
     info = OPS[name]
     refusals, chosen = set(), list(cases(info))

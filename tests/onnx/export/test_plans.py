@@ -51,6 +51,11 @@ def test_the_predicate_tells_which_nodes_are_taken():
     assert found == [*wanted, ("det", True), ("astype", True), ("det", False)]
 
 
+def test_random_ops_stay_on_our_stream_when_nodes_are_taken_one_by_one():
+    block, _ = planned(lambda x: ol.rand(x.shape), [InputSpec([3])])
+    assert [(x.op.name, can_export(x)) for x in block.nodes] == [("draw", False), ("rand", False)]
+
+
 def test_a_part_may_take_and_give_numbers():
     block, _ = planned(lambda x: x[: x.shape[0] // 2] * x.shape[0], [InputSpec([None])])
     length, *rest = block.nodes

@@ -37,7 +37,7 @@ def test_the_example_models(path, make):
 @pytest.mark.parametrize("function", test_control_flow.FUNCTIONS)
 def test_branches_and_loops(path, function):
     # A loaded model that erases from a sequence at a computed position runs, but has no trace.
-    check = there_and_back if function is test_control_flow.tensor_arrays else both_ways
+    check = there_and_back if "arrays" in function.__name__ else both_ways
     check(path, function, [InputSpec(["n", 2])], test_control_flow.CALLS)
 
 

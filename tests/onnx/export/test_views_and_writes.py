@@ -118,6 +118,17 @@ def test_assign_may_change_a_shape(path):
     check(path, function)
 
 
+@pytest.mark.parametrize("view", [lambda y: y.detach(), lambda y: y[0]])
+def test_a_view_from_before_such_an_assign_is_refused(path, view):
+    def function(x):
+        earlier = view(y := x.clone())
+        ol.assign(x[1:], y)
+        return earlier
+
+    with pytest.raises(NotImplementedError, match="assign may have reshaped"):
+        check(path, function)
+
+
 def to_a_reshape_that_may_copy(x):
     y = x.clone()
     y.mT.reshape([-1])[0] = 5

@@ -47,17 +47,21 @@ def _bind_view(converter: Converter, value: Value, view: View) -> None:
 
 @_handles("detach", "on_tape")
 def _alias(converter: Converter, node: Node) -> None:
-    converter.references[node.output] = converter.references[node.operands[0]]
+    base = converter.references[node.operands[0]]
+    view = View(base, lambda whole: whole, lambda _, part: part, base.is_contiguous)
+    converter.references[node.output] = view
 
 
 @_handles("astype", "real")
 def _itself_or_a_copy(converter: Converter, node: Node) -> None:
     x, output = node.operands[0], node.output
     is_same = converter.references[x].cell.wire.dtype is converter.form_of(output)[1]
-    if is_same and not node.arguments.get("copy") and x.place == output.place:
+    if not is_same or node.arguments.get("copy") or x.place != output.place:
+        converter.compute(node)
+    elif node.is_view:
         _alias(converter, node)
     else:
-        converter.compute(node)
+        converter.references[output] = converter.references[x]
 
 
 def _without_ones(shape: Dims | None) -> list[Any]:

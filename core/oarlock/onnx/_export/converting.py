@@ -173,8 +173,10 @@ class Converter:
             given = as_wires(self.read(list(node.arguments.values())))
             self.bind(node.output, replace(COMPUTING[name](dtype, *given).to(dtype), shape=shape))
         elif name == "draw":
-            for value in node.outputs:
-                self.bind(value, Wire(writer().fresh_name(DRAWN), value.dtype, ()))
+            for (
+                value
+            ) in node.outputs:  # The rules of the random ops look at them, and read neither.
+                self.bind(value, refused(name, Wire("", value.dtype, ()), stem=DRAWN))
         elif name not in DROPPED and node.op.run is not None:
             raise Unsupported("")
 

@@ -23,7 +23,8 @@ _ROWS = {
     "Equal": f"{_FLOATS} {_INTEGERS} bool",
     "Expand": f"{_FLOATS} {_INTEGERS} bool",
     "CumSum MatMul Neg Pad ReduceProd ReduceSum Sign TopK Where": _WIDE,
-    "ArgMax ArgMin Clip Max Min ReduceMax ReduceMin": _WIDE,
+    "ArgMax ArgMin Clip ReduceMax ReduceMin": _WIDE,
+    "Max Min": f"{_WIDE} uint64",
 }
 _DTYPES = {
     operator: {dtypes.BY_NAME[name] for name in names.split()}

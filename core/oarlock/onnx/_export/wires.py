@@ -242,9 +242,9 @@ def where(condition: Wire, x: Any, y: Any) -> Wire:
     return op("Where", condition, x, y)
 
 
-def refused(refusal: str, like: Wire, inputs: Iterable[Wire] = ()) -> Wire:
+def refused(refusal: str, like: Wire, inputs: Iterable[Wire] = (), stem: str = "refused") -> Wire:
     """Return a wire that fails the export if an output turns out to need it."""
-    name = writer().fresh_name("refused")
+    name = writer().fresh_name(stem)
     writer().body.steps.append(Step("", [x.name for x in inputs], [name], {}, refusal))
     return Wire(name, like.dtype, like.shape, like.is_sequence)
 

@@ -40,15 +40,8 @@ def _sign(x: Wire) -> Wire:
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
-def extreme(operator: str, x: Wire, y: Wire) -> Wire:
-    if x.dtype.kind != "float":  # ONNX Runtime's Max and Min have mistaken large int64.
-        x, y = (item.to(dtypes.uint8) if item.dtype is dtypes.bool_ else item for item in (x, y))
-        return where(x > y if operator == "Max" else x < y, x, y)
-    return op(operator, x, y)
-
-
-rule("maximum", "operator")(partial(extreme, "Max"))
-rule("minimum", "operator")(partial(extreme, "Min"))
+rule("maximum", "operator")(partial(op, "Max"))
+rule("minimum", "operator")(partial(op, "Min"))
 
 
 @rule("clip", "operator")
@@ -57,8 +50,8 @@ def _clip(x: Wire, low: Wire | None, high: Wire | None) -> Wire:
     are_numbers = all(item is not None and not item.ndim and item == item for item in bounds)
     if x.dtype.kind == "float" and len(bounds) == 2 and are_numbers:
         return op("Clip", x, low, high)
-    x = x if low is None else extreme("Max", x, low)
-    return x if high is None else extreme("Min", x, high)
+    x = x if low is None else op("Max", x, low)
+    return x if high is None else op("Min", x, high)
 
 
 def _rounded(operator: str, x: Wire) -> Wire:

@@ -1,23 +1,29 @@
 """Complex numbers, as pairs of real tensors, and the Fourier transforms."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from oarlock._base.dtypes import DType, bool_, float64
+from oarlock._ops.shape.lengths import replaced
 from oarlock.onnx._export.ops.maths import exp, hypot
 from oarlock.onnx._export.rules import COMPLEX_RULES, RULES, rule
 from oarlock.onnx._export.wires import (
     Number,
     Wire,
+    as_dims,
     joined,
     length_of,
     op,
     positions,
     scalar,
+    swapped,
     unsqueezed,
     where,
 )
+
+_LONGEST_PRODUCT = 1024
 
 
 def _product(multiply: Callable[[Wire, Wire], Wire], x: Wire, y: Wire) -> Wire:
@@ -69,20 +75,46 @@ def _resized(x: Wire, n: Number, axis: int) -> Wire:
     return op("Pad", op("Slice", x, [0], [n], [axis]), [0, missing], None, [axis])
 
 
-def _transform(halves: list[Wire], n: Number, axis: int, scaling: float, **options: int) -> Wire:
-    """Return the forward transform of a real signal, or of a complex one's halves."""
+def _by_operator(halves: list[Wire], axis: int, is_onesided: bool) -> list[Wire]:
     signal = op("Concat", *(unsqueezed(half, [-1]) for half in halves), axis=-1)
-    if isinstance(n, Wire) or n.bit_count() != 1:  # There ONNX Runtime loses many digits.
-        signal = signal.to(float64)
-    spectrum = op("DFT", signal, None, scalar(axis), **options)
+    spectrum = op("DFT", signal, None, scalar(axis), onesided=int(is_onesided))
+    return [op("Gather", spectrum, scalar(half), axis=-1) for half in (0, 1)]
+
+
+def _by_product(halves: list[Wire], n: int, axis: int, is_onesided: bool) -> list[Wire]:
+    turns = unsqueezed(positions(n), [1]) * positions(n // 2 + 1 if is_onesided else n) % n
+    angles = turns.to(float64) * (-2 * math.pi / n)
+    cos, sin = (op(name, angles).to(halves[0].dtype) for name in ("Cos", "Sin"))
+    rank = halves[0].ndim
+    rows = [swapped(half, axis) for half in halves]
+    found = [op("MatMul", rows[0], cos), op("MatMul", rows[0], sin)]
+    for imag in rows[1:]:
+        found = [found[0] - op("MatMul", imag, sin), found[1] + op("MatMul", imag, cos)]
+    return [swapped(half.ranked(rank), axis) for half in found]
+
+
+def _transform(
+    halves: list[Wire], n: Number, axis: int, scaling: float, is_onesided: bool = False
+) -> Wire:
+    """Return the forward transform of a real signal, or of a complex one's halves.
+
+    ONNX Runtime's DFT loses many digits unless the length is a power of two, and OpenVINO's takes
+    no float64. So other short lengths are multiplied by the matrix of the transform.
+    """
+    if isinstance(n, int) and n.bit_count() == 1:
+        found = _by_operator(halves, axis, is_onesided)
+    elif isinstance(n, int) and n <= _LONGEST_PRODUCT:
+        found = _by_product(halves, n, axis, is_onesided)
+    else:
+        found = _by_operator([half.to(float64) for half in halves], axis, is_onesided)
     if scaling:
-        count = scalar(n, signal.dtype)
-        spectrum = spectrum / (count if scaling == 1 else op("Sqrt", count))
-    return joined(*(op("Gather", spectrum, scalar(half), axis=-1) for half in (0, 1)))
+        count = scalar(n, found[0].dtype)
+        found = [half / (count if scaling == 1 else op("Sqrt", count)) for half in found]
+    return joined(*found)
 
 
 def _as_signal(x: Wire, n: Number | None, axis: int) -> tuple[Wire, Number]:
-    return (x, length_of(x, axis)) if n is None else (_resized(x, n, axis), n)
+    return (x, length_of(x, axis)) if n is None else (_resized(x, n, axis).ranked(x.ndim), n)
 
 
 def _fft(x: Wire, *, n: Number | None, axis: int, scaling: float, inverse: bool) -> Wire:
@@ -96,7 +128,7 @@ def _fft(x: Wire, *, n: Number | None, axis: int, scaling: float, inverse: bool)
 
 def _rfft(x: Wire, *, n: Number | None, axis: int, scaling: float) -> Wire:
     x, n = _as_signal(x, n, axis)
-    return _transform([x], n, axis, scaling, onesided=1)
+    return _transform([x], n, axis, scaling, is_onesided=True)
 
 
 @rule("irfft")
@@ -108,7 +140,8 @@ def _irfft(x: Wire, *, n: Number | None, axis: int, scaling: float) -> Wire:
     if x.dtype.kind == "complex":
         is_mirrored = unsqueezed(2 * bins > n, range(1, x.ndim - axis))
         whole = where(is_mirrored, _conj(whole), whole)
-    return _fft(whole.ranked(x.ndim), n=None, axis=axis, scaling=scaling, inverse=True).halves[0]
+    whole = whole.shaped(replaced(x.dims, axis, *as_dims([n])))
+    return _fft(whole, n=n, axis=axis, scaling=scaling, inverse=True).halves[0]
 
 
 # The rules of these use only operators that `op` applies to each half.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from oarlock._base.dtypes import float64
 from oarlock.onnx._export.kernels import Unsupported
-from oarlock.onnx._export.ops.arithmetic import extreme
 from oarlock.onnx._export.ops.maths import sigmoid
 from oarlock.onnx._export.rules import rule
 from oarlock.onnx._export.wires import (
@@ -33,7 +32,7 @@ def _fixed(name: str, value: float | Wire) -> float:
 
 @rule("relu", "operator")
 def _relu(x: Wire) -> Wire:
-    return op("Relu", x) if x.dtype.kind == "float" else extreme("Max", x, constant(0, x.dtype))
+    return op("Relu", x) if x.dtype.kind == "float" else op("Max", x, 0)
 
 
 @rule("gelu", "operator")
