@@ -75,9 +75,12 @@ def _resized(x: Wire, n: Number, axis: int) -> Wire:
     return op("Pad", op("Slice", x, [0], [n], [axis]), [0, missing], None, [axis])
 
 
-def _by_operator(halves: list[Wire], axis: int, is_onesided: bool) -> list[Wire]:
+def _by_operator(halves: list[Wire], n: Number, axis: int, is_onesided: bool) -> list[Wire]:
+    if len(halves) == 1:  # OpenVINO gives a real signal's spectrum an axis too many.
+        halves = [*halves, op("Expand", scalar(0, halves[0].dtype), op("Shape", halves[0]))]
     signal = op("Concat", *(unsqueezed(half, [-1]) for half in halves), axis=-1)
-    spectrum = op("DFT", signal, None, scalar(axis), onesided=int(is_onesided))
+    spectrum = op("DFT", signal, None, scalar(axis))
+    spectrum = op("Slice", spectrum, [0], [n // 2 + 1], [axis]) if is_onesided else spectrum
     return [op("Gather", spectrum, scalar(half), axis=-1) for half in (0, 1)]
 
 
@@ -102,11 +105,11 @@ def _transform(
     no float64. So other short lengths are multiplied by the matrix of the transform.
     """
     if isinstance(n, int) and n.bit_count() == 1:
-        found = _by_operator(halves, axis, is_onesided)
+        found = _by_operator(halves, n, axis, is_onesided)
     elif isinstance(n, int) and n <= _LONGEST_PRODUCT:
         found = _by_product(halves, n, axis, is_onesided)
     else:
-        found = _by_operator([half.to(float64) for half in halves], axis, is_onesided)
+        found = _by_operator([half.to(float64) for half in halves], n, axis, is_onesided)
     if scaling:
         count = scalar(n, found[0].dtype)
         found = [half / (count if scaling == 1 else op("Sqrt", count)) for half in found]
