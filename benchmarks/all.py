@@ -39,6 +39,7 @@ TITLES = {
     "plans": "Plans",
     "layers": "Layers",
     "plugin": "Plugins",
+    "compiler": "The compiler example",
     "sharing": "Sharing the cores",
     "footprint": "Starting up",
 }

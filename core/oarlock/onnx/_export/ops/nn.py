@@ -35,6 +35,13 @@ def _relu(x: Wire) -> Wire:
     return op("Relu", x) if x.dtype.kind == "float" else op("Max", x, 0)
 
 
+@rule("leaky_relu", "operator")
+def _leaky_relu(x: Wire, *, negative_slope: float) -> Wire:
+    if not negative_slope or x.dtype is float64:  # 0 * inf is NaN, and the attribute is a float32.
+        raise Unsupported("with this slope")
+    return op("LeakyRelu", x, alpha=negative_slope)
+
+
 @rule("gelu", "operator")
 def _gelu(x: Wire, *, approximate: bool) -> Wire:
     return op("Gelu", x, approximate="tanh" if approximate else "none")

@@ -1,0 +1,38 @@
+"""A backend that compiles the parts of plans with ONNX Runtime.
+
+pip install examples/onnxruntime_compiler
+oarlock check onnxruntime
+"""
+
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import oarlock as ol
+from oarlock.plugin import Graph, Node, Registry, hookimpl
+
+
+def supports(node: Node) -> bool:
+    return node.has_onnx
+
+
+def build(graph: Graph) -> Callable[..., Sequence[Any]]:
+    import onnxruntime  # Here, so that installing this backend slows no import.
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = ol.get_num_threads()
+    options.log_severity_level = 4  # Its errors are raised too.
+    # Each part has threads of its own, which must not spin while the next one runs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    model = graph.to_onnx().SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    names = [value.name for value in graph.inputs]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+@hookimpl
+def oarlock_register(registry: Registry) -> None:
+    missing = [name for name in ("onnx", "onnxruntime") if not find_spec(name)]
+    problem = f"{missing[0]} is not installed" if missing else None
+    backend = registry.backend("onnxruntime", unavailable=problem)
+    backend.compiler(supports=supports, open_lengths=True)(build)
