@@ -53,7 +53,7 @@ def _as_json(report: "BackendReport") -> dict[str, Any]:
         "limits": asdict(report.limits),
         **{
             key: [{name: getattr(item, name) for name in fields} for item in getattr(report, key)]
-            for key in ("kernels", "decompositions")
+            for key in ("kernels", "decompositions", "compiled")
         },
     }
 

@@ -73,7 +73,9 @@ def _print_missing_primitives(backend: introspect.BackendInfo) -> None:
 
 def _details(backend: introspect.BackendInfo) -> str:
     facts = [f"{key}: {value}" for key, value in backend.details.items()]
-    return "; ".join(filter(None, [*facts, str(backend.limits)]))
+    return "; ".join(
+        filter(None, ["compiles graphs" * backend.has_compiler, *facts, str(backend.limits)])
+    )
 
 
 @click.command()
@@ -92,6 +94,7 @@ def backends(as_json: bool) -> None:
                     "place": item.place,
                     "role": item.role,
                     "ops": len(item.kernels),
+                    "has_compiler": item.has_compiler,
                     "missing_primitives": _missing_primitives(item),
                     "limits": asdict(item.limits),
                     "threads": threads,

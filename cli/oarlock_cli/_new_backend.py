@@ -29,7 +29,12 @@ def _word(name: str) -> str:
 
 def _files(name: str, kind: str, lang: str) -> dict[Path, str]:
     module = f"oarlock_backend_{_word(name)}"
-    words = {"name": name, "module": module, "package": module.replace("_", "-"), "place": _word(name)}
+    words = {
+        "name": name,
+        "module": module,
+        "package": module.replace("_", "-"),
+        "place": _word(name),
+    }
     files = {}
     for folder in (_TEMPLATES / item for item in ("common", *_FOLDERS[kind, lang])):
         for template in folder.rglob("*.template"):

@@ -39,6 +39,7 @@ class BackendInfo:
     kernels: dict[str, list[DType]]
     compilations: dict[str, Callable[[], object]] = field(default_factory=dict, repr=False)
     limits: Limits = field(default_factory=Limits)
+    has_compiler: bool = False
 
     @property
     def missing_primitives(self) -> dict[str, list[DType]]:
@@ -109,4 +110,5 @@ def _describe(backend: Backend) -> BackendInfo:
         kernels=kernels,
         compilations=dict(backend.compilations),
         limits=backend.limits,
+        has_compiler=backend._compiler is not None,
     )

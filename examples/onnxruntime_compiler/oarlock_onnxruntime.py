@@ -9,11 +9,25 @@ from importlib.util import find_spec
 from typing import Any
 
 import oarlock as ol
-from oarlock.plugin import Graph, Node, Registry, hookimpl
+from oarlock.plugin import Graph, Limits, Node, Registry, hookimpl
+
+DTYPES = {ol.bool, ol.uint8, ol.int8, ol.int32, ol.int64, ol.float32}
+# `oarlock check` shows that the engine gets these wrong for NaN or infinities. A plan then offers
+# their decompositions, or falls back.
+LEFT_OUT = {"det", "fused_attention"}
 
 
 def supports(node: Node) -> bool:
-    return node.has_onnx
+    if any(
+        value.dtype not in DTYPES
+        for value in (*node.inputs, *node.outputs)
+        if value.kind != "number"
+    ):
+        return False
+    is_integer_power = (
+        node.op == "pow" and node.outputs[0].dtype.kind != "float"
+    )  # It never raises.
+    return node.op not in LEFT_OUT and not is_integer_power and node.has_onnx
 
 
 def build(graph: Graph) -> Callable[..., Sequence[Any]]:
@@ -35,4 +49,5 @@ def oarlock_register(registry: Registry) -> None:
     missing = [name for name in ("onnx", "onnxruntime") if not find_spec(name)]
     problem = f"{missing[0]} is not installed" if missing else None
     backend = registry.backend("onnxruntime", unavailable=problem)
+    backend.limits = Limits(fast_math=True)
     backend.compiler(supports=supports, open_lengths=True)(build)

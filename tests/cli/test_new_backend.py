@@ -59,3 +59,33 @@ def test_a_failed_write_leaves_nothing(monkeypatch):
     monkeypatch.setattr(Path, "write_text", full)
     assert "cannot write mine: No space left" in new_backend("mine").output
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("kind", "file", "words"),
+    [
+        ("kernels", "kernels.py", "backend.kernel("),
+        ("device", "__init__.py", 'place="my_npu"'),
+        ("compiler", "__init__.py", "backend.compiler("),
+    ],
+)
+def test_each_kind_has_its_own_code_and_tests(kind, file, words):
+    assert new_backend("My-npu", "--kind", kind).exit_code == 0
+    assert words in Path("My-npu/oarlock_backend_my_npu", file).read_text()
+    assert {"README.md", "pyproject.toml", "tests"} < {
+        item.name for item in Path("My-npu").iterdir()
+    }
+    for path in Path("My-npu").rglob("*.py"):
+        compile(path.read_text(), path, "exec")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["mine", "--kind", "compiler", "--lang", "c"], "takes no --lang c"),
+        (["GPU", "--kind", "device"], "'gpu' is a place already"),
+    ],
+)
+def test_a_kind_refuses_what_would_not_work(arguments, words):
+    result = new_backend(*arguments)
+    assert result.exit_code == 1 and words in result.output and not list(Path().iterdir())

@@ -377,6 +377,21 @@ def test_a_device_with_a_compiler_alone(new_device, open_lengths):
     assert_close([actual], by_lengths(x * weight))
 
 
+def test_a_device_with_32_bit_indices_sees_int32(new_device):
+    backend = new_device()
+    backend.limits = plugin.Limits(index_bits=32)
+    spy = new_compiler(partial(interpreter, place=backend.place), backend=backend)
+    x = ol.asarray([[1.0, 5], [4, 2]], device=backend.place)
+    traced = jit.to_static(lambda x: ol.argmax(x, 1) + ol.take(x, [1, 0], 0).astype("int64") + 1)
+    with spy.chosen():
+        assert traced(x).tolist() == [[6, 3], [3, 6]]
+    (graph,) = spy.graphs
+    dtypes = {x.dtype for node in graph.nodes for x in (*node.inputs, *node.outputs)}
+    assert dtypes == {ol.float32, ol.int32} and all(x.data.dtype == "int32" for x in graph.weights)
+    with new_compiler().chosen():  # Draws are now Python's ints, on the host too.
+        assert jit.to_static(F.dropout)(x.to("cpu")).shape == (2, 2)
+
+
 def test_explain_and_profile_show_the_parts():
     spy, x = new_compiler(without=["sort"]), ol.randn([4])
     traced = jit.to_static(lambda x: ol.exp(ol.sort(x * x * x + 1)))

@@ -32,6 +32,8 @@ def interpreter(graph, place="cpu"):
                 given = {name: read(x) for name, x in (node.operands | node.attributes).items()}
                 results = call(node.op, given)
                 for value, result in zip(node.outputs, results, strict=True):
+                    if place != "cpu" and (result.dtype, value.dtype) == (ol.int64, ol.int32):
+                        result = result.astype(ol.int32)  # As a device with 32-bit indices has it.
                     pairs = zip(value.shape, result.shape, strict=True)
                     shape = [n if type(n) is int else lengths.setdefault(n, m) for n, m in pairs]
                     assert (result.shape, result.dtype) == (tuple(shape), value.dtype), node

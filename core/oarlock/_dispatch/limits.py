@@ -13,15 +13,19 @@ class Limits:
     product_bits: how many bits after the point its matrix products and convolutions keep of each
         operand, such as 10 for TF32 and 7 for bfloat16. None if they keep all.
     index_bits: 32 for a device with no int64. Its tensors hold int32 where others' hold int64.
+    fast_math: whether zeros may have either sign, and an elementwise function such as `sigmoid` may
+        err relative to 1 and give NaN for an infinity.
     """
 
     flushes_subnormals: bool = False
     product_bits: int | None = None
     index_bits: int = 64
+    fast_math: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.flushes_subnormals, bool):
-            raise TypeError(f"flushes_subnormals must be a bool, got {self.flushes_subnormals!r}")
+        for name in ("flushes_subnormals", "fast_math"):
+            if not isinstance(flag := getattr(self, name), bool):
+                raise TypeError(f"{name} must be a bool, got {flag!r}")
         bits = self.product_bits
         if bits is not None and (type(bits) is not int or not 0 < bits < _FLOAT32_BITS):
             raise ValueError(
@@ -36,5 +40,6 @@ class Limits:
             "flushes subnormals": self.flushes_subnormals,
             f"multiplies matrices with {self.product_bits} bits": self.product_bits,
             "has 32-bit indices": self.index_bits == 32,
+            "uses fast math": self.fast_math,
         }
         return ", ".join(text for text, applies in words.items() if applies)

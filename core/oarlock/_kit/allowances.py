@@ -115,3 +115,19 @@ def for_products(limits: Limits, info: OpInfo, sample: Sample, expected: Tensor)
         return 0.0
     sizes = magnitudes(info, sample, expected)
     return error * (sizes if _is_product(info) else sizes.max(initial=1))
+
+
+def is_approximated(limits: Limits, info: OpInfo, expected: Tensor) -> bool:
+    """Whether fast math may compute this op by a formula of its own."""
+    is_function = info._is_elementwise and not info._accuracy.is_exact
+    return limits.fast_math and is_function and expected.dtype.kind == "float"
+
+
+def without_nan_for_infinities(actual: Tensor, expected: Tensor, sample: Sample) -> Tensor:
+    """Return `actual`, with the expected value wherever it has NaN for an infinite operand."""
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return actual
+    got, is_infinite = on_host(actual), np.zeros(actual.shape, bool)
+    for operand in tensors_in(sample):
+        is_infinite |= np.isinf(in_double(on_host(operand)))
+    return _like(np.where(is_infinite & np.isnan(in_double(got)), on_host(expected), got))

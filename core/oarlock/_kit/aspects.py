@@ -28,6 +28,7 @@ from oarlock._native import Tensor, run_in_place
 Aspect: TypeAlias = Literal[
     "result", "in_place", "gradient", "error", "expected", "formula", "write", "rewritten",
     "planned", "race", "repeated", "repeated_more", "far", "large",
+    "weights", "open",  # For compilers alone.
 ]  # fmt: skip
 # Optimizers and indexed writes run these in place, though they have no operator.
 _UPDATES = "adam_step", "index_copy", "scaled_add"

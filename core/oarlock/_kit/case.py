@@ -16,6 +16,7 @@ from oarlock._dispatch.discovery import find_backend, find_op
 from oarlock._dispatch.explain import explain
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._dispatch.routing import NoKernelError
+from oarlock._kit import compiled, random_graphs
 from oarlock._kit.arguments import describe_call
 from oarlock._kit.aspects import CHECKS, Aspect
 from oarlock._kit.compare import Mismatch
@@ -30,7 +31,8 @@ Outcome: TypeAlias = Literal["passed", "declined", "trivial", "skipped"]
 class Case:
     """One case of the conformance kit: sample number `index` of those that the op declares.
 
-    With `decomposed`, it is for the decomposition that a device runs where it has no kernel.
+    With `decomposed`, it is for the decomposition that a device runs where it has no kernel. With
+    `compiled` it is for the backend's compiler, and `index` is the seed if `op` is "random graphs".
     """
 
     backend: str
@@ -42,6 +44,7 @@ class Case:
     index: int = 0
     aspect: Aspect = "result"
     decomposed: bool = False
+    compiled: bool = False
 
     def sample(self) -> Sample:
         """Return the arguments of the call, on the backend's place."""
@@ -50,9 +53,10 @@ class Case:
     def check(self) -> None:
         """Run the case in this process, and raise AssertionError if the backend fails it."""
         with under_test(self.backend):
-            outcome = self._judge(self._trial())
+            outcome = self._judge_graph() if self._is_graph else self._judge(self._trial())
         if outcome == "declined":
-            raise ValueError(f"{self.backend} has no kernel that takes {self!r}")
+            runner = "compiler" if self.compiled else "kernel"
+            raise ValueError(f"{self.backend} has no {runner} that takes {self!r}")
         if outcome == "skipped":
             raise MemoryError(f"there is too little memory for {self!r}")
 
@@ -64,6 +68,18 @@ class Case:
             if value != item.default
         ]
         return f"Case({', '.join(words)})"
+
+    @property
+    def _is_graph(self) -> bool:
+        return self.compiled and self.op == random_graphs.NAME
+
+    def _judge_graph(self) -> Outcome:
+        backend = find_backend(self.backend)
+        if backend._compiler is None:
+            return "declined"
+        place, dtype = as_place(backend.place), as_dtype(self.dtype)
+        graph = random_graphs.RandomGraph(backend._compiler, place, dtype, self.index)
+        return "passed" if graph.check(backend.limits) else "declined"
 
     def _samples(self, place: Place, seed: int = 0) -> Iterator[Sample]:
         info = find_op(self.op)
@@ -95,12 +111,12 @@ class Case:
 
     def _judge(self, trial: Trial) -> Outcome:
         """Run one check, within `under_test`. Exceptions other than Mismatch are the backend's."""
-        outcome = self._outcome_if_right(trial)
+        outcome = "passed" if self.compiled else self._outcome_if_right(trial)
         if outcome == "declined":
             return outcome
         try:
             with use_backend(None, fallback="error") if self.decomposed else nullcontext():
-                applied = CHECKS[self.aspect](trial)
+                applied = self._applied(trial)
         except Mismatch as mismatch:
             raise Mismatch(f"{describe_call(self.op, trial.sample)}: {mismatch}") from None
         except NoKernelError:
@@ -111,9 +127,18 @@ class Case:
             if self.aspect not in ("far", "large"):
                 raise
             return "skipped"
+        if applied is None:
+            return "declined"
         if self.aspect == "error":
             self._require_recovery()
         return outcome if applied else "trivial"
+
+    def _applied(self, trial: Trial) -> bool | None:
+        """Return whether the check applied, or None if a compiler declined it."""
+        if not self.compiled:
+            return CHECKS[self.aspect](trial)
+        compiler = find_backend(self.backend)._compiler
+        return compiler and compiled.judge(compiler, trial, self.aspect)
 
     def _outcome_if_right(self, trial: Trial) -> Outcome:
         """Find whether the kernel accepts the call, so that a fallback is not counted as a pass."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from multiprocessing.connection import wait
 from typing import Any, TypeAlias
 
@@ -9,9 +10,11 @@ from oarlock import introspect
 from oarlock._base.dtypes import ALL, DType, DTypeLike, as_dtype, int32, int64
 from oarlock._base.places import HOST_KIND
 from oarlock._declare.catalog import OPS, decomposition_on_devices
+from oarlock._kit import random_graphs
 from oarlock._kit.kernel import Task, check_kernel
 from oarlock._kit.report import BackendReport, KernelReport
 from oarlock._kit.worker import CannotStart, Worker
+from oarlock._ops.nn.whole_functions import WHOLE_FUNCTIONS
 
 _Progress: TypeAlias = Callable[[KernelReport, int, int], None]
 _LONGEST_TIMEOUT = 10**6  # Seconds; fits any system's alarm timer.
@@ -37,12 +40,13 @@ def check_backend(
         debugger or a backend from `plugin.register`, but survives no crash or hang.
     timeout: the seconds after which a single case counts as a hang.
     progress: is called with each kernel's report, how many are done, and how many there are.
-        It then counts a device's decompositions in the same way.
+        It then counts a device's decompositions, and a compiler's ops, in the same way.
     """
     if jobs < 0:
         raise ValueError(f"jobs must not be negative, got {jobs}")
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise ValueError(f"timeout must be positive and at most {_LONGEST_TIMEOUT}, got {timeout}")
+    ops, dtypes = (None if given is None else list(_listed(given)) for given in (ops, dtypes))
     backend, pairs = introspect.find_backend(name), _selected(ops, dtypes)
     name = backend.name
     if backend.state != "available":
@@ -59,13 +63,26 @@ def check_backend(
         reports |= {(x.op, x.dtype): x for x in _reports(tasks, jobs, timeout, progress)}
         relied_on = _decompositions(backend, reports.values(), quick)
         ran = [x for x in _reports(relied_on, jobs, timeout, progress) if x.status != "unsupported"]
+        compiled = _compiled(
+            backend,
+            ops,
+            dtypes,
+            quick,
+            partial(_reports, jobs=jobs, timeout=timeout, progress=progress),
+        )
     except CannotStart as error:
         return BackendReport(name, (), str(error))
     reason = None
-    if not ran and all(item.status == "unsupported" for item in reports.values()):
-        reason = "it declined every case" if tasks else "it has no kernel for these ops and dtypes"
+    if not ran and not compiled and all(item.status == "unsupported" for item in reports.values()):
+        reason = (
+            "it declined every case"
+            if tasks or backend.has_compiler
+            else "it has no kernel for these ops and dtypes"
+        )
     decompositions = tuple(sorted(ran, key=lambda item: (item.op, item.dtype)))
-    return BackendReport(name, tuple(reports.values()), reason, decompositions, backend.limits)
+    return BackendReport(
+        name, tuple(reports.values()), reason, decompositions, backend.limits, compiled
+    )
 
 
 def _reports(
@@ -97,18 +114,42 @@ def _decompositions(
     ]
 
 
+def _compiled(
+    backend: introspect.BackendInfo,
+    ops: object,
+    dtypes: object,
+    quick: bool,
+    run: Callable[[list[Task]], Iterator[KernelReport]],
+) -> tuple[KernelReport, ...]:
+    """Check a compiler on each op, and if none fails, on random graphs of them."""
+    if not backend.has_compiler:
+        return ()
+    infos = [*introspect.ops(), *map(introspect.find_op, WHOLE_FUNCTIONS)]
+    every = [info.name for info in infos if info.needs_kernel or info.operands]
+    pairs = _selected(every if ops is None else ops, dtypes, with_views=True)
+    task = partial(Task, backend.name, quick=quick, compiled=True)
+    is_narrow = backend.limits.index_bits == 32
+    found = run([task(op, x.name) for op, x in pairs if not (is_narrow and x is int64)])
+    ran = sorted((x for x in found if x.status != "unsupported"), key=lambda x: (x.op, x.dtype))
+    if ops is None and all(item.status == "passed" for item in ran):
+        names = [x.name for x in random_graphs.DTYPES if any(y.dtype == x.name for y in ran)]
+        graphs = run([task(random_graphs.NAME, name) for name in names])
+        ran += sorted((x for x in graphs if x.status != "unsupported"), key=lambda x: x.dtype)
+    return tuple(ran)
+
+
 def _listed(given: Any) -> Iterable[Any]:
     return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _selected(ops: object, dtypes: object) -> list[tuple[str, DType]]:
+def _selected(ops: object, dtypes: object, with_views: bool = False) -> list[tuple[str, DType]]:
     infos = introspect.ops() if ops is None else map(introspect.find_op, _listed(ops))
     wanted = ALL if dtypes is None else list(map(as_dtype, _listed(dtypes)))
     return [
         (info.name, dtype)
         for info in dict.fromkeys(infos)
         for dtype in info.dtypes
-        if info.needs_kernel and dtype in wanted
+        if (info.needs_kernel or with_views) and dtype in wanted
     ]
 
 

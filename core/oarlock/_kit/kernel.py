@@ -10,6 +10,7 @@ from oarlock import _native
 from oarlock._base.dtypes import as_dtype
 from oarlock._declare.catalog import find_op
 from oarlock._dispatch.discovery import find_backend
+from oarlock._kit import compiled, random_graphs
 from oarlock._kit.case import Case, Outcome, under_test
 from oarlock._kit.compare import Mismatch
 from oarlock._kit.plan import batches
@@ -26,10 +27,13 @@ class Task(NamedTuple):
     quick: bool
     large: bool = False
     decomposed: bool = False
+    compiled: bool = False
 
 
 def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: None) -> KernelReport:
     """Call `announce` before each case starts, even before its sample is made."""
+    if task.op == random_graphs.NAME:
+        return _checked_graphs(task, announce)
     report = _checked(task, announce)
     if report.status == "failed" and task.op != "clone" and _has_faulty_clone(task):
         # It packs operands and makes writes for the other kernels, which are not to blame.
@@ -39,14 +43,29 @@ def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: Non
 
 
 def _checked(task: Task, announce: Callable[[Case], None]) -> KernelReport:
-    backend, op, dtype, quick, large, decomposed = task
+    backend, op, dtype, quick, large, decomposed, is_compiled = task
     outcomes: Counter[Outcome] = Counter()
-    planned = batches(find_op(op), as_dtype(dtype), quick, large, decomposed)
+    if is_compiled:
+        planned = compiled.batches(find_op(op), as_dtype(dtype), quick)
+    else:
+        planned = batches(find_op(op), as_dtype(dtype), quick, large, decomposed)
     with under_test(backend):
-        for shape, layout, extremes, aspect, limit in planned:
+        for batch in planned:
+            shape, layout, extremes, aspect, limit = batch
             trials = None
             for index in itertools.islice(itertools.count(), limit):
-                case = Case(backend, op, dtype, shape, layout, extremes, index, aspect, decomposed)
+                case = Case(
+                    backend,
+                    op,
+                    dtype,
+                    shape,
+                    layout,
+                    extremes,
+                    index,
+                    aspect,
+                    decomposed,
+                    is_compiled,
+                )
                 announce(case)
                 try:
                     trials = trials or case._trials()
@@ -55,13 +74,31 @@ def _checked(task: Task, announce: Callable[[Case], None]) -> KernelReport:
                     outcomes[case._judge(trial)] += 1
                 except Exception as error:
                     return _failure(case, outcomes, error)
+            if batch is compiled.PROBES[-1] and outcomes["declined"] and not outcomes["passed"]:
+                break
             if decomposed and not outcomes["passed"]:
                 has_kernel = (op, as_dtype(dtype)) in find_backend(backend)._kernels
                 if not has_kernel and outcomes["declined"] >= _MOST_DECLINED_AT_FIRST:
                     break
+    return _success(task, outcomes)
+
+
+def _checked_graphs(task: Task, announce: Callable[[Case], None]) -> KernelReport:
+    outcomes: Counter[Outcome] = Counter()
+    with under_test(task.backend):
+        for seed in range(random_graphs.count(as_dtype(task.dtype), task.quick)):
+            announce(case := Case(task.backend, task.op, task.dtype, (), index=seed, compiled=True))
+            try:
+                outcomes[case._judge_graph()] += 1
+            except Exception as error:
+                return _failure(case, outcomes, error)
+    return _success(task, outcomes)
+
+
+def _success(task: Task, outcomes: Counter[Outcome]) -> KernelReport:
     status: Status = "passed" if outcomes["passed"] else "unsupported"
     counts = outcomes["passed"], outcomes["declined"]
-    return KernelReport(op, dtype, status, *counts, skipped=outcomes["skipped"])
+    return KernelReport(task.op, task.dtype, status, *counts, skipped=outcomes["skipped"])
 
 
 def _failure(case: Case, outcomes: Counter[Outcome], error: Exception) -> KernelReport:

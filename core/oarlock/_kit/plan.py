@@ -134,7 +134,7 @@ def _against_the_reference(
         yield from () if quick else _MODERATE
     else:
         yield from _quick_results(is_common) if quick else _all_results(is_common)
-    for extremes in _named_extremes(dtype):
+    for extremes in named_extremes(dtype):
         yield Batch((_RAGGED,), extremes=extremes, limit=1 if quick else None)
         if not quick:
             yield Batch((_RAGGED, _RAGGED), extremes=extremes)
@@ -164,7 +164,7 @@ def _against_the_reference(
             yield Batch(_LARGE[0], aspect="error", limit=2)
 
 
-def _named_extremes(dtype: DType) -> list[Extremes]:
+def named_extremes(dtype: DType) -> list[Extremes]:
     if dtype.kind == "float":
         return ["nan", "lowest", "highest", "zero"]
     return [] if dtype.kind == "complex" else ["lowest", "highest"]

@@ -43,6 +43,7 @@ class KernelReport:
         if self.snippet is None:
             return heading
         heading += ", as its decomposition" * (self.case is not None and self.case.decomposed)
+        heading += ", as compiled" * (self.case is not None and self.case.compiled)
         script = "".join(f"\n    {line}" for line in self.snippet.splitlines())
         return plain(f"{heading}: {self.message}\n  To reproduce:{script}")
 
@@ -53,6 +54,7 @@ class BackendReport:
 
     `reason` says why nothing could be checked, and is otherwise None. `decompositions` has the ops
     that a device runs as other ops, and `limits` is what the backend declared and was allowed.
+    `compiled` has the ops that its compiler supports, and then the "random graphs" of them.
     """
 
     backend: str
@@ -60,6 +62,7 @@ class BackendReport:
     reason: str | None = None
     decompositions: tuple[KernelReport, ...] = ()
     limits: Limits = field(default_factory=Limits)
+    compiled: tuple[KernelReport, ...] = ()
 
     @property
     def status(self) -> Literal["passed", "failed", "unchecked"]:
@@ -67,7 +70,8 @@ class BackendReport:
 
     @property
     def failures(self) -> list[KernelReport]:
-        return [item for item in (*self.kernels, *self.decompositions) if item.status == "failed"]
+        reports = *self.kernels, *self.decompositions, *self.compiled
+        return [item for item in reports if item.status == "failed"]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -95,6 +99,12 @@ class BackendReport:
             failed = sum(item.status == "failed" for item in self.decompositions)
             passed = len(self.decompositions) - failed
             lines.append(f"The decompositions that it relies on: {passed} passed, {failed} failed")
+        if self.compiled:
+            failed = sum(item.status == "failed" for item in self.compiled)
+            cases = f"{sum(item.cases for item in self.compiled)} cases passed"
+            line = f"compiler: {len(self.compiled) - failed} passed, {failed} failed ({cases})"
+            has_kernels = any(item.status != "unsupported" for item in self.kernels)
+            lines = [*lines, f"Its {line}"] if has_kernels else [f"{self.backend}'s {line}"]
         if limits := str(self.limits):
             lines.append(f"It was held to its declared limits: {limits}")
         return "\n\n".join([*map(str, self.failures), "\n".join(lines)])

@@ -12,7 +12,7 @@ from oarlock._kit import allowances
 from oarlock._kit.arguments import tensors_in
 from oarlock._kit.compare import require_close
 from oarlock._kit.reference import comparable, on_reference, results_in
-from oarlock._kit.tolerance import result_bound
+from oarlock._kit.tolerance import relative_tolerance, result_bound
 from oarlock._native import Tensor
 
 _NO_LIMITS = Limits()
@@ -62,12 +62,16 @@ def require_results(
 
         def bound(result: Tensor = wanted) -> Any:
             slack = allowances.for_products(limits, info, host_sample, result)
+            if allowances.is_approximated(limits, info, result):
+                slack += relative_tolerance(result.dtype)
             return result_bound(info, host_sample, result) + slack
 
         if limits.flushes_subnormals and not info._accuracy.invariants:
             flushed = allowances.expected_if_flushed(limits, info, host_sample)
             actual = allowances.unflushed(actual, wanted, flushed and flushed[number], bound)
-        signs_zeros = info._accuracy.signs_zeros
+        if allowances.is_approximated(limits, info, wanted):
+            actual = allowances.without_nan_for_infinities(actual, wanted, host_sample)
+        signs_zeros = info._accuracy.signs_zeros and not limits.fast_math
         require_close(context + what, actual, wanted, bound, signs_zeros, tensors_in(host_sample))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from oarlock._base.dtypes import int64
 from oarlock._base.nested import leaves, mapped
-from oarlock._base.places import HOST
+from oarlock._base.places import HOST, held_as
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.parameters import ParameterKind
 from oarlock._graph import intrinsics, lengths
@@ -57,6 +57,9 @@ def _canonical(node: Node) -> list[Node] | None:
         suited = suited_arguments(node, call, emit)
     if suited is None:
         return None
+    if same := {item.output: item.operands[0] for item in emit.nodes if _changes_nothing(item)}:
+        emit.nodes = [item for item in emit.nodes if item.output not in same]
+        suited |= mapped(suited, Value, lambda value: same.get(value, value))
     for name, as_read in call.arguments().items():
         if name not in op.operands and op is not OPS["astype"]:
             given = node.arguments[name]
@@ -66,6 +69,12 @@ def _canonical(node: Node) -> list[Node] | None:
         return _flattened(node, arguments, emit)
     arguments |= _spelled_out(node, arguments)
     return [*emit.nodes, Node(op, arguments, node.outputs, node.location)]
+
+
+def _changes_nothing(node: Node) -> bool:
+    """As a conversion from int32 to int64 does on a device with 32-bit indices."""
+    is_cast = node.op is OPS["astype"]
+    return is_cast and held_as(node.output.dtype, node.output.place) is node.operands[0].dtype
 
 
 def _numbers(op: OpInfo, name: str, given: Any, emit: Emitter) -> Any:

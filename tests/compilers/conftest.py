@@ -1,1 +1,0 @@
-from tests.dispatch.conftest import new_device  # noqa: F401
