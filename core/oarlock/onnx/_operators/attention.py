@@ -4,7 +4,7 @@ import math
 from typing import Any, Literal
 
 import oarlock as ol
-from oarlock._declare.shapes import is_known_as
+from oarlock._declare.shapes import is_known_as, is_open
 from oarlock._native import Tensor
 from oarlock._ops.fused.rotary import fused_rotary
 from oarlock._ops.nn.padding import padded
@@ -64,16 +64,10 @@ def attention(
     right_window_size: int = -1,
     outputs: int,
 ) -> Any:
-    is_windowed = max(left_window_size, right_window_size) >= 0
+    is_windowed = max(left_window_size, right_window_size) >= 0 or nonpad_kv_seqlen is not None
     is_rounded = q.dtype.itemsize < 4 or DTYPES.get(softmax_precision, q.dtype) is not q.dtype
-    if (
-        outputs > 3
-        or softcap
-        or scale == 0
-        or is_windowed
-        or is_rounded
-        or nonpad_kv_seqlen is not None
-    ):
+    has_open_heads = any(map(is_open, [*q.shape[1::2], k.shape[1]] if q.ndim == 4 else q.shape[2:]))
+    if outputs > 3 or softcap or scale == 0 or is_windowed or is_rounded or has_open_heads:
         return NotImplemented
     if is_merged := q.ndim == 3:
         q, k, v = (

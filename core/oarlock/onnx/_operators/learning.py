@@ -60,10 +60,13 @@ def linear_classifier(
     post_transform: _Transform = "NONE",
 ) -> tuple[Tensor, Tensor]:
     scores = _scores(x, coefficients, intercepts, len(intercepts or classlabels_ints))
+    labels = ol.to_tensor(classlabels_ints)
     if len(intercepts) == 1 and len(classlabels_ints) == 2:  # One score, for the second class.
-        scores = ol.concat([-scores, scores], 1)
-    labels = ol.take(ol.to_tensor(classlabels_ints), ol.argmax(scores, 1))
-    return labels, _TRANSFORMS[post_transform](scores)
+        if post_transform != "NONE":
+            raise ValueError("with one score for two classes, post_transform must be NONE")
+        winners = in_dtype(scores[:, 0] > 0, ol.int64)
+        return ol.take(labels, winners), ol.concat([1 - scores, scores], 1)
+    return ol.take(labels, ol.argmax(scores, 1)), _TRANSFORMS[post_transform](scores)
 
 
 @_learning("ZipMap")

@@ -112,7 +112,8 @@ def _layer(
     bias = ol.zeros([sides, 2 * of_state.shape[1]], x.dtype) if bias is None else bias
     names = [name.lower() for name in activations] or usual * sides
     given = iter(activation_alpha), iter(activation_beta)
-    functions = [_activation(name, given, clip) for name in names]
+    clips = [clip, clip, None][: len(usual)] * 2  # An LSTM's memory is not clipped.
+    functions = [_activation(name, given, own) for name, own in zip(names, clips, strict=False)]
     hidden, last = [], []
     for side in range(sides):
         own = slice(side * len(usual), (side + 1) * len(usual))

@@ -31,6 +31,7 @@ _Transformation: TypeAlias = Literal[
     "tf_crop_and_resize",
 ]
 _Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+_TIE = 1e-6  # A coordinate this near the middle of two elements was meant to be there.
 
 
 class _Axis(NamedTuple):
@@ -77,12 +78,11 @@ def _coordinates(axis: _Axis, transformation: _Transformation) -> Tensor:
 
 
 def _rounded(coordinates: Tensor, rounding: _Rounding) -> Tensor:
-    match rounding:
-        case "round_prefer_floor":
-            return ol.ceil(coordinates - 0.5)
-        case "round_prefer_ceil":
-            return ol.floor(coordinates + 0.5)
-    return ol.floor(coordinates) if rounding == "floor" else ol.ceil(coordinates)
+    if rounding in ("floor", "ceil"):
+        return ol.floor(coordinates) if rounding == "floor" else ol.ceil(coordinates)
+    below = ol.floor(coordinates)
+    half = 0.5 + (_TIE if rounding == "round_prefer_floor" else -_TIE)
+    return ol.where(coordinates - below > half, below + 1, below)
 
 
 def _within(positions: Tensor, length: Any) -> Tensor:

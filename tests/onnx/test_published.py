@@ -1,0 +1,71 @@
+"""Published models give ONNX Runtime's outputs, at several lengths and from one plan."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+
+import oarlock as ol
+from tests.support.onnx_models import assert_as_runtime, published, runtime_session
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def tokens(batch, length):
+    mask = (np.arange(length) <= length // np.arange(1, batch + 1)[:, None]).astype(np.int64)
+    ids = rng.integers(1000, 9000, (batch, length))
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * mask}
+
+
+def phonemes(count):
+    """With no noise, since the two engines draw different numbers."""
+    ids = rng.integers(1, 100, (1, count))
+    return {"input": ids, "input_lengths": np.array([count]), "scales": np.float32([0, 1, 0])}
+
+
+def sound(batch, samples, rate):
+    state = normal(2, batch, 128) / 10
+    return {"input": normal(batch, samples) / 10, "state": state, "sr": np.array(rate)}
+
+
+FEEDS = {
+    "minilm": [tokens(3, 41), tokens(1, 1), tokens(2, 130)],
+    "detection": [{"x": normal(*shape)} for shape in [(1, 3, 416, 544), (2, 3, 64, 96)]],
+    "recognition": [{"x": normal(*shape)} for shape in [(3, 3, 48, 328), (1, 3, 48, 101)]],
+    "silero": [sound(1, 576, 16000), sound(3, 288, 8000), sound(2, 576, 16000)],
+    "piper": [phonemes(47), phonemes(3), phonemes(20)],
+}
+
+
+@pytest.mark.parametrize("name", FEEDS)
+def test_a_model_in_float32(name):
+    assert_as_runtime(published(name), *FEEDS[name], tolerance=1e-3 if name == "piper" else 2e-4)
+
+
+def test_a_quantised_model_differs_by_less_than_quantising_it_did():
+    """A last bit can move an activation to the next integer, and later layers spread that."""
+    ours = ol.onnx.InferenceSession(path := published("minilm_int8"))
+    theirs, exact = runtime_session(path), runtime_session(published("minilm"))
+    for feed in FEEDS["minilm"]:
+        with ol.use_backend("cpu_cpp", fallback="error"):
+            found, wanted, true = (item.run(None, feed)[0] for item in (ours, theirs, exact))
+        assert np.abs(found - wanted).mean() < np.abs(true - wanted).mean() / 2
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_rapidocr_reads_the_same_text_through_our_session(monkeypatch):
+    from rapidocr import RapidOCR
+    from rapidocr.inference_engine.onnxruntime import main
+
+    lines, picture = ["Oarlock reads 42 signs", "Harbour Street"], Image.new("RGB", (520, 160), "white")
+    font = ImageFont.load_default(36)
+    ImageDraw.Draw(picture).multiline_text((20, 20), "\n".join(lines), "black", font, spacing=30)
+    wanted = RapidOCR()(np.asarray(picture))
+    monkeypatch.setattr(main, "InferenceSession", ol.onnx.InferenceSession)
+    with ol.use_backend("cpu_cpp", fallback="error"), ol.profile() as recording:
+        found = RapidOCR()(np.asarray(picture))
+    assert list(found.txts) == list(wanted.txts) == lines and recording.rows
+    np.testing.assert_array_equal(found.boxes, wanted.boxes)
