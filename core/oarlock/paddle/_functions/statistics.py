@@ -18,23 +18,12 @@ logcumsumexp median msort nanmean nanmedian nanquantile nansum quantile""".split
 _POSITIONS = {"lower": ol.floor, "higher": ol.ceil, "nearest": ol.round}
 
 
-def _shared_among_ties(extreme: Function, x: Tensor, axis: Any, keepdim: bool) -> Any:
-    """Return the extreme, with its gradient split evenly among the elements that equal it."""
-    values = extreme(x.detach(), axis, keepdim)
-    if x.stop_gradient:
-        return values
-    is_tied = x == extreme(x.detach(), axis, True)
-    zeros = ol.where(is_tied & ol.isfinite(x), x - x.detach(), 0)
-    count = ol.maximum(meanings.sum(is_tied, axis, x.dtype, keepdim), 1)
-    return values + meanings.sum(zeros, axis, None, keepdim) / count
-
-
 def amax(x: Tensor, axis: Any = None, keepdim: bool = False) -> Any:
-    return _shared_among_ties(meanings.max, x, axis, keepdim)
+    return meanings.max(x, axis, keepdim)
 
 
 def amin(x: Tensor, axis: Any = None, keepdim: bool = False) -> Any:
-    return _shared_among_ties(meanings.min, x, axis, keepdim)
+    return meanings.min(x, axis, keepdim)
 
 
 def nansum(x: Tensor, axis: Any = None, dtype: Any = None, keepdim: bool = False) -> Tensor:

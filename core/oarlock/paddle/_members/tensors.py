@@ -15,6 +15,7 @@ from oarlock._base.dtypes import BY_NAME
 from oarlock._base.modes import refuse_in_trace
 from oarlock._declare.catalog import OPERATORS, declare_all
 from oarlock._native import Op
+from oarlock._ops.shape.queries import is_packed
 from oarlock._recording.variable import Traced, Variable
 from oarlock._tensor import deferred
 from oarlock._tensor.settings import settings_of
@@ -127,7 +128,8 @@ def stride(x: Tensor, dim: int | None = None) -> Any:
 
 @_method
 def is_contiguous(x: Tensor) -> bool:
-    return x.contiguous() is x
+    """The layout of a value that a graph computes is not known until it runs."""
+    return type(x) is Tensor and is_packed(x)
 
 
 @_method
