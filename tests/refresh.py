@@ -3,6 +3,7 @@
 import sys
 
 from tests.formats import kept_ops
+from tests.onnx import operator_table
 from tests.surface import stubs, surface
 
 if __name__ == "__main__":
@@ -12,3 +13,4 @@ if __name__ == "__main__":
     surface.record(current)
     stubs.METHODS.write_text(stubs.current(), "utf-8")
     kept_ops.save_missing()
+    operator_table.PAGE.write_text(operator_table.current(), "utf-8")

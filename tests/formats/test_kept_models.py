@@ -34,6 +34,18 @@ def test_a_saved_layer_still_runs():
         assert (found["rest"][0].tolist(), found["rest"][1]) == (list(range(shape[1] + 1)), None)
 
 
+def test_a_saved_onnx_loop_still_runs():
+    grown, sums = ol.jit.load(KEPT / "loop")(ol.asarray([1.0, 2]), ol.asarray(2))
+    assert (grown.tolist(), sums.tolist()) == ([1, 2, 0, 0, 1, 2], [[3], [6]])
+
+
+def test_a_saved_assumption_is_still_checked():
+    layer = ol.jit.load(KEPT / "squeeze")
+    assert layer(ol.ones([3, 1])).shape == (3,)
+    with pytest.raises(ValueError, match="the branch that this run takes was left out"):
+        layer(ol.ones([3, 2]))
+
+
 def test_a_released_program_runs_as_a_layer():
     results = ol.jit.load(KEPT / "nodes")(ol.to_tensor(FEED))
     expected = [result for part in PARTS for result in part(leaf(FEED))]

@@ -36,9 +36,11 @@ def damage_a_field(model, rng, words, names=None):
     held = getattr(message, field.name)
     if field.is_repeated and rng.random() < 0.4:
         position = rng.randrange(len(held))
-        return held.pop(position) if rng.random() < 0.5 else held.append(held[position])
+        held.pop(position) if rng.random() < 0.5 else held.append(held[position])
+        return
     if field.message_type is not None:
-        return message.ClearField(field.name)
+        message.ClearField(field.name)
+        return
     old = held[0] if field.is_repeated else held
     choices = {str: words, bytes: [word.encode() for word in words], float: [0, -1, 1e30, np.nan]}
     new = rng.choice(choices.get(type(old), NUMBERS))

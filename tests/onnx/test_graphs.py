@@ -97,6 +97,36 @@ def test_a_branch_on_data_and_one_on_a_length():
     assert_as_runtime(model, *({"x": np.full(n, x, "f")} for n in (2, 5) for x in (1, -1)))
 
 
+# As PyTorch exports `x.squeeze(1)`. It is kept as tests/formats/version_1/squeeze.json.
+SQUEEZE = """squeezing (float[a, b] x) => (y) {
+    axes = Constant<value_ints = [1]>()
+    length = Shape<start = 1>(x)
+    is_one = Equal(length, axes)
+    y = If(is_one) <
+        then_branch = squeezed () => (z) { z = Squeeze(x, axes) },
+        else_branch = same () => (w) { w = Identity(x) }>
+}"""
+
+
+def test_branches_of_two_ranks_share_one_plan_until_the_second_is_taken():
+    assert_as_runtime(parsed(SQUEEZE), *feeds((2, 1), (5, 1)))
+    assert_as_runtime(parsed(SQUEEZE), *feeds((2, 1), (2, 3), (4, 1)), way=Way.EACH_SHAPE)
+
+
+def test_a_branch_that_cannot_run_is_an_error_only_when_it_is_taken():
+    text = """broken (float[3] x, bool fails) => (y) {
+        y = If(fails) <
+            then_branch = bad () => (z) { z = Transpose<perm = [1, 0]>(x) },
+            else_branch = good () => (w) { w = Neg(x) }>
+    }"""
+    layer = ol.onnx.load(parsed(text))
+    with pytest.raises(ValueError, match=r"node 'z' \(Transpose\)"):
+        layer(ol.ones([3]), True)
+    assert layer(ol.ones([3]), False).tolist() == [-1] * 3
+    assert way_of(layer) is Way.NAMED_LENGTHS
+
+
+# It is kept as tests/formats/version_1/loop.json.
 LOOP = """growing (float[n] x, int64 most) => (y, float[?, ?] sums) {
     goes = Constant<value = bool {1}>()
     y, sums = Loop(most, goes, x) <body = step (int64 i, bool on, float[?] last)

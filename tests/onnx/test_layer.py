@@ -96,12 +96,16 @@ def test_a_dropped_model_frees_its_weights():
 
 def test_it_is_saved_with_the_lengths_that_it_declares(tmp_path):
     ol.jit.save(layer := network(), tmp_path / "network")
-    assert_close(ol.jit.load(tmp_path / "network")(ol.asarray(X[:1])).detach(), layer(X[:1]).detach())
+    assert_close(
+        ol.jit.load(tmp_path / "network")(ol.asarray(X[:1])).detach(), layer(X[:1]).detach()
+    )
     ol.jit.save(loop := ol.onnx.load(parsed(LOOP, three=3)), tmp_path / "loop")
     for most in (0, 2):
         given = ol.ones([3]), ol.asarray(most)
         found = ol.jit.load(tmp_path / "loop")(*given)
-        assert [(x.shape, x.tolist()) for x in found] == [(x.shape, x.tolist()) for x in loop(*given)]
+        assert [(x.shape, x.tolist()) for x in found] == [
+            (x.shape, x.tolist()) for x in loop(*given)
+        ]
 
 
 def test_it_moves_to_a_device(vault):
@@ -124,7 +128,9 @@ def test_it_becomes_part_of_a_trace_or_a_program():
 
 
 def test_inputs_go_by_position_or_by_any_name():
-    layer = ol.onnx.load(parsed('m (float self, float "a.b") => (y, z) { y = Neg(self) z = Abs("a.b") }'))
+    layer = ol.onnx.load(
+        parsed('m (float self, float "a.b") => (y, z) { y = Neg(self) z = Abs("a.b") }')
+    )
     for results in (layer(1.0, -2.0), layer(**{"a.b": -2.0, "self": 1.0})):
         assert type(results) is tuple and [x.item() for x in results] == [-1, 2]
 
@@ -143,7 +149,9 @@ def test_an_operator_of_another_domain(operators):
         return x * scale + table, x if shift is None else x + shift
 
     table = TensorProto(data_type=1, dims=[1], float_data=[10])
-    model, feed = one_node("com.example.Parts", np.float32([1, 2]), outputs=2, scale=2.0, table=table)
+    model, feed = one_node(
+        "com.example.Parts", np.float32([1, 2]), outputs=2, scale=2.0, table=table
+    )
     assert [x.tolist() for x in ol.onnx.load(model)(**feed)] == [[12, 14], [1, 2]]
     for attributes, lack in [({"table": 1, "axis": 1}, "the attribute axis"), ({}, "'table'")]:
         with pytest.raises(NotImplementedError, match=rf"Parts \(com.example 1\) with .*{lack}"):

@@ -31,9 +31,22 @@ def sound(batch, samples, rate):
     return {"input": normal(batch, samples) / 10, "state": state, "sr": np.array(rate)}
 
 
+LINES = ["Oarlock reads 42 signs", "Harbour Street"]
+
+
+def sign(width=520, height=160):
+    picture, font = Image.new("RGB", (width, height), "white"), ImageFont.load_default(36)
+    ImageDraw.Draw(picture).multiline_text((20, 20), "\n".join(LINES), "black", font, spacing=30)
+    return np.asarray(picture)
+
+
+def signs(batch, height, width):
+    return {"x": np.float32([sign(width, height).transpose(2, 0, 1) / 127.5 - 1] * batch)}
+
+
 FEEDS = {
     "minilm": [tokens(3, 41), tokens(1, 1), tokens(2, 130)],
-    "detection": [{"x": normal(*shape)} for shape in [(1, 3, 416, 544), (2, 3, 64, 96)]],
+    "detection": [signs(1, 416, 544), signs(2, 64, 96)],
     "recognition": [{"x": normal(*shape)} for shape in [(3, 3, 48, 328), (1, 3, 48, 101)]],
     "silero": [sound(1, 576, 16000), sound(3, 288, 8000), sound(2, 576, 16000)],
     "piper": [phonemes(47), phonemes(3), phonemes(20)],
@@ -60,12 +73,9 @@ def test_rapidocr_reads_the_same_text_through_our_session(monkeypatch):
     from rapidocr import RapidOCR
     from rapidocr.inference_engine.onnxruntime import main
 
-    lines, picture = ["Oarlock reads 42 signs", "Harbour Street"], Image.new("RGB", (520, 160), "white")
-    font = ImageFont.load_default(36)
-    ImageDraw.Draw(picture).multiline_text((20, 20), "\n".join(lines), "black", font, spacing=30)
-    wanted = RapidOCR()(np.asarray(picture))
+    wanted = RapidOCR()(sign())
     monkeypatch.setattr(main, "InferenceSession", ol.onnx.InferenceSession)
     with ol.use_backend("cpu_cpp", fallback="error"), ol.profile() as recording:
-        found = RapidOCR()(np.asarray(picture))
-    assert list(found.txts) == list(wanted.txts) == lines and recording.rows
+        found = RapidOCR()(sign())
+    assert list(found.txts) == list(wanted.txts) == LINES and recording.rows
     np.testing.assert_array_equal(found.boxes, wanted.boxes)

@@ -36,7 +36,7 @@ def resnet():
 def distilbert():
     small = hub.DistilBertConfig(vocab_size=99, dim=32, hidden_dim=48, n_heads=4, n_layers=2)
     feeds = [{"input_ids": ids(*n), "attention_mask": mask(*n)} for n in [(2, 9), (1, 1), (3, 40)]]
-    axes = dict.fromkeys(feeds[0], {0: "batch", 1: "length"})
+    axes = {name: {0: "batch", 1: "length"} for name in feeds[0]}
     return hub.DistilBertModel, "distilbert/distilbert-base-uncased", small, feeds, axes
 
 
@@ -52,7 +52,9 @@ def whisper():
         {"input_features": normal(batch, 80, frames), "decoder_input_ids": ids(batch, length)}
         for batch, length in [(2, 5), (1, 1), (1, 12)]
     ]
-    axes = {"input_features": {0: "batch"}, "decoder_input_ids": {0: "batch", 1: "length"}}
+    for feed in feeds:
+        feed["decoder_attention_mask"] = np.ones_like(feed["decoder_input_ids"])
+    axes = {name: {0: "batch", 1: "length"} for name in feeds[0]} | {"input_features": {0: "batch"}}
     return hub.WhisperForConditionalGeneration, "openai/whisper-tiny", small, feeds, axes
 
 
@@ -62,7 +64,7 @@ def t5():
         {"input_ids": ids(b, n), "attention_mask": mask(b, n), "decoder_input_ids": ids(b, m)}
         for b, n, m in [(2, 9, 4), (1, 3, 1), (3, 140, 30)]
     ]
-    axes = dict.fromkeys(feeds[0], {0: "batch", 1: "length"})
+    axes = {name: {0: "batch", 1: "length"} for name in feeds[0]}
     axes["decoder_input_ids"] = {0: "batch", 1: "written"}
     return hub.T5ForConditionalGeneration, "google-t5/t5-small", small, feeds, axes
 
@@ -82,6 +84,9 @@ def test_an_export_gives_the_runtimes_outputs(architecture, dynamo, tmp_path, to
     kind, name, small, feeds, axes = architecture()
     torch.manual_seed(0)
     model = kind.from_pretrained(name) if IS_FULL else kind(small)
+    if architecture is t5 and dynamo:  # PyTorch cannot export its fused attention there.
+        for part in (model, model.encoder, model.decoder):
+            part.config._attn_implementation = "eager"
     model.config.use_cache = False
     names, example = list(axes), tuple(map(torch.from_numpy, feeds[0].values()))
     lengths = {"dynamic_shapes": (tuple(axes.values()),)} if dynamo else {"dynamic_axes": axes}

@@ -32,7 +32,9 @@ def test_it_describes_a_model_as_the_runtime_does(model):
     ours, theirs = InferenceSession(model), runtime_session(model)
     for method in ("get_inputs", "get_outputs", "get_overridable_initializers"):
         found, wanted = (getattr(item, method)() for item in (ours, theirs))
-        assert [(x.name, x.type, x.shape) for x in found] == [(x.name, x.type, x.shape) for x in wanted]
+        assert [(x.name, x.type, x.shape) for x in found] == [
+            (x.name, x.type, x.shape) for x in wanted
+        ]
     for name, value in vars(ours.get_modelmeta()).items():
         assert value == getattr(theirs.get_modelmeta(), name)
     assert ours.get_providers() == theirs.get_providers()

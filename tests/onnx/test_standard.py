@@ -1,4 +1,4 @@
-"""ONNX's own node tests: each passes or is refused when it is loaded, and none is answered wrongly."""
+"""ONNX's own node tests: each passes or is refused at loading, and none is answered wrongly."""
 
 import copy
 import re
@@ -13,7 +13,8 @@ from onnx.backend.test.case import node
 import oarlock as ol
 from oarlock.onnx import backend as onnx_backend
 from oarlock.onnx._planning import Way
-from tests.support import IS_FULL, ROOT
+from tests.onnx import operator_table
+from tests.support import IS_FULL, REFRESH
 from tests.support.onnx_models import way_of
 
 # The first draw from NumPy's generator. The others ask for digits that their own nodes lose.
@@ -49,7 +50,7 @@ def assert_as_expected(found, wanted, case):
 
 
 def with_open_lengths(model, inputs):
-    """Return the model as an exporter might write it: with its settings stored, and open lengths."""
+    """Return the model as exporters write them: with stored settings, and open lengths."""
     model, kept = copy.deepcopy(model), []
     for declared, value in list(zip(model.graph.input, inputs, strict=True)):
         if (
@@ -91,7 +92,11 @@ def test_the_node_tests(cases, backend):
         passed = outcomes(case for case in cases if not re.search("dft|stft", case.name))
     with ol.use_backend(backend, fallback="allow"):
         passed |= outcomes(case for case in cases if re.search("dft|stft", case.name))
-    assert f"{len(passed):,} of the {len(cases):,}" in (ROOT / "docs/onnx.md").read_text("utf-8")
+    assert f"{len(passed):,} of the {len(cases):,}" in operator_table.PAGE.read_text("utf-8")
+
+
+def test_the_docs_list_the_operators():
+    assert operator_table.PAGE.read_text("utf-8") == operator_table.current(), f"run `{REFRESH}`"
 
 
 def test_they_also_pass_with_open_lengths(cases):
@@ -100,5 +105,5 @@ def test_they_also_pass_with_open_lengths(cases):
     chosen = [case for case in chosen if IS_FULL or "expanded" not in case.name]
     with ol.use_backend("cpu_cpp", fallback="allow"):
         ways = outcomes(chosen, with_open_lengths)
-    print({k: v.name for k, v in ways.items() if v})
-    assert sum(way is Way.NAMED_LENGTHS for way in ways.values()) > 0.99 * len(ways)
+    # The rest are planned for each shape, mostly since even their filters and scales are open.
+    assert sum(way is Way.NAMED_LENGTHS for way in ways.values()) > 0.9 * len(ways)

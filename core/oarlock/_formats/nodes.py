@@ -23,7 +23,7 @@ from oarlock._ops.nn.sequences import sequence_pool
 from oarlock._ops.shape import queries
 from oarlock._recording import variable
 from oarlock._recording.builder import Symbolic
-from oarlock._recording.intrinsics import array_stack, constant, item
+from oarlock._recording.intrinsics import array_stack, assume, constant, item
 from oarlock._recording.lengths import is_length, replayed
 from oarlock._recording.variable import Recorded, Variable
 from oarlock._static.control_flow import cond, while_loop
@@ -187,6 +187,7 @@ _INTRINSICS: dict[str, Callable[..., Any]] = {
     "sequence_pool": sequence_pool,
     "cond": lambda pred, **blocks: cond(_as_predicate(pred), **blocks),
     "while_loop": while_loop,
+    "assume": assume,
     "gradients": record_gradients,
     **_MEMBERS,
 }

@@ -192,6 +192,18 @@ COND = declare(
 WHILE_LOOP = declare("while_loop", "loop_vars", _loop, blocks="cond body")
 
 
+class AssumptionError(ValueError):
+    """A graph was recorded for one outcome of a condition, and a run has the other."""
+
+
+def _assume(pred: Any, message: str) -> None:
+    if not _is_true("assume", pred):
+        raise AssumptionError(message)
+
+
+ASSUME = declare("assume", "pred message", _assume, effect=Effect.ALWAYS)
+
+
 # Gradients. One node differentiates what the run has done so far, on the tape that eager code
 # uses. So branches, loops and open lengths need no rules of their own.
 def _differentiate(

@@ -72,6 +72,13 @@ def item(x: Any) -> Any:
     return number
 
 
+def assume(pred: Any, message: str) -> None:
+    """Make a run raise unless a comparison of lengths, or a tensor of one bool, is true."""
+    if not (is_length(pred) or type(pred) is bool):
+        intrinsics.require_predicate("assume", pred)
+    current_builder().append(intrinsics.ASSUME, {"pred": pred, "message": str(message)})
+
+
 def _to_tensor(data: object, dtype: Any, place: Any, stop_gradient: bool) -> Any:
     result: Any
     if isinstance(data, Variable):

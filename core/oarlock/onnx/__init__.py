@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from oarlock.onnx import backend
     from oarlock.onnx._export.exporting import export
     from oarlock.onnx._layer import load
     from oarlock.onnx._registry import operator
@@ -19,18 +20,19 @@ _MODULE_OF = {
     "load": "_layer",
     "operator": "_registry",
 }
-__all__ = ["InferenceSession", "export", "load", "operator"]
+__all__ = ["InferenceSession", "backend", "export", "load", "operator"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+        module = import_module(f"{__name__}.{_MODULE_OF.get(name, name)}")
     except ModuleNotFoundError as error:
         if error.name == "onnx":
             error.msg = f"oarlock.onnx.{name} needs the onnx package: pip install 'oarlock[onnx]'"
         raise
+    return getattr(module, name) if name in _MODULE_OF else module
 
 
 def __dir__() -> list[str]:

@@ -9,9 +9,10 @@ from oarlock._base.places import current_place
 from oarlock._dispatch.choice import get_backend
 from oarlock._dispatch.explain import Candidate, Explanation
 from oarlock._dispatch.profile import profile
+from oarlock._graph.intrinsics import AssumptionError
 from oarlock._jit.function import StaticFunction
-from oarlock.onnx._import.interpreter import REFUSALS
 from oarlock.onnx._inputs import FeedError, Inputs
+from oarlock.onnx._values import REFUSALS
 
 
 class Way(IntEnum):
@@ -63,8 +64,8 @@ class Planner:
             try:
                 result = use(interpret if way is Way.NODE_BY_NODE else self._traced(way, interpret))
                 break
-            except _Untraceable as error:
-                way, refusal = Way(max(way + 1, Way.EACH_SHAPE)), error.__cause__
+            except (_Untraceable, AssumptionError) as error:
+                way, refusal = Way(max(way + 1, Way.EACH_SHAPE)), error.__cause__ or error
         if refusal is not None:
             self.way, self._why = way, str(refusal).partition("\n")[0].partition("; ")[0]
         return result

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 import oarlock as ol
 from oarlock._base.dtypes import DType, as_dtype
 from oarlock._base.modes import active_trace
-from oarlock._declare.shapes import cannot_follow, is_open
+from oarlock._declare.shapes import cannot_follow, is_open, may_equal
 from oarlock._native import Tensor
 from oarlock._recording.intrinsics import item
 from oarlock._recording.lengths import is_length
 
 MOST_HOST_ELEMENTS = 256
+# What ops raise for operands that they cannot take.
+REFUSALS = (TypeError, ValueError, IndexError, ArithmeticError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,10 +80,9 @@ def numbers(value: Any) -> list[Any]:
 
 
 def number(value: Any) -> Any:
-    found = numbers(value)
-    if len(found) != 1:
+    if not may_equal(value.shape, [1] * value.ndim):
         raise ValueError(f"a setting must be one number, got shape {tuple(value.shape)}")
-    return found[0]
+    return numbers(value)[0] if type(value) is HostValue else item(ol.reshape(value, []))
 
 
 def unread(value: Any) -> Any:

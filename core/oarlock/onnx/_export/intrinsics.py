@@ -31,7 +31,7 @@ from oarlock.onnx._export.wires import (
 )
 
 # These change no element: they check, or they concern gradients or sequence offsets.
-DROPPED = ("check", "require", "stop_gradient", "need_gradient", "set_lod")
+DROPPED = ("check", "stop_gradient", "need_gradient", "set_lod")
 _MOST_INLINE_BYTES = 1024  # A larger constant is an initializer, which may be stored outside.
 _OPS_OF_NUMBERS = {
     "sub": "subtract",

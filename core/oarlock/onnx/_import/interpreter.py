@@ -16,11 +16,9 @@ from oarlock.onnx._import.parsing import Context, Parser
 from oarlock.onnx._import.signatures import Signature, signature_for
 from oarlock.onnx._import.structure import Call, Graph, Node
 from oarlock.onnx._import.tensors import TensorReader
-from oarlock.onnx._values import as_tensor
+from oarlock.onnx._values import REFUSALS, as_tensor
 
 Scope = ChainMap[str, Any]
-# What ops raise for operands that they cannot take.
-REFUSALS = (TypeError, ValueError, IndexError, ArithmeticError)
 
 
 class _Body:

@@ -11,12 +11,12 @@ from onnx import ModelProto
 from oarlock._base.messages import plain
 from oarlock._dispatch.discovery import all_backends
 from oarlock._formats.other_kinds import ONNX, kind_of, kind_of_bytes
-from oarlock.onnx._import.interpreter import REFUSALS
 from oarlock.onnx._import.limits import Allowance
 from oarlock.onnx._import.narrow_types import name_narrow_types
 from oarlock.onnx._import.parsing import Parser, opsets_of
 from oarlock.onnx._import.structure import Graph
 from oarlock.onnx._import.tensors import TensorReader
+from oarlock.onnx._values import REFUSALS
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto
 _MOST_BYTES = 2**31 - 1  # Of a protobuf message.

@@ -5,6 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from onnx import TypeProto, defs, helper
+from onnx.shape_inference import InferenceError
 
 from oarlock._declare.shapes import is_open
 from oarlock.onnx._dtypes import ELEMENT_TYPES
@@ -57,7 +58,10 @@ def body_of(schema: Any, opset: int, node: bytes, inputs: Sequence[Any]) -> byte
     if not depends:
         return schema.get_function_with_opset_version(version)  # type: ignore[no-any-return]
     types = [_type_of(value).SerializeToString() for value in inputs]
-    return schema.get_context_dependent_function_with_opset_version(version, node, types)  # type: ignore[no-any-return]
+    try:
+        return schema.get_context_dependent_function_with_opset_version(version, node, types)  # type: ignore[no-any-return]
+    except (InferenceError, RuntimeError) as error:
+        raise ValueError(str(error)) from None
 
 
 def _type_of(value: Any) -> TypeProto:

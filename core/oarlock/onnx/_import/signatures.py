@@ -43,8 +43,12 @@ class Signature:
 
     def element_types(self, node: Node) -> list[int]:
         """Return those that the node's attributes name."""
-        pairs = node.attributes.items()
-        return [x for name, x in pairs if self._annotations.get(name) == ElementType and x]
+        parameters = self._signature.parameters
+        return [
+            value
+            for name, value in node.attributes.items()
+            if self._annotations.get(name) == ElementType and value != parameters[name].default
+        ]
 
     def misfits(self, node: Node) -> Iterator[str]:
         """Yield each thing about a node that is not implemented, as "with ..."."""

@@ -6,22 +6,37 @@ from typing import Any
 import oarlock as ol
 from oarlock._native import Tensor
 from oarlock._ops.shape.lengths import with_shape
+from oarlock._recording.intrinsics import assume
 from oarlock._static.control_flow import cond
 from oarlock.onnx._dtypes import DTYPES
 from oarlock.onnx._lengths import decided
 from oarlock.onnx._operators.common import Flag
 from oarlock.onnx._operators.loops import Form, counted, scan
 from oarlock.onnx._registry import built_in
-from oarlock.onnx._values import Body, Number, as_tensor
+from oarlock.onnx._values import REFUSALS, Body, Number, as_tensor
 
 
 @built_in("If")
 def if_(condition: Number, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
+    """If only one branch can be recorded, or the two differ in rank, a graph assumes one of them.
+
+    PyTorch writes a `squeeze` so, with the usual case first, and exports branches that cannot run.
+    """
     if type(condition := decided(condition)) is bool:
         return tuple(then_branch() if condition else else_branch())
-    return tuple(
-        cond(condition, lambda: as_tensor(then_branch()), lambda: as_tensor(else_branch()))
-    )
+    recorded: list[Body] = []
+
+    def record(branch: Body) -> list[Any]:
+        results = as_tensor(branch())
+        recorded.append(branch)
+        return results
+
+    try:
+        return tuple(cond(condition, lambda: record(then_branch), lambda: record(else_branch)))
+    except REFUSALS as error:
+        is_usual = then_branch in recorded
+        assume(condition == is_usual, f"the branch that this run takes was left out, since {error}")
+    return tuple(then_branch() if is_usual else else_branch())
 
 
 def _declared_forms(types: Sequence[Any]) -> list[Form]:

@@ -92,7 +92,7 @@ def mod(a: Tensor, b: Tensor, *, fmod: Flag = 0) -> Tensor:
 
 
 @built_in("Pow")
-def power(x: Tensor, y: Tensor) -> Tensor:
+def power(x: Tensor, y: Fixed) -> Tensor:
     if x.dtype is y.dtype:
         return ol.pow(x, y)
     if x.dtype.kind == "float":

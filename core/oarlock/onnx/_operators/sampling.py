@@ -11,6 +11,7 @@ import oarlock as ol
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import at_least_float32
 from oarlock._ops.nn.resizing import cubic
+from oarlock._ops.shape.lengths import with_shape
 from oarlock.nn import functional as F
 from oarlock.onnx._lengths import larger
 from oarlock.onnx._operators.common import Flag, along, in_dtype
@@ -84,6 +85,7 @@ def grid_sample(
         raise ValueError(
             f"X and grid must both have 3, 4 or 5 axes, got {x.shape} and {grid.shape}"
         )
+    grid = with_shape("GridSample", "grid", grid, [x.shape[0], *grid.shape[1:-1], x.ndim - 2])
     kind, taps = mode.removeprefix("bi"), []
     for length, points in zip(
         x.shape[2:], ol.unstack(at_least_float32(grid), -1)[::-1], strict=True
