@@ -124,6 +124,12 @@ def test_pads(mode):
         check("Pad", normal(4, 6), pads, mode=mode, open_axes=(0, 1))
 
 
+def test_a_pad_past_the_range_of_a_length_is_refused():
+    model, feed = one_node("Pad", normal(2), Stored([1, 2**63 - 1]))
+    with pytest.raises(ValueError, match="too large"):
+        ol.onnx.InferenceSession(model).run(None, feed)
+
+
 def test_integer_arithmetic():
     a, b = np.array([7, -7, 7, -7, 6, 0, 2**62 + 1]), np.array([2, 2, -2, -2, -3, -5, 3])
     check("Div", a, b)
@@ -206,6 +212,13 @@ def test_quantised_products():
     check("com.microsoft.QGemm", a[0].T.copy(), *given[1:], alpha=0.5, transA=1)
     check("com.microsoft.MatMulIntegerToFloat", a, b, floats(0.1), scales, zero, None, normal(3))
     check("com.microsoft.DynamicQuantizeMatMul", normal(2, 8), b, scales, None, normal(3))
+
+
+def test_quantised_embeddings():
+    ids, mask = np.int32([[1, 4, 2], [0, 3, 3]]), np.int32([[1, 1, 1], [1, 0, 0]])
+    tables = [Stored(codes("uint8", *shape)) for shape in [(5, 8), (7, 8), (2, 8), [8], [8]]]
+    settings = [floats(i / 50) for i in range(1, 6)] + [Stored(i, np.uint8) for i in range(25, 30)]
+    check("com.microsoft.QEmbedLayerNormalization", ids, mask, *tables, mask, *settings, outputs=2)
 
 
 def test_quantised_elementwise_operators():

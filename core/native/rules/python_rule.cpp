@@ -37,7 +37,10 @@ std::vector<Dims> ask_rule(const Call& call) {
   std::vector<Dims> shapes;
   for (const py::handle lengths : answer) {
     Dims& shape = shapes.emplace_back();
-    for (const py::handle length : lengths) shape.push_back(length.cast<int64_t>());
+    for (const py::handle length : lengths) {
+      if (length > py::int_(INT64_MAX)) fail(ErrorKind::Value, "the result would be too large");
+      shape.push_back(length.cast<int64_t>());
+    }
   }
   if (!call.results.empty() && shapes.size() != call.results.size()) {
     fail(ErrorKind::Runtime, "its shape rule must give ", call.results.size(), " shapes");

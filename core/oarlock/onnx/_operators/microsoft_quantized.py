@@ -11,7 +11,7 @@ from oarlock.onnx._lengths import ceiling_quotient
 from oarlock.onnx._operators import pooling, quantized
 from oarlock.onnx._operators.common import Flag, as_matrix, axis_of, in_dtype
 from oarlock.onnx._operators.elementwise import leaky_relu
-from oarlock.onnx._operators.microsoft import microsoft, plus
+from oarlock.onnx._operators.microsoft import embed_layer_normalization, microsoft, plus
 from oarlock.onnx._operators.quantized import centred, dequantize_linear, matmul_integer, rounded
 from oarlock.onnx._registry import forwarding_to
 from oarlock.onnx._values import Fixed
@@ -67,6 +67,17 @@ def quantized_gemm(
     sums = matmul_integer(a.mT if transA else a, b.mT if transB else b, a_zero_point, b_zero_point)
     sums, scale = in_dtype(plus(sums, c), ol.float32), a_scale * b_scale * alpha
     return sums * scale if y_scale is None else rounded(sums * (scale / y_scale), y_zero_point)
+
+
+@microsoft("QEmbedLayerNormalization")
+def quantized_embedding(
+    ids: Tensor, segment_ids: Tensor | None, *others: Fixed, epsilon: float = 1e-12
+) -> tuple[Tensor, Tensor]:
+    """`others` are five quantised operands, the mask, five scales and five zero points."""
+    triples = zip(others[:5], others[6:11], others[11:], strict=True)
+    tables: Any = [None if x is None else dequantize_linear(x, *rest) for x, *rest in triples]
+    operands = ids, segment_ids, *tables, others[5]
+    return embed_layer_normalization(*operands, epsilon=epsilon)[:2]
 
 
 def _unpacked(x: Tensor, bits: int, count: Any) -> Tensor:

@@ -69,11 +69,11 @@ def _coordinates(axis: _Axis, transformation: _Transformation) -> Tensor:
         case "tf_crop_and_resize":
             steps = steps + 0.5 * (count == 1)
             return start * (length - 1) + steps * (end - start) * (length - 1) / gaps
+        case "half_pixel_symmetric":
+            return (steps - (count - 1) / 2) / scale + (length - 1) / 2
         case "tf_half_pixel_for_nn":
             return (steps + 0.5) / scale
     centres: Tensor = (steps + 0.5) / scale - 0.5
-    if transformation == "half_pixel_symmetric":
-        return centres + (length - count / scale) / 2
     return centres * (count > 1) if transformation == "pytorch_half_pixel" else centres
 
 
