@@ -2,7 +2,9 @@
 
 import importlib.util
 import itertools
+import re
 import statistics
+import textwrap
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -94,7 +96,7 @@ def measure_model(request: Request, rounds: int) -> ModelResult:
             try:
                 others[name] = load(*arguments)
             except WorkerError as error:
-                peers[name] = EngineResult(problem=" ".join(str(error).split())[:300])
+                peers[name] = EngineResult(problem=_gist(str(error)))
         timed = {OURS: ours} | others
         if not others and backend != _REFERENCE:
             others[_REFERENCE] = load(OURS, _REFERENCE)  # Only to check the outputs.
@@ -122,6 +124,12 @@ def measure_model(request: Request, rounds: int) -> ModelResult:
         notes=_notes(model, ours, others, peers),
         kernels=kernels,
     )
+
+
+def _gist(error: str) -> str:
+    """OpenVINO puts the places in its source before the cause."""
+    cause = re.sub(r"(?m)^(Exception from|Check '.*' failed at) \S+$", "", error)
+    return textwrap.shorten(cause, 300, placeholder=" ...") or error
 
 
 def _named(model: Description, outputs: list[object]) -> Outputs:

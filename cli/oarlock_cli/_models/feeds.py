@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -49,7 +49,9 @@ def accepted(
     """Call `run` on what was given and on one guess at the rest after another, until one works."""
     given = read_given(request, model)
     refused: dict[tuple[Input, ...], Exception] = {}
-    for guess, is_cautious in itertools.islice(_attempts(model, given), _MOST_ATTEMPTS):
+    for guess, is_cautious in itertools.product(guesses(model, given), (False, True)):
+        if len(refused) == _MOST_ATTEMPTS:
+            break
         inputs, makers = _planned(model, given, guess, is_cautious)
         if inputs in refused:
             continue
@@ -74,12 +76,6 @@ def accepted(
     raise ValueError(
         f"{request.path} cannot run on these inputs{others}: {first}{tried}\n"
         "Give what it needs with --input, --shape or --length."
-    )
-
-
-def _attempts(model: Description, given: Given) -> Iterator[tuple[Guess, bool]]:
-    return (
-        (guess, is_cautious) for guess in guesses(model, given) for is_cautious in (False, True)
     )
 
 

@@ -13,7 +13,7 @@ from oarlock_cli._samples import Shape
 # For each role that a length can have, the values to try, the likeliest first.
 _CANDIDATES = {
     "batch": (1, 2),
-    "sequence": (32, 1, 128, 77, 512),
+    "sequence": (32, 8, 1, 128, 77, 512),
     "past": (0, 16),
     "side": (224, 640, 256, 512, 384, 32),
     "channels": (3, 1, 4),
@@ -135,7 +135,8 @@ def _role(item: Declared, axes: list[int | str], axis: int, inputs: Collection[s
         return "past" if is_past else "sequence" if isinstance(axes[axis], str) else "fixed"
     if is_named(name, "input_features|mel") and rank == 3:
         return "frames" if is_last else "bands"
-    if is_float and is_last and (has_rate or is_named(name, AUDIO) or is_named(label, "sample")):
+    is_audio = has_rate or is_named(name, AUDIO) or is_named(label, "sample")
+    if is_float and is_last and (is_audio or (has_state and rank == 2 and is_sequence)):
         return "chunk" if has_state else "samples"
     if rank >= 4 and not is_sequence and (is_float or str(item.dtype) == "uint8"):
         has_channels_last = axes[-1] in (1, 3, 4) or is_named(item.shape and item.shape[-1], "chan")
