@@ -77,6 +77,7 @@ class Voice:
 
     def pieces(self, text: str) -> list[list[int]]:
         """Return the ids of each sentence, or of each part of a long one."""
+        text = unicodedata.normalize("NFC", click.unstyle(text))
         text = re.sub("[\0-\x08\x0e-\x1f\ud800-\udfff]", " ", text)
         pieces = []
         for paragraph in re.split(r"\n\s*\n", text):

@@ -54,6 +54,10 @@ def test_long_text_is_spoken_whole_and_in_pieces(voice):
     assert len(voice.pieces("A title\n\nOne\nline.\0 Two \udc80")) == 3
 
 
+def test_separate_accents_and_colour_codes_change_nothing(voice):
+    assert voice.pieces("\x1b[31mcafe\u0301\x1b[0m") == voice.pieces("caf\xe9")
+
+
 @pytest.mark.parametrize("text", ["", " \n", "..."])
 def test_nothing_to_say_leaves_the_old_file(voice, tmp_path, text):
     (output := tmp_path / "old.wav").write_bytes(b"old")
