@@ -81,6 +81,25 @@ def test_a_loop_with_room_for_few_axes(most, quick):
     assert len(failure("negative", "float32", negative, True, quick=quick).case.shape) > most
 
 
+def test_a_loop_with_room_for_few_axes_that_broadcast():
+    def add(x, y):
+        return x + (y if np.count_nonzero(np.diff(np.equal(x.strides, 0))) < 3 else -y)
+
+    assert "int32[2, 1, 2, 1, 3]" in failure("add", "int32", add, True, quick=True).message
+
+
+def test_a_kernel_that_cannot_write_over_its_last_operand():
+    backend = new_backend()
+
+    @backend.kernel("where", dtypes="int32", in_place=True)
+    def where(condition, x, y, *, out):
+        out[...] = x
+        np.copyto(out, y, where=~condition)
+
+    (found,) = check_backend(backend.name, quick=True, jobs=0).failures
+    assert "with tensor operand 2 as the output" in found.message
+
+
 def test_a_reduction_over_alternate_axes():
     def maximum(x, *, axis, keepdims):
         runs = 1 + np.count_nonzero(np.diff(np.isin(range(x.ndim), axis)))
@@ -106,6 +125,13 @@ def test_a_grid_that_stops_at_a_number_of_rows():
         return result
 
     assert failure("argmax", "int32", argmax).case.aspect.startswith("repeated")
+
+
+def test_a_reduction_that_stops():
+    def minimum(x, *, axis, keepdims):
+        return (x[: 2**24] if x.ndim == 1 else x).min(axis, keepdims=keepdims)
+
+    assert failure("min", "int32", minimum).case.aspect == "last"
 
 
 def test_a_grid_that_stops_in_an_op_with_no_operand():

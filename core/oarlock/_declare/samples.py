@@ -275,6 +275,9 @@ def binary(right: Callable[[Inputs, Shape], Tensor] = Inputs.__call__) -> Sample
         if len(shape) >= 2:
             yield call(make(shape), right(make, shape[-1:]))
             yield call(make((*shape[:-1], 1)), right(make, shape))
+        if len(shape) >= 4:  # They broadcast along alternate axes, so no two can be merged.
+            x, y = ([n if i % 2 == odd else 1 for i, n in enumerate(shape)] for odd in (0, 1))
+            yield call(make(tuple(x)), right(make, tuple(y)))
 
     return samples
 

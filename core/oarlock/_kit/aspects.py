@@ -27,7 +27,7 @@ from oarlock._native import Tensor, run_in_place
 
 Aspect: TypeAlias = Literal[
     "result", "in_place", "gradient", "error", "expected", "formula", "write", "rewritten",
-    "planned", "race", "repeated", "repeated_more", "far", "large",
+    "planned", "overwritten", "race", "repeated", "repeated_more", "last", "far", "large",
     "weights", "open",  # For compilers alone.
 ]  # fmt: skip
 # Optimizers and indexed writes run these in place, though they have no operator.
@@ -177,9 +177,11 @@ CHECKS: dict[Aspect, Callable[[Trial], bool]] = {
     "write": stress.check_write,
     "rewritten": stress.check_rewritten,
     "planned": stress.check_planned,
+    "overwritten": stress.check_overwritten,
     "race": stress.check_race,
     "repeated": partial(scale.check_repeated, elements=scale.FEWER),
     "repeated_more": partial(scale.check_repeated, elements=scale.MANY),
+    "last": scale.check_last,
     "far": scale.check_far,
     "large": scale.check_large,
 }

@@ -56,6 +56,7 @@ _COMMON_DTYPES = float32, int32
 
 # Axes that no loop can merge, in these layouts. The second has more than fit a short array.
 _MANY_AXES: list[Shape] = [(2, 3, 2, 4, 3), (2, 2, 3, 2, 2, 2, 2, 2, 3)]
+_MAPPING_RULES = "elementwise", "comparison", "conversion"
 # Enough work for every core to have some at once, in a vector and in rows.
 _CONTENDED: list[Shape] = [(2**19 + 3,), (2**13 + 1, 33)]
 
@@ -85,8 +86,11 @@ def _under_stress(info: OpInfo, quick: bool, is_common: bool) -> Iterator[Batch]
     shape = (9, 9) if info._is_costly else (9, 17)
     if is_common or not quick:
         yield Batch(shape, aspect="rewritten", limit=1 if quick else 3)
-    if (is_common or not quick) and not info._is_elementwise:
-        yield Batch(shape, aspect="planned", limit=1 if quick else 3)
+        yield Batch(
+            shape,
+            aspect="overwritten" if info._is_elementwise else "planned",
+            limit=1 if quick else 3,
+        )
     if info._is_costly:
         return
     if is_common and not quick:
@@ -100,24 +104,27 @@ def _under_stress(info: OpInfo, quick: bool, is_common: bool) -> Iterator[Batch]
 def _at_scale(info: OpInfo, is_common: bool) -> Iterator[Batch]:
     """More elements, rows and matrices than a GPU's grid has threads or blocks."""
     aspect: Aspect = "repeated_more" if is_common else "repeated"
-    yield Batch((PERIOD, 3), aspect=aspect, limit=1 if info._is_elementwise else None)
+    yield Batch((PERIOD, 3), aspect=aspect, limit=1 if info._shape_rule in _MAPPING_RULES else None)
     if not is_common:
         return
-    if info._is_elementwise or info._shape_rule in ("comparison", "conversion"):
+    if info._shape_rule in _MAPPING_RULES:
         yield Batch((PERIOD, 3), "transposed", aspect="repeated_more", limit=1)
     else:
         yield Batch((PERIOD, 2, 3, 3), aspect="repeated", limit=2)
     # What cannot be repeated: fills and ranges, and whole reductions, scans and sorts.
-    if not info.operands or info._shape_rule == "given_shape":
+    if info._shape_rule in ("extreme", "position"):
+        yield Batch((MANY,), aspect="last", limit=1)
+    elif not info.operands or info._shape_rule in ("given_shape", "reduction"):
         yield Batch((MANY,), limit=1)
-    elif isinstance(info._shape_rule, str) and not info._is_elementwise:
-        yield Batch((FEWER,), limit=1)
+    elif info._shape_rule in ("along_axis", "scatter", "matmul"):
+        yield Batch((FEWER,), limit=None if info._shape_rule == "scatter" else 1)
 
 
 def _past_int32(info: OpInfo) -> Iterator[Batch]:
     yield Batch((9, 5), aspect="far")
-    is_mapped = info._shape_rule in ("elementwise", "comparison", "conversion")
-    yield Batch((PERIOD, 3), aspect="large", limit=1 if is_mapped else None)
+    yield Batch(
+        (PERIOD, 3), aspect="large", limit=1 if info._shape_rule in _MAPPING_RULES else None
+    )
 
 
 def _against_the_reference(

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock import _native
 from oarlock._base.dtypes import DType
 from oarlock._base.places import HOST, Place
 from oarlock._declare.samples import arranged
@@ -18,7 +17,7 @@ from oarlock._interchange.arrays import asarray
 from oarlock._kit.arguments import holding, tensors_in
 from oarlock._kit.compare import Mismatch, require_close
 from oarlock._kit.reference import on_host, results_in
-from oarlock._kit.stress import overwrite
+from oarlock._kit.stress import overwrite, unguarded, with_values
 from oarlock._kit.trial import Trial
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import empty
@@ -40,11 +39,14 @@ class _Repetition(NamedTuple):
     result_axes: list[int]
 
     def count_for(self, elements: int) -> int:
-        """Return how many blocks bring the largest tensor to this size."""
+        """Return how many blocks bring the largest tensor to this size, and if that is not too
+        many, the first result to FEWER.
+        """
         sizes: list[int] = [
             x.size for x, axis in zip(self.values, self.axes, strict=True) if axis is not None
         ]
-        return -(-elements // max(*sizes, *(item.size for item in self.expected)))
+        largest = max(*sizes, *(item.size for item in self.expected))
+        return max(-(-elements // largest), min(FEWER // self.expected[0].size, MANY // largest))
 
     def operands(self, count: int) -> list[Any]:
         return [_repeated(*pair, count) for pair in zip(self.values, self.axes, strict=True)]
@@ -123,6 +125,16 @@ def check_repeated(trial: Trial, elements: int) -> bool:
     return True
 
 
+def check_last(trial: Trial) -> bool:
+    """Make the last element the largest and then the smallest, which a short loop would miss."""
+    values = on_host(trial.host_sample.args[0]).copy()
+    for extreme in (100, -100):
+        values.flat[-1] = extreme
+        changed = with_values(trial, [values])
+        changed.require(changed.run(), context=f"with {extreme} as the last element, ")
+    return True
+
+
 def _require_memory(size: int) -> None:
     """The system would grant more than it has, and then kill some process."""
     if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2:
@@ -152,23 +164,21 @@ def check_large(trial: Trial) -> bool:
             for start in [*range(0, count - blocks if is_whole else 1, blocks), count - blocks]:
                 overwrite(big[start * PERIOD : (start + blocks) * PERIOD], piece)
             operands[position] = big
-    _native.set_guarded(False)  # Its pattern would take as much memory again.
-    try:
+    with unguarded():  # The guard's pattern would take as much memory again.
         results = results_in(trial._replace(sample=holding(trial.sample, operands)).run())
-    finally:
-        _native.set_guarded(True)
     for first in (0, count - 1):
         ends = [x[first * (n := len(x) // count) : (first + 1) * n] for x in results]
         _require_blocks(trial, repetition, ends, 1, first)
     return True
 
 
-def _far_apart(tensors: list[Tensor], place: Place) -> Iterator[Tensor]:
+def _far_apart(tensors: list[Tensor], dtype: DType, place: Place) -> Iterator[Tensor]:
     """Yield views of their shapes, whose first axis spans more elements than int32 counts."""
     memory: dict[tuple[DType, int], Tensor] = {}
     start = 0
     for item in tensors:
-        if item.ndim == 0 or (rows := len(item)) < 2 or item.size == 0:
+        is_too_wide = item.dtype.itemsize > max(dtype.itemsize, 4)  # Indices would take 17 GB.
+        if is_too_wide or item.ndim == 0 or (rows := len(item)) < 2 or item.size == 0:
             yield empty(item.shape, item.dtype, device=place)
             continue
         span = _PAST_INT32 * (2 if item.dtype.itemsize == 1 else 1)  # Bytes pass uint32 too.
@@ -180,7 +190,7 @@ def _far_apart(tensors: list[Tensor], place: Place) -> Iterator[Tensor]:
 def check_far(trial: Trial) -> bool:
     """Call on a few elements whose offsets pass 2**31. Nothing else of that memory is touched."""
     tensors = tensors_in(trial.sample)
-    views = list(_far_apart(tensors, trial.place))
+    views = list(_far_apart(tensors, trial.dtype, trial.place))
     for view, tensor in zip(views, tensors, strict=True):
         for target, source in zip(view, tensor, strict=True) if view.ndim else [(view, tensor)]:
             overwrite(target, on_host(source))

@@ -3,12 +3,13 @@
 import contextvars
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from oarlock import _native
 from oarlock._base.places import HOST
 from oarlock._declare.samples import Sample, Shape
 from oarlock._interchange.arrays import asarray
@@ -36,7 +37,7 @@ def _other_values(trial: Trial) -> list[Any] | None:
     return _values_in(other) or None
 
 
-def _with_values(trial: Trial, values: list[Any]) -> Trial:
+def with_values(trial: Trial, values: list[Any]) -> Trial:
     """Return the same call on these arrays, in memory that nothing else shares."""
     there, here = ([asarray(x, device=p, copy=True) for x in values] for p in (trial.place, HOST))
     return trial._replace(
@@ -48,6 +49,15 @@ def overwrite(target: Tensor, values: Any) -> None:
     """On the host, this does not depend on the backend's `clone`."""
     with on_reference() if target.place == HOST else nullcontext():
         target[...] = asarray(values, device=target.place)
+
+
+@contextmanager
+def unguarded() -> Iterator[None]:
+    _native.set_guarded(False)
+    try:
+        yield
+    finally:
+        _native.set_guarded(True)
 
 
 def _rewrites(trial: Trial, old: list[Any], new: list[Any]) -> Iterator[dict[int, Any]]:
@@ -72,7 +82,7 @@ def _check_rewrites(trial: Trial, runner_for: Callable[[Trial], Callable[[], Any
     if (new := _other_values(trial)) is None:
         return False
     values = _values_in(trial.host_sample)
-    trial = _with_values(trial, values)
+    trial = with_values(trial, values)
     run, operands = runner_for(trial), tensors_in(trial.sample)
     for _ in range(_RUNS_BEFORE_A_WRITE):
         results = run()
@@ -109,6 +119,28 @@ def check_planned(trial: Trial) -> bool:
     return len(tensors_in(trial.sample)) > 1 and _check_rewrites(trial, planned)
 
 
+def check_overwritten(trial: Trial) -> bool:
+    """A plan gives a kernel that works in place any operand that is not needed again as `out`."""
+    (expected,), operands, applied = trial.expected(), tensors_in(trial.sample), False
+    everywhere = asarray(np.arange(expected.size).reshape(expected.shape), device=trial.place)
+
+    def plan_that_drops(position: int) -> StaticFunction:
+        def call(*given: Tensor) -> Any:
+            fresh = given[position].take(everywhere)  # No pass removes or fuses this copy.
+            args, kwargs = holding(trial.sample, [*given[:position], fresh, *given[position + 1 :]])
+            return trial.info.function(*args, **kwargs)
+
+        return StaticFunction(call)
+
+    for position, operand in enumerate(operands):
+        if (operand.dtype, operand.shape) == (expected.dtype, expected.shape):
+            plan, applied = plan_that_drops(position), True
+            with unguarded():
+                *_, result = (plan(*operands) for _ in range(2))  # The first run only prepares.
+            trial.require(result, [expected], f"with tensor operand {position} as the output, ")
+    return applied
+
+
 def _require_steady(trial: Trial, first: list[Any], when: str) -> None:
     for _ in range(_RUNS_IN_A_RACE):
         if not all(map(have_same_bits, first, map(on_host, results_in(trial.run())))):
@@ -121,7 +153,7 @@ def check_race(trial: Trial) -> bool:
     first = list(map(on_host, results_in(results)))
     _require_steady(trial, first, "a later run")
     if (values := _other_values(trial)) is not None:
-        other = _with_values(trial, values)
+        other = with_values(trial, values)
         pairs = (trial, first), (other, list(map(on_host, results_in(other.run()))))
         checks = [
             partial(_require_steady, *pair, "a run beside another thread's") for pair in pairs
