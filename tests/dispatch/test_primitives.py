@@ -13,9 +13,9 @@ from oarlock import introspect, plugin
 from oarlock._declare.catalog import decomposition_on_devices
 from oarlock._kit.aspects import check_gradient, check_result
 from oarlock._ops.primitives import PRIMITIVES
-from oarlock.testing import Case
+from oarlock.testing import Case, check_backend
 from oarlock_cli import main
-from oarlock_vault.kernels import launch
+from oarlock_vault.kernels import add_kernels, launch
 from oarlock_vault.memory import Vault
 from tests.support import KERNEL_OPS, ROOT, new_backend
 
@@ -82,6 +82,15 @@ def test_the_primitives_are_enough_forward_and_backward(info, vault):
         with ol.use_backend(None, fallback="error"):
             check_result(trial)
             check_gradient(trial)
+
+
+def test_they_allow_for_a_tanh_that_stops_short_of_one(new_device):
+    backend, most = new_device(), 1 - 2.0**-23
+    add_kernels(backend, skipped=["tanh"])
+    backend.kernel("tanh", dtypes="float32")(launch(lambda x: np.tanh(x).clip(-most, most)))
+    report = check_backend(backend.name, ops=["tanh", "gelu", "gelu_grad"], quick=True, jobs=0)
+    report.assert_passed()
+    assert len(report.decompositions) == 2
 
 
 def test_the_host_does_not_use_them():

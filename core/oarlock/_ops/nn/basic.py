@@ -18,7 +18,7 @@ from oarlock._native import Tensor
 from oarlock._ops.creation.containers import selected_rows
 from oarlock._ops.elementwise.arithmetic import maximum
 from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
-from oarlock._ops.elementwise.maths import erf, exp, log, rsqrt, tanh
+from oarlock._ops.elementwise.maths import erf, exp, log, rsqrt, sigmoid
 from oarlock._ops.indexing.gathering import Taken, take
 from oarlock._ops.linalg.matmul import summed_over_rows
 from oarlock._ops.nn.gradients import (
@@ -138,8 +138,8 @@ def _gelu_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 def _gelu(x: Tensor, *, approximate: bool) -> Tensor:
     x = maximum(x, -100)  # Already 0 there, and minus infinity would give NaN.
-    if approximate:
-        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    if approximate:  # A device's `tanh` may stop one unit short of -1, which `x` would multiply.
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
 
 

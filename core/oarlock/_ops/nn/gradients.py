@@ -15,7 +15,7 @@ from oarlock._declare.shapes import may_equal
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import zeros
 from oarlock._ops.elementwise.conversion import in_float32
-from oarlock._ops.elementwise.maths import erf, exp, rsqrt, tanh
+from oarlock._ops.elementwise.maths import erf, exp, rsqrt, sigmoid
 from oarlock._ops.reductions import statistics
 
 # The approximate gelu is `x * (1 + tanh(_SLOPE * (x + _CUBIC * x**3))) / 2`.
@@ -49,15 +49,20 @@ def _density(x: Tensor) -> Tensor:
     return exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
-def _tanh_and_inner_slope(x: Tensor) -> tuple[Tensor, Tensor]:
-    return tanh(_SLOPE * x * (1 + _CUBIC * x * x)), _SLOPE * (1 + 3 * _CUBIC * x * x)
+def _share_and_inner_slope(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `(1 + t) / 2`, `(1 - t) / 2` and the slope of `u`, where `t = tanh(u)`.
+
+    A device's `tanh` may stop one unit short of 1, which `x` would multiply.
+    """
+    twice = 2 * _SLOPE * x * (1 + _CUBIC * x * x)
+    return sigmoid(twice), sigmoid(-twice), _SLOPE * (1 + 3 * _CUBIC * x * x)
 
 
 def _gelu_grad(dy: Tensor, x: Tensor, *, approximate: bool) -> Tensor:
     x = x.clip(-15, 15)  # The slope is 0 or 1 beyond, and infinity would give NaN.
     if approximate:
-        t, inner = _tanh_and_inner_slope(x)
-        return dy * (0.5 * (1 + t + x * (1 - t * t) * inner))
+        share, rest, inner = _share_and_inner_slope(x)
+        return dy * share * (1 + 2 * x * rest * inner)
     return dy * (0.5 * (1 + erf(x * math.sqrt(0.5))) + x * _density(x))
 
 
@@ -68,8 +73,9 @@ def gelu_gradient(grad: Tensor, x: Tensor, approximate: bool) -> Tensor:
 def _gelu_curvature(x: Tensor, *, approximate: bool) -> Tensor:
     x = x.clip(-15, 15)
     if approximate:
-        t, inner = _tanh_and_inner_slope(x)
-        return (1 - t * t) * (inner + 3 * _SLOPE * _CUBIC * x * x - x * t * inner * inner)
+        share, rest, inner = _share_and_inner_slope(x)
+        bend = inner + 3 * _SLOPE * _CUBIC * x * x - x * (share - rest) * inner * inner
+        return 4 * share * rest * bend
     return _density(x) * (2 - x * x)
 
 
