@@ -1,6 +1,7 @@
 """A device that declares 32-bit indices."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import oarlock as ol
@@ -150,6 +151,34 @@ def test_a_program_with_int64_state_and_a_loop_runs_there(narrow):
     with ol.use_backend(None, fallback="error"):
         for fed in (np.array([1, 2]), ol.asarray([1, 2], device=narrow)):
             assert static.Executor(narrow).run(main, {"ids": fed}, [total])[0] == 9
+
+
+def test_a_traced_branch_may_give_an_input_or_an_index(narrow):
+    @jit.to_static
+    def pick(x, other):
+        return static.nn.cond(x.sum() > 0, lambda: x.argmax(), lambda: other)
+
+    x, other = ol.asarray([1.0, 2], device=narrow), ol.asarray(7, device=narrow)
+    assert [pick(x * sign, other).item() for sign in (1, -1)] == [1, 7]
+
+
+def test_an_onnx_model_keeps_its_int64_inputs_and_outputs(narrow):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        g (int64[n] ids) => (int64[m] y)
+        <int64[1] one = {1}, int64[1] end = {9223372036854775807}> {
+            rest = Slice(ids, one, end)
+            count = Shape(ids)
+            y = Mul(rest, count)
+        }
+    """)
+    ol.set_device(narrow)
+    try:
+        with ol.use_backend(None, fallback="error"):
+            (y,) = ol.onnx.InferenceSession(model).run(None, {"ids": np.array([4, 5, 6])})
+    finally:
+        ol.set_device("cpu")
+    assert (y.dtype, y.tolist()) == (np.int64, [15, 18])
 
 
 def test_limits_are_checked(narrow, new_device):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oarlock._base.modes import in_dynamic_mode
+from oarlock._base.places import HOST, held_as
 from oarlock._graph import lengths
 from oarlock._graph.intrinsics import COND, WHILE_LOOP, require_predicate
 from oarlock._graph.ir import Block
@@ -80,10 +81,10 @@ def _trace(caller: str, function: Callable[..., Any], *inputs: Any) -> tuple[Blo
 
 def _either(caller: str, first: Any, second: Any) -> Any:
     """Return a new value that may turn out to be either of two."""
-    if (
-        isinstance(first, Variable) != isinstance(second, Variable)
-        or first.dtype is not second.dtype
-    ):
+    place = first._value.place or HOST
+    if isinstance(first, Variable) != isinstance(second, Variable) or held_as(
+        first.dtype, place
+    ) is not held_as(second.dtype, place):
         raise TypeError(f"{caller}: results must agree in kind and dtype, got {first} and {second}")
     result: Variable | ArrayVariable
     if isinstance(first, Variable):

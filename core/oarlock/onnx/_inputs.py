@@ -8,7 +8,7 @@ import numpy as np
 from onnx import helper
 
 from oarlock._base.dtypes import numpy_dtype
-from oarlock._base.places import Place
+from oarlock._base.places import Place, held_as
 from oarlock._declare.shapes import is_open
 from oarlock._interchange.arrays import asarray
 from oarlock._ops.shape.queries import is_tensor
@@ -124,7 +124,10 @@ def _checked(name: str, declared: ValueType, given: Any, place: Place) -> Any:
             tensor = _as_tensor(value, wanted.element, place)
         except (TypeError, ValueError, OverflowError) as error:
             raise refusal(f"this {type(value).__name__}: {error}") from None
-        if tensor.dtype is not DTYPES[wanted.element] or not _fits(wanted.shape, tensor.shape):
+        dtype = DTYPES[wanted.element]
+        if tensor.dtype not in (dtype, held_as(dtype, place)) or not _fits(
+            wanted.shape, tensor.shape
+        ):
             raise refusal(f"{tensor.dtype.name} of shape {list(tensor.shape)}")
         return tensor
 

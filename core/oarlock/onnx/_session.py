@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnx import helper
+from onnx import TensorProto, helper
 
 from oarlock._base.grad_mode import no_grad
 from oarlock._base.modes import eagerly
@@ -130,5 +130,7 @@ def _as_arrays(value: Any, declared: ValueType | None) -> Any:
     if value is None or isinstance(value, list):
         return value and [_as_arrays(item, declared) for item in value]
     array = value.numpy()
+    if declared is not None and declared.element == TensorProto.INT64:
+        return array.astype("int64", copy=False)  # A device may hold it as int32.
     is_narrow = declared is not None and declared.element in NARROW
     return array.astype(helper.tensor_dtype_to_np_dtype(declared.element)) if is_narrow else array  # type: ignore[union-attr]

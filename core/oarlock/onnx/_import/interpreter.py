@@ -8,6 +8,7 @@ from typing import Any
 from onnx import FunctionProto, NodeProto
 
 from oarlock._base.modes import current_builder, in_dynamic_mode
+from oarlock._base.places import held_as
 from oarlock._native import Tensor
 from oarlock.onnx._import import schemas
 from oarlock.onnx._import.host import computed_on_host
@@ -125,5 +126,6 @@ def _require_one_type(node: Node, inputs: list[Any]) -> None:
         variable = variables[min(position, len(variables) - 1)]
         if variable is not None and (dtype := getattr(value, "dtype", None)) is not None:
             first = bound.setdefault(variable, dtype)
-            if first is not dtype and not first.kind == dtype.kind == "float":
+            is_same = first is dtype or held_as(first, None) is held_as(dtype, None)
+            if not is_same and not first.kind == dtype.kind == "float":
                 raise TypeError(f"its inputs must have one type, got {first.name} and {dtype.name}")
