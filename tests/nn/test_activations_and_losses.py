@@ -241,3 +241,11 @@ def test_gumbel_softmax_draws_from_the_softmax():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", 18), ("float64", 40)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_log_probability_near_zero_keeps_its_digits(anywhere, dtype, gap, axis):
+    x = ol.asarray([[-gap] * 9 + [0], [0, 0] + [-math.inf] * 8], dtype)
+    found = F.log_softmax(x.mT.clone() if axis == 0 else x, axis).max(axis).tolist()
+    assert found == pytest.approx([-9 * math.exp(-gap), -math.log(2)], rel=1e-5, abs=0)

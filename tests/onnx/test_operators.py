@@ -214,6 +214,16 @@ def test_quantised_products():
     check("com.microsoft.DynamicQuantizeMatMul", normal(2, 8), b, scales, None, normal(3))
 
 
+def test_a_long_integer_product_is_exact(backend):
+    a, b = np.full((2, 1001), 255, np.uint8), np.full((1001, 3), -128, np.int8)
+    a[1] = rng.integers(250, 256, 1001)
+    model, feed = one_node("MatMulInteger", a, Stored(b), None, Stored(127, np.int8))
+    with ol.amp.auto_cast():
+        assert (
+            ol.onnx.load(model)(**feed).tolist() == (a.astype(int) @ (b.astype(int) - 127)).tolist()
+        )
+
+
 def test_quantised_embeddings():
     ids, mask = np.int32([[1, 4, 2], [0, 3, 3]]), np.int32([[1, 1, 1], [1, 0, 0]])
     tables = [Stored(codes("uint8", *shape)) for shape in [(5, 8), (7, 8), (2, 8), [8], [8]]]

@@ -5,14 +5,18 @@ from typing import Any
 
 import oarlock as ol
 from oarlock._base.dtypes import DType, integer_range
-from oarlock._declare.shapes import is_known_as
+from oarlock._base.modes import in_given_precision
+from oarlock._declare.shapes import is_known_as, is_open
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import at_least_float32
+from oarlock._ops.shape.lengths import with_shape
 from oarlock.onnx._dtypes import DTYPES, ELEMENT_TYPES, NARROW
 from oarlock.onnx._operators.common import along, axis_of, in_dtype
 from oarlock.onnx._operators.convolution import conv
 from oarlock.onnx._registry import built_in, forwarding_to
 from oarlock.onnx._values import ElementType, Fixed
+
+_EXACT_TERMS = 256  # Each is at most 255**2, and float32 holds every integer to 2**24.
 
 
 def spread(setting: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -96,7 +100,17 @@ def for_rows(setting: Any) -> Any:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Fixed | None = None, b_zero_point: Fixed | None = None
 ) -> Tensor:
-    return centred(a, for_rows(a_zero_point), ol.int32) @ centred(b, b_zero_point, ol.int32)
+    """Backends multiply floats several times as fast as int32, so it sums short float products."""
+    is_short = a.dtype.itemsize == b.dtype.itemsize == 1 and b.ndim > 1
+    dtype = ol.float32 if is_short and not is_open(depth := b.shape[-2]) and depth else ol.int32
+    left, right = centred(a, for_rows(a_zero_point), dtype), centred(b, b_zero_point, dtype)
+    if dtype is ol.int32:
+        return left @ right
+    left = with_shape("MatMulInteger", "A", left, [*left.shape[:-1], depth])
+    parts = (slice(start, start + _EXACT_TERMS) for start in range(0, depth, _EXACT_TERMS))
+    with in_given_precision():
+        sums = [in_dtype(left[..., part] @ right[..., part, :], ol.int32) for part in parts]
+    return sum(sums[1:], sums[0])
 
 
 @built_in("QLinearMatMul")
