@@ -90,6 +90,15 @@ def test_a_convolution_keeps_what_else_reads_it_or_is_broadcast_to_it():
     }
 
 
+def test_a_convolution_takes_a_bias_that_is_added_for_each_channel():
+    x, weight, bias, residual = tensors((2, 3, 6, 6), (4, 3, 3, 3), (1, 4, 1, 1), (2, 4, 4, 4))
+    for shift in (bias, bias[0]):
+        calls = calls_of(lambda x, b=shift: F.relu(F.conv2d(x, weight) + b + residual), x)
+        assert calls == {"fused_conv2d": 1}
+    twice = calls_of(lambda x: F.conv2d(x, weight, bias.flatten()) + bias, x)
+    assert twice == {"fused_conv2d": 1, "add": 1}
+
+
 def test_a_traced_batch_norm_updates_its_running_statistics():
     (x,), eager, traced = (
         tensors((2, 3, 6, 6)),

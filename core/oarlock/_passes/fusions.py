@@ -11,7 +11,7 @@ from oarlock._ops.fused.attention import fused_attention
 from oarlock._ops.fused.blocks import Activation, fused_add_layer_norm, fused_linear
 from oarlock._ops.nn.basic import linear
 from oarlock._ops.nn.convolution import fused_conv2d
-from oarlock._ops.shape.views import matrix_transpose
+from oarlock._ops.shape.views import matrix_transpose, reshape
 from oarlock._passes.matching import AnyNumber, AnyTensor, Match, call
 from oarlock._passes.rewriting import Emitter, Rule, RuleKind
 
@@ -83,12 +83,13 @@ def _activation_of(node: Node | None) -> Activation:
     return Activation.GELU_TANH if node.arguments["approximate"] else Activation.GELU
 
 
-# relu(batch_norm(conv2d(x)) + residual), or as much of it as there is. Even a lone convolution is
-# replaced, since the fused op may take quicker methods.
+# relu(batch_norm(conv2d(x) + bias) + residual), or as much of it as there is. Even a lone
+# convolution is replaced, since the fused op may take quicker methods.
 _conv = call("conv2d")
+_shifted = _conv + bias | _conv
 # Half precision would round the scale and the bias too coarsely.
-_norm = call("batch_norm", _conv, when=lambda node: node.output.dtype.itemsize >= 4)
-_summed = (_norm | _conv) + residual | _norm | _conv
+_norm = call("batch_norm", _shifted, when=lambda node: node.output.dtype.itemsize >= 4)
+_summed = (_norm | _shifted) + residual | _norm | _shifted
 _relu = call("relu", _summed)
 _CONVOLUTION = _relu | _summed
 # The fused op scales first and centres afterwards. With a scaled mean beyond this, that would lose
@@ -101,6 +102,12 @@ def _convolution(match: Match, emit: Emitter) -> Value | None:
     if not _may_have_shape(match[residual], conv.output.shape):
         return None
     given = conv.arguments | {"scale": None, "residual": match[residual]}
+    if match[bias] is not None:  # Paddle's exports add it as a node of its own.
+        channels = conv.arguments["weight"].shape[0]
+        is_per_channel = match[bias].shape in ((channels, 1, 1), (1, channels, 1, 1))
+        if given["bias"] is not None or not is_per_channel:
+            return None
+        given["bias"] = emit(reshape, x=match[bias], shape=[-1])
     if match[_norm] is not None:
         given |= _scale_and_bias(emit, given["bias"], match.node(_norm).arguments)
     return emit(fused_conv2d, relu=match[_relu] is not None, **given)
