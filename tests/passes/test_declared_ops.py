@@ -46,8 +46,8 @@ def unpacked_product(x, codes):
 
 
 def product_samples(make, shape):
-    if len(shape) == 2:
-        yield {"x": make(shape), "codes": make.in_dtype("uint8")((shape[1], 2), 0, 15)}
+    _, depth = shape  # That it raises for other ranks must not stop a plan.
+    yield {"x": make(shape), "codes": make.in_dtype("uint8")((depth, 2), 0, 15)}
 
 
 @pytest.fixture(scope="module", autouse=True)

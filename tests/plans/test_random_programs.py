@@ -1,5 +1,7 @@
 """Every way of running a random program gives what the reference gives eagerly."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from oarlock import static
 from oarlock.static import InputSpec
 from tests.plans.random_programs import ARGUMENTS, WEIGHTS, Program
 from tests.support import IS_FULL
+from tests.support.compilers import new_compiler
 
 SEEDS = range(3000 if IS_FULL else 40)
 CALLS = [(0, True), (0, True), (1, False), (0, True)]  # The variant of the inputs, and the flag.
@@ -76,6 +79,21 @@ def test_open_lengths_and_devices_agree(seed, vault):
                 assert_close(outcomes(program, prepare), wanted, program)
     finally:
         ol.set_device("cpu")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_compiler_agrees_whichever_ops_it_takes(seed):
+    program = Program(seed, needs_known_lengths=False)
+    wanted = outcomes(program, lambda function: function)
+
+    def supports(node):
+        return random.Random(f"{seed} {node.op}").random() >= seed % 3 / 5
+
+    spy = new_compiler(supports=supports, open_lengths=seed % 2 == 0)
+    for prepare in ol.jit.to_static, with_open_lengths(program, lambda _: None):
+        with spy.chosen("allow"), ol.profile() as recording:
+            assert_close(outcomes(program, prepare), wanted, program)
+        assert not any(row.op.startswith("part") and row.parts for row in recording.tree)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

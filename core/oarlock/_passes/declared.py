@@ -17,6 +17,8 @@ from oarlock._base.nested import leaves, mapped, parts_of
 from oarlock._base.places import HOST
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.parameters import ParameterKind
+from oarlock._declare.samples import Sample
+from oarlock._dispatch.choice import changed_dispatch_state, make_choice
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._dispatch.routing import chosen_backend_has, first_runner
 from oarlock._graph import intrinsics
@@ -100,7 +102,14 @@ def _sampled_calls(op: OpInfo, dtype: DType) -> Iterator[dict[str, Any]]:
     flags = [name for name, kind in op._gradient.kinds.items() if kind is ParameterKind.BOOL]
     options = {**dict.fromkeys(flags, (False, True)), **op.choices}
     for shape in _SHAPES:
-        for sample in itertools.islice(op.samples(dtype, shape), _MOST_SAMPLES):
+        samples: list[Sample] = []
+        # A fault in them is for the kit to report, and making them is none of the user's work.
+        with (
+            suppress(Exception),
+            changed_dispatch_state(choice=make_choice(None, "allow"), profiles=()),
+        ):
+            samples += itertools.islice(op.samples(dtype, shape), _MOST_SAMPLES)
+        for sample in samples:
             bound = inspect.signature(op.function).bind(*sample.args, **sample.kwargs)
             bound.apply_defaults()
             given = mapped(dict(bound.arguments), Tensor, lambda x: Value((*x.shape,), x.dtype))
