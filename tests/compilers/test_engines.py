@@ -117,3 +117,20 @@ def test_a_node_with_no_onnx_form_says_so():
 
 def test_the_example_is_short():
     assert len((EXAMPLE / "oarlock_onnxruntime.py").read_text().splitlines()) < 60
+
+
+@pytest.mark.parametrize(
+    ("lowest", "highest", "operator"), [(-128, 127, "MatMulInteger"), (-128, 128, "MatMul")]
+)
+def test_products_of_bytes_stay_exact(lowest, highest, operator):
+    weight = ol.asarray([[lowest, highest]] * 64, "int32")
+    x, zero_point = ol.asarray([[255] * 64, [0] * 64], "uint8"), ol.asarray(3, "uint8")
+
+    def product(x, zero_point):
+        return (x.astype("int32") - zero_point.astype("int32")) @ weight
+
+    spy = new_compiler(example.build, supports=example.supports)
+    with spy.chosen():
+        actual = jit.to_static(product)(x, zero_point)
+    assert actual.tolist() == product(x, zero_point).tolist()
+    assert spy.graphs[0].to_onnx().graph.node[-1].op_type == operator

@@ -129,7 +129,7 @@ def _max_pool2d(x: Wire, **geometry: Any) -> Wire:
     x, pads = _with_fixed_padding(x, _pool_padding(x, **geometry), -math.inf)
     marks = op("HardSigmoid", x, alpha=0.5, beta=finfo(x.dtype).max)
     share = op("AveragePool", marks, pads=pads, **window)
-    return where(share > 0, op("MaxPool", x, pads=pads, **window), op("Log", share))
+    return where(share > 0, op("MaxPool", x, pads=pads, **window), -1 / share)
 
 
 @rule("max_pool2d_positions", "operator")
