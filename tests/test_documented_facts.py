@@ -17,6 +17,7 @@ from oarlock import distributed, introspect, nn, plugin
 from oarlock._declare.catalog import OPS
 from oarlock._formats.nodes import _INTRINSICS
 from oarlock._graph.intrinsics import IN_PLACE
+from oarlock._ops.nn.whole_functions import WHOLE_FUNCTIONS
 from oarlock.amp import _casting
 from oarlock.distributed._launchers import IDENTIFYING_VARIABLES
 from tests.support import ROOT
@@ -224,6 +225,10 @@ LISTS = {
     "what never falls back whole": lambda: (
         named("backends", "is dispatched. Nor do", "the ops behind"),
         [name for name, op in OPS.items() if op._is_fused and not name.startswith("fused_")],
+    ),
+    "composed functions that take kernels": lambda: (
+        named("writing-a-backend", "| Kind | Functions |", column=1),
+        WHOLE_FUNCTIONS,
     ),
     "collective calls": lambda: (
         named("distributed", "| Call | Effect |", column=0),
