@@ -7,7 +7,7 @@ from tests.support import ROOT
 # With these arguments they mean the same to both: none, or an axis that cannot be `()`.
 REDUCTIONS = {"all", "any", "count_nonzero", "logsumexp", "max", "mean", "min", "prod", "sum"}
 NEVER = {"cumprod", "nonzero", "repeat", "std", "take_along_axis", "var"}
-NOT_TENSORS = {"builtins", "itertools", "math", "np", "scope", "statistics", "global_scope()"}
+NOT_TENSORS = {"builtins", "itertools", "math", "np", "ol", "scope", "statistics", "global_scope()"}
 
 
 def is_never_empty(axis):
