@@ -12,9 +12,9 @@ import oarlock as ol
 from oarlock.plugin import Graph, Limits, Node, Registry, hookimpl
 
 DTYPES = {ol.bool, ol.uint8, ol.int8, ol.int32, ol.int64, ol.float32}
-# `oarlock check` shows that the engine gets these wrong for NaN or infinities. A plan then offers
-# their decompositions, or falls back.
-LEFT_OUT = {"det", "fused_attention"}
+# `oarlock check` shows that the engine loses digits in the first, and gets the others wrong for
+# NaN or infinities. A plan then offers their decompositions, or falls back.
+LEFT_OUT = {"batch_norm", "det", "fused_attention", "fused_linear"}
 
 
 def supports(node: Node) -> bool:

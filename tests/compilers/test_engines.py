@@ -134,3 +134,11 @@ def test_products_of_bytes_stay_exact(lowest, highest, operator):
         actual = jit.to_static(product)(x, zero_point)
     assert actual.tolist() == product(x, zero_point).tolist()
     assert spy.graphs[0].to_onnx().graph.node[-1].op_type == operator
+
+
+def test_nothing_may_be_divided_by_zero():
+    spy = new_compiler(example.build, supports=example.supports, open_lengths=True)
+    specs = [InputSpec(["n"], "int64")]
+    total = jit.to_static(lambda x: (x % x.shape[0] + x // x.shape[0]).sum(), specs)
+    with spy.chosen():
+        assert [total(ol.asarray(x, "int64")).item() for x in ([], [5, -3])] == [0, 2]

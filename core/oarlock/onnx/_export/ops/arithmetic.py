@@ -90,16 +90,24 @@ def _never_trapping(y: Wire) -> Wire:
     return y if is_safe else where(y.equals(-1), 1, y)
 
 
+def _as_divisor(x: Wire, y: Wire) -> Wire:
+    """Runtimes refuse a zero even where there is nothing to divide, so it is spread over `x`."""
+    is_nonzero = y.known is not None and y.known.all()
+    is_filled = x.shape is not None and all(type(n) is int and n for n in x.shape)
+    return y if is_nonzero or is_filled else y + x * 0
+
+
 @rule("remainder")
 def _remainder(x: Wire, y: Wire) -> Wire:
     if x.dtype.kind != "float":
-        return x % _never_trapping(y)
+        return x % _never_trapping(_as_divisor(x, y))
     rest = op("Mod", x, y, fmod=1)
     return where(_is_opposed(rest, y), rest + y, rest)
 
 
 @rule("floor_divide")
 def _floor_divide(x: Wire, y: Wire) -> Wire:
+    y = y if x.dtype.kind == "float" else _as_divisor(x, y)
     if x.dtype.kind == "uint":
         return x / y
     if x.dtype.kind == "int":
