@@ -76,7 +76,7 @@ def quantized_embedding(
     """`others` are five quantised operands, the mask, five scales and five zero points."""
     triples = zip(others[:5], others[6:11], others[11:], strict=True)
     tables: Any = [None if x is None else dequantize_linear(x, *rest) for x, *rest in triples]
-    operands = ids, segment_ids, *tables, others[5]
+    operands: Any = ids, segment_ids, *tables, others[5]
     return embed_layer_normalization(*operands, epsilon=epsilon)[:2]
 
 
