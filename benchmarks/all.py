@@ -35,6 +35,7 @@ TITLES = {
     "slow_cases": "Known slow cases",
     "minilm": "all-MiniLM-L6-v2",
     "resnet": "ResNet-18",
+    "onnx": "ONNX models",
     "static": "Static programs",
     "plans": "Plans",
     "layers": "Layers",

@@ -1,4 +1,5 @@
 import itertools
+import os
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from oarlock._graph.verifier import verify
 from oarlock._passes import pipeline
 from tests.support import ROOT
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # For ONNX Runtime, the peer.
 # The examples are scripts, which import the files beside them by their bare names.
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests/vault_device")]
 _serial = itertools.count()

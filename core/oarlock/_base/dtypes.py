@@ -2,6 +2,8 @@
 
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, Literal, TypeAlias
 
 from oarlock._base.messages import lowercased, unknown_name
@@ -69,7 +71,12 @@ def _numpy_name(spelling: object) -> str | None:
     if np is None:
         return None
     is_scalar_type = isinstance(spelling, type) and issubclass(spelling, np.generic)
-    return np.dtype(spelling).name if is_scalar_type or isinstance(spelling, np.dtype) else None
+    is_numpys = is_scalar_type or isinstance(spelling, np.dtype)
+    return _name_of(np.dtype(spelling)) if is_numpys else None
+
+
+# NumPy takes microseconds to spell a dtype's name, which is most of `asarray`'s time.
+_name_of = lru_cache(64)(attrgetter("name"))
 
 
 def numpy_dtype(dtype: DType) -> Any:
