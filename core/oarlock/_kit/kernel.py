@@ -38,7 +38,9 @@ def check_kernel(task: Task, announce: Callable[[Case], None] = lambda case: Non
     if report.status == "failed" and task.op != "clone" and _has_faulty_clone(task):
         # It packs operands and makes writes for the other kernels, which are not to blame.
         with _without_clone(task.backend):
-            return _checked(task, announce)
+            again = _checked(task, announce)
+        # If it now fails sooner, the first failure was its own, and has left some state behind.
+        return report if again.status == "failed" and again.cases < report.cases else again
     return report
 
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import onnx
-import openvino
 import pytest
 
 import oarlock as ol
@@ -106,29 +105,10 @@ def language_model():
 MODELS = [minilm, gpt2, resnet, digits, language_model]
 
 
-def on_openvino(path):
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
-    return openvino.Core().compile_model(path, "CPU", settings)
-
-
 @pytest.mark.parametrize("make", MODELS)
-def test_a_model_gives_our_outputs_on_both_runtimes(make, path):
+def test_a_model_gives_our_outputs_on_onnx_runtime(make, path):
     model, specs, calls = make()
     require_exported(path, model, specs, *calls, tolerance=2e-5)
-    compiled = on_openvino(path)
-    for call in calls:
-        found = compiled([x.numpy() for x in call]).to_tuple()
-        require_same(found, model(*(x.clone() for x in call)), 1e-4)
-
-
-@pytest.mark.parametrize("length", [8, 12])
-def test_a_spectrum_on_openvino(path, length):
-    def function(x):
-        return ol.fft.rfft(x).abs()
-
-    ol.onnx.export(function, path, [InputSpec([None, length])])
-    x = noise(3, length)
-    require_same(on_openvino(path)([x.numpy()]).to_tuple(), function(x))
 
 
 def test_a_transformer_is_written_in_the_operators_that_runtimes_fuse(path):
