@@ -17,6 +17,12 @@ inline const OarlockCall* outer_of(const OarlockCall* call) {
   return static_cast<const InnerCall*>(call)->outer;
 }
 
+// An inner call's inputs are not the ones that a plan holds.
+inline const void* keep_nothing(const OarlockCall*, int32_t, const char*, size_t, OarlockFill,
+                                void*) {
+  return nullptr;
+}
+
 inline constexpr OarlockHost kForwardingHost = {
     sizeof(OarlockHost),
     [](const OarlockCall* call, int64_t count, int64_t grain, OarlockLoopBody body, void* context) {
@@ -29,10 +35,8 @@ inline constexpr OarlockHost kForwardingHost = {
     [](const OarlockCall* call, int32_t kind, const char* message) {
       return outer_of(call)->host->fail(outer_of(call), kind, message);
     },
-    // These inputs are not the ones that a plan holds, so nothing is kept for them.
-    [](const OarlockCall*, int32_t, const char*, size_t, OarlockFill, void*) -> const void* {
-      return nullptr;
-    }};
+    keep_nothing,
+    keep_nothing};
 
 inline InnerCall inner_call(const OarlockCall* call, const OarlockKernel& kernel,
                             const OarlockTensor* const* inputs, int32_t num_inputs,
