@@ -177,6 +177,15 @@ def _concatenated(shape: Dims, arrays: Sequence[Any], axis: int | None) -> Dims:
 _REFINEMENTS: dict[object, Any] = {"reshape": _reshaped, "concat": _concatenated}
 
 
+def expanded_key(key: Any, rank: int) -> list[Any]:
+    """Return a key's items, with whole slices for the axes that `...` or its end leaves out."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    spare = rank - sum(item is not None and item is not ... for item in items)
+    start = next((position for position, item in enumerate(items) if item is ...), len(items))
+    items[start : start + 1] = [slice(None)] * spare
+    return items
+
+
 def indexed_shape(shape: Dims, key: Any) -> Dims:
     """Return the shape of `x[key]`, for a key that selects a view."""
     items = list(key) if isinstance(key, tuple) else [key]
@@ -185,19 +194,17 @@ def indexed_shape(shape: Dims, key: Any) -> Dims:
         if not is_scalar or index.dtype.kind not in ("int", "uint"):
             got = f"{index.dtype.name} of shape {index.shape or ()}"
             raise IndexError(f"indexing: an index must be a 0-D integer, got {got}")
-    ellipses = [position for position, item in enumerate(items) if item is ...]
+    ellipses = sum(item is ... for item in items)
     indexed = sum(item is not None and item is not ... for item in items)
-    if len(ellipses) > 1 or indexed > len(shape):
+    if ellipses > 1 or indexed > len(shape):
         raise IndexError(
             f"indexing: shape {shape} takes at most {len(shape)} indices and one ..., "
-            f"got {indexed} and {len(ellipses)}"
+            f"got {indexed} and {ellipses}"
         )
-    start = ellipses[0] if ellipses else len(items)
-    items[start : start + 1] = [slice(None)] * (len(shape) - indexed)
 
     result = []
     remaining = iter(shape)
-    for item in items:
+    for item in expanded_key(key, len(shape)):
         length = 1 if item is None else next(remaining)
         if item is None:
             result.append(length)

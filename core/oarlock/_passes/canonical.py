@@ -9,6 +9,7 @@ from oarlock._base.places import HOST, held_as
 from oarlock._declare.catalog import OPS, OpInfo
 from oarlock._declare.parameters import ParameterKind
 from oarlock._graph import intrinsics, lengths
+from oarlock._graph.inference import expanded_key
 from oarlock._graph.ir import Intrinsic, Node, Value, ValueKind
 from oarlock._graph.kernel_calls import pending_call
 from oarlock._native import Tensor
@@ -19,13 +20,13 @@ from oarlock._passes.operands import suited_arguments
 from oarlock._passes.rewriting import Emitter
 
 
-def _item(x: Tensor, index: int) -> int:
+def _entry(x: Tensor, index: int) -> int:
     entries = x.tolist() if x.ndim else [x.item()]
     return entries[index]  # type: ignore[no-any-return]
 
 
 # An entry of a shape that was computed as a tensor, as a number.
-ITEM = intrinsics.declare("entry", "x index", _item, is_pure=True)
+ENTRY = intrinsics.declare("entry", "x index", _entry, is_pure=True)
 
 
 def canonical(node: Node) -> list[Node] | None:
@@ -92,7 +93,7 @@ def _numbers(op: OpInfo, name: str, given: Any, emit: Emitter) -> Any:
     def entry(x: Value, index: int) -> Value:
         number = Value(None, int64, kind=ValueKind.NUMBER)
         number.form = lengths.unknown()
-        return emit.node(ITEM, {"x": x, "index": index}, number)
+        return emit.node(ENTRY, {"x": x, "index": index}, number)
 
     if op._gradient.kinds[name] not in (ParameterKind.INTS, ParameterKind.AXES):
         return given
@@ -140,11 +141,8 @@ def _full_key(x: Value, key: Any) -> tuple[Any, ...] | None:
     """Return a key with an entry for each axis, or None if it holds a tensor."""
     if any(item.kind is not ValueKind.NUMBER for item in leaves(key, Value)):
         return None
-    items, shape = list(key) if isinstance(key, tuple) else [key], x.shape or ()
-    rest = len(shape) - sum(item is not None and item is not ... for item in items)
-    start = next((i for i, item in enumerate(items) if item is ...), len(items))
-    items[start : start + 1] = [slice(None)] * rest
-    remaining = iter(shape)
+    shape = x.shape or ()
+    items, remaining = expanded_key(key, len(shape)), iter(shape)
     return tuple(None if item is None else _index(item, next(remaining)) for item in items)
 
 

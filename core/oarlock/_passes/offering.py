@@ -14,7 +14,7 @@ from oarlock._graph import intrinsics
 from oarlock._graph.ir import Graph, Intrinsic, Node, Value, ValueKind
 from oarlock._graph.kernel_calls import kernel_calls
 from oarlock._native import PendingCall
-from oarlock._passes.canonical import ITEM, canonical, is_call
+from oarlock._passes.canonical import ENTRY, canonical, is_call
 from oarlock._passes.effects import Effects
 from oarlock._passes.lowering import MOST_DEPTH, expanded
 from oarlock._passes.viewing import Viewer, constant_of
@@ -105,9 +105,9 @@ class Offering:
         if (nodes := supported(self._compiler, self._viewer, node)) is None:
             return None
         nodes[-1].fallback = node.fallback
-        items = [Offer(item, Role.CORE, []) for item in nodes if item.op is ITEM]
+        items = [Offer(item, Role.CORE, []) for item in nodes if item.op is ENTRY]
         role = Role.FREE if node.is_view else Role.TAKEN
-        return [*items, Offer(node, role, [item for item in nodes if item.op is not ITEM])]
+        return [*items, Offer(node, role, [item for item in nodes if item.op is not ENTRY])]
 
     def _decomposed(self, node: Node, depth: int) -> list[Offer] | None:
         """As in routing, a decomposition comes after a kernel, and must stay on the backend."""

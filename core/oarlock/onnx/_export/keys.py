@@ -5,6 +5,7 @@ from typing import Any
 
 from oarlock._base.dtypes import int64
 from oarlock._graph import lengths
+from oarlock._graph.inference import expanded_key
 from oarlock.onnx._export.ops.indexing import scattered
 from oarlock.onnx._export.ops.shape import LEAST, MOST
 from oarlock.onnx._export.wires import (
@@ -20,8 +21,6 @@ from oarlock.onnx._export.wires import (
     where,
 )
 
-WHOLE = slice(None)
-
 
 def _number(item: Any) -> Any:
     if isinstance(item, Wire):
@@ -31,13 +30,9 @@ def _number(item: Any) -> Any:
 
 def spelled_out(key: Any, rank: int) -> list[Any]:
     """Return a key with an item for each axis, and any None among those."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    spare = rank - sum(item is not None and item is not ... for item in items)
-    start = items.index(...) if ... in items else len(items)
-    items[start : start + 1] = [WHOLE] * spare
     return [
         slice(*map(_number, (x.start, x.stop, x.step))) if isinstance(x, slice) else _number(x)
-        for x in items
+        for x in expanded_key(key, rank)
     ]
 
 
