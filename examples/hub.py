@@ -1,5 +1,6 @@
 """Finding and reading a published model's files."""
 
+import copy
 import json
 import math
 from collections.abc import Sequence
@@ -47,7 +48,29 @@ class Settings(dict[str, Any]):
         for key in keys:
             if type(self[key]) not in (int, kind) or not 0 <= self[key] < math.inf:
                 wanted = "a whole number" if kind is int else "a number"
-                raise ValueError(f"{self._path}: {key} must be {wanted} from 0, got {self[key]!r}")
+                self.refuse(f"{key} must be {wanted} from 0, got {self[key]!r}")
+
+    def positive(self, key: str, default: float | None = None, kind: type = float) -> Any:
+        """Return a number above 0. The default, if any, also stands for null."""
+        if default is not None and self.get(key) is None:
+            self[key] = default
+        self.require(kind, key)
+        return self[key] or self.refuse(f"{key} must not be 0")
+
+    def count(self, key: str, default: int | None = None) -> int:
+        return int(self.positive(key, default, int))
+
+    def table(self, key: str) -> "Settings":
+        """Return a table within this one. It is empty if the key is absent or null."""
+        if not isinstance(table := self.get(key) or {}, dict):
+            self.refuse(f"{key} must be a table, got {table!r}")
+        inner = copy.copy(self)
+        inner.clear()
+        inner.update(table)
+        return inner
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise ValueError(f"{self._path}: {reason}")
 
     def __missing__(self, key: str) -> NoReturn:
         raise ValueError(f"{self._path} lacks {key}")
