@@ -308,6 +308,8 @@ PYBIND11_MODULE(_native, module) {
   bind_dispatch(module);
   bind_programs(module);
   bind_traces(module);
+  bind_calls(module);
   bind_compilers(module);
+  bind_nested(module);
   bind_interchange(module);
 }

@@ -94,6 +94,7 @@ void add_instruction(Plan& plan, py::handle record) {
   instruction.results = field<std::vector<int>>(record, "results");
   instruction.unpacks = field<bool>(record, "unpacks");
   instruction.is_view = field<bool>(record, "is_view");
+  instruction.is_transient = field<bool>(record, "is_transient");
   if (const py::object op = record.attr("writes_with"); !op.is_none())
     instruction.writes_with = &checked_op_of(op);
   instruction.device = field<const Device*>(record, "device");

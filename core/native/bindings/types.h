@@ -41,7 +41,9 @@ const Op& checked_op_of(py::handle object);
 Slots operator_slots();
 void bind_operator(const std::string& name, const Op& op);
 
+void bind_calls(py::module_& module);
 void bind_compilers(py::module_& module);
+void bind_nested(py::module_& module);
 void bind_programs(py::module_& module);
 void bind_traces(py::module_& module);
 

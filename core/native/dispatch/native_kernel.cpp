@@ -5,6 +5,7 @@
 #include "dispatch/kernel.h"
 #include "runtime/allocator.h"
 #include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace oarlock {
 namespace {
@@ -28,7 +29,7 @@ class Frame : public OarlockCall {
   ~Frame() {
     for (Scratch* scratch = scratch_; scratch != nullptr;) {
       Scratch* next = scratch->next;
-      free_block(scratch, scratch->bytes);
+      free_transient(scratch, scratch->bytes);
       scratch = next;
     }
   }
@@ -61,7 +62,7 @@ class Frame : public OarlockCall {
 
   static void* host_scratch(const OarlockCall* call, size_t bytes) {
     const size_t total = sizeof(Scratch) + bytes;
-    void* block = total >= bytes ? allocate_block(total) : nullptr;
+    void* block = total >= bytes ? allocate_transient(total) : nullptr;
     if (block == nullptr) {
       host_fail(call, OARLOCK_MEMORY_ERROR, "cannot allocate the kernel's working memory");
       return nullptr;

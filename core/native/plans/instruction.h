@@ -33,6 +33,7 @@ struct Instruction {
   bool unpacks = false;  // Whether the function returns a sequence of its results.
   // Whether a result that shares the one source's memory depends on nothing but its layout.
   bool is_view = false;
+  bool is_transient = false;  // Whether its results are expected to die within the run.
   // The op that computes what `x[key] = value` or `x += value` writes, if no tensor is in the key.
   const Op* writes_with = nullptr;
   const Device* device = nullptr;  // Where it makes new tensors, if not on the run's place.

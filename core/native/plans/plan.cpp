@@ -6,9 +6,11 @@
 namespace oarlock {
 namespace {
 
-// For one plan, over all the lengths that it has met. Each takes about a kilobyte.
+// Sets of lengths. Preparing a call costs about a microsecond, so few are worth their memory.
+constexpr size_t kMostLengths = 16;
+constexpr size_t kFewestLengths = 4;
+// Instructions, over all those sets. Each takes about a kilobyte.
 constexpr size_t kMostPrepared = 32768;
-constexpr size_t kFewestLengthsPrepared = 4;
 // Past this, what is folded from lengths is kept for the latest lengths alone.
 constexpr int64_t kMostBytesForLengths = int64_t{32} << 20;
 
@@ -57,46 +59,80 @@ bool has_plain_operands(const Instruction& instruction, const Run& run) {
   return std::all_of(instruction.sources.begin(), instruction.sources.end(), is_plain_operand);
 }
 
-py::object run_afresh(const Instruction& instruction, const Run& run, Prepared& prepared) {
+py::object called(const Instruction& instruction, const Values& values) {
+  if (instruction.op != nullptr) return dispatch(*instruction.op, Arguments(values.items));
+  return own(parked_at_exit([&] {
+    return PyObject_Vectorcall(instruction.function.ptr(), values.items.data(), values.items.size(),
+                               nullptr);
+  }));
+}
+
+// Also prepares it, if `prepared` is not null.
+py::object run_afresh(const Instruction& instruction, const Run& run, Prepared* prepared) {
   const Values values(instruction, run.slots);
   std::optional<PlacedOn> placed;
   if (instruction.device != nullptr) placed.emplace(*instruction.device);
-  py::object result;
-  if (instruction.op == nullptr) {
-    result = own(parked_at_exit([&] {
-      return PyObject_Vectorcall(instruction.function.ptr(), values.items.data(),
-                                 values.items.size(), nullptr);
-    }));
-  } else if (!instruction.is_view && has_plain_operands(instruction, run)) {
-    return prepared.prepare_call(instruction, run, Arguments(values.items));
-  } else {
-    result = dispatch(*instruction.op, Arguments(values.items));
+  if (prepared == nullptr) return called(instruction, values);
+  if (instruction.op != nullptr && !instruction.is_view && has_plain_operands(instruction, run)) {
+    return prepared->prepare_call(instruction, run, Arguments(values.items));
   }
-  if (instruction.is_view) prepared.prepare_view(instruction, run, result);
+  py::object result = called(instruction, values);
+  if (instruction.is_view) prepared->prepare_view(instruction, run, result);
   if (instruction.writes_with != nullptr) {
-    prepared.prepare_write(instruction, run, Arguments(values.items));
+    prepared->prepare_write(instruction, run, Arguments(values.items));
   }
   return result;
 }
 
 py::object result_of(const Instruction& instruction, const Run& run,
-                     std::unique_ptr<Prepared>& kept) {
+                     std::shared_ptr<Prepared>& kept) {
+  const bool is_call = instruction.op != nullptr && !instruction.is_view;
+  if (!is_call && !instruction.is_view && instruction.writes_with == nullptr) {
+    return run_afresh(instruction, run, nullptr);
+  }
   // An error drops it, so that nothing half done is repeated.
-  std::unique_ptr<Prepared> prepared = std::move(kept);
-  if (!prepared) prepared = std::make_unique<Prepared>();
-  if (!instruction.numbers.empty()) prepared->expect(objects_in(instruction.numbers, run));
-  py::object result = prepared->repeat(run);
-  if (!result) result = run_afresh(instruction, run, *prepared);
+  std::shared_ptr<Prepared> prepared = std::move(kept);
+  const Objects numbers = objects_in(instruction.numbers, run);
+  const bool has_new_numbers = prepared && !numbers.empty() && !prepared->is_for(numbers);
+  py::object result = prepared && !has_new_numbers ? prepared->repeat(run) : py::object();
+  if (!result) {
+    std::shared_ptr<Prepared> shared;  // It holds the packed weights meanwhile.
+    if (prepared.use_count() != 1) shared = std::exchange(prepared, std::make_shared<Prepared>());
+    prepared->expect(numbers);
+    // A key that moves, as a position in a cache does, is likely to move again.
+    result = run_afresh(instruction, run, is_call || !has_new_numbers ? prepared.get() : nullptr);
+  }
   kept = std::move(prepared);
   return result;
 }
 
+void put(const py::list& slots, int slot, py::object value) {
+  PyObject* const old = slot_at(slots, slot).ptr();
+  PyList_SET_ITEM(slots.ptr(), slot, value.release().ptr());
+  Py_DECREF(old);
+}
+
 void store(const Instruction& instruction, const Run& run, const py::object& result) {
   for (size_t i = 0; i < instruction.results.size(); ++i) {
-    run.slots[instruction.results[i]] =
-        instruction.unpacks ? py::object(result[py::int_(i)]) : result;
+    put(run.slots, instruction.results[i],
+        instruction.unpacks ? py::object(result[py::int_(i)]) : result);
   }
 }
+
+// Sets where this thread's new tensors lie, and puts that back when it ends.
+class Lifetimes {
+ public:
+  Lifetimes() = default;
+  Lifetimes(const Lifetimes&) = delete;
+  Lifetimes& operator=(const Lifetimes&) = delete;
+  ~Lifetimes() { are_transient_ = outer_; }
+
+  void follow(const Instruction& instruction) { are_transient_ = instruction.is_transient; }
+
+ private:
+  bool& are_transient_ = Storage::allocates_transients;
+  bool outer_ = are_transient_;
+};
 
 }  // namespace
 
@@ -124,17 +160,23 @@ std::shared_ptr<Plan::Preparations> Plan::preparations_for(const py::list& slots
       key = (key ^ uint64_t(length)) * kPrime;
     }
   }
-  if (const auto found = preparations_.find(key); found != preparations_.end()) {
-    return found->second;
+  const auto is_for_these = [&](const auto& item) { return item->lengths == key; };
+  auto found = std::find_if(preparations_.begin(), preparations_.end(), is_for_these);
+  if (found == preparations_.end()) {
+    const size_t count = preparations_.size();
+    if (count < kFewestLengths ||
+        (count < kMostLengths && count * instructions_.size() < kMostPrepared)) {
+      std::vector<Preparation> items(instructions_.size());
+      for (size_t i = 0; count > 0 && i < items.size(); ++i) {
+        items[i].prepared = preparations_[0]->items[i].prepared;
+      }
+      preparations_.push_back(std::make_shared<Preparations>(Preparations{key, std::move(items)}));
+    }
+    found = preparations_.end() - 1;  // If not new, it is handed on with its packed weights.
+    (*found)->lengths = key;
   }
-  std::shared_ptr<Preparations> preparations;
-  if (preparations_.size() < kFewestLengthsPrepared ||
-      preparations_.size() * instructions_.size() < kMostPrepared) {
-    preparations = std::make_shared<Preparations>(instructions_.size());
-  } else {  // Those of other lengths are handed on, with the packed weights that they hold.
-    preparations = std::move(preparations_.extract(preparations_.begin()).mapped());
-  }
-  return preparations_[key] = std::move(preparations);
+  std::rotate(preparations_.begin(), found, found + 1);
+  return preparations_[0];
 }
 
 py::object Plan::folded_result(const Instruction& instruction, const Run& run, Preparation& kept) {
@@ -154,32 +196,39 @@ py::object Plan::folded_result(const Instruction& instruction, const Run& run, P
   return result;
 }
 
+void Plan::run_one(const Instruction& instruction, const Run& run, Preparation& kept) {
+  try {
+    if (PyErr_CheckSignals() < 0) throw py::error_already_set();
+    return store(instruction, run,
+                 instruction.memo ? folded_result(instruction, run, kept)
+                                  : result_of(instruction, run, kept.prepared));
+  } catch (const std::exception&) {
+    const Op* op = instruction.op != nullptr ? instruction.op : instruction.writes_with;
+    raise_current_exception(op != nullptr ? op->name.c_str() : "run");
+  }
+  if (instruction.fallback.is_none() || !PyErr_ExceptionMatches(PyExc_ValueError)) {
+    throw py::error_already_set();
+  }
+  PyErr_Clear();
+  call_python(instruction.fallback, run.slots);
+}
+
 void Plan::run(const py::list& slots) {
   const Run run(slots);
   const std::shared_ptr<Preparations> preparations = preparations_for(slots);
-  for (size_t position = 0; position < preparations->size(); ++position) {
-    const Instruction& instruction = instructions_[position];
-    const Op* op = instruction.op != nullptr ? instruction.op : instruction.writes_with;
-    PyObject* done = guarded(op != nullptr ? op->name.c_str() : "run", [&] {
-      if (PyErr_CheckSignals() < 0) throw py::error_already_set();
-      Preparation& kept = (*preparations)[position];
-      store(instruction, run,
-            instruction.memo ? folded_result(instruction, run, kept)
-                             : result_of(instruction, run, kept.prepared));
-      return py::none();
-    });
-    if (done == nullptr && !instruction.fallback.is_none() &&
-        PyErr_ExceptionMatches(PyExc_ValueError)) {
-      PyErr_Clear();
-      done = guarded("run", [&] { return call_python(instruction.fallback, slots); });
+  Lifetimes lifetimes;
+  size_t position = 0;
+  try {
+    for (Preparation& kept : preparations->items) {
+      const Instruction& instruction = instructions_[position];
+      lifetimes.follow(instruction);
+      run_one(instruction, run, kept);
+      for (const int slot : instruction.released) put(slots, slot, py::none());
+      ++position;
     }
-    if (done == nullptr) {
-      py::error_already_set error;
-      slots[0] = position;
-      throw error;
-    }
-    Py_DECREF(done);
-    for (const int slot : instruction.released) slots[slot] = py::none();
+  } catch (const std::exception&) {
+    slots[0] = position;
+    throw;
   }
 }
 

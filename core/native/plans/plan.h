@@ -1,8 +1,6 @@
 // The instructions of a program or a trace, run without returning to Python between ops.
 #pragma once
 
-#include <unordered_map>
-
 #include "plans/prepared.h"
 
 namespace oarlock {
@@ -22,19 +20,23 @@ class Plan {
  private:
   // What is kept of an instruction for one set of lengths.
   struct Preparation {
-    std::unique_ptr<Prepared> prepared;  // Null while a thread has it.
-    std::unique_ptr<Memo> memo;          // In place of the instruction's, if that follows lengths.
+    // Null while a thread has it. Sets of lengths share it for as long as it suits them all.
+    std::shared_ptr<Prepared> prepared;
+    std::unique_ptr<Memo> memo;  // In place of the instruction's, if that follows lengths.
   };
-  using Preparations = std::vector<Preparation>;
+  struct Preparations {
+    uint64_t lengths;  // A hash. A collision costs only time, since each checks its operands.
+    std::vector<Preparation> items;
+  };
 
   std::shared_ptr<Preparations> preparations_for(const py::list& slots);
   py::object folded_result(const Instruction& instruction, const Run& run, Preparation& kept);
+  void run_one(const Instruction& instruction, const Run& run, Preparation& kept);
 
   std::vector<Instruction> instructions_;
   std::vector<int> open_inputs_;
-  // By a hash of the open lengths. A collision costs only time, since each checks its operands.
-  std::unordered_map<uint64_t, std::shared_ptr<Preparations>> preparations_;
-  int64_t bytes_for_lengths_ = 0;  // Of the results in their memos.
+  std::vector<std::shared_ptr<Preparations>> preparations_;  // The latest to be used is first.
+  int64_t bytes_for_lengths_ = 0;                            // Of the results in their memos.
 };
 
 }  // namespace oarlock

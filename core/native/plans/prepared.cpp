@@ -87,15 +87,22 @@ py::object Prepared::repeat(const Run& run) {
   }
   if (!choice_.is(run.state.choice()) || generation_ != routes_generation()) return {};
   const py::handle target = run.is_observed ? py::handle() : dying_input(run);
-  for (Input& input : inputs_) {
-    const Array& given = array_of(slot_at(run.slots, input.slot));
-    Array& operand = call_->array(input.operand);
-    operand.storage = given.storage;
-    operand.data = given.data;
-    if (input.is_weight) attach_weight(input);
+  is_repeatable_ = false;
+  py::object result;
+  try {
+    for (Input& input : inputs_) {
+      const Array& given = array_of(slot_at(run.slots, input.slot));
+      Array& operand = call_->array(input.operand);
+      operand.storage = given.storage;
+      operand.data = given.data;
+      if (input.is_weight) attach_weight(input);
+    }
+    result = view_ ? write_to(view_->taken(run), run) : launch(run, target);
+  } catch (const std::exception&) {
+    let_go(run);
+    throw;
   }
-  py::object result = view_ ? write_to(view_->taken(run), run) : launch(run, target);
-  let_go(run);
+  is_repeatable_ = let_go(run);
   return result;
 }
 
@@ -129,7 +136,7 @@ py::object Prepared::prepare_call(const Instruction& instruction, const Run& run
   kernel_ = nullptr;
   py::object result = launch(run, {});
   choose_kernel(instruction, run);
-  let_go(run);
+  is_repeatable_ &= let_go(run);
   // A scalar that was spread out for a kernel is too large to hold on to.
   const auto is_spread = [](const Operand& operand) {
     return operand.is_scalar() && operand.array.size() > 1 && !operand.array.repeats_elements();
@@ -173,7 +180,7 @@ void Prepared::prepare_write(const Instruction& instruction, const Run& run,
     const size_t last = call_->operands.size() - 1;
     inputs_.push_back({last, instruction.sources[1].slot, Layout(array_of(value)), false});
   }
-  let_go(run);
+  is_repeatable_ &= let_go(run);
 }
 
 // Follows a launch, which has brought the operands into the form that the kernel takes.
@@ -205,6 +212,7 @@ py::handle Prepared::dying_input(const Run& run) const {
     const py::handle value = slot_at(run.slots, input.slot);
     const TensorObject& tensor = fields_of(value);
     const Storage& storage = tensor.array.storage;
+    if (storage.is_transient() && !Storage::allocates_transients) continue;
     if (value.ref_count() == 1 && storage.is_unique() && !storage.is_adopted() && !tensor.is_view &&
         !is_tracked(value) && tensor.lod == nullptr && tensor.weak_references == nullptr) {
       return value;
@@ -249,15 +257,15 @@ py::object Prepared::write_to(const Array& target, const Run& run) {
   return py::none();
 }
 
-void Prepared::let_go(const Run& run) {
+bool Prepared::let_go(const Run& run) {
+  bool is_unchanged = true;
   for (Input& input : inputs_) {
     Array& operand = call_->array(input.operand);
-    // The launch took a copy, which has changed the call.
-    if (!operand.storage.is(array_of(slot_at(run.slots, input.slot)).storage))
-      is_repeatable_ = false;
+    is_unchanged &= operand.storage.is(array_of(slot_at(run.slots, input.slot)).storage);
     operand.storage = Storage();
     input.kept = nullptr;
   }
+  return is_unchanged;
 }
 
 }  // namespace oarlock

@@ -43,16 +43,16 @@ class PreparedView {
   Array view_;  // With no storage.
 };
 
-// For one thread at a time.
+// Threads may share one to repeat it. The other methods need it to themselves.
 class Prepared {
  public:
-  // Forgets what it has prepared, unless that was for these numbers.
+  bool is_for(const Objects& numbers) const { return numbers_.are(numbers); }
+  // Forgets what it has prepared.
   void expect(const Objects& numbers) {
-    if (numbers_.are(numbers)) return;
     is_repeatable_ = false;
     numbers_ = Numbers(numbers);
   }
-  // Null if this run's operands do not fit.
+  // Null if this run's operands do not fit, or if another run is repeating it.
   py::object repeat(const Run& run);
   // Requires that every source is a plain operand.
   py::object prepare_call(const Instruction& instruction, const Run& run,
@@ -78,7 +78,8 @@ class Prepared {
   void attach_weight(Input& input);
   py::object launch(const Run& run, py::handle target);
   py::object write_to(const Array& target, const Run& run);
-  void let_go(const Run& run);
+  // Drops the call's references to this run's operands. False if the launch has changed the call.
+  bool let_go(const Run& run);
 
   bool is_repeatable_ = false;
   Numbers numbers_;

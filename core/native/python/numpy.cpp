@@ -63,6 +63,10 @@ std::optional<Array> from_numpy(py::handle object, DType dtype, bool is_private)
   return array;
 }
 
+bool is_plain_ndarray(py::handle object) {
+  return Py_TYPE(object.ptr()) == py::detail::npy_api::get().PyArray_Type_;
+}
+
 bool is_unshared_ndarray(py::handle object) {
   return object.ref_count() == 1 && py::isinstance<py::array>(object) &&
          py::reinterpret_borrow<py::array>(object).owndata();

@@ -13,6 +13,8 @@ py::object to_numpy(const Array& array, bool writable);
 // Nothing if `object` is not an ndarray of `dtype` whose address and strides suit that dtype.
 // If it `is_private`, nothing but the result will write to its memory.
 std::optional<Array> from_numpy(py::handle object, DType dtype, bool is_private = false);
+// False for a subclass, such as a masked array.
+bool is_plain_ndarray(py::handle object);
 // Whether the caller's reference is the only one to this ndarray's memory.
 bool is_unshared_ndarray(py::handle object);
 // False while another library can write to the memory.

@@ -1,7 +1,6 @@
 // Freed blocks are kept for reuse, because fresh pages cost more to fault in than most ops take.
 #include "runtime/allocator.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -113,16 +112,7 @@ class BlockCache {
   uint64_t clock_ = 0;
 };
 
-// Never destroyed, since tensors may outlive static destructors. Locked across a fork, so that the
-// child finds it whole.
-BlockCache& cache() {
-  static BlockCache* const instance = [] {
-    const auto unlock = [] { cache().mutex.unlock(); };
-    pthread_atfork([] { cache().mutex.lock(); }, unlock, unlock);
-    return new BlockCache;
-  }();
-  return *instance;
-}
+BlockCache& cache() { return locked_across_forks<BlockCache>(); }
 
 }  // namespace
 

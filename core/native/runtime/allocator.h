@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 
 namespace oarlock {
@@ -17,5 +19,17 @@ inline constexpr bool kBlocksAreExact = false;
 void* allocate_block(size_t bytes);
 // `bytes` is what the block was allocated with.
 void free_block(void* block, size_t bytes);
+
+// The one instance of a type with a `mutex`. Never destroyed, since tensors may outlive static
+// destructors. Locked across a fork, so that the child finds it whole.
+template <class Shared>
+Shared& locked_across_forks() {
+  static Shared* const instance = [] {
+    const auto unlock = [] { locked_across_forks<Shared>().mutex.unlock(); };
+    pthread_atfork([] { locked_across_forks<Shared>().mutex.lock(); }, unlock, unlock);
+    return new Shared;
+  }();
+  return *instance;
+}
 
 }  // namespace oarlock

@@ -5,6 +5,7 @@
 
 #include "runtime/allocator.h"
 #include "runtime/error.h"
+#include "runtime/workspace.h"
 
 namespace oarlock {
 
@@ -16,12 +17,15 @@ Storage Storage::allocate(size_t bytes, char*& data, const Device& device) {
   if (!device.is_host()) return allocate_on_device(bytes, data, device);
   static_assert(sizeof(Block) <= kAlignment);
   const size_t pooled_bytes = bytes > kLargestUnpooled ? kAlignment + bytes : 0;
-  void* memory = pooled_bytes > 0 ? allocate_block(pooled_bytes)
-                                  : std::malloc(sizeof(Block) + kAlignment + bytes);
+  const bool is_transient = pooled_bytes > 0 && allocates_transients;
+  void* memory = is_transient       ? allocate_transient(pooled_bytes)
+                 : pooled_bytes > 0 ? allocate_block(pooled_bytes)
+                                    : std::malloc(sizeof(Block) + kAlignment + bytes);
   if (memory == nullptr) fail(ErrorKind::Memory, "cannot allocate ", bytes, " bytes");
   data = static_cast<char*>(memory) + sizeof(Block);
   data += -reinterpret_cast<uintptr_t>(data) % kAlignment;
-  return Storage(new (memory) Block{1, &device, pooled_bytes, nullptr, nullptr});
+  return Storage(new (memory)
+                     Block{1, &device, pooled_bytes, is_transient ? memory : nullptr, nullptr});
 }
 
 Storage Storage::allocate_on_device(size_t bytes, char*& data, const Device& device) {
@@ -51,7 +55,7 @@ void Storage::destroy(Block* block) {
   }
   if (block->release != nullptr) block->release(block->owner);
   if (block->bytes > 0) {
-    free_block(block, block->bytes);
+    (block->owner == block ? free_transient : free_block)(block, block->bytes);
   } else {
     std::free(block);
   }

@@ -26,6 +26,9 @@ class Storage {
     if (block_ != nullptr && --block_->references == 0) destroy(block_);
   }
 
+  // While it is set, what this thread allocates is not expected to outlive the run of a plan.
+  static inline thread_local bool allocates_transients = false;
+
   // Uninitialised memory, whose address is stored in `data`.
   static Storage allocate(size_t bytes, char*& data, const Device& device);
   // Another library's memory. `release(owner)` runs when the last view is gone, or if this throws.
@@ -35,6 +38,7 @@ class Storage {
   bool is_unique() const { return block_->references == 1; }
   const Device& device() const { return *block_->device; }
   bool is_adopted() const { return block_->release != nullptr; }
+  bool is_transient() const { return block_->owner == block_ && device().is_host(); }
   bool is(const Storage& other) const { return block_ == other.block_; }
   // Two allocations never overlap, whatever addresses a device gives them.
   bool is_apart_from(const Storage& other) const {
@@ -65,7 +69,7 @@ class Storage {
     int64_t references;
     const Device* device;
     size_t bytes;  // Taken from the device, or from the allocator with this header; or else 0.
-    void* owner;   // What `release` takes, or the address of our own memory on a device.
+    void* owner;   // What `release` takes, our memory on a device, or the block if transient.
     Release release;
     uint32_t open_loans = 0;
     uint32_t times_lent = 0;

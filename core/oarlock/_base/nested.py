@@ -10,25 +10,25 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from typing import Any, TypeVar
 
+from oarlock import _native
 from oarlock._base.dtypes import DType
 from oarlock._base.places import Place
 
 Item = TypeVar("Item")
 
-# Most arguments are of these types, which are told from containers by one lookup.
-_ATOMS = {type(None), type(...), bool, int, float, complex, str, DType}
-
 
 def parts_of(value: Any) -> Mapping[Any, Any] | None:
     """Return what a container holds, by index, key or field. None for anything else."""
     kind = type(value)
+    if kind is DType:  # The commonest that the runtime's walks ask about.
+        return None
     if issubclass(kind, list | tuple):
         return dict(enumerate(value))
     if kind is slice:
         return {"start": value.start, "stop": value.stop, "step": value.step}
     if issubclass(kind, dict):
         return value  # type: ignore[no-any-return]
-    if hasattr(kind, "__dataclass_fields__") and not issubclass(kind, DType | Place | Enum):
+    if hasattr(kind, "__dataclass_fields__") and not issubclass(kind, Place | Enum):
         return {item.name: getattr(value, item.name) for item in dataclasses.fields(value)}
     return None
 
@@ -55,33 +55,15 @@ def container_like(value: Any) -> Callable[[list[Any]], Any]:
 
 def leaves(value: Any, kind: Any) -> list[Any]:
     """Return the objects of type `kind` at any depth. What `__class__` claims does not count."""
-    found: list[Any] = []
-    _collect(value.values() if type(value) is dict else (value,), kind, found)
-    return found
-
-
-def _collect(items: Iterable[Any], kind: Any, found: list[Any]) -> None:
-    for item in items:
-        own = type(item)
-        if issubclass(own, kind):
-            found.append(item)
-        elif own is list or own is tuple:
-            _collect(item, kind, found)
-        elif own not in _ATOMS and (parts := parts_of(item)) is not None:
-            _collect(parts.values(), kind, found)
+    return _native.leaves(value, kind, parts_of)
 
 
 def mapped(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
     """Return a copy of a value with `function(leaf)` for each of its `leaves`."""
-    own = type(value)
-    if own is dict:
-        return {key: mapped(item, kind, function) for key, item in value.items()}
-    if issubclass(own, kind):
-        return function(value)
-    if own in _ATOMS:
-        return value
-    if own is list or own is tuple:
-        return own([mapped(item, kind, function) for item in value])
+    return _native.mapped(value, kind, function, _other_mapped)
+
+
+def _other_mapped(value: Any, kind: Any, function: Callable[[Any], Any]) -> Any:
     if (parts := parts_of(value)) is None:
         return value
     return container_like(value)([mapped(item, kind, function) for item in parts.values()])

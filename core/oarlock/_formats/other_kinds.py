@@ -4,7 +4,7 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-_START_BYTES = 1024
+START_BYTES = 1024
 _THEN = "and give the arrays to oarlock.to_tensor"
 _TORCH = f"read it with torch.load(path, weights_only=True), {_THEN}"
 _PADDLE_MODEL = "a Paddle inference model: in Paddle, read it with paddle.jit.load"
@@ -71,11 +71,11 @@ def kind_of(path: Path, other_than: Container[str] = ()) -> str | None:
     if not path.is_file():
         return None
     with open(path, "rb") as file:
-        return kind_of_bytes(file.read(_START_BYTES), path.name, other_than)
+        return kind_of_bytes(file.read(START_BYTES), path.name, other_than)
 
 
 def kind_of_bytes(data: bytes, file_name: str = "", other_than: Container[str] = ()) -> str | None:
-    start = data[:_START_BYTES]
+    start = data[:START_BYTES]
     starts = start, start.removeprefix(b"\xef\xbb\xbf").lstrip()
     for beginning, name, kind in _KINDS:
         if re.search(name, file_name) and any(re.match(beginning, x, re.DOTALL) for x in starts):

@@ -9,6 +9,7 @@ from typing import Any
 
 from oarlock import _native
 from oarlock._base import grad_mode
+from oarlock._base.collector import collector_paused
 from oarlock._base.nested import Identity
 from oarlock._base.places import current_place, placed_on
 from oarlock._graph.intrinsics import CONSTANT
@@ -55,6 +56,7 @@ class Compiled:
             _native.become_tensor(self._escaped.pop(), results.pop())
         return self.trace.returned.rebuilt(results)
 
+    @collector_paused()
     def _make_plan(self) -> None:
         graph = self.trace.optimized()
         self._plan = Plan(graph), None if graph.place == current_place() else graph.place

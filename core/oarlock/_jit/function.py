@@ -14,7 +14,7 @@ from oarlock._base.places import current_place
 from oarlock._dispatch.choice import choices_in_force
 from oarlock._dispatch.explain import Explanation
 from oarlock._jit.compiled import Compiled, Variants
-from oarlock._jit.specs import Check, checks_of_call, positional_names, require_fit
+from oarlock._jit.specs import Check, Fit, checks_of_call, positional_names
 from oarlock._jit.structure import Call
 from oarlock._native import Tensor
 from oarlock._plans.explaining import explain_graph
@@ -30,7 +30,7 @@ class StaticFunction:
         self._function = function
         self._input_spec = input_spec
         self._variants: dict[Hashable, Variants] = {}
-        self._checks: dict[Hashable, list[Check]] = {}  # By all about a call but its tensors.
+        self._fits: dict[Hashable, Fit] = {}  # By all about a call but its tensors.
         self._attribute: str | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -51,6 +51,18 @@ class StaticFunction:
         return explain_graph(getattr(self, "__qualname__", "the function"), graph)
 
     def _compiled_for(self, args: Any, kwargs: Any) -> tuple[Compiled, list[Tensor]]:
+        found, key, checks = self._look_up(args, kwargs)
+        if found is None:
+            variants = self._variants.get(key) or Variants()
+            found = variants.add(self._function, Call(args, kwargs), checks)
+            self._variants[key] = variants
+            self._drop_least_used()
+        return found
+
+    def _look_up(
+        self, args: Any, kwargs: Any
+    ) -> tuple[tuple[Compiled, list[Tensor]] | None, Hashable, Sequence[Check]]:
+        """Return the trace that holds for a call, if any, the key of its kind, and its checks."""
         call = None
         if kwargs or {*map(type, args)} != _TENSORS_ALONE or len({*args}) < len(args):
             call = Call(args, kwargs)
@@ -61,17 +73,13 @@ class StaticFunction:
         if self._input_spec is None:
             forms: Hashable = _native.signature(tensors, True)
         else:
-            checks = self._checks.get(nesting) or self._checks_for(nesting, args, kwargs)
-            forms = _native.signature(tensors, False), require_fit(checks, tensors)
+            fit = self._fits.get(nesting) or self._fit_for(nesting, args, kwargs)
+            forms, checks = (_native.signature(tensors, False), fit.require(tensors)), fit.checks
         place, policy = current_place()._device, precision.get()
         key = nesting, forms, grad_mode.enabled.get(), place, policy, choices_in_force()
-        variants = self._variants.get(key) or Variants()
-        if found := variants.find(tensors, tensors if call is None else call.parts()):
-            return found
-        found = variants.add(self._function, call or Call(args, kwargs), checks)
-        self._variants[key] = variants
-        self._drop_least_used()
-        return found
+        if (variants := self._variants.get(key)) is None:
+            return None, key, checks
+        return variants.find(tensors, tensors if call is None else call.parts()), key, checks
 
     def _drop_least_used(self) -> None:
         latest = sorted(self._variants.copy().items(), key=lambda entry: -entry[1].last_use)
@@ -83,13 +91,13 @@ class StaticFunction:
             latest.clear()
             gc.collect()  # Graphs have cycles, and Python does not know how much they hold.
 
-    def _checks_for(self, nesting: Hashable, args: Any, kwargs: Any) -> list[Check]:
-        if len(self._checks) >= MOST_KEYS:
-            self._checks.clear()
-        names = positional_names(self._function)
-        checks = checks_of_call(self._input_spec or [], names, Call(args, kwargs), args, kwargs)
-        self._checks[nesting] = checks
-        return checks
+    def _fit_for(self, nesting: Hashable, args: Any, kwargs: Any) -> Fit:
+        if len(self._fits) >= MOST_KEYS:
+            self._fits.clear()
+        names, call = positional_names(self._function), Call(args, kwargs)
+        checks = checks_of_call(self._input_spec or [], names, call, args, kwargs)
+        fit = self._fits[nesting] = Fit(checks, len(call.tensors))
+        return fit
 
     def _rebound(self, owner: object, twin: object) -> "StaticFunction":
         """Return what an object's shallow copy has in place of this attribute."""

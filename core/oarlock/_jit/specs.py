@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from oarlock._base.nested import leaves, mapped, parts_of
 from oarlock._base.places import held_as
 from oarlock._jit.structure import Structure
-from oarlock._native import Tensor
+from oarlock._native import Specs, Tensor
 from oarlock._static.input_spec import InputSpec, fits, misfit
 
 
@@ -70,15 +70,27 @@ def _paired(call: Structure, label: str, spec: Any, value: Any) -> Iterator[Chec
             yield from _paired(call, f"{label}[{key!r}]", wanted.get(key), part)
 
 
-def require_fit(checks: Sequence[Check], tensors: Sequence[Tensor]) -> Hashable:
-    """Return the shapes of the tensors that have no spec."""
+class Fit:
+    """The checks of the calls that have one nesting, with so many tensors."""
+
+    def __init__(self, checks: Sequence[Check], count: int) -> None:
+        self.checks = checks
+        self._specs = Specs([(x.position, x.spec.dtype, tuple(x.spec.shape)) for x in checks])
+        self._others = sorted({*range(count)} - {item.position for item in checks})
+
+    def require(self, tensors: list[Tensor]) -> Hashable:
+        """Return the shapes of the tensors that have no spec."""
+        if not self._specs.fit(tensors):
+            _explain_misfit(self.checks, tensors)
+        return tuple([tensors[position].shape for position in self._others])
+
+
+def _explain_misfit(checks: Sequence[Check], tensors: Sequence[Tensor]) -> None:
     named: dict[str, int] = {}
-    shapes: list[Any] = [tensor.shape for tensor in tensors]
     for position, label, spec in checks:
-        tensor, shapes[position] = tensors[position], None
+        tensor = tensors[position]
         has_dtype = tensor.dtype is spec.dtype or tensor.dtype is held_as(spec.dtype, tensor.place)
         if not fits(spec.shape, tensor.shape, named) or not has_dtype:
             raise ValueError(
                 f"to_static: {label!r} {misfit(spec.shape, spec.dtype, tensor, named)}"
             )
-    return tuple(shapes)

@@ -6,31 +6,22 @@ from typing import Any
 
 from oarlock._base.nested import Identity
 from oarlock._graph.ir import Block, Graph, Node, Value, ValueKind
-from oarlock._native import Tensor
+from oarlock._native import Tensor, frozen
 from oarlock._passes.effects import Effects
 
 
 def call_key(node: Node, key_of: Callable[[Value], Hashable]) -> Hashable:
     """Return a key that is equal for two nodes that make the same call."""
+    arguments = key_of_arguments((*node.arguments.values(),), key_of)
+    return node.op, node.outputs[0].place if node.outputs else None, bool(node.fallback), arguments
 
-    def frozen(item: Any) -> Any:
-        kind = type(item)
-        if kind is Value:
-            return key_of(item)
-        if kind is list or kind is tuple:
-            return kind, *map(frozen, item)
-        if kind is slice:
-            return kind, frozen(item.start), frozen(item.stop), frozen(item.step)
-        if item is None or kind in (bool, int, str):
-            return kind, item
-        return Identity(item) if kind is Tensor else (kind, repr(item))  # 0.0 equals -0.0.
 
-    return (
-        node.op,
-        node.outputs[0].place if node.outputs else None,
-        bool(node.fallback),
-        *map(frozen, node.arguments.values()),
-    )
+def key_of_arguments(arguments: Any, key_of: Callable[[Value], Hashable]) -> Hashable:
+    return frozen(arguments, Value, key_of, _key_of_other)
+
+
+def _key_of_other(item: Any) -> object:
+    return Identity(item) if type(item) is Tensor else (type(item), repr(item))  # 0.0 equals -0.0.
 
 
 def merge_repeats(graph: Graph) -> None:

@@ -25,11 +25,19 @@ _OPERATORS: dict[str, tuple[str, Callable[[Dim, Dim], Dim]]] = {
     "floor_divide": ("floordiv", lengths.floor_divide),
     "remainder": ("mod", lengths.remainder),
 }
+_COMPARISONS = {
+    "equal": "eq",
+    "not_equal": "ne",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+}
 _SAME_ENTRIES = ("astype", "clone", "copy", "detach", "reshape", "expand_dims", "squeeze")
 
 
 def simplify_lengths(graph: Graph) -> None:
-    if any(node.op.name in ("length", "shape", "numel") for node in graph.body.walk()):
+    if any(node.op.name in ("length", "shape", "numel", "item") for node in graph.body.walk()):
         _Simplifier(Effects(graph)).block(graph.body, ChainMap())
 
 
@@ -90,6 +98,8 @@ class _Simplifier:
 
     def _followed(self, node: Node, axes: ChainMap[Dim, tuple[Value, int]]) -> Node:
         """Note the node's entries, if it has such, and return what is to stand for it."""
+        if node.op is intrinsics.ITEM and (comparison := self._compared_on_host(node)):
+            return comparison
         if len(node.outputs) != 1 or (output := node.output).dtype not in (int32, int64):
             return node
         shape = output.shape
@@ -102,6 +112,27 @@ class _Simplifier:
             return node
         arguments = {"value": entries[0], "dtype": output.dtype}
         return Node(intrinsics.SCALAR, arguments, [output], node.location)
+
+    def _compared_on_host(self, item: Node) -> Node | None:
+        """Turn `(x == 3).item()` into `x.item() == 3`, which needs no kernel."""
+        node = item
+        while node is item or node.op.name == "reshape":
+            value = node.arguments["x"]
+            if value.producer is None or self._effects.may_change(value):
+                return None
+            node = value.producer
+        if node.op.name not in _COMPARISONS:
+            return None
+        x, y = node.arguments.values()
+        if type(x) is not Value or x.shape != () or x.dtype is not int64:
+            return None
+        if self._effects.may_change(x) or len(bound := self._given(y) or []) != 1:
+            return None
+        if type(bound[0]) is not int or abs(bound[0]) >= 2**31:
+            return None
+        number = self._number(intrinsics.ITEM, {"x": x}, lengths.unknown())
+        arguments = {"operator": _COMPARISONS[node.op.name], "operands": [number, *bound]}
+        return Node(intrinsics.ARITHMETIC, arguments, item.outputs, item.location)
 
     def _entries_of(
         self, node: Node, axes: ChainMap[Dim, tuple[Value, int]]

@@ -1,6 +1,6 @@
 """Handing a graph to the runtime, and running it there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from oarlock._dispatch.profile import within
 from oarlock._graph import intrinsics
 from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
 from oarlock._passes.parts import PART, Part
+from oarlock._passes.repeats import key_of_arguments
+from oarlock._plans.lifetimes import transient_nodes
 
 Slots = list[Any]
 _WHOLE = -1
@@ -36,6 +38,7 @@ class Instruction(NamedTuple):
     is_op: bool = False
     unpacks: bool = False
     is_view: bool = False
+    is_transient: bool = False
     writes_with: Any = None
     device: _native.Device | None = None
     memo: _native.Memo | None = None
@@ -98,6 +101,9 @@ class _Compiler:
         self.initial: Slots = [None]  # The runtime keeps slot 0 for itself.
         self._slots: dict[Value, int] = {}
         self._place = graph.place
+        # The slots of the slices and tuples of numbers that the current block has made so far.
+        self._keys: dict[Hashable, int] = {}
+        self._transient = transient_nodes(graph)
         slots = {value: self.slot_of(value) for value in graph.body.inputs}
         # An input that no node reads may be given as None.
         nodes = (inner for node in graph.body.nodes for inner in node.walk())
@@ -127,10 +133,12 @@ class _Compiler:
             own -= used
             last_uses.append([self.slot_of(x) for x in used if x.kind is not ValueKind.NUMBER])
         runners, origins = [_Runner(self._open_inputs)], list[Node]()
+        outer_keys, self._keys = self._keys, {}
         for node, released in zip(nodes, reversed(last_uses), strict=True):
             if self._names_decompositions and (node.lowered_from or _may_run_kernels(node)):
                 self._nest(runners, origins, node.lowered_from)
             self._add(runners[-1], node, released)
+        self._keys = outer_keys
         return runners[0]
 
     def _nest(self, runners: list[_Runner], origins: list[Node], wanted: Sequence[Node]) -> None:
@@ -176,6 +184,7 @@ class _Compiler:
             is_op=not isinstance(op, Intrinsic) and not op.results,
             unpacks=bool(node.blocks) or len(node.outputs) > 1,
             is_view=_is_plain_view(node, tensors),
+            is_transient=node in self._transient,
             writes_with=computes.function if computes and is_plain_write else None,
             device=None if place is None or place == self._place else place._device,
             memo=node.memo if not built else None,
@@ -198,8 +207,8 @@ class _Compiler:
                 is_number = part.kind is ValueKind.NUMBER
                 sources.append(Source(position, item, self.slot_of(part), is_weight, is_number))
             elif found := leaves(part, Value):
-                slot = self._build(runner, node, part)
                 is_number = all(value.kind is ValueKind.NUMBER for value in found)
+                slot = (self._build_once if is_number else self._build)(runner, node, part)
                 sources.append(Source(position, item, slot, False, is_number))
                 built.extend([] if is_number else [slot])
             else:
@@ -215,6 +224,12 @@ class _Compiler:
             else:
                 values.append(source(position, _WHOLE, argument))
         return values, sources, built
+
+    def _build_once(self, runner: _Runner, node: Node, numbers: Any) -> int:
+        """Each layer of a model is likely to index its cache with the same key."""
+        if (key := key_of_arguments(numbers, lambda value: value)) not in self._keys:
+            self._keys[key] = self._build(runner, node, numbers)
+        return self._keys[key]
 
     def _build(self, runner: _Runner, node: Node, container: Any) -> int:
         """Add an instruction that makes a slice or a tuple of Values, and return its slot."""

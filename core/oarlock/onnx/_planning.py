@@ -5,12 +5,15 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
+from oarlock._base.collector import collector_paused
 from oarlock._base.places import current_place
 from oarlock._dispatch.choice import get_backend
 from oarlock._dispatch.explain import Candidate, Explanation
 from oarlock._dispatch.profile import profile
 from oarlock._graph.intrinsics import AssumptionError
+from oarlock._jit.compiled import Compiled
 from oarlock._jit.function import StaticFunction
+from oarlock._native import Tensor
 from oarlock.onnx._inputs import FeedError, Inputs
 from oarlock.onnx._values import REFUSALS
 
@@ -35,6 +38,13 @@ class Planner:
 
     def run(self, interpret: Callable[..., Any], feeds: list[Any]) -> list[Any]:
         return self._attempted(interpret, feeds, lambda function: function(*feeds))  # type: ignore[no-any-return]
+
+    def traced_for(self, feeds: list[Any]) -> tuple[Compiled, list[Tensor]] | None:
+        """Return the trace that serves all lengths, and its inputs, if a run has made one."""
+        function = self._functions.get(Way.NAMED_LENGTHS)
+        if function is None or self.way is not Way.NAMED_LENGTHS:
+            return None
+        return function._look_up(feeds, {})[0]
 
     def explain(self, interpret: Callable[..., Any], feeds: list[Any]) -> Explanation:
         def explained(function: Any) -> Explanation:
@@ -87,7 +97,8 @@ class _Tracing:
 
     def __call__(self, *feeds: Any) -> Any:
         try:
-            return self._function(*feeds)
+            with collector_paused():
+                return self._function(*feeds)
         except REFUSALS as error:
             raise _Untraceable from error
 

@@ -67,5 +67,6 @@ def operator(domain: str, name: str, *, since: int = 1) -> Callable[[_Function],
 
 
 def find(table: Table, domain: str, name: str, opset: int) -> Callable[..., Any] | None:
-    versions = table.get((domain, name), {})
-    return versions.get(max((since for since in versions if since <= opset), default=0))
+    if (versions := table.get((domain, name))) is None:
+        return None
+    return versions.get(max([0] + [since for since in versions if since <= opset]))

@@ -22,6 +22,7 @@ from oarlock.onnx._import.reading import Metadata, Source, read
 from oarlock.onnx._import.types import ValueType
 from oarlock.onnx._inputs import FeedError
 from oarlock.onnx._layer import OnnxLayer
+from oarlock.onnx._shortcut import Shortcut
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -53,6 +54,7 @@ class InferenceSession:
         self._place = _place_for(providers, provider_options) if providers else current_place()
         with eagerly(), placed_on(self._place):
             self._layer = OnnxLayer(model := read(path_or_bytes))
+        self._shortcut = Shortcut(self._layer) if self._place is HOST else None
         self._metadata = model.metadata
         self._outputs = model.graph.outputs, model.graph.output_types
 
@@ -66,12 +68,15 @@ class InferenceSession:
         names, types = self._outputs
         if run_options is not None:
             raise ValueError("run: run_options are not supported")
-        if not isinstance(input_feed, Mapping):
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
             raise FeedError(f"run: input_feed must be a dict, got {type(input_feed).__name__}")
         if isinstance(output_names, str) or not set(names).issuperset(output_names or ()):
             raise ValueError(
                 f"run: output_names must be a list among {names}, got {output_names!r}"
             )
+        has_repeats = output_names and len({*output_names}) < len(output_names)
+        if self._shortcut and not has_repeats and (arrays := self._shortcut.run(input_feed)):
+            return [arrays[names.index(name)] for name in output_names] if output_names else arrays
         with eagerly(), no_grad(), placed_on(self._place):
             results = self._layer._run((), input_feed)
             wanted = map(names.index, output_names) if output_names else range(len(names))

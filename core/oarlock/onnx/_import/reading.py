@@ -1,19 +1,23 @@
 """From a path, bytes or a ModelProto to a checked graph."""
 
+import io
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
+from oarlock._base.collector import collector_paused
 from oarlock._base.messages import plain
 from oarlock._dispatch.discovery import all_backends
-from oarlock._formats.other_kinds import ONNX, kind_of, kind_of_bytes
+from oarlock._formats.other_kinds import ONNX, START_BYTES, kind_of, kind_of_bytes
 from oarlock.onnx._import.limits import Allowance
 from oarlock.onnx._import.narrow_types import name_narrow_types
 from oarlock.onnx._import.parsing import Parser, opsets_of
+from oarlock.onnx._import.skimming import Cut, skimmed
 from oarlock.onnx._import.structure import Graph
 from oarlock.onnx._import.tensors import TensorReader
 from oarlock.onnx._values import REFUSALS
@@ -49,6 +53,7 @@ class Model:
         return self
 
 
+@collector_paused()
 def read(source: Source) -> Model:
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | ModelProto):
         raise TypeError(
@@ -59,9 +64,15 @@ def read(source: Source) -> Model:
     all_backends()  # Plugins register their operators as they load.
     allowance = Allowance()
     try:
-        proto = _proto(source, path, allowance)
-        parser = Parser(TensorReader(path, allowance), allowance, proto.functions)
-        graph = parser.main_graph(proto.graph, opsets_of(proto))
+        with ExitStack() as stack:
+            if isinstance(source, ModelProto):
+                allowance.earn(_size_of(source))
+                proto, cuts = _whole(source, None), dict[bytes, Cut]()
+            else:
+                file = stack.enter_context(_opened(source))
+                proto, cuts = _proto(file, path.name if path else "", allowance)
+            parser = Parser(TensorReader(path, allowance, cuts), allowance, proto.functions)
+            graph = parser.main_graph(proto.graph, opsets_of(proto))
         if untyped := [name for name, declared in graph.inputs.items() if declared is None]:
             raise ValueError(f"its input {untyped[0]!r} has no type")
         if not graph.outputs:
@@ -78,22 +89,24 @@ def read(source: Source) -> Model:
     return Model(label, graph, _metadata(proto))
 
 
-def _proto(source: Source, path: Path | None, allowance: Allowance) -> ModelProto:
-    if isinstance(source, ModelProto):
-        allowance.earn(_size_of(source))
-        return _whole(source, None)
-    if path is not None:
-        if path.exists() and not path.is_file():
-            raise ValueError("it is a folder or a device: name the .onnx file")
-        if path.stat().st_size > _MOST_BYTES:
-            raise ValueError(f"it is {kind_of(path, [ONNX]) or 'over 2 GB, as no ONNX file is'}")
-    data = path.read_bytes() if path is not None else bytes(source)  # type: ignore[arg-type]
-    if not data:
+def _opened(source: Source) -> BinaryIO:
+    if not isinstance(source, str | os.PathLike):
+        return io.BytesIO(bytes(source))
+    if (path := Path(source)).exists() and not path.is_file():
+        raise ValueError("it is a folder or a device: name the .onnx file")
+    if path.stat().st_size > _MOST_BYTES:
+        raise ValueError(f"it is {kind_of(path, [ONNX]) or 'over 2 GB, as no ONNX file is'}")
+    return path.open("rb")
+
+
+def _proto(file: BinaryIO, name: str, allowance: Allowance) -> tuple[ModelProto, dict[bytes, Cut]]:
+    if not (start := file.read(START_BYTES)):
         raise ValueError("it is empty")
-    allowance.earn(len(data))
-    other_kind = kind_of_bytes(data, path.name if path else "", [ONNX])
+    allowance.earn(file.seek(0, os.SEEK_END))
+    other_kind = kind_of_bytes(start, name, [ONNX])
+    data, cuts = skimmed(file)
     try:
-        return _whole(ModelProto.FromString(data), other_kind)
+        return _whole(ModelProto.FromString(data), other_kind), cuts
     except DecodeError:
         raise ValueError(f"it is {other_kind or 'cut short, damaged, or no ONNX model'}") from None
 

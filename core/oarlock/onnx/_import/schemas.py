@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from onnx import TypeProto, defs, helper
+from onnx import defs, helper
 from onnx.shape_inference import InferenceError
 
 from oarlock._declare.shapes import is_open
@@ -13,6 +13,8 @@ from oarlock.onnx._dtypes import ELEMENT_TYPES
 OLDEST_OPSET = 7
 # The operators were written against these. A later opset may give one another meaning.
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5, "ai.onnx.preview": 1}
+
+_Form = tuple[int, tuple[int | None, ...]] | None  # An element type and a shape.
 
 
 @lru_cache(4096)
@@ -48,6 +50,18 @@ def has_body(schema: defs.OpSchema) -> bool:
 
 def body_of(schema: Any, opset: int, node: bytes, inputs: Sequence[Any]) -> bytes:
     """Return the standard's FunctionProto for a NodeProto, given the values of its inputs."""
+    is_typed = schema.has_context_dependent_function
+    return _body_for(schema, opset, node, tuple(map(_form_of, inputs)) if is_typed else ())
+
+
+def _form_of(value: Any) -> _Form:
+    if value is None:
+        return None
+    return ELEMENT_TYPES[value.dtype], tuple(None if is_open(n) else n for n in value.shape)
+
+
+@lru_cache(256)
+def _body_for(schema: Any, opset: int, node: bytes, forms: tuple[_Form, ...]) -> bytes:
     depends = schema.has_context_dependent_function
     versions = (
         schema.context_dependent_function_opset_versions
@@ -57,18 +71,13 @@ def body_of(schema: Any, opset: int, node: bytes, inputs: Sequence[Any]) -> byte
     version = max((item for item in versions if item <= opset), default=min(versions))
     if not depends:
         return schema.get_function_with_opset_version(version)  # type: ignore[no-any-return]
-    types = [_type_of(value).SerializeToString() for value in inputs]
+    types = [
+        b"" if x is None else helper.make_tensor_type_proto(*x).SerializeToString() for x in forms
+    ]
     try:
         return schema.get_context_dependent_function_with_opset_version(version, node, types)  # type: ignore[no-any-return]
     except (InferenceError, RuntimeError) as error:
         raise ValueError(str(error)) from None
-
-
-def _type_of(value: Any) -> TypeProto:
-    if value is None:
-        return TypeProto()
-    shape = [None if is_open(length) else length for length in value.shape]
-    return helper.make_tensor_type_proto(ELEMENT_TYPES[value.dtype], shape)
 
 
 @cache

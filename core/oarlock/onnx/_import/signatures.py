@@ -8,7 +8,7 @@ The keyword `outputs` gets the number of the node's outputs.
 
 import inspect
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -28,6 +28,8 @@ class Signature:
         self._inputs = [x for x in parameters.values() if x.kind <= _Parameter.VAR_POSITIONAL]
         self._annotations = {name: _unless_none(x.annotation) for name, x in parameters.items()}
         self._readers = [_reader(self._annotations[item.name]) for item in self._inputs]
+        self._takes_any = any(x.kind is _Parameter.VAR_KEYWORD for x in parameters.values())
+        self._problem_of_call = lru_cache(64)(self._why_unbound)
         self.counts_outputs = is_built_in and "outputs" in parameters
 
     def reader(self, position: int) -> Callable[[Any], Any] | None:
@@ -53,14 +55,14 @@ class Signature:
     def misfits(self, node: Node) -> Iterator[str]:
         """Yield each thing about a node that is not implemented, as "with ..."."""
         parameters = self._signature.parameters
-        takes_any = any(item.kind is _Parameter.VAR_KEYWORD for item in parameters.values())
-        known = {}
+        known = []
         for name, value in node.attributes.items():
             annotation = self._annotations.get(name)
-            if (name not in parameters and not takes_any) or name == "outputs" * self.is_built_in:
+            is_taken = name in parameters or self._takes_any
+            if not is_taken or name == "outputs" * self.is_built_in:
                 yield f"with the attribute {name}"
                 continue
-            known[name] = value
+            known.append(name)
             is_list = get_origin(annotation) is list and isinstance(value, list)
             choices = get_args(annotation)[0] if is_list else annotation
             if get_origin(choices) is Literal:
@@ -71,12 +73,16 @@ class Signature:
                 yield f"with the input {parameter.name}"
             elif not name and parameter.default is _Parameter.empty and self._needs(parameter):
                 yield f"without the input {parameter.name}"
+        if problem := self._problem_of_call(len(node.inputs), tuple(known)):
+            yield f"with {len(node.inputs)} inputs and these attributes ({problem})"
+
+    def _why_unbound(self, count: int, keywords: tuple[str, ...]) -> str | None:
+        given = dict.fromkeys([*keywords, *["outputs"] * self.counts_outputs])
         try:
-            self._signature.bind(
-                *node.inputs, **known, **({"outputs": 1} if self.counts_outputs else {})
-            )
+            self._signature.bind(*[None] * count, **given)
         except TypeError as error:
-            yield f"with {len(node.inputs)} inputs and these attributes ({error})"
+            return str(error)
+        return None
 
     def _needs(self, parameter: _Parameter) -> bool:
         is_optional = self._annotations[parameter.name] is not parameter.annotation

@@ -3,6 +3,7 @@
 import bisect
 import math
 import mmap
+from collections.abc import Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from oarlock._base.dtypes import numpy_dtype
+from oarlock._base.places import HOST
 from oarlock._formats.other_kinds import kind_of
+from oarlock._ops.creation.filled import empty
 from oarlock.onnx._dtypes import DTYPES, NARROW
 from oarlock.onnx._import.limits import MOST_AXES, Allowance
+from oarlock.onnx._import.skimming import TOKEN_BYTES, Cut
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -38,7 +42,12 @@ class _DataFile:
 
 
 class TensorReader:
-    def __init__(self, model_path: Path | None, allowance: Allowance) -> None:
+    """An array that it gives as writable is the only one to use its memory."""
+
+    def __init__(
+        self, model_path: Path | None, allowance: Allowance, cuts: Mapping[bytes, Cut] = {}
+    ) -> None:
+        self._cuts = cuts
         self._model_path = model_path
         self._allowance = allowance
         self._files: dict[Path, _DataFile] = {}
@@ -68,7 +77,9 @@ class TensorReader:
         if proto.data_location == TensorProto.EXTERNAL:
             data = self._external(proto, count)
         elif proto.HasField("raw_data"):
-            data = np.frombuffer(proto.raw_data, np.uint8)
+            raw = proto.raw_data
+            cut = self._cuts.get(raw) if len(raw) == TOKEN_BYTES else None
+            data = np.frombuffer(raw, np.uint8) if cut is None else self._read(cut)
         else:
             held = len(getattr(proto, helper.tensor_dtype_to_field(element)))
             if held != (count if element in NARROW else size * (1 + (dtype.kind == "c"))):
@@ -82,6 +93,12 @@ class TensorReader:
             packed = helper.make_tensor("", element, proto.dims, data.tobytes(), raw=True)
             return numpy_helper.to_array(packed)
         return data.view(dtype).reshape(proto.dims)
+
+    def _read(self, cut: Cut) -> NDArray[np.uint8]:
+        self._allowance.spend(cut.size)
+        data = np.asarray(empty([cut.size], "uint8", device=HOST))  # Aligned, and in huge pages.
+        cut.file.seek(cut.start)
+        return data[: cut.file.readinto(data)]  # type: ignore[attr-defined]
 
     def _external(self, proto: TensorProto, count: int) -> NDArray[np.uint8]:
         entries = {entry.key: entry.value for entry in proto.external_data}
@@ -113,12 +130,6 @@ class TensorReader:
                 raise ValueError(f"{location!r} is {kind_of(path)}")
             self._allowance.earn(len(file.memory))
         return self._files[path]
-
-
-def is_mapped(array: Any) -> bool:
-    while isinstance(array, np.ndarray):
-        array = array.base
-    return isinstance(getattr(array, "obj", array), mmap.mmap)
 
 
 def _size(dims: Any) -> int:

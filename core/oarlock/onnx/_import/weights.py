@@ -8,7 +8,6 @@ from oarlock._interchange.arrays import asarray
 from oarlock._native import Tensor
 from oarlock.onnx._import.signatures import signature_for
 from oarlock.onnx._import.structure import Graph
-from oarlock.onnx._import.tensors import is_mapped
 from oarlock.onnx._values import MOST_HOST_ELEMENTS, HostValue, as_tensor, number, numbers, unread
 
 # A float that reaches a setting through these alone is a setting too.
@@ -68,6 +67,7 @@ def _untrained(graphs: list[Graph]) -> tuple[set[str], set[str]]:
 
 
 def _as_weight(value: HostValue) -> Tensor:
-    stays = is_mapped(value.array) and current_place() is HOST
-    mapped = _native.take_numpy(value.array, value.dtype) if stays else None
-    return asarray(value.array, copy=True) if mapped is None else mapped
+    """Bools are copied, since those in NumPy's memory are scanned before each use."""
+    stays = value.array.flags.writeable and value.dtype.kind != "bool" and current_place() is HOST
+    taken = _native.take_numpy(value.array, value.dtype) if stays else None
+    return asarray(value.array, copy=True) if taken is None else taken
