@@ -302,3 +302,31 @@ def test_seed_takes_its_turn_on_every_call():
     assert found[0] == found[1]
     with pytest.raises(RuntimeError, match="cannot follow get_rng_state"):
         to_static(ol.get_rng_state)()
+
+
+def test_a_change_is_seen_after_calls_that_saw_none():
+    class Scaled(nn.Layer):
+        factors = [2]  # noqa: RUF012
+
+        def forward(self, x):
+            return x * self.factors[0] + getattr(self, "shift", 0)
+
+    class Negated(Scaled):
+        def forward(self, x):
+            return -x
+
+    layer, x = Scaled(), ol.ones(())
+    traced = ol.jit.to_static(lambda x: layer(x))
+    for change, wanted in [
+        (lambda: None, 2),
+        (lambda: Scaled.factors.insert(0, 3), 3),
+        (lambda: setattr(Scaled, "factors", [4]), 4),
+        (lambda: setattr(layer, "factors", [5]), 5),
+        (lambda: layer.factors.insert(0, 6), 6),
+        (lambda: vars(layer).update(shift=10), 16),
+        (lambda: delattr(layer, "factors"), 14),
+        (lambda: setattr(Scaled, "factors", property(lambda _: [7])), 17),
+        (lambda: setattr(layer, "__class__", Negated), -1),
+    ]:
+        change()
+        assert [traced(x).item() for _ in range(3)] == [wanted] * 3

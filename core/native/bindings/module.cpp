@@ -309,6 +309,7 @@ PYBIND11_MODULE(_native, module) {
   bind_programs(module);
   bind_traces(module);
   bind_calls(module);
+  bind_guards(module);
   bind_compilers(module);
   bind_nested(module);
   bind_interchange(module);

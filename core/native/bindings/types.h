@@ -46,5 +46,6 @@ void bind_compilers(py::module_& module);
 void bind_nested(py::module_& module);
 void bind_programs(py::module_& module);
 void bind_traces(py::module_& module);
+void bind_guards(py::module_& module);
 
 }  // namespace oarlock

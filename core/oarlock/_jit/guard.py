@@ -8,7 +8,7 @@ from oarlock._base.modes import eagerly
 from oarlock._base.nested import Identity, WeakIdentity
 from oarlock._jit import snapshots
 from oarlock._jit.reach import Probe, Reach
-from oarlock._native import Tensor, fingerprint
+from oarlock._native import Probes, Tensor, fingerprint
 from oarlock._recording.builder import Symbolic
 
 _Held = TypeVar("_Held")
@@ -29,16 +29,19 @@ class State:
 
     def __init__(self, conditions: list[_Condition], roots: list[WeakIdentity]) -> None:
         self.objects = {*roots, *(item for x in conditions for item in x.objects)}
-        self._sources = [x.source for x in conditions if not x.is_scratch]
+        sources = [x.source for x in conditions if not x.is_scratch]
+        self._attributes = Probes(list(filter(_is_attribute, sources)))
+        self._others = [source for source in sources if not _is_attribute(source)]
         self._scratch = [x.source for x in conditions if x.is_scratch]
         self._total = sum(x.fingerprint for x in conditions) % 2**64
         self._switches = [(x.source, x.left_as) for x in conditions if x.left_as is not None]
 
     def holds(self, arguments: list[Any]) -> bool:
-        total = fingerprint(self._sources, Symbolic, arguments)
+        total = self._attributes.fingerprint(Symbolic, arguments)
+        total += fingerprint(self._others, Symbolic, arguments)
         if self._scratch:
-            total = (total + fingerprint(self._scratch, Symbolic, None)) % 2**64
-        return total == self._total
+            total += fingerprint(self._scratch, Symbolic, None)
+        return total % 2**64 == self._total
 
     def switch_flags(self) -> None:
         """Leave them as the function did."""
@@ -123,6 +126,10 @@ class Watcher:
         sources = [probe.source]
         exact = fingerprint(sources, Symbolic, self._arguments)
         return _Reading(probe, exact, fingerprint(sources, Symbolic, None))
+
+
+def _is_attribute(source: Any) -> bool:
+    return type(source[0]) is weakref.ref and type(source[1]) is str
 
 
 def _flag_in(source: Any) -> bool | None:

@@ -20,7 +20,7 @@ from oarlock._jit.bytecode import names_in
 from oarlock._native import Tensor
 from oarlock._recording.builder import Symbolic
 
-# core/native/bindings/traces.cpp hashes these by their contents, and all else by its address.
+# core/native/bindings/guards.cpp hashes these by their contents, and all else by its address.
 _ATOMS = {type(None), bool, int, float, complex, bytes, memoryview}
 _NESTING = (list, tuple, dict)
 _INTERNALS = ("oarlock._", "oarlock.onnx._")  # Modules whose state no program changes.
