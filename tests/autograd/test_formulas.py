@@ -124,7 +124,7 @@ def test_gradients_have_the_operands_shape_and_dtype(info):
             with ol.use_backend("cpu_cpp", fallback=policy):
                 found = ol.grad(call(), leaves)
             assert [(item.shape, item.dtype) for item in found] == [
-                (item.shape, dtype) for item in leaves
+                (item.shape, item.dtype) for item in leaves
             ]
 
 

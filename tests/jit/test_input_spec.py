@@ -30,7 +30,7 @@ def test_one_trace_of_a_block_serves_all_lengths_and_fuses_alike():
                 np.testing.assert_allclose(once(x).numpy(), block(x).numpy(), atol=1e-5)
         for_each(x)
         assert kernels(once, x) == kernels(for_each, x)
-        assert kernels(once, x)["fused_attention"] == 1
+        assert kernels(once, x)["fused_grouped_attention"] == 1
     assert len(traces) == 1
 
 

@@ -76,7 +76,7 @@ def test_a_loaded_layer_moves_and_fuses(path, vault):
     ol.jit.save(block, path, [InputSpec([None, None, 16])])
     loaded = ol.jit.load(path)
     with ol.no_grad():
-        assert "fused_attention" in ol.explain(loaded, x).graph
+        assert "fused_grouped_attention" in ol.explain(loaded, x).graph
         result = loaded.to(vault)(x.to(vault))
     assert result.place == vault
     assert_equal(result, block(x))

@@ -122,6 +122,33 @@ def test_a_spelled_out_form_is_one_kernel(kernel, function, specs):
     assert kernels_of(function, *tensors((2, 5, 8), 8, 8), specs=specs) == {kernel: 1}
 
 
+def turned_halves(x, cos, sin):
+    a, b = x.chunk(2, -1)
+    return ol.concat([a * cos - b * sin, a * sin + b * cos], -1)
+
+
+def turned_neighbours(x, cos, sin):
+    a, b = x[..., ::2], x[..., 1::2]
+    return ol.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2)
+
+
+@pytest.mark.parametrize("function", [turned_halves, turned_neighbours])
+@pytest.mark.parametrize("length", [5, "n"])
+def test_layers_share_the_doubled_tables_of_a_rotation(function, length):
+    def twice(x, cos, sin):
+        return function(function(x, cos, sin), cos, sin)
+
+    specs = [InputSpec([2, length, 8]), InputSpec([length, 4]), InputSpec([length, 4])]
+    found = kernels_of(twice, *tensors((2, 5, 8), (5, 4), (5, 4)), specs=specs, tolerance=1e-4)
+    assert found == {"fused_rotary": 2, "concat": 2}
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_norm_takes_in_its_casts(dtype):
+    arguments = tensors((2, 5, 8), 8, 8, dtype=dtype)
+    assert kernels_of(rms_norm, *arguments, tolerance=1e-2) == {"rms_norm": 1}
+
+
 @pytest.mark.parametrize(
     "function",
     [

@@ -127,6 +127,45 @@ def _fused_attention(
     return convert(_shown_product(weights, in_double(value), is_hidden), query.dtype)
 
 
+def _fused_grouped_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    mask: Array | None,
+    first_key: Array | None,
+    last_key: Array | None,
+    *,
+    scale: float,
+    softcap: float,
+    fill: float,
+    zero_rows: str,
+    heads_first: bool,
+) -> Array:
+    def arranged(x: Array) -> Array:
+        return x if heads_first else x.swapaxes(-3, -2)
+
+    dtype = query.dtype
+    query, key, value = (in_double(arranged(x)) for x in (query, key, value))
+    key, value = (x.repeat(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores, positions = query @ key.mT * scale, np.arange(key.shape[-2])
+    if softcap:
+        scores = np.tanh(scores / softcap) * softcap
+    is_hidden = np.zeros(scores.shape, bool)
+    if mask is not None:
+        scores = np.where(mask == -np.inf, fill, scores + in_double(mask))
+        is_hidden |= (mask == -np.inf) & (fill == -np.inf)
+    if first_key is not None:
+        is_hidden |= positions < first_key
+    if last_key is not None:
+        is_hidden |= positions > last_key
+    scores = np.where(is_hidden, -np.inf, scores)
+    weights = np.exp(log_softmax(scores, -1)) if scores.size else scores
+    is_undefined = np.isnan(weights) if zero_rows == "nan" else scores == -np.inf
+    is_zero = is_undefined.all(-1, keepdims=True) & (zero_rows != "none")
+    result = np.where(is_zero, 0, _shown_product(weights, value, is_hidden))
+    return convert(arranged(result), dtype)
+
+
 KERNELS: Kernels = {
     "linear": _linear,
     "gelu": _gelu,
@@ -138,4 +177,5 @@ KERNELS: Kernels = {
     "fused_linear": _fused_linear,
     "fused_add_layer_norm": _fused_add_layer_norm,
     "fused_attention": _fused_attention,
+    "fused_grouped_attention": _fused_grouped_attention,
 }

@@ -208,6 +208,11 @@ def may_equal(first: Sequence[Dim], second: Sequence[Dim]) -> bool:
     )
 
 
+def always_broadcasts(shape: Sequence[Dim], target: Sequence[Dim]) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+
+
 def symbols_in(length: object) -> list[Symbol]:
     found: list[Symbol] = []
     for monomial in length.terms if isinstance(length, Open) else ():

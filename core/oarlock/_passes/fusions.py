@@ -12,7 +12,7 @@ from oarlock._ops.fused.blocks import Activation, fused_add_layer_norm, fused_li
 from oarlock._ops.nn.basic import linear
 from oarlock._ops.nn.convolution import fused_conv2d
 from oarlock._ops.shape.views import matrix_transpose, reshape
-from oarlock._passes.matching import AnyNumber, AnyTensor, Match, call
+from oarlock._passes.matching import AnyNumber, AnyTensor, Match, call, is_on_last_axis
 from oarlock._passes.rewriting import Emitter, Rule, RuleKind
 
 x, bias, residual, mask = (AnyTensor() for _ in range(4))
@@ -29,16 +29,16 @@ def _may_have_shape(value: Value | None, shape: Any) -> bool:
     return value is None or as_ints(value.shape or ()) == as_ints(shape)
 
 
+def is_moderate(number: float, *_: object) -> bool:
+    """Beyond this range, a factor or its inverse could overflow in float16."""
+    return 1e-4 < abs(number) < 1e4
+
+
 # softmax(query @ key * scale + mask) @ value, where the scale and the mask are optional.
-# Beyond this range, the factor or its inverse could overflow in float16.
-_multiplier, _divisor = (AnyNumber(lambda number, _: 1e-4 < abs(number) < 1e4) for _ in range(2))
+_multiplier, _divisor = (AnyNumber(is_moderate) for _ in range(2))
 _scores = call("matmul")
 _scaled = _scores * _multiplier | _scores / _divisor | _scores
-_weights = call(
-    "softmax",
-    _scaled + mask | _scaled,
-    when=lambda node: node.arguments["axis"] in (-1, len(node.output.shape or ()) - 1),
-)
+_weights = call("softmax", _scaled + mask | _scaled, when=is_on_last_axis)
 _ATTENTION = call("matmul", _weights, when=lambda node: not node.arguments["transpose_x"])
 
 

@@ -7,7 +7,7 @@ from oarlock._ops.shape.views import permute_dims, reshape
 from oarlock._passes.matching import AnyTensor, Match, Pattern, call
 from oarlock._passes.rewriting import Emitter, Rule, RuleKind
 
-_PERMUTATIONS = "permute_dims transpose matrix_transpose"
+PERMUTATIONS = "permute_dims transpose matrix_transpose"
 
 x = AnyTensor()
 
@@ -55,9 +55,9 @@ _UNCHANGED = [
     call("add subtract", x, 0, when=_is_integer),
     call("negative", call("negative", x)),
     call("getitem", x, when=_selects_all),
-    call(_PERMUTATIONS, x, when=lambda node: axes_of(node) == sorted(axes_of(node))),
+    call(PERMUTATIONS, x, when=lambda node: axes_of(node) == sorted(axes_of(node))),
 ]
-_first_transpose = call(_PERMUTATIONS, x)
+_first_transpose = call(PERMUTATIONS, x)
 
 
 def _merged_transposes(match: Match, emit: Emitter) -> Value:
@@ -80,6 +80,6 @@ _reshaped = call("reshape expand_dims squeeze", x, when=lambda node: node.output
 
 IDENTITIES = [
     *(_identity(pattern, lambda match, _: match[x]) for pattern in _UNCHANGED),
-    _identity(call(_PERMUTATIONS, _first_transpose), _merged_transposes),
+    _identity(call(PERMUTATIONS, _first_transpose), _merged_transposes),
     _identity(call("reshape", _reshaped, when=_has_plain_shape), _merged_reshapes),
 ]

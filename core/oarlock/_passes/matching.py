@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol
 
 from oarlock._base.dtypes import DType
@@ -22,6 +22,12 @@ class Source(Protocol):
     def number_in(self, value: object) -> float | None: ...
 
     def constant_in(self, value: object) -> Tensor | None: ...
+
+    def users(self, node: Node) -> Sequence[Node | None]: ...
+
+    def may_change(self, value: Value) -> bool: ...
+
+    def is_exposed(self, value: Value) -> bool: ...
 
 
 class Match:
@@ -168,3 +174,7 @@ def call(names: str, *operands: Any, when: Callable[[Node], object] = lambda _: 
         return item if isinstance(item, Pattern) else AnyNumber(lambda number, _: number == item)
 
     return _Call(names.split(), list(map(pattern, operands)), when)
+
+
+def is_on_last_axis(node: Node) -> bool:
+    return node.arguments["axis"] in (-1, len(node.output.shape or ()) - 1)

@@ -9,6 +9,7 @@ from oarlock._passes import fusions
 from oarlock._passes.declared import fuse_declared
 from oarlock._passes.elementwise import fuse_elementwise
 from oarlock._passes.folding import fold
+from oarlock._passes.grouped_attention import GROUPED_ATTENTION
 from oarlock._passes.identities import IDENTITIES
 from oarlock._passes.in_place import remove_private_writes
 from oarlock._passes.lowering import lower
@@ -17,15 +18,15 @@ from oarlock._passes.partitioning import partition
 from oarlock._passes.repeats import merge_repeats, remove_dead_nodes
 from oarlock._passes.rewriting import Rule, apply_rules
 from oarlock._passes.shape_arithmetic import simplify_lengths
-from oarlock._passes.spelled_out import SPELLED_OUT
+from oarlock._passes.spelled_out import SPELLED_OUT, WEIGHTED_NORM
 from oarlock._passes.whole_functions import restore_functions
 
 # The pattern table. Each row is one walk over the graph, so an earlier row has the first pick.
 PATTERNS: dict[str, list[Rule]] = {
     "spelled-out forms": SPELLED_OUT,
-    "attention": [fusions.ATTENTION],
+    "attention": [GROUPED_ATTENTION, fusions.ATTENTION],
     "products and convolutions": [fusions.LINEAR, fusions.CONVOLUTION],
-    "norms of sums": [fusions.ADD_LAYER_NORM],
+    "norms": [fusions.ADD_LAYER_NORM, WEIGHTED_NORM],
 }
 
 # Called with the graph and the name of each pass that has run. The tests verify the graph there.
@@ -47,6 +48,8 @@ def optimize(graph: Graph, uses_compiler: bool = True) -> None:
             _simplify(graph)
         rows = PATTERNS.items()
         if sum(_run(graph, name, partial(apply_rules, rules=rules)) for name, rules in rows):
+            _run(graph, "repeats", merge_repeats)
+            _run(graph, "dead code", remove_dead_nodes)
             _run(graph, "folding", fold)
         if _run(graph, "lowering", lower):
             _simplify(graph)

@@ -26,6 +26,7 @@ class Emitter:
         self.root = root
         self.nodes: list[Node] = []
         self.may_refuse = False  # Whether the last node may refuse a run, whatever its lengths.
+        self.takes_all_lengths = False  # Whether it is known to take all that the old nodes take.
 
     def __call__(self, op: Any, **given: Any) -> Value:
         """Call an op's function, on the root's place. It raises as the op would."""
@@ -54,7 +55,9 @@ class RuleKind(Enum):
     # As a fusion, but where lengths are open its ops may refuse what the old nodes would take.
     # Those stay as the fallback.
     GUARDED_FUSION = "guarded fusion"
-    # As a guarded fusion, but of nodes in any dtypes, which may be folded.
+    # As a guarded fusion, but of nodes in any dtypes, which the rule must check.
+    MIXED_FUSION = "mixed fusion"
+    # As a mixed fusion, but of nodes that may be folded.
     DECLARED = "declared"
 
 
@@ -145,6 +148,12 @@ class Rewriter:
     def users(self, node: Node) -> Sequence[Node | None]:
         return self._users[node.output]
 
+    def may_change(self, value: Value) -> bool:
+        return self._effects.may_change(value)
+
+    def is_exposed(self, value: Value) -> bool:
+        return self._effects.is_exposed(value)
+
     def can_wait(self, node: Node, until: Node) -> bool:
         """Whether a node gives the same result if it runs as late as another."""
         if not self._writes:
@@ -194,7 +203,8 @@ class Rewriter:
     def _try_rule(self, root: Node, rule: Rule, match: Match) -> bool:
         old = sorted(set(match.nodes), key=self._positions.__getitem__)
         is_identity = rule.kind is RuleKind.IDENTITY
-        if not is_identity and not self._can_fuse(old, rule.kind is RuleKind.DECLARED):
+        takes_any_dtypes = rule.kind in (RuleKind.MIXED_FUSION, RuleKind.DECLARED)
+        if not is_identity and not self._can_fuse(old, takes_any_dtypes):
             return False
         if not all(self.can_wait(node, root) for node in old[:-1]):
             return False
@@ -207,7 +217,8 @@ class Rewriter:
             return False
         if is_identity:
             return self._rename(root, result, emit)
-        return self.replace(old, emit, rule.kind is not RuleKind.FUSION)
+        is_guarded = rule.kind is not RuleKind.FUSION and not emit.takes_all_lengths
+        return self.replace(old, emit, is_guarded)
 
     def _can_fuse(self, old: Sequence[Node], takes_any_dtypes: bool) -> bool:
         result = old[-1].output

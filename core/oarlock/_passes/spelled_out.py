@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
+from oarlock._base.dtypes import float32
 from oarlock._declare.catalog import FUNCTIONS
 from oarlock._graph.ir import Node, Value
 from oarlock._graph.lengths import are_known
 from oarlock._passes.matching import AnyNumber, AnyTensor, Match, Pattern, call, near
 from oarlock._passes.rewriting import Emitter, Rule, RuleKind
+from oarlock._passes.rotary import ROTARY
 
-x, weight, bias, cos, sin = (AnyTensor() for _ in range(5))
+x, weight, bias = (AnyTensor() for _ in range(3))
 
 
 def _product(a: Pattern, b: Pattern, factor: float) -> Pattern:
@@ -105,54 +107,33 @@ def _norm(name: str) -> Any:
     return build
 
 
-# Rotary embedding.
-def _part(wanted: Any) -> Pattern:
-    """`x[..., key]`, where the key selects `wanted(length)` of the last axis."""
-
-    def selects(node: Node) -> bool:
-        key, (*rows, length) = node.arguments["key"], node.operands[0].shape or (1,)
-        *others, last = key if isinstance(key, tuple) and key else [key]
-        return (
-            len(node.operands) == 1
-            and isinstance(length, int)
-            and length % 2 == 0
-            and type(last) is slice
-            and all(item is ... or item == slice(None) for item in others)
-            and (... in others or len(others) == len(rows))
-            and range(length)[last] == wanted(length)
-        )
-
-    return call("getitem", x, when=selects)
+# Half-precision code normalises in float32, and may apply its weight after rounding.
+_widened_norm = call("rms_norm", call("astype", x))
+_rounded_norm = call("astype", _widened_norm)
+_own_norm = call("rms_norm", x)
 
 
-def _is_on_last_axis(node: Node) -> bool:
-    return node.arguments["axis"] in (-1, len(node.output.shape or ()) - 1)
+def _weighted_norm(match: Match, emit: Emitter) -> Value | None:
+    norm, dtype = match.node(_widened_norm) or match.node(_own_norm), match[x].dtype
+    given = norm.arguments | {"x": match[x]}
+    if dtype.kind != "float":
+        return None
+    if match[_rounded_norm] is not None and match[_rounded_norm].dtype is not dtype:
+        return None
+    if match[weight] is not None:
+        if given["weight"] is not None or match[weight].shape != match[x].shape[-1:]:
+            return None
+        given["weight"] = match[weight]
+    if given["weight"] is not None and given["weight"].dtype is not dtype:
+        return None
+    is_one_axis = given["normalized_shape"] in (match[x].shape[-1:], match[x].shape[-1])
+    is_wide_enough = norm.output.dtype is (float32 if dtype.itemsize == 2 else dtype)
+    return emit(FUNCTIONS["rms_norm"], **given) if is_one_axis and is_wide_enough else None
 
 
-def _paired(value: Pattern) -> Pattern:
-    return call("expand_dims", value, when=_is_on_last_axis)
-
-
-def _has_shape_of_x(node: Node) -> bool:
-    """For the reshape that merges the pairs."""
-    *rows, half, two = node.operands[0].shape or (1, 1)
-    return isinstance(half, int) and node.output.shape == (*rows, half * 2) and two == 2
-
-
-_low, _high = _part(lambda n: range(n // 2)), _part(lambda n: range(n // 2, n))
-_even, _odd = _part(lambda n: range(0, n, 2)), _part(lambda n: range(1, n, 2))
-_halves_swapped = call("concat", -_high, _low, when=_is_on_last_axis)
-_pairs = call("concat", _paired(-_odd), _paired(_even), when=_is_on_last_axis)
-_neighbours_swapped = call("reshape", _pairs, when=_has_shape_of_x)
-_ROTARY = x * cos + (_halves_swapped | _neighbours_swapped) * sin
-
-
-def _rotary(match: Match, emit: Emitter) -> Value:
-    interleaved = match[_neighbours_swapped] is not None
-    operands = {"x": match[x], "cos": match[cos], "sin": match[sin]}
-    return emit(FUNCTIONS["fused_rotary"], interleaved=interleaved, **operands)
-
-
+WEIGHTED_NORM = Rule(
+    (_rounded_norm | _own_norm) * weight | _rounded_norm, _weighted_norm, RuleKind.MIXED_FUSION
+)
 SPELLED_OUT = [
     Rule(_LAYER_NORM, _norm("layer_norm"), RuleKind.FUSION),
     Rule(_RMS_NORM, _norm("rms_norm"), RuleKind.FUSION),
@@ -160,5 +141,5 @@ SPELLED_OUT = [
     Rule(_GELU_TANH, _call_on_x("gelu", approximate=True), RuleKind.FUSION),
     Rule(_SILU, _call_on_x("silu"), RuleKind.FUSION),
     Rule(_HARD_SWISH, _call_on_x("hardswish"), RuleKind.FUSION),
-    Rule(_ROTARY, _rotary, RuleKind.GUARDED_FUSION),
+    *ROTARY,
 ]
