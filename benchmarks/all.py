@@ -32,6 +32,7 @@ TITLES = {
     "large": "Large ops",
     "large-odd": "Large ops, odd shapes",
     "gpt2": "GPT-2",
+    "llm": "SmolLM2",
     "slow_cases": "Known slow cases",
     "minilm": "all-MiniLM-L6-v2",
     "resnet": "ResNet-18",

@@ -35,6 +35,7 @@ from typing import Any, Literal, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLES = ROOT / "examples"
+CACHE = ROOT / "build" / "benchmarks"  # For models that a benchmark converts.
 sys.path[1:1] = str(EXAMPLES), str(ROOT)
 
 # Names the file to which a benchmark adds its figures, as lines of JSON.

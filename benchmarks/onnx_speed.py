@@ -1,6 +1,7 @@
 """Time published ONNX models beside ONNX Runtime, and beside OpenVINO if it is installed.
 
-It downloads MiniLM and Piper from Hugging Face. The packages rapidocr and silero-vad have the rest.
+It downloads MiniLM and Piper from Hugging Face. The packages rapidocr and silero-vad have others,
+and the rest are exported on first use, which needs torch and transformers.
 """
 
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from harness import EXAMPLES, Contenders, check_close, report, select
+from pytorch_exports import exported
 
 import oarlock as ol
 from oarlock_cli._bench.engines import ModelSession
@@ -42,6 +44,13 @@ _PHONEMES = {
     "input_lengths": np.array([47]),
     "scales": np.float32([0, 1, 0]),
 }
+_TEXT = {"input_ids": integers(1000, 9000, 1, 128), "attention_mask": integers(1, 2, 1, 128)}
+_WRITTEN = {"decoder_input_ids": integers(1000, 9000, 1, 16)}
+_SPEECH = _WRITTEN | {
+    "input_features": noise(1, 80, 3000),
+    "decoder_attention_mask": integers(1, 2, 1, 16),
+}
+_EXPORT = "exported by PyTorch"
 # A repository or a package, the file in it, the feed, and how far the first outputs may differ.
 CASES: dict[str, tuple[str, str, Feed, float]] = {
     "MiniLM": (_MINILM, "onnx/model.onnx", _TOKENS, 1e-4),
@@ -61,10 +70,17 @@ CASES: dict[str, tuple[str, str, Feed, float]] = {
     ),
     "Silero VAD": ("silero_vad", "data/silero_vad.onnx", _SOUND, 1e-4),
     "Piper": (*_PIPER, _PHONEMES, 1e-3),
+    "ResNet-50": ("microsoft/resnet-50", _EXPORT, {"pixel_values": noise(1, 3, 224, 224)}, 1e-4),
+    "DistilBERT": ("distilbert/distilbert-base-uncased", _EXPORT, _TEXT, 1e-4),
+    "Whisper-tiny": ("openai/whisper-tiny", _EXPORT, _SPEECH, 1e-3),
+    "T5-small": ("google-t5/t5-small", _EXPORT, _TEXT | _WRITTEN, 1e-3),
 }
 
 
-def path_of(source: str, file: str) -> Path | None:
+def path_of(case: str) -> Path | None:
+    source, file, feed, _ = CASES[case]
+    if file == _EXPORT:
+        return exported(source, feed)
     if "/" in source:
         from huggingface_hub import hf_hub_download
 
@@ -93,8 +109,8 @@ def timed(name: str, path: Path, case: str, backend: str) -> tuple[float, Any] |
 
 def compare(backend: str, peers: list[str], description: str | None, suffix: str = "") -> None:
     for case in select(CASES, description):
-        source, file, _, tolerance = CASES[case]
-        if (path := path_of(source, file)) is None:
+        source, _, _, tolerance = CASES[case]
+        if (path := path_of(case)) is None:
             print(f"{case}: not timed, since {source} is not installed")
             continue
         with Contenders(["oarlock", *peers]) as contenders:
