@@ -142,3 +142,21 @@ def test_nothing_may_be_divided_by_zero():
     total = jit.to_static(lambda x: (x % x.shape[0] + x // x.shape[0]).sum(), specs)
     with spy.chosen():
         assert [total(ol.asarray(x, "int64")).item() for x in ([], [5, -3])] == [0, 2]
+
+
+@pytest.mark.parametrize("steps", [3, None])
+def test_an_engine_gets_a_recurrent_layer_as_one_operator(steps):
+    operators = []
+
+    def build(graph):
+        operators.extend(node.op_type for node in graph.to_onnx().graph.node)
+        return example.build(graph)
+
+    layer, x = nn.LSTM(4, 5), ol.randn([2, 3, 4])
+    with ol.no_grad():
+        hidden, last = layer(x)
+        with new_compiler(build, supports=example.supports, open_lengths=True).chosen("allow"):
+            found, found_last = jit.to_static(lambda x: layer(x), [InputSpec([2, steps, 4])])(x)
+    assert "LSTM" in operators and "Loop" not in operators
+    for got, wanted in zip([found, *found_last], [hidden, *last], strict=True):
+        np.testing.assert_allclose(got.numpy(), wanted.numpy(), atol=1e-5)

@@ -54,6 +54,12 @@ py::object engine_input(py::handle tensor) {
   }));
 }
 
+// `array` shows an ndarray, which `is_unshared` if nothing else referred to its memory.
+py::object as_fresh_tensor(Array array, bool is_unshared) {
+  const bool is_fresh = is_unshared && array.is_contiguous() && !array.read_only;
+  return make_tensor(is_fresh ? std::move(array) : packed_copy(array));
+}
+
 // Takes the last of an engine's results, an array or a tensor of this dtype, out of the list. It is
 // copied unless nothing else refers to its memory.
 py::object pop_engine_result(const py::list& results, py::handle dtype) {
@@ -68,9 +74,29 @@ py::object pop_engine_result(const py::list& results, py::handle dtype) {
     const bool is_unshared = is_unshared_ndarray(result);
     const std::optional<Array> array = from_numpy(result, parse_dtype(dtype, "compiler"));
     if (!array) fail(ErrorKind::Value, "a result must be an aligned array");
-    const bool is_fresh = is_unshared && array->is_contiguous() && !array->read_only;
-    return make_tensor(is_fresh ? Array(*array) : packed_copy(*array));
+    return as_fresh_tensor(*array, is_unshared);
   }));
+}
+
+// The usual case of an engine on the host. If each result is a plain ndarray of its form, which is
+// a shape and a dtype, the list gets fresh tensors in their place. Otherwise it is left as it is.
+bool adopt_plain_results(const py::list& results, const py::list& forms) {
+  if (results.size() != forms.size()) return false;
+  SmallVector<std::pair<Array, bool>, 4> found;
+  for (size_t i = 0; i < forms.size(); ++i) {
+    const py::handle result = PyList_GET_ITEM(results.ptr(), i);
+    const py::tuple form = forms[i];
+    if (!is_plain_ndarray(result)) return false;
+    const bool is_unshared = is_unshared_ndarray(result);
+    std::optional<Array> array = from_numpy(result, parse_dtype(form[1], "compiler"));
+    if (!array || !to_tuple(array->shape).equal(form[0])) return false;
+    found.push_back({std::move(*array), is_unshared});
+  }
+  for (size_t i = 0; i < found.size(); ++i) {
+    results[i] = own(guarded(
+        "compiler", [&] { return as_fresh_tensor(std::move(found[i].first), found[i].second); }));
+  }
+  return true;
 }
 
 // Checks a call of an op on placeholders, and gives one for its result, or a list for several.
@@ -102,6 +128,7 @@ void bind_compilers(py::module_& module) {
       .def("outdated", &Stamps::outdated);
   module.def("engine_input", engine_input);
   module.def("pop_engine_result", pop_engine_result);
+  module.def("adopt_plain_results", adopt_plain_results);
   module.def("placeholder_results", placeholder_results);
 }
 

@@ -212,8 +212,14 @@ class Results(Structure):
         self._is_reached = is_reached
         super().__init__([returned])
         del self._is_reached
+        # Most functions return a tensor, or a list or a tuple of distinct ones.
+        self._count_in_row, self._row = len(self.tensors), type(returned)
+        flat = _Container(self._row, 1, tuple(range(self._count_in_row)), ())
+        self._is_row = self._row in (list, tuple) and self.layout == (flat,)
 
     def rebuilt(self, tensors: Sequence[Any]) -> Any:
+        if self._is_row:
+            return self._row(tensors[: self._count_in_row])
         return tensors[0] if self.layout == (0,) else self.with_tensors(tensors)[0]
 
     def _opens(self, value: Any) -> bool:

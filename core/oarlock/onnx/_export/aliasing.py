@@ -96,11 +96,13 @@ def _view(converter: Converter, node: Node) -> None:
 def _part_of(base: Reference, key: Any, shape: Dims | None = None) -> View:
     dims = base.read().dims
     known = indexed_shape(dims, stand_ins(key)) if shape is None else shape
-    items = keys.spelled_out(plain := as_wires(key), len(dims))
+    items = keys.spelled_out(as_wires(key), len(dims))
 
     def get(whole: Wire) -> Wire:
-        found = whole.parts.get(repr(plain)) if whole.parts else None
-        return (keys.part(whole, items) if found is None else found).shaped(known)
+        for other, found in whole.parts:
+            if keys.select_alike(items, keys.spelled_out(other, len(dims)), dims):
+                return found.shaped(known)
+        return keys.part(whole, items).shaped(known)
 
     def put(whole: Wire, part: Wire) -> Wire:
         return keys.with_part(whole, items, part)

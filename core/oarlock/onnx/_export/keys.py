@@ -41,6 +41,25 @@ def _is_whole(item: Any) -> bool:
     return is_slice and item.start in (None, 0) and item.stop is None and item.step in (None, 1)
 
 
+def select_alike(first: list[Any], second: list[Any], dims: lengths.Dims) -> bool:
+    """Return whether two spelled-out keys are sure to select the same elements."""
+
+    def selection(item: Any, length: lengths.Dim) -> Any:
+        if isinstance(item, slice):
+            bounds = item.start, item.stop, item.step
+            if any(isinstance(bound, Wire) for bound in bounds):
+                return object()
+            if isinstance(length, int):
+                return range(length)[item]
+            return ... if _is_whole(item) else (*bounds[:2], item.step or 1)
+        if not isinstance(item, int):
+            return object()
+        return item + length if isinstance(length, int) and item < 0 else item
+
+    has_new_axes = not len(first) == len(second) == len(dims)
+    return not has_new_axes and [*map(selection, first, dims)] == [*map(selection, second, dims)]
+
+
 def is_one_stretch(items: list[Any]) -> bool:
     """Return whether what a key selects of a contiguous tensor is sure to be contiguous."""
     rest = [item for item in items if item is not None]

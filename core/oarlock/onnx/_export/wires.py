@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,8 +56,8 @@ class Wire:
     projection: "tuple[Wire, Wire, Wire | None] | None" = None
     # If it is int32 that was converted from uint8: those codes, and any zero point taken from them.
     codes: "tuple[Wire, Wire | None] | None" = None
-    # Parts that are at hand without the whole, by the `repr` of the key that selects each.
-    parts: "dict[str, Wire]" = field(default_factory=dict)
+    # Parts that are at hand without the whole, each after the key that selects it.
+    parts: "Sequence[tuple[Any, Wire]]" = ()
 
     __add__, __radd__ = _operator("Add"), _operator("Add", True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)

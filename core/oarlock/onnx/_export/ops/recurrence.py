@@ -66,7 +66,7 @@ def _every_state(x: Wire, start: Wire, weight: Wire, bias: Wire | None, cell: Ce
 
 def _in_one_operator(
     x: Wire, start: Wire, weight: Wire, bias: Wire | None, cell: Cell, width: int
-) -> dict[str, Wire]:
+) -> list[tuple[Any, Wire]]:
     assert x.projection is not None
     (inputs, input_weight, input_bias), (operator, order, options) = x.projection, _OPERATORS[cell]
     rows = constant(np.arange(GATES[cell] * width).reshape(-1, width)[order].ravel())
@@ -81,10 +81,10 @@ def _in_one_operator(
     given = [inputs.to(x.dtype), *weights, None, *first]
     names = node(operator, given, 1 + len(first), hidden_size=width, **options)
     hidden, *last = (Wire(name, x.dtype) for name in names)
-    return {
-        repr((0, slice(1, None))): op("Squeeze", hidden, [1]),
-        repr((slice(None), -1)): op("Concat", *last, axis=0),
-    }
+    return [
+        ((0, slice(1, None)), op("Squeeze", hidden, [1])),
+        ((slice(None), -1), op("Concat", *last, axis=0)),
+    ]
 
 
 @rule("recurrence")
