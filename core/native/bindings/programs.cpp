@@ -115,6 +115,7 @@ void bind_programs(py::module_& module) {
   module.def("infer", infer_results);
   module.def("pending_call", pending_call);
   module.def("length", length_of);
+  module.def("seal", seal);
   module.def("scalar", scalar_tensor);
   py::class_<Memo, std::shared_ptr<Memo>>(module, "Memo").def(py::init<int64_t, bool>());
   py::class_<Plan>(module, "Plan")

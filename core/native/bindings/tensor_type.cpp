@@ -8,6 +8,7 @@
 #include "python/places.h"
 #include "python/tensor_object.h"
 #include "rules/rules.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
@@ -98,7 +99,10 @@ PyObject* leave_root(PyObject* self, PyObject* /*unused*/) {
 }
 
 PyObject* data_ptr(PyObject* self, PyObject* /*unused*/) {
-  return PyLong_FromVoidPtr(array_of(self).data);
+  return guarded("data_ptr", [&] {
+    require_elements(array_of(self));
+    return own(PyLong_FromVoidPtr(array_of(self).data));
+  });
 }
 
 PyObject* detach(PyObject* self, PyObject* /*unused*/) {

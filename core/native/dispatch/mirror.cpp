@@ -3,12 +3,14 @@
 #include "dispatch/bool_bytes.h"
 #include "dispatch/guard.h"
 #include "python/interpreter.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 
 Array mirror(const Array& source, const Device& device) {
   if (source.size() == 0) return Array::allocate(source.shape, source.dtype, device);
   const Device& origin = source.storage.device();
+  require_elements(source);
   if (!origin.is_host() && !device.is_host()) return mirror(mirror(source, host_device), device);
   // Bools are normalised once, on their way to a device. The kit's are not, to test its kernels.
   const bool keeps_any_bytes = is_shared_bool(source) && (device.is_host() || outputs_are_guarded);

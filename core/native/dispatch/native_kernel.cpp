@@ -4,6 +4,7 @@
 
 #include "dispatch/kernel.h"
 #include "runtime/allocator.h"
+#include "runtime/sealed.h"
 #include "runtime/thread_pool.h"
 #include "runtime/workspace.h"
 
@@ -81,20 +82,51 @@ class Frame : public OarlockCall {
     return kind;
   }
 
+  // Null if there is no such operand.
+  static const Operand* operand_of(const OarlockCall* call, int32_t input) {
+    const Operand* operands = of(call).operands_;
+    return operands != nullptr && input >= 0 && input < call->num_inputs ? operands + input
+                                                                         : nullptr;
+  }
+
+  static bool has_elements(const Operand* operand, bool for_good) {
+    Sealed* const sealed = operand != nullptr ? Sealed::of(operand->array.storage) : nullptr;
+    return sealed == nullptr || sealed->restore(for_good);
+  }
+
   template <bool kOnDevice>
   static const void* host_kept(const OarlockCall* call, int32_t input, const char* tag,
                                size_t bytes, OarlockFill fill, void* context) {
-    const Operand* operands = of(call).operands_;
-    if (!operands || input < 0 || input >= call->num_inputs || !operands[input].kept)
-      return nullptr;
+    const Operand* const operand = operand_of(call, input);
+    if (operand == nullptr || operand->kept == nullptr) return nullptr;
     const Device* device = kOnDevice ? &of(call).device_ : &host_device;
-    return operands[input].kept->filled({of(call).kernel_.backend, tag, bytes, device}, fill,
-                                        context);
+    const Kept::Key key{of(call).kernel_.backend, tag, bytes, device};
+    if (const void* found = operand->kept->find(key)) return found;
+    return has_elements(operand, false) ? operand->kept->filled(key, fill, context) : nullptr;
   }
 
-  static constexpr OarlockHost kHostFunctions{sizeof(OarlockHost), host_parallel_for,
-                                              host_scratch,        host_fail,
-                                              host_kept<false>,    host_kept<true>};
+  static const void* host_packed(const OarlockCall* call, int32_t input, const char* tag,
+                                 size_t bytes, OarlockFill fill, void* context,
+                                 OarlockUnpack unpack) {
+    const void* const form = host_kept<false>(call, input, tag, bytes, fill, context);
+    if (form == nullptr || unpack == nullptr) return form;
+    const Kernel& kernel = of(call).kernel_;
+    const Operand& operand = *operand_of(call, input);
+    if (Sealed* const sealed = Sealed::of(operand.array.storage)) {
+      sealed->offer({&kernel, input}, operand.array,
+                    operand.kept->shared({kernel.backend, tag, bytes, &host_device}), unpack);
+    }
+    return form;
+  }
+
+  static int32_t host_restore(const OarlockCall* call, int32_t input) {
+    if (has_elements(operand_of(call, input), true)) return OARLOCK_OK;
+    return host_fail(call, OARLOCK_MEMORY_ERROR, "cannot allocate memory to unpack a weight");
+  }
+
+  static constexpr OarlockHost kHostFunctions{
+      sizeof(OarlockHost), host_parallel_for, host_scratch, host_fail,
+      host_kept<false>,    host_kept<true>,   host_packed,  host_restore};
 
   const Kernel& kernel_;
   const Device& device_;
@@ -150,6 +182,31 @@ class CallFrame : public Frame {
   SmallVector<const OarlockAttribute*, 4> attributes_;
 };
 
+// The sealed operands of a kernel that is running.
+class Readings {
+ public:
+  Readings() = default;
+  Readings(const Readings&) = delete;
+  Readings& operator=(const Readings&) = delete;
+  ~Readings() {
+    for (Sealed* sealed : open_) sealed->end();
+  }
+
+  void begin(const Kernel& kernel, const Call& call) {
+    for (size_t input = 0; input < call.operands.size(); ++input) {
+      Sealed* const sealed = Sealed::of(call.operands[input].array.storage);
+      if (sealed == nullptr) continue;
+      open_.reserve(open_.size() + 1);
+      // With nothing kept for it, the kernel will find no packed form.
+      sealed->begin({call.operands[input].kept != nullptr ? &kernel : nullptr, int32_t(input)});
+      open_.push_back(sealed);
+    }
+  }
+
+ private:
+  SmallVector<Sealed*, 4> open_;
+};
+
 }  // namespace
 
 py::object ask_native_predicate(const Kernel& kernel, const Call& call) {
@@ -179,6 +236,9 @@ void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs,
 
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs) {
   CallFrame frame(kernel, call, outputs);
+  Readings readings;
+  readings.begin(kernel, call);
+  require_elements(*outputs);
   uint64_t elements = outputs->size();
   for (const Operand& operand : call.operands) elements += operand.array.size();
   const int32_t status = [&] {

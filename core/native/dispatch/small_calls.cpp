@@ -5,6 +5,7 @@
 #include "dispatch/routes.h"
 #include "ops/promotion.h"
 #include "python/hooks.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
@@ -55,6 +56,7 @@ class SmallOperand {
   // Each is false if the operand would have to be converted, or would widen the shape.
   bool take_tensor(const Array& array, const Dims& shape, OarlockTensor& seen) {
     seen = array.descriptor();
+    require_elements(array);
     if (array.shape == shape) return true;
     if (array.rank() > shape.size()) return false;
     const size_t added = shape.size() - array.rank();

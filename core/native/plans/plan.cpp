@@ -11,6 +11,9 @@ constexpr size_t kMostLengths = 16;
 constexpr size_t kFewestLengths = 4;
 // Instructions, over all those sets. Each takes about a kilobyte.
 constexpr size_t kMostPrepared = 32768;
+// A plan of more instructions is unlikely to find them in the caches.
+constexpr size_t kMostInCache = 256;
+constexpr size_t kFarthestFetched = 4;
 // Past this, what is folded from lengths is kept for the latest lengths alone.
 constexpr int64_t kMostBytesForLengths = int64_t{32} << 20;
 
@@ -196,6 +199,19 @@ py::object Plan::folded_result(const Instruction& instruction, const Run& run, P
   return result;
 }
 
+// In two stages, since the second needs the pointers that the first has fetched.
+void Plan::prefetch_after(size_t position, const Preparations& preparations) const {
+  if (position + kFarthestFetched >= preparations.items.size()) return;
+  prefetch(&instructions_[position + kFarthestFetched], sizeof(Instruction));
+  if (const Prepared* far = preparations.items[position + kFarthestFetched].prepared.get()) {
+    prefetch(far, sizeof(Prepared));
+  }
+  const size_t next = position + kFarthestFetched / 2;
+  prefetch(instructions_[next].results.data());
+  prefetch(instructions_[next].released.data());
+  if (const Prepared* near = preparations.items[next].prepared.get()) near->prefetch_parts();
+}
+
 void Plan::run_one(const Instruction& instruction, const Run& run, Preparation& kept) {
   try {
     if (PyErr_CheckSignals() < 0) throw py::error_already_set();
@@ -221,6 +237,7 @@ void Plan::run(const py::list& slots) {
   try {
     for (Preparation& kept : preparations->items) {
       const Instruction& instruction = instructions_[position];
+      if (preparations->items.size() > kMostInCache) prefetch_after(position, *preparations);
       lifetimes.follow(instruction);
       run_one(instruction, run, kept);
       for (const int slot : instruction.released) put(slots, slot, py::none());

@@ -31,6 +31,7 @@ class Plan {
 
   std::shared_ptr<Preparations> preparations_for(const py::list& slots);
   py::object folded_result(const Instruction& instruction, const Run& run, Preparation& kept);
+  void prefetch_after(size_t position, const Preparations& preparations) const;
   void run_one(const Instruction& instruction, const Run& run, Preparation& kept);
 
   std::vector<Instruction> instructions_;

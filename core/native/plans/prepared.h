@@ -7,6 +7,7 @@
 #include "dispatch/routes.h"
 #include "ops/arguments.h"
 #include "plans/instruction.h"
+#include "runtime/prefetch.h"
 
 namespace oarlock {
 
@@ -51,6 +52,11 @@ class Prepared {
   void expect(const Objects& numbers) {
     is_repeatable_ = false;
     numbers_ = Numbers(numbers);
+  }
+  // Starts to fetch what it points to.
+  void prefetch_parts() const {
+    if (call_) prefetch(call_.get(), sizeof(Call));
+    prefetch(inputs_.data(), inputs_.size() * sizeof(Input));
   }
   // Null if this run's operands do not fit, or if another run is repeating it.
   py::object repeat(const Run& run);

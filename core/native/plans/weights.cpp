@@ -5,6 +5,7 @@
 
 #include "python/numpy.h"
 #include "python/tensor_object.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
@@ -18,6 +19,13 @@ auto& weights_by_address() {
 }
 
 }  // namespace
+
+void seal(py::handle tensor) {
+  if (counts_every_write(checked_array_of(tensor).storage) && !is_stale(tensor)) {
+    Sealed::seal(fields_of(tensor).array);
+    fields_of(tensor).history = array_of(tensor).storage.history();
+  }
+}
 
 Stamp::Stamp(const Array& array)
     : layout_(array),
@@ -93,7 +101,7 @@ void Memo::remember(const Objects& operands, const Objects& numbers, std::vector
   stamps_ = std::move(stamps);
   numbers_ = Numbers(numbers);
   bytes_ = bytes;
-  if (recall(operands, numbers)) return;
+  if (recall(operands, numbers)) return seal(result);
   // It will be computed on every run, so nothing is worth keeping for it either.
   result_ = py::object();
   if (result.ref_count() == 1 && array.storage.is_unique()) array.storage.disown();

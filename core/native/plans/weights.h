@@ -10,6 +10,9 @@
 
 namespace oarlock {
 
+// Says that only plans will read a tensor, so that it need not be kept beside its packed form.
+void seal(py::handle tensor);
+
 // An array but for its address and elements.
 class Layout {
  public:

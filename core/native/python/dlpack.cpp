@@ -3,6 +3,8 @@
 #include <cstring>
 #include <memory>
 
+#include "runtime/sealed.h"
+
 namespace oarlock {
 namespace {
 
@@ -58,6 +60,7 @@ void release(void* pointer) {
 
 template <class Managed>
 py::object export_as(Managed header, const Array& array) {
+  require_elements(array);
   auto owner = std::make_unique<Export<Managed>>(header, array);
   Managed& managed = owner->managed;
   managed.tensor = owner->array.descriptor();

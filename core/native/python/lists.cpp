@@ -2,6 +2,7 @@
 
 #include "python/scalars.h"
 #include "runtime/error.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
@@ -90,6 +91,7 @@ std::optional<Array> from_lists(py::handle data, std::optional<DType> dtype) {
 }
 
 py::object to_lists(Array array) {
+  require_elements(array);
   Pace pace;
   return lists_from(array, 0, pace);
 }

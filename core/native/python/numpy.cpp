@@ -4,6 +4,7 @@
 
 #include "python/hooks.h"
 #include "python/tensor_object.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 
@@ -33,6 +34,7 @@ py::handle numpy_dtype(DType dtype) {
 
 py::object to_numpy(const Array& array, bool writable) {
   if (!array.storage.device().is_host()) fail(ErrorKind::Type, "NumPy needs host memory");
+  require_elements(array);
   std::vector<py::ssize_t> strides(array.strides.begin(), array.strides.end());
   for (py::ssize_t& stride : strides) stride *= itemsize(array.dtype);
   py::array view(py::reinterpret_borrow<py::dtype>(numpy_dtype(array.dtype)), array.shape,
@@ -74,7 +76,8 @@ bool is_unshared_ndarray(py::handle object) {
 
 bool counts_every_write(const Storage& storage) {
   if (storage.is_lent()) return false;
-  if (storage.owner(release_private_ndarray) != nullptr) return true;
+  if (storage.owner(release_private_ndarray) != nullptr || Sealed::of(storage) != nullptr)
+    return true;
   auto* const ndarray = static_cast<PyObject*>(storage.owner(release_ndarray));
   return !storage.is_adopted() || (ndarray != nullptr && is_unshared_ndarray(ndarray));
 }

@@ -4,6 +4,8 @@
 #include <complex>
 #include <cstring>
 
+#include "runtime/sealed.h"
+
 namespace oarlock {
 namespace {
 
@@ -98,6 +100,7 @@ void set_first_element(const Array& array, py::handle scalar, const char* name) 
 }
 
 py::object first_element(const Array& array) {
+  require_elements(array);
   switch (array.dtype) {
     case DType::Bool: return py::bool_(load<uint8_t>(array) != 0);
     case DType::Int8: return py::int_(load<int8_t>(array));

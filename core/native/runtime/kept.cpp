@@ -32,14 +32,24 @@ Kept::~Kept() {
   }
 }
 
-void* Kept::find(const Key& key) const noexcept {
+const Kept::Form* Kept::form_for(const Key& key) const noexcept {
   for (const Form* form = newest_; form != nullptr; form = form->older) {
     if (form->bytes == key.bytes && form->device == key.device && form->tag == key.tag &&
         form->backend == key.backend) {
-      return form->contents.get();
+      return form;
     }
   }
   return nullptr;
+}
+
+void* Kept::find(const Key& key) const noexcept {
+  const Form* const form = form_for(key);
+  return form != nullptr ? form->contents.get() : nullptr;
+}
+
+std::shared_ptr<void> Kept::shared(const Key& key) const noexcept {
+  const Form* const form = form_for(key);
+  return form != nullptr ? form->contents : nullptr;
 }
 
 void Kept::add(const Key& key, std::shared_ptr<void> contents) {

@@ -29,12 +29,15 @@ class Kept {
 
   // Null if there is none.
   void* find(const Key& key) const noexcept;
+  std::shared_ptr<void> shared(const Key& key) const noexcept;
   void add(const Key& key, std::shared_ptr<void> contents);
   // Allocates and fills the form if there is none. Null if there is no memory.
   const void* filled(const Key& key, OarlockFill fill, void* context) noexcept;
 
  private:
   struct Form;
+
+  const Form* form_for(const Key& key) const noexcept;
 
   std::atomic<Form*> newest_{nullptr};
 };

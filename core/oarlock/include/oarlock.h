@@ -97,6 +97,9 @@ typedef void (*OarlockLoopBody)(void* context, int64_t begin, int64_t end, int32
 
 typedef void (*OarlockFill)(void* context, void* memory);
 
+/* Writes every element of `input` again, from what `fill` made of them. */
+typedef void (*OarlockUnpack)(const OarlockTensor* input, const void* form);
+
 typedef struct OarlockHost {
   size_t size;
   /* Covers 0 to `count - 1` with ranges that start at multiples of `grain`, and returns when all
@@ -118,6 +121,14 @@ typedef struct OarlockHost {
    * the device is full. Check that `size` reaches past it: the first release's does not. */
   const void* (*kept_on_device)(const OarlockCall* call, int32_t input, const char* tag,
                                 size_t bytes, OarlockFill fill, void* context);
+  /* As `kept`, for a form that holds all of the input. If only plans can reach that input, its own
+   * memory is then given up, and `unpack` runs, on any thread, if it is needed again. So a kernel
+   * that ever calls this for an input must, in all its calls, call `restore` before it reads that
+   * input anywhere but in a `fill`. Check that `size` reaches past these two. */
+  const void* (*packed)(const OarlockCall* call, int32_t input, const char* tag, size_t bytes,
+                        OarlockFill fill, void* context, OarlockUnpack unpack);
+  /* Returns OARLOCK_OK, or else the call has failed with OARLOCK_MEMORY_ERROR. */
+  int32_t (*restore)(const OarlockCall* call, int32_t input);
 } OarlockHost; /* A loop body may call the first three. */
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with

@@ -6,6 +6,7 @@ from typing import Any
 
 from onnx import TensorProto, helper
 
+from oarlock import _native
 from oarlock._base.grad_mode import no_grad
 from oarlock._base.modes import eagerly
 from oarlock._base.places import (
@@ -54,6 +55,8 @@ class InferenceSession:
         self._place = _place_for(providers, provider_options) if providers else current_place()
         with eagerly(), placed_on(self._place):
             self._layer = OnnxLayer(model := read(path_or_bytes))
+        for weight in self._layer.state_dict().values():
+            _native.seal(weight)
         self._shortcut = Shortcut(self._layer) if self._place is HOST else None
         self._metadata = model.metadata
         self._outputs = model.graph.outputs, model.graph.output_types

@@ -36,7 +36,10 @@ inline constexpr OarlockHost kForwardingHost = {
       return outer_of(call)->host->fail(outer_of(call), kind, message);
     },
     keep_nothing,
-    keep_nothing};
+    keep_nothing,
+    [](const OarlockCall*, int32_t, const char*, size_t, OarlockFill, void*,
+       OarlockUnpack) -> const void* { return nullptr; },
+    [](const OarlockCall*, int32_t) -> int32_t { return OARLOCK_OK; }};
 
 inline InnerCall inner_call(const OarlockCall* call, const OarlockKernel& kernel,
                             const OarlockTensor* const* inputs, int32_t num_inputs,
