@@ -36,7 +36,9 @@ def _paired(value: Pattern) -> Pattern:
 
 def _has_shape_of_x(node: Node) -> bool:
     """For the reshape that merges the pairs."""
-    *rows, half, two = node.operands[0].shape or (1, 1)
+    if len(shape := node.operands[0].shape or ()) < 2:
+        return False
+    *rows, half, two = shape
     return isinstance(half, int) and node.output.shape == (*rows, half * 2) and two == 2
 
 
