@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/call.h"
+#include "dispatch/descriptors.h"
 
 namespace oarlock {
 
@@ -45,6 +45,7 @@ void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs,
                        const OarlockTensor& output);
 // `outputs` points to an array for each of the op's results.
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs);
+void run_native_kernel(const Kernel& kernel, const Call& call, const Descriptors& descriptors);
 void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array* outputs);
 
 // For a Python kernel that returns its result, which is not checked here.

@@ -136,52 +136,6 @@ class Frame : public OarlockCall {
   char message_[512];
 };
 
-// The frame of a Call, with the descriptors that it points to.
-class CallFrame : public Frame {
- public:
-  CallFrame(const Kernel& kernel, const Call& call, const Array* results)
-      : Frame(kernel, *call.device, call.operands.data()) {
-    const size_t result_count = std::max<size_t>(call.results.size(), 1);
-    tensors_.reserve(call.operands.size() + result_count);
-    for (size_t i = 0; i < result_count; ++i) {
-      const Array& result = results[i];
-      tensors_.push_back({result.data, call.device->id, int32_t(result.rank()),
-                          info(result.dtype).abi, result.shape.data(), result.strides.data(), 0});
-      outputs_.push_back(&tensors_.back());
-    }
-    for (const Operand& operand : call.operands) {
-      if (operand.is_given()) tensors_.push_back(operand.array.descriptor());
-      inputs_.push_back(operand.is_given() ? &tensors_.back() : nullptr);
-    }
-    values_.reserve(call.attributes.size());
-    for (const Attribute& attribute : call.attributes) {
-      if (!attribute.parameter->reaches_kernels) continue;
-      values_.push_back(
-          {sizeof(OarlockAttribute), attribute.parameter->name.c_str(), attribute.kind,
-           info(attribute.dtype).abi, attribute.integer, attribute.real, attribute.integers.data(),
-           int64_t(attribute.integers.size() + attribute.utf8.size()), attribute.utf8.data()});
-      attributes_.push_back(&values_.back());
-    }
-    inputs = inputs_.data();
-    outputs = outputs_.data();
-    attributes = attributes_.data();
-    num_inputs = int32_t(inputs_.size());
-    num_outputs = int32_t(result_count);
-    num_attributes = int32_t(attributes_.size());
-  }
-
-  void hide_data() {
-    for (OarlockTensor& tensor : tensors_) tensor.data = nullptr;
-  }
-
- private:
-  SmallVector<OarlockTensor, 5> tensors_;
-  SmallVector<const OarlockTensor*, 4> inputs_;
-  SmallVector<const OarlockTensor*, 3> outputs_;
-  SmallVector<OarlockAttribute, 4> values_;
-  SmallVector<const OarlockAttribute*, 4> attributes_;
-};
-
 // The sealed operands of a kernel that is running.
 class Readings {
  public:
@@ -217,8 +171,10 @@ py::object ask_native_predicate(const Kernel& kernel, const Call& call) {
   };
   if (call.results.empty()) describe_output(call.output());
   std::for_each(call.results.begin(), call.results.end(), describe_output);
-  CallFrame frame(kernel, call, outputs.data());
-  frame.hide_data();
+  Descriptors descriptors(call, outputs.data());
+  descriptors.hide_data();
+  Frame frame(kernel, *call.device, call.operands.data());
+  descriptors.give_to(frame);
   const char* reason = kernel.native.decline(&frame);
   return reason != nullptr ? py::object(py::str(reason)) : py::none();
 }
@@ -235,14 +191,17 @@ void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs,
 }
 
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs) {
-  CallFrame frame(kernel, call, outputs);
+  require_elements(*outputs);
+  run_native_kernel(kernel, call, Descriptors(call, outputs));
+}
+
+void run_native_kernel(const Kernel& kernel, const Call& call, const Descriptors& descriptors) {
+  Frame frame(kernel, *call.device, call.operands.data());
+  descriptors.give_to(frame);
   Readings readings;
   readings.begin(kernel, call);
-  require_elements(*outputs);
-  uint64_t elements = outputs->size();
-  for (const Operand& operand : call.operands) elements += operand.array.size();
   const int32_t status = [&] {
-    const WithoutGil released(elements > kReleaseGilAbove);
+    const WithoutGil released(descriptors.elements() > kReleaseGilAbove);
     return kernel.native.run(&frame);
   }();
   frame.throw_if_failed(status);

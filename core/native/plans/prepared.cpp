@@ -45,7 +45,29 @@ std::unique_ptr<Call> call_of_write(const Op& op, const Array& target, py::handl
   return call;
 }
 
+// Up to this, making a tensor costs as much as a kernel does.
+constexpr size_t kLargestSpare = 512;
+
+// Whether the caller's reference is all that could tell if the tensor took other elements.
+bool is_disposable(py::handle value) {
+  const TensorObject& tensor = fields_of(value);
+  const Storage& storage = tensor.array.storage;
+  return value.ref_count() == 1 && storage.is_unique() && !storage.is_adopted() &&
+         !tensor.is_view && !is_tracked(value) && tensor.lod == nullptr &&
+         tensor.weak_references == nullptr;
+}
+
+Array without_storage(const Dims& shape, DType dtype) {
+  return {{}, nullptr, dtype, false, shape, contiguous_strides(shape)};
+}
+
 }  // namespace
+
+Prepared::Launch::Launch(const Call& call)
+    : seen(without_storage(call.output_shape(), call.result_dtype)),
+      result(without_storage(call.shape, call.result_dtype)),
+      bytes(result.size() * itemsize(result.dtype)),
+      descriptors(call, &seen) {}
 
 PreparedView::PreparedView(int slot, const Array& viewed, Array view)
     : slot_(slot),
@@ -109,6 +131,7 @@ py::object Prepared::repeat(const Run& run) {
 py::object Prepared::prepare_call(const Instruction& instruction, const Run& run,
                                   const Arguments& arguments) {
   const std::vector<Input> earlier = std::exchange(inputs_, {});  // They hold the weights.
+  launch_.reset();
   call_ = std::make_unique<Call>(*instruction.op);
   Call& call = *call_;
   infer(call, arguments);
@@ -136,6 +159,12 @@ py::object Prepared::prepare_call(const Instruction& instruction, const Run& run
   kernel_ = nullptr;
   py::object result = launch(run, {});
   choose_kernel(instruction, run);
+  // Bools may have to be normalised first.
+  const auto is_bool = [](const Operand& operand) { return operand.array.dtype == DType::Bool; };
+  if (kernel_ != nullptr && kernel_->is_native() && call.device->is_host() &&
+      std::none_of(call.operands.begin(), call.operands.end(), is_bool)) {
+    launch_ = std::make_unique<Launch>(call);
+  }
   is_repeatable_ &= let_go(run);
   // A scalar that was spread out for a kernel is too large to hold on to.
   const auto is_spread = [](const Operand& operand) {
@@ -210,13 +239,9 @@ py::handle Prepared::dying_input(const Run& run) const {
   for (const Input& input : inputs_) {
     if (!input.may_be_overwritten) continue;
     const py::handle value = slot_at(run.slots, input.slot);
-    const TensorObject& tensor = fields_of(value);
-    const Storage& storage = tensor.array.storage;
-    if (storage.is_transient() && !Storage::allocates_transients) continue;
-    if (value.ref_count() == 1 && storage.is_unique() && !storage.is_adopted() && !tensor.is_view &&
-        !is_tracked(value) && tensor.lod == nullptr && tensor.weak_references == nullptr) {
-      return value;
-    }
+    const bool would_escape =
+        array_of(value).storage.is_transient() && !Storage::allocates_transients;
+    if (!would_escape && is_disposable(value)) return value;
   }
   return {};
 }
@@ -233,6 +258,13 @@ void Prepared::attach_weight(Input& input) {
 py::object Prepared::launch(const Run& run, py::handle target) {
   Call& call = *call_;
   if (kernel_ == nullptr || run.is_observed) return make_tensor(compute(call));
+  if (launch_) {
+    py::object result = target ? borrow(target.ptr()) : tensor_for_result();
+    launch_->descriptors.readdress(call, array_of(result).data);
+    run_native_kernel(*kernel_, call, launch_->descriptors);
+    array_of(result).storage.note_write();
+    return result;
+  }
   if (target) {
     fill_outputs(*kernel_, call, &array_of(target));
     array_of(target).storage.note_write();
@@ -242,6 +274,23 @@ py::object Prepared::launch(const Run& run, py::handle target) {
   fill_outputs(*kernel_, call, &output);
   if (call.kernel_shape) output.try_reshape(call.shape);
   return make_tensor(std::move(output));
+}
+
+py::object Prepared::tensor_for_result() {
+  Launch& launch = *launch_;
+  if (launch.spare && is_disposable(launch.spare)) {
+    const Array& held = array_of(launch.spare);
+    const bool is_as_made = held.data == launch.result.data && held.dtype == launch.result.dtype &&
+                            held.shape == launch.result.shape &&
+                            held.strides == launch.result.strides && !held.read_only;
+    if (is_as_made) return launch.spare;
+  }
+  Array array = launch.result;
+  array.storage = Storage::allocate(launch.bytes, array.data, host_device);
+  launch.result.data = array.data;
+  py::object result = make_tensor(std::move(array));
+  if (Storage::allocates_transients && launch.bytes <= kLargestSpare) launch.spare = result;
+  return result;
 }
 
 py::object Prepared::write_to(const Array& target, const Run& run) {

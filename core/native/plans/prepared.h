@@ -56,6 +56,7 @@ class Prepared {
   // Starts to fetch what it points to.
   void prefetch_parts() const {
     if (call_) prefetch(call_.get(), sizeof(Call));
+    if (launch_) prefetch(launch_.get(), sizeof(Launch));
     prefetch(inputs_.data(), inputs_.size() * sizeof(Input));
   }
   // Null if this run's operands do not fit, or if another run is repeating it.
@@ -79,10 +80,22 @@ class Prepared {
     std::shared_ptr<Kept> kept = nullptr;  // Only while the kernel runs.
   };
 
+  // A call of a native kernel on the host, which needs nothing new but addresses.
+  struct Launch {
+    explicit Launch(const Call& call);
+
+    Array seen;    // The result as the kernel sees it, with no storage.
+    Array result;  // The same in the call's shape.
+    size_t bytes;
+    py::object spare;  // The last result, if that was small and transient.
+    Descriptors descriptors;
+  };
+
   void choose_kernel(const Instruction& instruction, const Run& run);
   py::handle dying_input(const Run& run) const;
   void attach_weight(Input& input);
   py::object launch(const Run& run, py::handle target);
+  py::object tensor_for_result();
   py::object write_to(const Array& target, const Run& run);
   // Drops the call's references to this run's operands. False if the launch has changed the call.
   bool let_go(const Run& run);
@@ -93,6 +106,7 @@ class Prepared {
 
   std::unique_ptr<Call> call_;      // Null for a view.
   const Kernel* kernel_ = nullptr;  // Set if it takes the call as it stands.
+  std::unique_ptr<Launch> launch_;
   py::object choice_;
   uint64_t generation_ = 0;
 
