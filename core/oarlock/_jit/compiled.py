@@ -56,7 +56,6 @@ class Compiled:
             _native.become_tensor(self._escaped.pop(), results.pop())
         return self.trace.returned.rebuilt(results)
 
-    @collector_paused()
     def _make_plan(self) -> None:
         graph = self.trace.optimized()
         self._plan = Plan(graph), None if graph.place == current_place() else graph.place
@@ -91,6 +90,7 @@ class Variants:
                     return compiled, tensors + captured
         return None
 
+    @collector_paused()
     def add(
         self, function: Callable[..., Any], call: Call, checks: Sequence[Check]
     ) -> tuple[Compiled, list[Tensor]]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import Any
 
-from oarlock._base.collector import collector_paused
 from oarlock._base.places import current_place
 from oarlock._dispatch.choice import get_backend
 from oarlock._dispatch.explain import Candidate, Explanation
@@ -97,8 +96,7 @@ class _Tracing:
 
     def __call__(self, *feeds: Any) -> Any:
         try:
-            with collector_paused():
-                return self._function(*feeds)
+            return self._function(*feeds)
         except REFUSALS as error:
             raise _Untraceable from error
 

@@ -91,6 +91,9 @@ class Parser:
     ) -> Graph:
         initializers, nodes = {name for name, _ in stored}, []
         for proto in protos:
+            if (tensor := self._plain_constant(proto, context)) is not None:
+                stored.append((proto.output[0], self._tensor(tensor)))
+                continue
             node = self._node(proto, context)
             if (node.domain, node.op_type) == ("", "Constant"):
                 stored.append((node.outputs[0], self._constant(node)))
@@ -124,6 +127,17 @@ class Parser:
             return HostValue.of(np.zeros(0))
         array = self._reader.dense(proto) if is_dense else self._reader.sparse(proto)
         return HostValue(array, DTYPES[parts[0].data_type], parts[0].data_type)
+
+    def _plain_constant(self, proto: NodeProto, context: Context) -> TensorProto | None:
+        """Half the nodes of many exports are Constants of one form, which needs no other check."""
+        if proto.op_type != "Constant" or proto.domain or proto.input or self._functions:
+            return None
+        is_known = schemas.OLDEST_OPSET <= context.opsets.get("", 0) <= schemas.NEWEST_OPSETS[""]
+        if not (is_known and len(proto.output) == len(proto.attribute) == 1 and proto.output[0]):
+            return None
+        value = proto.attribute[0]
+        is_plain = value.name == "value" and value.type == value.TENSOR and not value.ref_attr_name
+        return value.t if is_plain else None
 
     def _constant(self, node: Node) -> HostValue:
         if len(node.attributes) != 1:
@@ -205,7 +219,7 @@ class Parser:
 
 def _trimmed(names: Sequence[str]) -> list[str]:
     """Return the names, less those that are left out at the end."""
-    found = list(names)
+    found = [*names[:]]  # Slicing is the quickest way to read a repeated field.
     while found and not found[-1]:
         found.pop()
     return found
@@ -221,12 +235,12 @@ def _require_valid(
     node: Node, proto: NodeProto, attributes: list[AttributeProto], schema: defs.OpSchema
 ) -> None:
     """As `onnx.checker` would, which cannot take a node with subgraphs or external data alone."""
-    for what, given, least, most in (
-        ("inputs", proto.input, schema.min_input, schema.max_input),
-        ("outputs", node.outputs, schema.min_output, schema.max_output),
+    for what, count, used, least, most in (
+        ("inputs", len(proto.input), node.inputs, schema.min_input, schema.max_input),
+        ("outputs", len(node.outputs), node.outputs, schema.min_output, schema.max_output),
     ):
-        if len(given) < least or len(_trimmed(given)) > most:
-            raise ValueError(f"{node.label} cannot have {len(given)} {what}")
+        if count < least or len(used) > most:
+            raise ValueError(f"{node.label} cannot have {count} {what}")
     declared, names = schemas.attributes_of(schema), [item.name for item in attributes]
     for item in attributes:
         if item.name not in declared or names.count(item.name) > 1:
@@ -236,5 +250,5 @@ def _require_valid(
             )
         if item.type != (wanted := declared[item.name].type).value:
             raise ValueError(f"the attribute {item.name} of {node.label} must be {wanted.name}")
-    if missing := [name for name, x in declared.items() if x.required and name not in names]:
+    if missing := [name for name in schemas.required_attributes(schema) if name not in names]:
         raise ValueError(f"{node.label} lacks the attribute {missing[0]}")

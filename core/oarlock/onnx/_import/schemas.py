@@ -44,6 +44,12 @@ def attributes_of(schema: defs.OpSchema) -> dict[str, Any]:
     return schema.attributes
 
 
+@cache
+def required_attributes(schema: defs.OpSchema) -> list[str]:
+    return [name for name, item in attributes_of(schema).items() if item.required]
+
+
+@cache
 def has_body(schema: defs.OpSchema) -> bool:
     return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 

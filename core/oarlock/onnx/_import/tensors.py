@@ -70,7 +70,7 @@ class TensorReader:
         return result
 
     def _dense(self, proto: TensorProto) -> NDArray[Any]:
-        element, size = proto.data_type, _size(proto.dims)
+        element, size = proto.data_type, _size(dims := proto.dims[:])
         dtype = helper.tensor_dtype_to_np_dtype(element)
         bits = len(NARROW[element]).bit_length() - 1 if element in NARROW else 8 * dtype.itemsize
         count = -(-size * bits // 8)
@@ -92,7 +92,7 @@ class TensorReader:
         if element in NARROW:
             packed = helper.make_tensor("", element, proto.dims, data.tobytes(), raw=True)
             return numpy_helper.to_array(packed)
-        return data.view(dtype).reshape(proto.dims)
+        return data.view(dtype).reshape(dims)
 
     def _read(self, cut: Cut) -> NDArray[np.uint8]:
         self._allowance.spend(cut.size)
