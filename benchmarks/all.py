@@ -37,6 +37,7 @@ TITLES = {
     "minilm": "all-MiniLM-L6-v2",
     "resnet": "ResNet-18",
     "onnx": "ONNX models",
+    "sessions": "ONNX sessions: starting, memory and new lengths",
     "static": "Static programs",
     "plans": "Plans",
     "layers": "Layers",
