@@ -202,7 +202,7 @@ LISTS = {
     "layers": lambda: (
         {name for name in named("layers", "| In `nn` |", "| In `nn.") if name[0].isupper()}
         | {name.removeprefix("nn.") for name in named("optimizers", "| `grad_clip` |", ". It")},
-        public(nn, "Layer", "functional", "initializer", "utils"),
+        public(nn, "Layer", "functional", "initializer", "quant", "utils"),
     ),
     "utilities": lambda: (named("layers", "| In `nn.utils` |", column=0), public(nn.utils)),
     "initializers": lambda: (named("layers", "| In `nn.initializer` |"), public(nn.initializer)),

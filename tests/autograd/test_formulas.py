@@ -69,6 +69,10 @@ def differentiable_samples(info, dtype):
     for shape, layout in COMPLEX_CASES if dtype.kind == "complex" else cases:
         for sample in info.samples(dtype, shape, layout=layout):
             leaves = leaves_in([*sample.args, *sample.kwargs.values()])
+            # A weight that keeps its own dtype may be too coarse for the step.
+            leaves = [
+                leaf for leaf in leaves if keeps_precision(leaf, dtype) or not info.own_dtypes
+            ]
             if leaves and keeps_precision(evaluate(info, sample), dtype):
                 for leaf in leaves:
                     leaf.stop_gradient = False

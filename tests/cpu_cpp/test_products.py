@@ -7,6 +7,8 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
+from oarlock._ops.quantized.few_bits import quantized_linear
+from oarlock._ops.quantized.integers import integer_linear
 
 fused_linear = introspect.find_op("fused_linear").function
 fused_attention = introspect.find_op("fused_attention").function
@@ -120,3 +122,31 @@ def test_add_layer_norm_far_from_zero():
     add_layer_norm = introspect.find_op("fused_add_layer_norm").function
     result = add_layer_norm(ol.full([2], 30000.0), ol.asarray([1.0, 3.0]), 2, epsilon=0)
     assert result.tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("rows", [1, 3, 8, 70])
+def test_half_weights_in_every_layout(dtype, rows):
+    random = np.random.default_rng(0)
+    x, stored = (ol.to_tensor(random.normal(size=s), dtype) for s in [(rows, 403), (403, 806)])
+    for weight in (stored[:, :403], stored[:, 3:406].T, stored[:, ::2], stored[::-1, :5]):
+        wanted = x.astype("float64").numpy() @ weight.astype("float64").numpy()
+        for found in (x @ weight, (weight.T @ x.T).T):
+            np.testing.assert_allclose(found.astype("float64"), wanted, 2**-8, 1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 4, 5, 150])
+@pytest.mark.parametrize(("bits", "group_size"), [(8, 32), (4, 32), (2, 16), (8, 1024)])
+def test_few_bits_at_their_extremes_do_not_overflow(bits, group_size, rows):
+    codes = ol.zeros([37, 1024 // group_size, group_size * bits // 8], "uint8")
+    zeros, x = ol.full(codes.shape[:2], 255, "uint8"), ol.full([rows, 1024], 3.0)
+    found = quantized_linear(x, [codes], ol.ones(zeros.shape), zeros, bits=bits, rounds_x=True)
+    np.testing.assert_allclose(found, -3 * 255 * 1024, 1e-6)
+
+
+@pytest.mark.parametrize("value", [64, -64, 65, 127, -128])
+def test_integer_products_do_not_saturate(value):
+    x, weight = ol.full([7, 1001], 255, "uint8"), ol.ones([1001, 40], "int8")
+    weight[:, 37] = value
+    wanted = x.numpy().astype("int32") @ weight.numpy().astype("int32")
+    np.testing.assert_array_equal(integer_linear(x, weight), wanted, strict=True)

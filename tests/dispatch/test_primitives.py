@@ -32,6 +32,9 @@ MODEL_OPS += FOR_DEVICES
 MODEL_OPS = [info for info in MODEL_OPS if not info._is_costly]  # These need a factorisation.
 # These need `argsort` or a scan, which the guide leaves out.
 MODEL_OPS = [info for info in MODEL_OPS if info.name not in ("index_copy", "repeat_positions")]
+# These take or give bytes or half precision, for which the vault has no kernels.
+ON_STORED_FORMS = """dequantize_groups dynamic_quantize fused_integer_linear fused_linears
+integer_linear quantized_linear""".split()
 
 
 @pytest.fixture(scope="module")
@@ -72,9 +75,10 @@ def test_decompositions_for_devices_match_the_reference(info, exact_device):
 
 
 @pytest.mark.parametrize("info", dict.fromkeys(MODEL_OPS), ids=lambda info: info.name)
-def test_the_primitives_are_enough_forward_and_backward(info, vault):
-    dtype = "float32" if ol.float32 in info.dtypes else "bool"
-    trials = list(Case("vault", info.name, dtype, (3, 4))._trials())
+def test_the_primitives_are_enough_forward_and_backward(info, vault, exact_device):
+    dtype = "float32" if ol.float32 in info.dtypes else info.dtypes[0].name
+    backend = exact_device if info.name in ON_STORED_FORMS else "vault"
+    trials = list(Case(backend, info.name, dtype, (3, 4))._trials())
     if info.name == "astype":
         trials = [item for item in trials if item.sample.args[1] in PRIMITIVES["astype"]]
     assert trials

@@ -80,12 +80,17 @@ def _fused_rotary(x: Array, cos: Array, sin: Array, *, interleaved: bool) -> Arr
 def _fused_linear(
     x: Array, weight: Array, bias: Array | None, residual: Array | None, *, activation: int
 ) -> Array:
-    result = _linear(in_double(x), weight, bias)
+    product = in_double(x) @ in_double(weight)
+    return convert(finished(product, bias, residual, activation), x.dtype)
+
+
+def finished(product: Array, bias: Array | None, residual: Array | None, activation: int) -> Array:
+    result = np.asarray(product if bias is None else product + in_double(bias))
     if activation == 1:
         result = np.maximum(result, 0)
     elif activation != 0:
         result = _gelu(result, approximate=activation == 3)
-    return convert(result if residual is None else result + in_double(residual), x.dtype)
+    return result if residual is None else result + in_double(residual)
 
 
 def _fused_add_layer_norm(

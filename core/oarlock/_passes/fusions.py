@@ -77,6 +77,29 @@ def _linear(match: Match, emit: Emitter) -> Value | None:
     return emit(fused_linear, residual=match[residual], activation=activation.value, **given)
 
 
+# The same, after a product that has those steps among its own.
+_finishing = call(
+    "fused_linears quantized_linear fused_integer_linear",
+    when=lambda node: not node.arguments["activation"] and node.arguments["residual"] is None,
+)
+_with_bias = _finishing + bias | _finishing
+_activated = call("relu gelu", _with_bias)
+_EPILOGUE = (_activated | _with_bias) + residual | _activated | _finishing + bias
+
+
+def _epilogue(match: Match, emit: Emitter) -> Value | None:
+    product = match.node(_finishing)
+    given, shape = dict(product.arguments), product.output.shape
+    for name, pattern, wanted in (("bias", bias, shape[-1:]), ("residual", residual, shape)):
+        if (value := match[pattern]) is not None:
+            fits = value.dtype is product.output.dtype and _may_have_shape(value, wanted)
+            if not fits or given[name] is not None:
+                return None
+            given[name] = value
+    given["activation"] = _activation_of(match.node(_activated)).value
+    return emit(product.op.function, **given)
+
+
 def _activation_of(node: Node | None) -> Activation:
     if node is None or node.op.name == "relu":
         return Activation.NONE if node is None else Activation.RELU
@@ -137,5 +160,6 @@ def _add_layer_norm(match: Match, emit: Emitter) -> Value:
 
 ATTENTION = Rule(_ATTENTION, _attention, RuleKind.GUARDED_FUSION)
 LINEAR = Rule(_LINEAR, _linear, RuleKind.GUARDED_FUSION)
+EPILOGUE = Rule(_EPILOGUE, _epilogue, RuleKind.MIXED_FUSION)
 CONVOLUTION = Rule(_CONVOLUTION, _convolution, RuleKind.GUARDED_FUSION)
 ADD_LAYER_NORM = Rule(call("layer_norm", x + residual), _add_layer_norm, RuleKind.GUARDED_FUSION)

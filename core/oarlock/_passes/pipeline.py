@@ -18,14 +18,17 @@ from oarlock._passes.partitioning import partition
 from oarlock._passes.repeats import merge_repeats, remove_dead_nodes
 from oarlock._passes.rewriting import Rule, apply_rules
 from oarlock._passes.shape_arithmetic import simplify_lengths
+from oarlock._passes.siblings import merge_siblings
 from oarlock._passes.spelled_out import SPELLED_OUT, WEIGHTED_NORM
+from oarlock._passes.weights import STORED_WEIGHTS
 from oarlock._passes.whole_functions import restore_functions
 
 # The pattern table. Each row is one walk over the graph, so an earlier row has the first pick.
 PATTERNS: dict[str, list[Rule]] = {
     "spelled-out forms": SPELLED_OUT,
     "attention": [GROUPED_ATTENTION, fusions.ATTENTION],
-    "products and convolutions": [fusions.LINEAR, fusions.CONVOLUTION],
+    "stored weights": STORED_WEIGHTS,
+    "products and convolutions": [fusions.LINEAR, fusions.EPILOGUE, fusions.CONVOLUTION],
     "norms": [fusions.ADD_LAYER_NORM, WEIGHTED_NORM],
 }
 
@@ -47,7 +50,8 @@ def optimize(graph: Graph, uses_compiler: bool = True) -> None:
         if _run(graph, "plugins' ops", partial(fuse_declared, simplify=_simplify)):
             _simplify(graph)
         rows = PATTERNS.items()
-        if sum(_run(graph, name, partial(apply_rules, rules=rules)) for name, rules in rows):
+        changes = sum(_run(graph, name, partial(apply_rules, rules=rules)) for name, rules in rows)
+        if _run(graph, "sibling products", merge_siblings) or changes:
             _run(graph, "repeats", merge_repeats)
             _run(graph, "dead code", remove_dead_nodes)
             _run(graph, "folding", fold)

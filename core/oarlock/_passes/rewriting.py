@@ -59,6 +59,9 @@ class RuleKind(Enum):
     MIXED_FUSION = "mixed fusion"
     # As a mixed fusion, but of nodes that may be folded.
     DECLARED = "declared"
+    # Replaces just the last node, by ops that read the operands of those before it. Those may be
+    # folded or in any dtypes, and stay for whatever else reads them.
+    BYPASS = "bypass"
 
 
 class Rule(NamedTuple):
@@ -80,8 +83,9 @@ def apply_rules(graph: Graph, rules: Sequence[Rule]) -> bool:
     has_changed = False
     effects, renamed = Effects(graph), dict[Value, Value]()
     are_identities = rules[0].kind is RuleKind.IDENTITY
+    unfolds = rules[0].kind in (RuleKind.DECLARED, RuleKind.BYPASS)
     for block in graph.body.with_inner():
-        rewriter = Rewriter(block, effects, renamed, rules[0].kind is RuleKind.DECLARED)
+        rewriter = Rewriter(block, effects, renamed, unfolds)
         # Identities cascade from the first node on. The longest fusion is found from its last.
         for node in block.nodes if are_identities else reversed(block.nodes):
             node.rename(renamed)
@@ -204,7 +208,8 @@ class Rewriter:
         old = sorted(set(match.nodes), key=self._positions.__getitem__)
         is_identity = rule.kind is RuleKind.IDENTITY
         takes_any_dtypes = rule.kind in (RuleKind.MIXED_FUSION, RuleKind.DECLARED)
-        if not is_identity and not self._can_fuse(old, takes_any_dtypes):
+        fuses = not is_identity and rule.kind is not RuleKind.BYPASS
+        if fuses and not self._can_fuse(old, takes_any_dtypes):
             return False
         if not all(self.can_wait(node, root) for node in old[:-1]):
             return False
@@ -217,6 +222,8 @@ class Rewriter:
             return False
         if is_identity:
             return self._rename(root, result, emit)
+        if not fuses:
+            return self.replace([root], emit)
         is_guarded = rule.kind is not RuleKind.FUSION and not emit.takes_all_lengths
         return self.replace(old, emit, is_guarded)
 

@@ -1,6 +1,6 @@
 """Neural networks."""
 
-from oarlock.nn import functional, initializer, utils
+from oarlock.nn import functional, initializer, quant, utils
 from oarlock.nn._activations import (
     CELU,
     GLU,
@@ -242,5 +242,6 @@ __all__ = [
     "ZeroPad3D",
     "functional",
     "initializer",
+    "quant",
     "utils",
 ]

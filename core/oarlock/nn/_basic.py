@@ -9,6 +9,7 @@ from oarlock._native import Tensor
 from oarlock._ops.nn.activations import DROPOUT_MODES
 from oarlock._ops.shape.queries import is_tensor
 from oarlock.nn import functional as F
+from oarlock.nn._few_bits import few_bits_of
 from oarlock.nn._layer import Layer
 from oarlock.nn._parameters import AttrLike, required, zero_row
 
@@ -31,11 +32,13 @@ class Linear(Layer):
         self.bias = self.create_parameter([columns], bias_attr, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
+        if self._derived and (form := few_bits_of(self)):
+            return form.linear(self, input)
         return F.linear(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        rows, columns = self.weight.shape
-        return f"in_features={rows}, out_features={columns}"
+        rows, columns = _weight_shape(self)
+        return f"in_features={rows}, out_features={columns}{_bits_shown(self)}"
 
 
 class Embedding(Layer):
@@ -68,16 +71,30 @@ class Embedding(Layer):
             zero_row(self.weight, padding_idx)
 
     def forward(self, x: Tensor) -> Tensor:
-        found = F.embedding(x, self.weight, sparse=self._sparse)
+        if self._derived and (form := few_bits_of(self)):
+            found = form.rows(self, x)
+        else:
+            found = F.embedding(x, self.weight, sparse=self._sparse)
         if self._padding_idx is None:
             return found
         x = x if is_tensor(x) else asarray(x, device=found.place)
-        is_padding = (x == self._padding_idx) | (x == self._padding_idx - len(self.weight))
+        is_padding = (x == self._padding_idx) | (x == self._padding_idx - _weight_shape(self)[0])
         return is_padding[..., None].where(0, found)
 
     def extra_repr(self) -> str:
-        rows, columns = self.weight.shape
-        return f"{rows}, {columns}, padding_idx={self._padding_idx}, sparse={self._sparse}"
+        rows, columns = _weight_shape(self)
+        options = f"padding_idx={self._padding_idx}, sparse={self._sparse}"
+        return f"{rows}, {columns}, {options}{_bits_shown(self)}"
+
+
+def _weight_shape(layer: Layer) -> Sequence[int]:
+    if (form := few_bits_of(layer)) is None:
+        return layer.weight.shape  # type: ignore[no-any-return]
+    return (len(layer.weight_codes), form.width)[:: -1 if form.is_transposed else 1]
+
+
+def _bits_shown(layer: Layer) -> str:
+    return "" if (form := few_bits_of(layer)) is None else f", bits={form.bits}"
 
 
 class Dropout(Layer):

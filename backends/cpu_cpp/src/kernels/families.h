@@ -19,6 +19,7 @@ void add_matmul(KernelTable& table);
 void add_normalisation(KernelTable& table);
 void add_padding(KernelTable& table);
 void add_pooling(KernelTable& table);
+void add_quantized(KernelTable& table);
 void add_random(KernelTable& table);
 void add_ranking(KernelTable& table);
 void add_recurrence(KernelTable& table);

@@ -1,4 +1,6 @@
 // float16 and bfloat16, by way of the float32 kernels.
+#include "kernels/half_precision.h"
+
 #include <string_view>
 
 #include "kernels/families.h"
@@ -20,14 +22,11 @@ constexpr std::string_view kWidenedWhole[] = {"adam_step",
                                               "fused_add_layer_norm",
                                               "fused_attention_grad",
                                               "fused_group_norm",
-                                              "fused_linear",
                                               "fused_rotary",
                                               "index_add",
                                               "layer_norm",
                                               "layer_norm_grad",
-                                              "linear",
                                               "log_softmax",
-                                              "matmul",
                                               "max",
                                               "mean",
                                               "min",
@@ -91,15 +90,22 @@ class WideTensor {
 
 // Runs the float32 kernel in `user_data`.
 int32_t widened_kernel(const OarlockCall* call) {
-  const auto& kernel = *static_cast<const OarlockKernel*>(call->user_data);
+  return run_widened(call, *static_cast<const OarlockKernel*>(call->user_data), 0, 0);
+}
+
+}  // namespace
+
+int32_t run_widened(const OarlockCall* call, const OarlockKernel& kernel, int32_t first_weight,
+                    int32_t weights) {
   WideTensor wide_inputs[kMostOperands];
-  std::array<const OarlockTensor*, kMostOperands> inputs{};
+  WideTensor* wide = wide_inputs;
+  std::vector<const OarlockTensor*> inputs(call->inputs, call->inputs + call->num_inputs);
   for (int32_t i = 0; i < call->num_inputs; ++i) {
-    inputs[i] = call->inputs[i];
-    if (inputs[i] == nullptr || !is_half(*inputs[i])) continue;
-    if (!wide_inputs[i].allocate(call, *inputs[i])) return OARLOCK_MEMORY_ERROR;
-    wide_inputs[i].widen(call);
-    inputs[i] = wide_inputs[i].tensor();
+    const bool is_weight = i >= first_weight && i < first_weight + weights;
+    if (is_weight || inputs[i] == nullptr || !is_half(*inputs[i])) continue;
+    if (!wide->allocate(call, *inputs[i])) return OARLOCK_MEMORY_ERROR;
+    wide->widen(call);
+    inputs[i] = (wide++)->tensor();
   }
   WideTensor wide_outputs[kMostOperands];
   std::array<const OarlockTensor*, kMostOperands> outputs{};
@@ -116,8 +122,6 @@ int32_t widened_kernel(const OarlockCall* call) {
   }
   return status;
 }
-
-}  // namespace
 
 void add_half_precision(KernelTable& table) {
   const size_t count = table.kernels.size();

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "loops/thin_products.h"
-#include "support/simd.h"
+#include "support/half_vectors.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -207,6 +207,35 @@ void pack_panels(T* packed, int64_t panel_stride, Matrix<T> b, int64_t depth, in
   }
 }
 
+template <int FractionBits>
+void pack_panels(float* packed, int64_t panel_stride, Matrix<Half<FractionBits>> b, int64_t depth,
+                 int64_t columns) {
+  constexpr int64_t kRowsAtOnce = 64;
+  for (int64_t first = 0; first < depth; first += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, depth - first);
+    for (int64_t column = 0; column < columns; column += kPanel<float>) {
+      const int64_t width = std::min(kPanel<float>, columns - column);
+      float* const panel = packed + column / kPanel<float> * panel_stride + first * kPanel<float>;
+      Matrix<Half<FractionBits>> block = b.from(first, column);
+      if (b.row_stride == 1 && b.column_stride != 1) {
+        float widened[kPanel<float> * kRowsAtOnce];
+        for (int64_t i = 0; i < width; ++i)
+          widen_row(widened + i * kRowsAtOnce, block.at(0, i), rows);
+        pack_panels<float>(panel, 0, {widened, 1, kRowsAtOnce}, rows, width);
+        continue;
+      }
+      Half<FractionBits> padded[kRowsAtOnce * kPanel<float>];
+      if (b.column_stride != 1 || width < kPanel<float>) {
+        std::fill_n(padded, rows * kPanel<float>, Half<FractionBits>{});
+        copy_tile({padded, kPanel<float>, 1}, tile_of(block), rows, width, 2);
+        block = {padded, kPanel<float>, 1};
+      }
+      for (int64_t row = 0; row < rows; ++row)
+        widen_row(panel + row * kPanel<float>, block.data + row * block.row_stride, kPanel<float>);
+    }
+  }
+}
+
 // Prefetches a block of an unpacked matrix, from tiles that are `steps` deep.
 template <class T>
 Ahead block_ahead(Matrix<T> b, int64_t depth, int64_t columns, int64_t steps) {
@@ -327,6 +356,12 @@ typename Gemm<T>::Method Gemm<T>::choose_method(const Product<T>& example) {
   const int64_t columns = example.columns;
   const int64_t depth = example.depth;
   if (depth == 0) return Method::Empty;
+  if (example.has_half_b()) {
+    const Matrix<uint16_t> half = example.half_b.bits;
+    if (half.row_stride == 1 && suits_dots<T>(rows, depth, kMostDotRows))
+      return Method::DotsOfColumns;
+    return rows == 1 && half.column_stride == 1 ? Method::OneRow : Method::Packed;
+  }
   if (rows == 1 && columns == 1 && example.a.column_stride == 1 && b.row_stride == 1)
     return Method::Dot;
   if (b.column_stride == 1 && columns <= kLanes<T> && depth <= kTinyDepth) return Method::Tiny;
@@ -346,13 +381,14 @@ typename Gemm<T>::Method Gemm<T>::choose_method(const Product<T>& example) {
 template <class T>
 bool Gemm<T>::is_worth_keeping_b(const Product<T>& product) {
   // With fewer rows, the product is memory-bound in any layout of `b`.
-  if (product.rows <= 4 || is_deep(product)) return false;
+  if (product.rows <= 4 || is_deep(product) || product.has_half_b()) return false;
   const Method method = choose_method(product);
   return method == Method::Packed || method == Method::Streamed || method == Method::DotsOfColumns;
 }
 
 template <class T>
 bool Gemm<T>::is_worth_packing_b(const Product<T>& product) {
+  if (product.has_half_b()) return false;
   const int64_t many = product.a.column_stride == 1 ? kManyRows : kManyRows / 2;
   return product.rows >= many && !is_deep(product) && choose_method(product) == Method::Packed;
 }
@@ -373,8 +409,8 @@ Gemm<T>::Gemm(const Product<T>& example, int64_t parts, bool is_prepacked)
     : method_(is_prepacked ? Method::Prepacked : choose_method(example)) {
   const int64_t depth = example.depth;
   int64_t deepest = kMaxDepth<T>;
-  if (method_ == Method::Packed && example.b.column_stride == 1 &&
-      example.columns > 4 * kPanel<T>) {
+  const bool has_rows = example.b.column_stride == 1 || example.half_b.bits.column_stride == 1;
+  if (method_ == Method::Packed && has_rows && example.columns > 4 * kPanel<T>) {
     // So that a block has as many tiles as the next has rows to fetch.
     constexpr int64_t kPanelRows = kBlockBytes / (kPanel<T> * sizeof(T));
     const auto rows = int64_t(std::sqrt(ceil_div(example.rows, kTileRows) * kPanelRows));
@@ -470,10 +506,12 @@ void Gemm<T>::multiply_in_panels(const Product<T>& part, T* workspace) const {
     const int64_t depth = std::min(depth_step_, part.depth - k);
     const int64_t beyond = part.depth - k - depth;
     Fetches fetches;
-    if (packed > 0) pack_panels(workspace, panel_stride, part.b.from(k, direct), depth, packed);
-    if (method_ == Method::Packed && beyond > 0) {
-      fetches.b = block_ahead(part.b.from(k + depth, 0), std::min(beyond, depth), packed, depth);
-    }
+    part.visit_b([&](auto b) {
+      if (packed > 0) pack_panels(workspace, panel_stride, b.from(k, direct), depth, packed);
+      if (method_ == Method::Packed && beyond > 0) {
+        fetches.b = block_ahead(b.from(k + depth, 0), std::min(beyond, depth), packed, depth);
+      }
+    });
     for (int64_t row = 0; row < part.rows; row += group_rows) {
       Slab<T> slab{part.part(row, group_rows, 0, part.columns), k, depth, part.a.from(row, k),
                    &fetches};

@@ -35,6 +35,24 @@ Matrix<T> matrix_of(const OarlockTensor& x) {
   return {data_of<T>(&x), stride(x.ndim - 2), stride(x.ndim - 1)};
 }
 
+// float16 or bfloat16, which products of floats widen as they read it.
+struct HalfMatrix {
+  HalfMatrix from(int64_t row, int64_t column) const { return {bits.from(row, column), is_bfloat}; }
+
+  // Calls `visit` with a Matrix of the elements' own type.
+  template <class Visit>
+  void visit(Visit visit) const {
+    is_bfloat ? visit(as<BFloat16>()) : visit(as<Float16>());
+  }
+  template <class Element>
+  Matrix<Element> as() const {
+    return {reinterpret_cast<const Element*>(bits.data), bits.row_stride, bits.column_stride};
+  }
+
+  Matrix<uint16_t> bits;
+  bool is_bfloat;
+};
+
 // `output = activation(a @ b + bias) + residual`.
 template <class T>
 struct Product {
@@ -50,7 +68,19 @@ struct Product {
             depth,
             activation,
             residual != nullptr ? residual + row * pitch + column : nullptr,
-            packed_b != nullptr ? packed_b + column * depth : nullptr};
+            packed_b != nullptr ? packed_b + column * depth : nullptr,
+            half_b.from(0, column)};
+  }
+
+  bool has_half_b() const { return half_b.bits.data != nullptr; }
+
+  // Calls `visit` with `b`, or with what stands for it.
+  template <class Visit>
+  void visit_b(Visit visit) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (has_half_b()) return half_b.visit(visit);
+    }
+    visit(b);
   }
 
   // Applies the activation and the residual to an output that holds `a @ b + bias`.
@@ -67,6 +97,7 @@ struct Product {
   Loop activation = nullptr;
   const T* residual = nullptr;  // Laid out as the output.
   const T* packed_b = nullptr;  // From `pack_b`. If given, it is read in place of `b`.
+  HalfMatrix half_b = {};       // Likewise, if it has data. Then `b` is all zeros.
 };
 
 // A panel is this many columns of `b`, packed row after row.

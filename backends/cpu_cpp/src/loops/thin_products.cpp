@@ -1,20 +1,22 @@
 #include "loops/thin_products.h"
 
 #include <array>
-#include <utility>
+
+#include "support/half_vectors.h"
+#include "support/lane_sums.h"
 
 namespace oarlock_cpu {
 namespace {
 
 // Adds `Count` rows of `b` from row `k` on, each times its element of `a`, to the one output row.
-template <int Count, class T>
-void add_scaled_rows(const Product<T>& part, int64_t k) {
+template <int Count, class T, class Element>
+void add_scaled_rows(const Product<T>& part, Matrix<Element> rows, int64_t k) {
   Vec<T> factors[Count];
   for (int i = 0; i < Count; ++i) factors[i] = *part.a.at(0, k + i);
-  for_each_vector<T>(part.columns, [&, b = part.b.from(k, 0), output = part.output](auto at) {
-    Vec<T> sum = factors[0] * at.read(b.data);
+  for_each_vector<T>(part.columns, [&, b = rows.from(k, 0), output = part.output](auto at) {
+    Vec<T> sum = factors[0] * read_widened(at, b.data);
 #pragma GCC unroll 8
-    for (int i = 1; i < Count; ++i) sum = xsimd::fma(factors[i], at.read(b.at(i, 0)), sum);
+    for (int i = 1; i < Count; ++i) sum = xsimd::fma(factors[i], read_widened(at, b.at(i, 0)), sum);
     at.write(output, sum + at.read(output));
   });
 }
@@ -26,34 +28,9 @@ constexpr int kFewAtOnce = 3;
 template <class T>
 constexpr int64_t kShortDepth = 32 * kLanes<T>;
 
-template <int Bit>
-struct LanesWithBit {
-  static constexpr bool get(size_t lane, size_t /*lanes*/) { return (lane & Bit) != 0; }
-};
-
-// Lane `i` of the result is the sum of the lanes of `vectors[i]`.
-template <class T, int Count, int Distance = 1>
-[[gnu::always_inline]] inline Vec<T> lane_sums(const std::array<Vec<T>, Count>& vectors) {
-  if constexpr (Distance == kLanes<T>) {
-    return vectors[0];
-  } else if constexpr (Count == 1) {
-    return lane_sums<T, 1, 2 * Distance>({vectors[0] + swap_lanes<Distance>(vectors[0])});
-  } else {
-    constexpr auto kIsOdd = xsimd::make_batch_bool_constant<T, LanesWithBit<Distance>>();
-    std::array<Vec<T>, Count / 2> pairs;
-    for (int i = 0; i < Count / 2; ++i) {
-      const Vec<T> even = vectors[2 * i];
-      const Vec<T> odd = vectors[2 * i + 1];
-      pairs[i] =
-          xsimd::select(kIsOdd, odd, even) + swap_lanes<Distance>(xsimd::select(kIsOdd, even, odd));
-    }
-    return lane_sums<T, Count / 2, 2 * Distance>(pairs);
-  }
-}
-
-template <class T>
+template <class T, class Element>
 struct Dots {
-  std::array<const T*, kDotsAtOnce<T>> many;
+  std::array<const Element*, kDotsAtOnce<T>> many;
   int64_t few_pitch;
   int64_t depth;
   const char* next;  // Memory to prefetch, a step further for each vector of the depth.
@@ -61,10 +38,10 @@ struct Dots {
 };
 
 // Lane `i` of `totals[j]` gets the dot product of `job.many[i]` with row `j` of `few`.
-template <class T, int Few>
-[[gnu::flatten]] void dot_products(Dots<T>& job, const T* few, Vec<T>* totals) {
+template <class T, class Element, int Few>
+[[gnu::flatten]] void dot_products(Dots<T, Element>& job, const T* few, Vec<T>* totals) {
   constexpr int64_t kStretch = 384 * kLanes<T>;
-  const Dots<T> given = job;
+  const Dots<T, Element> given = job;
   const char* next = job.next;
   for (int64_t begin = 0; begin < given.depth; begin += kStretch) {
     std::array<Vec<T>, kDotsAtOnce<T>> sums[Few];
@@ -77,7 +54,7 @@ template <class T, int Few>
       for (int j = 0; j < Few; ++j) factors[j] = at.read(few + j * given.few_pitch + begin);
 #pragma GCC unroll 4
       for (int i = 0; i < kDotsAtOnce<T>; ++i) {
-        const Vec<T> values = in_register(at.read(given.many[i] + begin));
+        const Vec<T> values = in_register(read_widened(at, given.many[i] + begin));
 #pragma GCC unroll 4
         for (int j = 0; j < Few; ++j) sums[j][i] = xsimd::fma(factors[j], values, sums[j][i]);
       }
@@ -93,10 +70,11 @@ template <class T, int Few>
 
 // The dot product of row `i` of `many` with row `j` of `few` goes to
 // `outputs[i * many_pitch + j * few_pitch]`.
-template <class T>
-void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix<T> many,
+template <class T, class Element>
+void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix<Element> many,
                        int64_t many_count, Matrix<T> few, int64_t few_count, int64_t depth) {
-  static constexpr std::array kLoops{dot_products<T, 1>, dot_products<T, 2>, dot_products<T, 3>};
+  static constexpr std::array kLoops{dot_products<T, Element, 1>, dot_products<T, Element, 2>,
+                                     dot_products<T, Element, 3>};
   constexpr int64_t kAtOnce = kDotsAtOnce<T>;
   const int64_t passes = ceil_div(few_count, kFewAtOnce);
   const int64_t at_once = ceil_div(few_count, passes);
@@ -105,13 +83,17 @@ void long_dot_products(T* outputs, int64_t many_pitch, int64_t few_pitch, Matrix
   // It does that best along vectors that are far apart, each of which runs on into the next.
   const int64_t groups = ceil_div(many_count, kAtOnce);
   const int64_t spacing = passes > 1 ? 1 : groups;
-  Dots<T> job{
-      {}, few.row_stride, depth, nullptr, fetches ? ceil_div(kAtOnce * sizeof(Vec<T>), passes) : 0};
+  Dots<T, Element> job{{},
+                       few.row_stride,
+                       depth,
+                       nullptr,
+                       fetches ? ceil_div(kAtOnce * kLanes<T> * sizeof(Element), passes) : 0};
   for (int64_t group = 0; group < groups; ++group) {
     const int64_t i = passes > 1 ? group * kAtOnce : group;
     const auto exists = [&](int64_t n) { return i + n * spacing < many_count; };
     for (int64_t n = 0; n < kAtOnce; ++n) job.many[n] = many.at(exists(n) ? i + n * spacing : i, 0);
-    job.next = reinterpret_cast<const char*>(fetches ? many.at(i + kAtOnce, 0) : few.data);
+    job.next = fetches ? reinterpret_cast<const char*>(many.at(i + kAtOnce, 0))
+                       : reinterpret_cast<const char*>(few.data);
     for (int64_t j = 0; j < few_count; j += at_once) {
       const int64_t height = std::min(at_once, few_count - j);
       Vec<T> totals[kFewAtOnce];
@@ -174,9 +156,11 @@ void multiply_vectors(const Product<T>& part) {
 template <class T>
 void multiply_one_row(const Product<T>& part) {
   start_with_bias(part);
-  int64_t k = 0;
-  for (; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, k);
-  for (; k < part.depth; ++k) add_scaled_rows<1>(part, k);
+  part.visit_b([&](auto b) {
+    int64_t k = 0;
+    for (; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, b, k);
+    for (; k < part.depth; ++k) add_scaled_rows<1>(part, b, k);
+  });
 }
 
 template <class T>
@@ -207,13 +191,18 @@ void multiply_by_dots(const Product<T>& part, bool along_rows, T* workspace) {
     copy_tile({workspace, part.depth, 1}, tile_of(few), few_count, part.depth, sizeof(T));
     few = {workspace, part.depth, 1};
   }
-  const auto [many_pitch, few_pitch] =
-      along_rows ? std::pair(part.pitch, int64_t{1}) : std::pair(int64_t{1}, part.pitch);
-  if (few_count == 1 && many_pitch == 1 && part.depth <= kShortDepth<T>) {
+  const int64_t many_pitch = along_rows ? part.pitch : 1;
+  const int64_t few_pitch = along_rows ? 1 : part.pitch;
+  const auto multiply = [&](auto rows) {
+    long_dot_products(part.output, many_pitch, few_pitch, rows, many_count, few, few_count,
+                      part.depth);
+  };
+  if (part.has_half_b()) {
+    part.visit_b([&](auto b) { multiply(b.transposed()); });
+  } else if (few_count == 1 && many_pitch == 1 && part.depth <= kShortDepth<T>) {
     short_dot_products(part.output, many, many_count, few.data, part.depth);
   } else {
-    long_dot_products(part.output, many_pitch, few_pitch, many, many_count, few, few_count,
-                      part.depth);
+    multiply(many);
   }
   for (int64_t row = 0; row < part.rows && part.bias != nullptr; ++row) {
     add_row(part.output + row * part.pitch, part.bias, part.columns);

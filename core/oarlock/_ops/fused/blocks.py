@@ -9,7 +9,7 @@ from oarlock._declare.catalog import op
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import may_equal
+from oarlock._declare.shapes import may_equal, require_shape
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.linalg.matmul import summed_over_rows
@@ -38,13 +38,18 @@ def _linear_shape(
             "fused_linear: weight must be a matrix with a row for each column of x, "
             f"got shapes {x} and {weight}"
         )
-    result = (*x[:-1], weight[1])
-    for name, shape, wanted in (("bias", bias, weight[1:]), ("residual", residual, result)):
-        if shape is not None and not may_equal(shape, wanted):
-            raise ValueError(f"fused_linear: {name} must have shape {wanted}, got {shape}")
+    return checked_product("fused_linear", (*x[:-1], weight[1]), bias, residual, activation)
+
+
+def checked_product(
+    caller: str, result: Shape, bias: Shape | None, residual: Shape | None, activation: int
+) -> Shape:
+    """Return the shape of a product, if what follows it fits that."""
+    require_shape(caller, "bias", bias, result[-1:])
+    require_shape(caller, "residual", residual, result)
     if not 0 <= activation < len(Activation):
         raise ValueError(
-            f"fused_linear: activation must be from 0 to {len(Activation) - 1}, got {activation}"
+            f"{caller}: activation must be from 0 to {len(Activation) - 1}, got {activation}"
         )
     return result
 
@@ -66,7 +71,10 @@ def _linear_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 def _linear(
     x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, *, activation: int
 ) -> Tensor:
-    result = basic.linear(x, weight, bias)
+    return finished(basic.linear(x, weight, bias), residual, activation)
+
+
+def finished(result: Tensor, residual: Tensor | None, activation: int) -> Tensor:
     if activation == Activation.RELU:
         result = basic.relu(result)
     elif activation != Activation.NONE:

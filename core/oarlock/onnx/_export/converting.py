@@ -105,7 +105,7 @@ class Converter:
             return [zeros(shape=lengths.as_ints(x or ()), dtype=dtype) for x, dtype in forms]
         call = prepared(info, arguments)
         try:
-            results = [_by_rule(info, call, arguments, forms[0][0] or (), is_complex)]
+            results = leaves(_by_rule(info, call, arguments, forms[0][0] or (), is_complex), Wire)
         except Unsupported as error:
             decomposition = decomposition_on_devices(info, call.dtype)
             if info.name in RULES or decomposition is None or is_complex:
@@ -195,7 +195,7 @@ def forgotten(shape: Dims | None) -> Dims | None:
 
 def _by_rule(
     info: OpInfo, call: Call, arguments: dict[str, Any], shape: Dims, is_complex: bool
-) -> Wire:
+) -> Wire | list[Wire]:
     if info.name == "reshape":
         given = leaves(arguments["shape"], (Wire, HostNumber))
         may_hold_zero = any(

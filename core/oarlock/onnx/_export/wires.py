@@ -54,8 +54,6 @@ class Wire:
     known: Any = None  # The elements of a small constant, as a NumPy array.
     # If it is `x @ weight + bias`: those three.
     projection: "tuple[Wire, Wire, Wire | None] | None" = None
-    # If it is int32 that was converted from uint8: those codes, and any zero point taken from them.
-    codes: "tuple[Wire, Wire | None] | None" = None
     # Parts that are at hand without the whole, each after the key that selects it.
     parts: "Sequence[tuple[Any, Wire]]" = ()
 

@@ -5,6 +5,9 @@ from typing import Any, Literal, TypeAlias
 
 import oarlock as ol
 from oarlock._native import Tensor
+from oarlock._ops.quantized.few_bits import GROUP_MULTIPLE, quantized_linear, unpacked
+from oarlock._ops.quantized.integers import centred
+from oarlock._ops.shape.lengths import with_shape
 from oarlock.nn import functional as F
 from oarlock.onnx._dtypes import ELEMENT_TYPES
 from oarlock.onnx._lengths import ceiling_quotient
@@ -12,7 +15,7 @@ from oarlock.onnx._operators import pooling, quantized
 from oarlock.onnx._operators.common import Flag, as_matrix, axis_of, in_dtype
 from oarlock.onnx._operators.elementwise import leaky_relu
 from oarlock.onnx._operators.microsoft import embed_layer_normalization, microsoft, plus
-from oarlock.onnx._operators.quantized import centred, dequantize_linear, matmul_integer, rounded
+from oarlock.onnx._operators.quantized import dequantize_linear, matmul_integer, rounded
 from oarlock.onnx._registry import forwarding_to
 from oarlock.onnx._values import Fixed
 
@@ -81,11 +84,7 @@ def quantized_embedding(
 
 
 def _unpacked(x: Tensor, bits: int, count: Any) -> Tensor:
-    """Return the first `count` codes along the last axis. A byte's low bits come first."""
-    if bits < 8:
-        shifts = ol.arange(0, 8, bits, ol.uint8)
-        x = ol.flatten(ol.bitwise_right_shift(x[..., None], shifts) & (2**bits - 1), -2)
-    return x[..., :count]
+    return unpacked(x, bits, x.dtype)[..., :count]
 
 
 @microsoft("MatMulNBits")
@@ -101,14 +100,20 @@ def matmul_n_bits(
     N: int,
     bits: _Bits = 4,
     block_size: int,
-    accuracy_level: int = 0,  # The least that will do. `a` keeps its own.
+    accuracy_level: int = 0,  # The least precision that will do for `a`: 0 and 1 are float32.
     weight_prepacked: Literal[0] = 0,
 ) -> Tensor:
     blocks, dtype = ceiling_quotient(K, block_size), scales.dtype
+    are_codes = zero_points is None or zero_points.dtype is ol.uint8
+    if zero_points is not None and are_codes:
+        zero_points = _unpacked(ol.reshape(zero_points, [N, -1]), bits, blocks)
+    if are_codes and g_idx is None and block_size % GROUP_MULTIPLE == 0:
+        a = with_shape("MatMulNBits", "A", a, [*a.shape[:-1], K])
+        groups = [ol.reshape(b, [N, blocks, block_size * bits // 8])]
+        others = ol.reshape(scales, [N, blocks]), zero_points, bias
+        return quantized_linear(a, groups, *others, bits=bits, rounds_x=accuracy_level > 1)
     if zero_points is None:
         zero_points = ol.full([N, blocks], 2 ** (bits - 1), dtype)
-    elif zero_points.dtype is ol.uint8:
-        zero_points = _unpacked(ol.reshape(zero_points, [N, -1]), bits, blocks)
     codes = _unpacked(ol.reshape(b, [N, -1]), bits, blocks * block_size)
     if g_idx is None:
         codes, settings = ol.reshape(codes, [N, blocks, block_size]), lambda x: x[..., None]

@@ -4,19 +4,21 @@ import math
 from typing import Any
 
 import oarlock as ol
-from oarlock._base.dtypes import DType, integer_range
-from oarlock._base.modes import in_given_precision
-from oarlock._declare.shapes import is_known_as, is_open
+from oarlock._base.dtypes import integer_range
+from oarlock._declare.shapes import is_known_as
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import at_least_float32
-from oarlock._ops.shape.lengths import with_shape
+from oarlock._ops.quantized.integers import (
+    centred,
+    dynamic_quantize,
+    integer_linear,
+    integer_product,
+)
 from oarlock.onnx._dtypes import DTYPES, ELEMENT_TYPES, NARROW
 from oarlock.onnx._operators.common import along, axis_of, in_dtype
 from oarlock.onnx._operators.convolution import conv
 from oarlock.onnx._registry import built_in, forwarding_to
 from oarlock.onnx._values import ElementType, Fixed
-
-_EXACT_TERMS = 256  # Each is at most 255**2, and float32 holds every integer to 2**24.
 
 
 def spread(setting: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -30,14 +32,6 @@ def spread(setting: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor
     if not block_size:
         return along(setting, axis, x.ndim)
     return ol.take(setting, ol.arange(x.shape[axis]) // block_size, axis)
-
-
-def centred(x: Tensor, zero_point: Tensor | None, dtype: DType = ol.float32) -> Tensor:
-    if zero_point is None:
-        return in_dtype(x, dtype)
-    if x.dtype.itemsize > 2:
-        return in_dtype(x - zero_point, dtype)
-    return in_dtype(x, dtype) - in_dtype(zero_point, dtype)
 
 
 def rounded(x: Tensor, zero_point: Tensor | None, element: int = 0) -> Tensor:
@@ -83,10 +77,8 @@ def dequantize_linear(
 
 @built_in("DynamicQuantizeLinear")
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = ol.minimum(ol.min(x), 0), ol.maximum(ol.max(x), 0)
-    scale = ol.where(high == low, 1, (high - low) / 255)
-    zero_point = rounded(-low / scale, None)
-    return rounded(x / scale, zero_point), scale, zero_point
+    codes, scale, zero_point = dynamic_quantize(in_dtype(x, ol.float32))
+    return codes, in_dtype(scale, x.dtype), zero_point
 
 
 def for_rows(setting: Any) -> Any:
@@ -100,17 +92,16 @@ def for_rows(setting: Any) -> Any:
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Fixed | None = None, b_zero_point: Fixed | None = None
 ) -> Tensor:
-    """Backends multiply floats several times as fast as int32, so it sums short float products."""
-    is_short = a.dtype.itemsize == b.dtype.itemsize == 1 and b.ndim > 1
-    dtype = ol.float32 if is_short and not is_open(depth := b.shape[-2]) and depth else ol.int32
-    left, right = centred(a, for_rows(a_zero_point), dtype), centred(b, b_zero_point, dtype)
-    if dtype is ol.int32:
-        return left @ right
-    left = with_shape("MatMulInteger", "A", left, [*left.shape[:-1], depth])
-    parts = (slice(start, start + _EXACT_TERMS) for start in range(0, depth, _EXACT_TERMS))
-    with in_given_precision():
-        sums = [in_dtype(left[..., part] @ right[..., part, :], ol.int32) for part in parts]
-    return sum(sums[1:], sums[0])
+    a_zero, b_zero = for_rows(a_zero_point), b_zero_point
+    if b_zero is not None and b_zero.shape == (1,):
+        b_zero = b_zero[0]
+    pairs = (a, a_zero, 0), (b, b_zero, 1)
+    is_plain = all(
+        x.dtype in (ol.uint8, ol.int8)
+        and (zero is None or (zero.dtype is x.dtype and zero.ndim <= rank))
+        for x, zero, rank in pairs
+    )
+    return (integer_linear if is_plain and b.ndim == 2 else integer_product)(a, b, a_zero, b_zero)
 
 
 @built_in("QLinearMatMul")

@@ -9,6 +9,7 @@ from oarlock.onnx._export.ops import (  # noqa: F401
     logic,
     maths,
     nn,
+    quantized,
     recurrence,
     reductions,
     shape,

@@ -1,6 +1,5 @@
 """Arithmetic and rounding."""
 
-from dataclasses import replace
 from functools import partial
 
 from oarlock._base import dtypes
@@ -12,17 +11,11 @@ from oarlock.onnx._export.wires import Wire, constant, op, where
 _MOST_FACTORS = 64  # In a power that is written as products.
 
 rule("clone positive conj real", "moves")(lambda x: x)
+rule("subtract", "operator")(partial(op, "Sub"))
 rule("divide", "operator")(partial(op, "Div"))
 rule("negative", "operator")(partial(op, "Neg"))
 rule("reciprocal", "operator")(partial(op, "Reciprocal"))
 rule("square", "operator")(lambda x: x * x)
-
-
-@rule("subtract", "operator")
-def _subtract(x: Wire, y: Wire) -> Wire:
-    if x.codes and y.codes and x.codes[1] is y.codes[1] is None and y.shape == ():
-        return replace(x - y, codes=(x.codes[0], y.codes[0]))
-    return x - y
 
 
 @rule("add", "operator")

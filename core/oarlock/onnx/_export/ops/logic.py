@@ -1,7 +1,6 @@
 """Comparisons, bits and conversions."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -83,8 +82,6 @@ def from_signed_order(x: Wire, dtype: DType) -> Wire:
 @rule("astype", "moves")
 def converted(x: Wire, *, dtype: DType) -> Wire:
     """Cast leaves it open what becomes of NaN and of a float that is out of range."""
-    if (x.dtype, dtype) == (dtypes.uint8, dtypes.int32):
-        return replace(x.to(dtype), codes=(x, None))
     if x.dtype.kind != "float" or dtype.kind not in ("int", "uint"):
         return x.to(dtype)
     x = x if x.dtype.itemsize >= 4 else x.to(dtypes.float32)

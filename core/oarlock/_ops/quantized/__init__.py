@@ -1,0 +1,1 @@
+"""Ops on tensors that are held as small integers and scales."""
