@@ -8,12 +8,14 @@
 namespace oarlock_cpu {
 namespace {
 
-// Adds `Count` rows of `b` from row `k` on, each times its element of `a`, to the one output row.
+// Adds `Count` rows of `b`, from row `k` on and `spacing` apart, each times its element of `a`, to
+// the one output row.
 template <int Count, class T, class Element>
-void add_scaled_rows(const Product<T>& part, Matrix<Element> rows, int64_t k) {
+void add_scaled_rows(const Product<T>& part, Matrix<Element> rows, int64_t k, int64_t spacing) {
   Vec<T> factors[Count];
-  for (int i = 0; i < Count; ++i) factors[i] = *part.a.at(0, k + i);
-  for_each_vector<T>(part.columns, [&, b = rows.from(k, 0), output = part.output](auto at) {
+  for (int i = 0; i < Count; ++i) factors[i] = *part.a.at(0, k + i * spacing);
+  const Matrix<Element> b{rows.at(k, 0), rows.row_stride * spacing, 1};
+  for_each_vector<T>(part.columns, [&, b, output = part.output](auto at) {
     Vec<T> sum = factors[0] * read_widened(at, b.data);
 #pragma GCC unroll 8
     for (int i = 1; i < Count; ++i) sum = xsimd::fma(factors[i], read_widened(at, b.at(i, 0)), sum);
@@ -157,9 +159,13 @@ template <class T>
 void multiply_one_row(const Product<T>& part) {
   start_with_bias(part);
   part.visit_b([&](auto b) {
+    // Memory is quickest along streams that are far apart, each of which runs on into its next row.
+    // An odd spacing keeps them from the same cache sets.
+    const int64_t spacing = std::max<int64_t>((part.depth / 8 - 1) | 1, 0);
     int64_t k = 0;
-    for (; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, b, k);
-    for (; k < part.depth; ++k) add_scaled_rows<1>(part, b, k);
+    for (; k < spacing; ++k) add_scaled_rows<8>(part, b, k, spacing);
+    for (k *= 8; k + 8 <= part.depth; k += 8) add_scaled_rows<8>(part, b, k, 1);
+    for (; k < part.depth; ++k) add_scaled_rows<1>(part, b, k, 1);
   });
 }
 

@@ -107,10 +107,12 @@ int32_t multiply_as_floats(const OarlockCall* call, const FewBitProduct* product
   size += kFloatColumns * width;
   auto* const workspace = scratch<float>(call, size * call->num_threads);
   if (workspace == nullptr) return OARLOCK_MEMORY_ERROR;
-  const auto multiply = [&](const FewBitProduct& block, int worker) {
+  const auto multiply = [&](const FewBitProduct& given, int64_t block, int worker) {
     float* const floats = workspace + worker * size;
-    block.weight.dequantize(floats, block.product.columns);
-    const Product<float> product = with_floats(block.product, floats);
+    const int64_t first = block * kFloatColumns;
+    const Product<float> product =
+        with_floats(given.product.part(0, example.rows, first, kFloatColumns), floats);
+    given.weight.from(first).dequantize(floats, product.columns);
     Gemm<float>(product, 1).multiply(product, floats + kFloatColumns * width);
   };
   for_each_block(call, products, count, kFloatColumns, work_of(example), multiply);
@@ -119,20 +121,18 @@ int32_t multiply_as_floats(const OarlockCall* call, const FewBitProduct* product
 
 template <int Bits>
 void dequantize_group(float* target, const uint8_t* codes, int64_t size, int zero, float scale) {
-  // A vector takes its codes from one word, or from as many as it needs.
+  // Each lane shifts its own code out of a word. A group is a whole number of these vectors.
   constexpr int64_t kStep = std::min<int64_t>(kLanes<float>, 8);
   using Lanes = xsimd::make_sized_batch_t<int32_t, kStep>;
-  for (int64_t k = 0; k < size; k += 8, codes += Bits) {
-    uint64_t word = 0;
-    std::memcpy(&word, codes, Bits);
-    for (int64_t part = 0; part < 8; part += kStep) {
-      int32_t lanes[kStep];
-      for (int i = 0; i < kStep; ++i) {
-        lanes[i] = Bits == 8 ? codes[part + i] : int32_t(uint32_t(word) >> (Bits * (part + i)));
-      }
-      const Lanes steps = (Lanes::load_unaligned(lanes) & ((1 << Bits) - 1)) - zero;
-      (xsimd::to_float(steps) * scale).store_unaligned(target + k + part);
-    }
+  static constexpr int32_t kPositions[] = {0, 1, 2, 3, 4, 5, 6, 7};
+  const Lanes shifts = Lanes::load_unaligned(kPositions) * Bits;
+  for (int64_t k = 0; k < size; k += kStep) {
+    int32_t words[2] = {};
+    std::memcpy(words, codes + k * Bits / 8, kStep * Bits / 8);
+    Lanes spread(words[0]);
+    if constexpr (kStep * Bits > 32) spread = xsimd::select(shifts < 32, spread, Lanes(words[1]));
+    const Lanes steps = ((spread >> (shifts & 31)) & ((1 << Bits) - 1)) - zero;
+    (xsimd::to_float(steps) * scale).store_unaligned(target + k);
   }
 }
 
@@ -140,6 +140,10 @@ void dequantize_group(float* target, const uint8_t* codes, int64_t size, int zer
 
 void FewBits::read_scales(float* target, int64_t count, int64_t skipped) const {
   const int64_t first = first_group + skipped;
+  const int64_t bytes = count * itemsize_of(*scales);
+  const auto next =
+      reinterpret_cast<uintptr_t>(scales->data) + (first + count) * itemsize_of(*scales);
+  for (int64_t at = 0; at < bytes; at += 64) prefetch(next + at);
   if (is_same_dtype(scales->dtype, kDType<BFloat16>)) {
     widen_row(target, data_of<BFloat16>(scales) + first, count);
   } else if (is_same_dtype(scales->dtype, kDType<Float16>)) {

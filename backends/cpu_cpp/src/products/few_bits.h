@@ -19,7 +19,7 @@ struct FewBits {
     return rest;
   }
 
-  // Writes the scales of `count` groups, from the first of this weight's on.
+  // Writes the scales of `count` groups, after `skipped`, and prefetches as many again.
   void read_scales(float* target, int64_t count, int64_t skipped = 0) const;
   int zero_point(int64_t group) const {
     return zero_points != nullptr ? zero_points[first_group + group] : middle();
@@ -65,7 +65,7 @@ auto with_bits(int bits, Visit visit) {
   return visit(std::integral_constant<int, 2>());
 }
 
-// Runs `body(block, worker)` on blocks of up to `columns` columns of the products, in one loop.
+// Runs `body(product, block, worker)` for as many blocks of `columns` as each has, in one loop.
 template <class Body>
 void for_each_block(const OarlockCall* call, const FewBitProduct* products, int64_t count,
                     int64_t columns, int64_t work, Body body) {
@@ -75,10 +75,7 @@ void for_each_block(const OarlockCall* call, const FewBitProduct* products, int6
   parallel_each(call, total, work, [&](int64_t block, int worker) {
     int64_t i = 0;
     for (; block >= blocks_of(i); ++i) block -= blocks_of(i);
-    const auto& [weight, product] = products[i];
-    body(FewBitProduct{weight.from(block * columns),
-                       product.part(0, product.rows, block * columns, columns)},
-         worker);
+    body(products[i], block, worker);
   });
 }
 
