@@ -175,7 +175,7 @@ LISTS = {
         found(r'"(OARLOCK_\w+)"', "core/oarlock/**/*.py", "backends/**/*.py", "backends/**/*.cpp"),
     ),
     "what cpu_cpp lacks": lambda: (
-        named("backends", "| default | Every op but", "which"),
+        named("backends", "| default | Every op", "\n"),
         falling_back("cpu_cpp"),
     ),
     "what numpy_ref lacks": lambda: (

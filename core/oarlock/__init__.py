@@ -90,6 +90,7 @@ if TYPE_CHECKING:
     from oarlock._dispatch.profile import Profile, profile
     from oarlock._formats.checkpoints import load, save
     from oarlock._ops.creation.sampling import *
+    from oarlock._ops.elementwise.closeness import *
     from oarlock._ops.elementwise.scaling import *
     from oarlock._ops.indexing.ranking import *
     from oarlock._ops.indexing.scattering import *

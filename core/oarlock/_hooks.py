@@ -15,7 +15,10 @@ from oarlock._declare import catalog
 from oarlock._dispatch import choice, compilers, discovery, routing
 from oarlock._interchange.arrays import as_operand, asarray
 from oarlock._ops.elementwise.conversion import astype, clone
+from oarlock._ops.elementwise.logic import _where
 from oarlock._ops.indexing.advanced import read_advanced
+from oarlock._ops.indexing.gathering import index_copy, take
+from oarlock._ops.indexing.searching import true_positions
 from oarlock._tensor import members
 
 
@@ -63,6 +66,10 @@ def install() -> None:
         record=_imported_on_use("oarlock._dispatch.profile", "record_kernel"),
         clone=clone,
         astype=astype,
+        take=take,
+        index_copy=index_copy,
+        where=_where,
+        true_positions=true_positions,
         read_advanced=read_advanced,
         write_advanced=writes.track_advanced_write,
         gradients_enabled=grad_mode.enabled,

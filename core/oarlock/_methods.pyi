@@ -7,6 +7,7 @@ from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
 from oarlock._ops.creation import sampling
 from oarlock._ops.elementwise import arithmetic
+from oarlock._ops.elementwise import closeness
 from oarlock._ops.elementwise import complex_numbers
 from oarlock._ops.elementwise import conversion
 from oarlock._ops.elementwise import logic
@@ -60,6 +61,7 @@ class Methods:
     square = arithmetic.square
     subtract = arithmetic.subtract
     trunc = arithmetic.trunc
+    isclose = closeness.isclose
     conj = complex_numbers.conj
     imag = complex_numbers.imag
     real = complex_numbers.real
@@ -77,7 +79,6 @@ class Methods:
     greater = logic.greater
     greater_equal = logic.greater_equal
     greater_than = logic.greater
-    isclose = logic.isclose
     isfinite = logic.isfinite
     isinf = logic.isinf
     isnan = logic.isnan

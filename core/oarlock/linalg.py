@@ -11,13 +11,13 @@ from oarlock._ops.linalg.matrix_functions import (
     matrix_power,
     outer,
     trace,
-    vector_norm,
 )
 from oarlock._ops.linalg.norms import norm
 from oarlock._ops.linalg.products import tensordot, vecdot
 from oarlock._ops.linalg.singular_values import matrix_rank, pinv, svd, svdvals
 from oarlock._ops.linalg.solving import det, inv, slogdet, solve
 from oarlock._ops.linalg.triangular import cholesky, qr
+from oarlock._ops.linalg.vector_norms import vector_norm
 from oarlock._ops.shape.views import matrix_transpose
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from tests.support import FOURIER_OPS, call_for_unique
+from tests.support import call_for_unique
 
 SHAPES = [(), (1,), (4,), (0,), (3, 4), (1, 3), (2, 0, 3), (2, 3, 2)]
 COMPLEX_CASES = [((), "contiguous"), ((3, 4), "contiguous"), ((2, 3, 2), "strided")]
@@ -123,9 +123,8 @@ def compare_to_second_order(info, dtype):
 @pytest.mark.parametrize("info", DIFFERENTIABLE, ids=lambda info: info.name)
 def test_gradients_have_the_operands_shape_and_dtype(info):
     for dtype in {ol.float16, ol.bfloat16, ol.float32} & set(info.dtypes):
-        policy = "allow" if info.name in FOURIER_OPS else "error"
         for call, leaves in differentiable_samples(info, dtype):
-            with ol.use_backend("cpu_cpp", fallback=policy):
+            with ol.use_backend("cpu_cpp", fallback="error"):
                 found = ol.grad(call(), leaves)
             assert [(item.shape, item.dtype) for item in found] == [
                 (item.shape, item.dtype) for item in leaves

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from oarlock import introspect
 from oarlock_cli import main
 from oarlock_cli._terminal import parse_shape
-from tests.support import FOURIER_OPS, KERNEL_OPS, run_process
+from tests.support import KERNEL_OPS, run_process
 
 
 def run(command):
@@ -42,11 +42,10 @@ def test_the_baseline_can_be_forced():
 
 def test_explain():
     assert "add in float32 on cpu runs on cpu_cpp" in run("explain")
-    assert run("explain fft --dtype Complex64 --json")["backend"] == "numpy_ref"
+    assert run("explain fft --dtype Complex64 --json")["backend"] == "cpu_cpp"
     assert run("explain mod --backend numpy_ref --shape 3 --json")["op"] == "remainder"
     for info in introspect.ops():
-        backends = ["numpy_ref"] if info.name in FOURIER_OPS else ["cpu_cpp", "core"]
-        assert run(f"explain {info.name} --json")["backend"] in backends
+        assert run(f"explain {info.name} --json")["backend"] in ["cpu_cpp", "core"]
 
 
 def test_explain_says_when_it_takes_another_shape():

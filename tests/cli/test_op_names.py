@@ -14,8 +14,8 @@ def invoke(*arguments):
 
 
 def test_ops_keeps_those_named_even_where_a_backend_lacks_them():
-    listed = json.loads(invoke("ops", "fft", "less_than", "--backend=cpu_cpp", "--json").output)
-    assert [(x["name"], bool(x["kernels"])) for x in listed] == [("fft", False), ("less", True)]
+    listed = json.loads(invoke("ops", "pinv", "less_than", "--backend=cpu_cpp", "--json").output)
+    assert [(x["name"], bool(x["kernels"])) for x in listed] == [("pinv", False), ("less", True)]
     assert re.findall(r"(?m)^\w+", invoke("ops", "exp", "exp").output) == ["op", "exp"]
 
 

@@ -37,7 +37,7 @@ def arguments(dtype):
     "name",
     (
         "exp expm1 log log1p log2 log10 sqrt rsqrt sin cos tan asin acos "
-        "atan sinh cosh tanh erf sigmoid"
+        "atan sinh cosh tanh erf sigmoid asinh acosh atanh"
     ).split(),
 )
 def test_unary_functions(name, dtype):
@@ -47,8 +47,7 @@ def test_unary_functions(name, dtype):
     with np.errstate(all="ignore"):
         expected = exact(name, x)
         rounded = expected.astype(dtype)
-        ulps = np.abs(actual - expected) / np.spacing(np.abs(rounded))
-    ulps[(actual == rounded) | (np.isnan(actual) & np.isnan(rounded))] = 0
+    ulps = ulps_off(actual, expected)
     worst = np.argmax(ulps)  # A NaN, from a wrong special value, comes first.
     assert ulps[worst] <= MOST_ULPS, f"{name}({x[worst]!r}) gave {actual[worst]!r}"
     zeros = (x == 0) & (rounded == 0)
@@ -66,3 +65,41 @@ def test_gelu(dtype, absolute, relative):
         actual = F.gelu(ol.asarray(x)).numpy()
     assert np.all(np.abs(actual - expected) <= 2 * absolute * np.abs(x))
     np.testing.assert_allclose(actual, expected, rtol=relative)
+
+
+def ulps_off(actual, expected):
+    with np.errstate(all="ignore"):
+        rounded = expected.astype(actual.dtype)
+        ulps = np.abs(actual - expected) / np.spacing(np.abs(rounded))
+    ulps[(actual == rounded) | (np.isnan(actual) & np.isnan(rounded))] = 0
+    return ulps
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "most"), [("pow", 1), ("hypot", 1.5)])
+def test_binary_functions(name, most, dtype):
+    random = np.random.default_rng(1)
+    x = arguments(dtype)[::3]
+    special = [*SPECIAL, 2, -2, 3, -3, 0.5, -0.5, 2.0**60, -(2.0**60), 2.0**24 - 1]
+    pairs = [(x, random.permutation(x)), (x, random.integers(-40, 40, x.size))]
+    pairs += [
+        (x, random.normal(0, 3, x.size)),
+        [item.ravel() for item in np.meshgrid(special, special)],
+    ]
+    x, y = (np.concatenate(items).astype(dtype) for items in zip(*pairs, strict=True))
+    actual = getattr(ol, name)(ol.asarray(x), ol.asarray(y)).numpy()
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(np.longdouble), y.astype(np.longdouble))
+    ulps = ulps_off(actual, expected)
+    worst = np.argmax(ulps)
+    assert ulps[worst] <= most, f"{name}({x[worst]!r}, {y[worst]!r}) gave {actual[worst]!r}"
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize(("dtype", "digits"), [("float32", 24), ("float64", 53)])
+def test_a_power_that_can_be_held_is_exact(dtype, digits):
+    cases = [(x, y, x**y) for x in range(-300, 300) for y in range(53) if abs(x**y) < 2**digits]
+    cases += [(x * x, 1.5, x**3) for x in range(250)] + [(2, -y, 2.0**-y) for y in range(149)]
+    x, y, expected = np.array(cases, dtype).T
+    np.testing.assert_array_equal((ol.asarray(x) ** ol.asarray(y)).numpy(), expected)

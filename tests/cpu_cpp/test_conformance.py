@@ -11,7 +11,6 @@ from oarlock import introspect
 from oarlock._kit import plan
 from oarlock.testing import check_backend
 from tests.support import (
-    FOURIER_OPS,
     IS_FULL,
     KERNEL_OPS,
     assert_close,
@@ -103,9 +102,7 @@ def test_dtype_coverage(info):
     assert REFERENCE.kernels.get(info.name) in [list(info.dtypes), *excused]
     # Plans leave chains in half precision unfused, since each op's result must be rounded.
     wanted = [ol.float32, ol.float64] if info.name == "fused_elementwise" else list(info.dtypes)
-    assert CPU.kernels.get(info.name) in (
-        [None] if info.name in FOURIER_OPS else [wanted, *excused]
-    )
+    assert CPU.kernels.get(info.name) in [wanted, *excused]
 
 
 def delegate(info, backend):

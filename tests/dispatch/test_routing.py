@@ -55,20 +55,30 @@ def test_scopes_belong_to_their_thread_and_task(mine):
     assert asyncio.run(both()) == [102, 2]
 
 
-def test_fallbacks_go_to_cpu_cpp_and_then_numpy_ref(mine):
+@pytest.fixture
+def rare():
+    """An op that only its reference computes."""
+
+    @new_backend().op(dtypes="float32", reference=lambda x: x)
+    def rare(x: ol.Tensor) -> ol.Tensor: ...
+
+    return rare
+
+
+def test_fallbacks_go_to_cpu_cpp_and_then_numpy_ref(mine, rare):
     with ol.use_backend(mine.name):
         assert ran(lambda: X * X) == {("multiply", "cpu_cpp", True)}
-        assert ran(lambda: ol.fft.rfft(X)) == {("rfft", "numpy_ref", True)}
+        assert ran(lambda: rare(X)) == {(rare.__name__, "numpy_ref", True)}
 
 
-def test_the_error_policy_lists_the_kernels_that_exist(mine):
+def test_the_error_policy_lists_the_kernels_that_exist(mine, rare):
     with ol.use_backend(mine.name, fallback="error"):
         assert (X.T + 1).shape == (2, 2)
         assert ol.explain(ol.multiply, X, X).backend is None
         with pytest.raises(ol.NoKernelError, match=r"(?s)multiply.*cpu_cpp: bool, int8.*numpy_ref"):
             X * X
     with ol.use_backend(None, fallback="error"), pytest.raises(ol.NoKernelError, match="float32"):
-        ol.fft.rfft(X)
+        rare(X)
 
 
 def test_the_warn_policy_warns_once_for_each_op(mine):
@@ -152,8 +162,10 @@ def test_mistyped_names_get_the_nearest():
 
 def test_environment_variables():
     code = """
-        x = ol.ones(2)
-        print(ol.get_backend(), ol.get_num_threads(), ol.explain("rfft", x).backend)
+        @ol.plugin.registry.backend("mine").op(dtypes="float32", reference=lambda x: x)
+        def rare(x: ol.Tensor) -> ol.Tensor: ...
+
+        print(ol.get_backend(), ol.get_num_threads(), ol.explain(rare, ol.ones(2)).backend)
     """
     assert (
         run_python(code, OARLOCK_BACKEND="numpy_ref", OARLOCK_NUM_THREADS="5")

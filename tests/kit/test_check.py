@@ -91,7 +91,9 @@ def test_the_kit_loads_on_first_use():
 
 
 def test_the_command_passes():
-    result = command("cpu_cpp --op add --op fft --dtype float32 --dtype Complex64 --quick --jobs 2")
+    result = command(
+        "cpu_cpp --op add --op pinv --dtype float32 --dtype Complex64 --quick --jobs 2"
+    )
     assert result.exit_code == 0
     assert result.stdout.startswith("cpu_cpp: 2 passed, 0 failed, 2 unsupported")
     assert "[2/2]" in result.stderr

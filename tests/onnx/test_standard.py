@@ -87,11 +87,8 @@ def outcomes(cases, rewritten=lambda *pair: pair):
 
 
 def test_the_node_tests(cases, backend):
-    """Complex transforms have no kernel on cpu_cpp, so they alone may fall back."""
     with ol.use_backend(backend, fallback="error"):
-        passed = outcomes(case for case in cases if not re.search("dft|stft", case.name))
-    with ol.use_backend(backend, fallback="allow"):
-        passed |= outcomes(case for case in cases if re.search("dft|stft", case.name))
+        passed = outcomes(cases)
     assert f"{len(passed):,} of the {len(cases):,}" in operator_table.PAGE.read_text("utf-8")
 
 

@@ -50,12 +50,26 @@ def test_an_empty_signal_can_be_padded():
     assert fft.irfft(ol.zeros([0], "complex64"), 3).tolist() == [0, 0, 0]
 
 
-def test_the_kernels_show_as_numpys():
-    with ol.profile() as recording:
-        fft.rfft(ol.asarray([1.0, 2]))
-    assert [(row.op, row.backend, row.fallbacks) for row in recording.rows] == [
-        ("rfft", "numpy_ref", 1)
-    ]
+# Each radix, a prime that needs a convolution, and lengths on both sides of the four-step method.
+@pytest.mark.parametrize("n", [2, 60, 64, 61, 67, 1001, 134, 4096, 4100, 5003, 2**15])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_every_method_in_every_layout(n, precision):
+    random = np.random.default_rng(n)
+    shapes = [(1, n, 1), (2, n, 3), (1, n // 2 + 1, 1), (2, n + 3, 1)]
+    for shape in shapes + [(17, n, 1), (1, n, 19)] * (n < 5000):
+        parts = random.normal(size=(2, *shape)).astype(precision)
+        for name in "fft", "ifft", "rfft", "irfft":
+            x = parts[0] if name == "rfft" else parts[0] + 1j * parts[1]
+            with ol.use_backend("cpu_cpp", fallback="error"):
+                actual = getattr(fft, name)(ol.asarray(x), n, 1).numpy()
+            expected = getattr(np.fft, name)(x.astype(np.result_type(x, np.float64)), n, 1)
+            assert abs(actual - expected).max() < 12 * np.finfo(precision).eps * abs(expected).max()
+
+
+def test_a_nan_stays_in_its_own_line():
+    x = ol.ones([9, 12])
+    x[4, 7] = ol.nan
+    assert fft.rfft(x).isnan().any(1).tolist() == [line == 4 for line in range(9)]
 
 
 @pytest.mark.parametrize(

@@ -154,12 +154,12 @@ def test_lapack_loads_on_first_use_and_starts_no_threads():
         def state():
             loaded = "oarlock_cpu/openblas" in open("/proc/self/maps").read()
             return loaded, len(os.listdir("/proc/self/task")), os.sched_getaffinity(0)
-        x = ol.eye(3) * 2
+        x = ol.eye(16) * 2  # Small matrices need no LAPACK.
         before = state()
         print(ol.linalg.det(x).item(), before[0], state() == (True, *before[1:]))
         print("numpy" in sys.modules, ol.linalg.LinAlgError.__module__)
     """
-    assert run_python(code).split() == ["8.0", "False", "True", "False", "numpy.linalg"]
+    assert run_python(code).split() == ["65536.0", "False", "True", "False", "numpy.linalg"]
 
 
 @pytest.mark.parametrize("shape", [(3,), (2, 3)])

@@ -72,7 +72,7 @@ def test_what_loads_on_first_use_is_all_there():
         "ol.introspect.find_op('conv2d').name == 'conv2d'",
         "'svd' in [info.name for info in ol.introspect.ops()]",
         "'relu' in ol.introspect.find_backend('numpy_ref').kernels",
-        "ol.explain('fftn', ol.ones(2)).backend == 'numpy_ref'",
+        "ol.explain('fftn', ol.ones(2)).backend == 'cpu_cpp'",
         "ol.fft.rfft(ol.ones(2)).tolist() == [2, 0]",
         "ol.linalg.det(ol.eye(2)) == 1",
         "ol.plugin.registry.backend('mine').kernel('relu')(lambda x: x)",

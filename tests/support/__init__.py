@@ -28,8 +28,6 @@ IS_FULL = bool(os.environ.get("OARLOCK_FULL_KIT"))
 STRICT = ["-pedantic", "-Wall", "-Werror"]  # For C compilers.
 DTYPES = introspect.find_op("clone").dtypes
 KERNEL_OPS = [info for info in introspect.ops() if info.needs_kernel]
-# These are NumPy's, so numpy_ref alone has them.
-FOURIER_OPS = {"fft", "irfft", "rfft"}
 
 
 def call_for_all(info, sample):

@@ -2,7 +2,8 @@
 add_library(kernels_linalg MODULE kernels.cpp openblas.cpp)
 target_include_directories(kernels_linalg PRIVATE ../src)
 target_link_libraries(kernels_linalg PRIVATE oarlock_abi ${CMAKE_DL_LIBS})
-target_compile_options(kernels_linalg PRIVATE -O1)  # The time goes to LAPACK, and this builds sooner.
+# Most time goes to LAPACK, and -O2 builds sooner. The loops over small matrices must still unroll.
+target_compile_options(kernels_linalg PRIVATE -O2 $<$<CXX_COMPILER_ID:GNU>:-fpeel-loops>)
 install(TARGETS kernels_linalg DESTINATION oarlock_cpu)
 
 execute_process(

@@ -29,15 +29,22 @@ bool is_finite(const T* x, int64_t rows, int64_t columns, Part part = Part::Whol
 
 // Matrix number `index` of the `count` that a call has.
 struct Item {
-  int64_t size_in(int output) const { return size_of(*call->outputs[output]) / count; }
+  Item(const OarlockCall* call, int64_t count)
+      : call(call),
+        height(length_from_end(*call->inputs[0], 2)),
+        width(length_from_end(*call->inputs[0], 1)) {
+    for (int i = 0; i < call->num_outputs; ++i) sizes[i] = size_of(*call->outputs[i]) / count;
+  }
+
+  int64_t size_in(int output) const { return sizes[output]; }
 
   template <class T>
   T* output(int position) const {
     return data_of<T>(call->outputs[position]) + index * size_in(position);
   }
 
-  int rows() const { return length_from_end(*call->inputs[0], 2); }
-  int columns() const { return length_from_end(*call->inputs[0], 1); }
+  int rows() const { return height; }
+  int columns() const { return width; }
   bool flag(const char* name) const { return attribute(call, name).integer != 0; }
 
   // Copies the first input's matrix into `target`. If it is not finite, makes every result NaN
@@ -60,9 +67,28 @@ struct Item {
   }
 
   const OarlockCall* call;
-  int64_t index;
-  int64_t count;
+  int64_t index = 0;
+  int height;
+  int width;
+  int64_t sizes[3] = {};  // Of this matrix's part of each output.
 };
+
+template <void (*Run)(const Item&), int Side>
+[[gnu::flatten]] void run_with_side(Item item) {
+  item.height = item.width = Side;
+  Run(item);
+}
+
+// For a square matrix. The smallest real ones have their side as a constant, so that loops unroll.
+template <class T, void (*Run)(const Item&)>
+void unrolled(const Item& item) {
+  if constexpr (!kHasParts<T>) {
+    if (item.height == 2) return run_with_side<Run, 2>(item);
+    if (item.height == 3) return run_with_side<Run, 3>(item);
+    if (item.height == 4) return run_with_side<Run, 4>(item);
+  }
+  Run(item);
+}
 
 struct MatrixKernel {
   void (*run)(const Item&);
@@ -84,7 +110,8 @@ inline int32_t for_each_matrix(const OarlockCall* call) {
   const int64_t grain = std::max(grain_for(work + kWorkPerCall), ceil_div(count, kMostThreads));
   parallel_for(call, count, grain, [&](int64_t begin, int64_t end, int /*worker*/) {
     try {
-      for (int64_t index = begin; index < end; ++index) kernel.run({call, index, count});
+      Item item(call, count);
+      for (item.index = begin; item.index < end; ++item.index) kernel.run(item);
     } catch (const Failure& failure) {
       call->host->fail(call, failure.status, failure.what());
     } catch (const std::exception&) {

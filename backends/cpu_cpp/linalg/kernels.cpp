@@ -1,5 +1,6 @@
 // The kernels of oarlock.linalg, each written for one matrix.
 #include "batch.h"
+#include "elimination.h"
 #include "lapack.h"
 #include "workspace.h"
 
@@ -29,11 +30,9 @@ void put_ones_on_diagonal(Matrix<T>& x) {
 // Overwrites `a` with its LU factors, and `b` with the solution.
 template <class T>
 void solve_in_place(Matrix<T>& a, Matrix<T>& b) {
-  std::vector<int> pivots(a.rows);
-  require(call<T, kGetrf>(a.rows, a.rows, a.data(), a.stride(), pivots.data()),
-          "the matrix is singular");
-  call<T, kGetrs>('N', a.rows, b.columns, a.data(), a.stride(), pivots.data(), b.data(),
-                  b.stride());
+  Pivots pivots(a.rows);
+  require(int{!factor_lu(a, pivots.data())}, "the matrix is singular");
+  substitute(a, pivots.data(), b);
 }
 
 template <class T>
@@ -87,8 +86,8 @@ void determinant(const Item& item) {
   using Wide = std::conditional_t<kHasParts<T>, std::complex<double>, double>;
   Matrix<T> a(item.rows(), item.rows());
   if (!item.read(a)) return;
-  std::vector<int> pivots(a.rows);
-  const bool is_singular = call<T, kGetrf>(a.rows, a.rows, a.data(), a.stride(), pivots.data()) > 0;
+  Pivots pivots(a.rows);
+  const bool is_singular = !factor_lu(a, pivots.data());
   // The magnitude is fraction * 2^exponent, so that no partial product overflows.
   Wide sign = is_singular ? 0 : 1;
   double fraction = is_singular ? 0 : 1;
@@ -96,18 +95,22 @@ void determinant(const Item& item) {
   for (int i = 0; i < a.rows && !is_singular; ++i) {
     const Wide pivot = a.at(i, i);
     const double magnitude = std::abs(pivot);
-    sign *= (pivots[i] == i + 1 ? pivot : -pivot) / magnitude;
+    sign *= (pivots.data()[i] == i + 1 ? pivot : -pivot) / magnitude;
+    if (const double next = fraction * magnitude; next > 0x1p-500 && next < 0x1p500) {
+      fraction = next;
+      continue;
+    }
     int own = 0;
     int carried = 0;
     fraction = std::frexp(fraction * std::frexp(magnitude, &own), &carried);
     exponent += own + carried;
   }
   if (item.call->num_outputs == 1) {
-    *item.output<T>(0) = T(sign * std::ldexp(fraction, exponent));
+    *item.output<T>(0) = T(sign * (exponent == 0 ? fraction : std::ldexp(fraction, exponent)));
     return;
   }
   *item.output<T>(0) = T(sign);
-  *item.output<RealOf<T>>(1) = RealOf<T>(std::log(2 * fraction) + (exponent - 1) * M_LN2);
+  *item.output<RealOf<T>>(1) = RealOf<T>(std::log(fraction) + exponent * M_LN2);
 }
 
 template <class T>
@@ -115,8 +118,7 @@ void cholesky(const Item& item) {
   const Part part = item.flag("upper") ? Part::Upper : Part::Lower;
   Matrix<T> a(item.rows(), item.rows());
   if (!item.read(a, part)) return clear_outside(part, item.output<T>(0), a.rows, a.rows);
-  require(call<T, kPotrf>(part == Part::Upper ? 'U' : 'L', a.rows, a.data(), a.stride()),
-          "the matrix is not positive definite");
+  require(int{!factor_cholesky(a, part)}, "the matrix is not positive definite");
   a.write(item.output<T>(0));
 }
 
@@ -276,16 +278,16 @@ int axes(const OarlockCall* /*call*/) {
 template <class T>
 void add_kernels(std::vector<OarlockKernel>& table, const char* dtype) {
   static constexpr std::pair<const char*, MatrixKernel> kKernels[] = {
-      {"cholesky", {cholesky<T>, axes<2>}},
-      {"det", {determinant<T>, axes<0>}},
+      {"cholesky", {unrolled<T, cholesky<T>>, axes<2>}},
+      {"det", {unrolled<T, determinant<T>>, axes<0>}},
       {"eig", {eig<T>, axes<1>}},
       {"eigh", {eigh<T>, axes<1>}},
       {"eigvals", {eig<T>, axes<1>}},
       {"eigvalsh", {eigh<T>, axes<1>}},
-      {"inv", {inv<T>, axes<2>}},
+      {"inv", {unrolled<T, inv<T>>, axes<2>}},
       {"qr", {qr<T>, axes<2>}},
-      {"slogdet", {determinant<T>, axes<0>}},
-      {"solve", {solve<T>, axes_of_solution}},
+      {"slogdet", {unrolled<T, determinant<T>>, axes<0>}},
+      {"solve", {unrolled<T, solve<T>>, axes_of_solution}},
       {"svd", {svd<T>, axes<2>}},
       {"svdvals", {svd<T>, axes<1>}}};
   for (const auto& [op, kernel] : kKernels) {

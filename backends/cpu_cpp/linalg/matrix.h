@@ -22,6 +22,25 @@ inline bool holds(Part part, int64_t row, int64_t column) {
   return part == Part::Whole || (part == Part::Lower ? column <= row : column >= row);
 }
 
+// Up to this many rows and columns, a matrix is small.
+inline constexpr int kSmallSide = 12;
+
+// Zero at first. Up to `Few` items need no allocation.
+template <class T, size_t Few>
+class Items {
+ public:
+  explicit Items(size_t count) : many_(count > Few ? count : 0) {
+    if (count <= Few) std::fill_n(few_, count, T());
+  }
+  T* data() { return many_.empty() ? few_ : many_.data(); }
+
+ private:
+  std::vector<T> many_;
+  T few_[Few];
+};
+
+using Pivots = Items<int, kSmallSide>;
+
 // Column-major, and zero at first.
 template <class T>
 class Matrix {
@@ -30,19 +49,19 @@ class Matrix {
 
   T* data() { return items_.data(); }
   int stride() const { return std::max(rows, 1); }
-  T& at(int64_t row, int64_t column) { return items_[column * rows + row]; }
+  T& at(int64_t row, int64_t column) { return data()[column * rows + row]; }
 
   // Fills a part of the first `width` columns from row-major memory.
   void read(const T* source, int width, Part part = Part::Whole) {
-    in_tiles(rows, width, [&](int64_t row, int64_t column) {
-      if (holds(part, row, column)) at(row, column) = source[row * width + column];
+    in_tiles(rows, width, [=, items = data(), pitch = rows](int64_t row, int64_t column) {
+      if (holds(part, row, column)) items[column * pitch + row] = source[row * width + column];
     });
   }
 
   // Writes the leading block in row-major order, with zeros outside the part.
   void write(T* target, int height, int width, Part part = Part::Whole) {
-    in_tiles(height, width, [&](int64_t row, int64_t column) {
-      target[row * width + column] = holds(part, row, column) ? at(row, column) : T();
+    in_tiles(height, width, [=, items = data(), pitch = rows](int64_t row, int64_t column) {
+      target[row * width + column] = holds(part, row, column) ? items[column * pitch + row] : T();
     });
   }
   void write(T* target) { write(target, rows, columns); }
@@ -62,7 +81,7 @@ class Matrix {
     }
   }
 
-  std::vector<T> items_;
+  Items<T, kHasParts<T> ? 1 : kSmallSide * kSmallSide> items_;
 };
 
 }  // namespace oarlock_cpu

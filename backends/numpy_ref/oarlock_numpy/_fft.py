@@ -1,4 +1,4 @@
-"""Fourier transforms, by NumPy's pocketfft. No other built-in backend has FFT kernels."""
+"""Fourier transforms, by NumPy's pocketfft."""
 
 from oarlock_numpy._support import Array, Kernels, np
 

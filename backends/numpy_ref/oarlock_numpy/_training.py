@@ -59,7 +59,8 @@ def _softmax_cross_entropy(logits: Array, label: Array, *, ignore_index: int) ->
 def _softmax_cross_entropy_grad(
     dy: Array, logits: Array, label: Array, *, ignore_index: int
 ) -> Array:
-    errors = np.exp(log_softmax(logits, -1)) - (label[..., None] == np.arange(logits.shape[-1]))
+    logs, is_class = log_softmax(logits, -1), label[..., None] == np.arange(logits.shape[-1])
+    errors = np.where(is_class, np.expm1(logs), np.exp(logs))
     counts = label[..., None] != ignore_index
     return convert(np.where(counts, in_double(dy)[..., None] * errors, 0), logits.dtype)
 

@@ -2,6 +2,7 @@
 // members.
 
 #include "bindings/types.h"
+#include "dispatch/advanced_indexing.h"
 #include "dispatch/transfer.h"
 #include "ops/arguments.h"
 #include "python/numpy.h"
@@ -147,8 +148,10 @@ PyObject* get_item(PyObject* self, PyObject* key) {
       py::object recorded = call_python(hooks.record_index, py::handle(self), py::handle(key));
       if (!recorded.is_none()) return recorded;
     }
-    if (!is_basic_key(key))
+    if (!is_basic_key(key)) {
+      if (py::object result = try_read_advanced(self, key)) return result;
       return call_python(hooks.read_advanced, py::handle(self), py::handle(key));
+    }
     py::object view = rooted_in(self, make_tensor(index_view(array_of(self), key)));
     if (is_tracked(self) && gradients_enabled())
       call_python(hooks.track_index, py::handle(self), py::handle(key), view);
@@ -161,6 +164,7 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
     if (value == nullptr) fail(ErrorKind::Type, "a tensor's elements cannot be deleted");
     if (is_tracing()) return traced(self).attr("__setitem__")(py::handle(key), py::handle(value));
     if (!is_basic_key(key)) {
+      if (try_write_advanced(self, key, value)) return py::object(py::none());
       return call_python(hooks.write_advanced, py::handle(self), py::handle(key),
                          py::handle(value));
     }

@@ -273,12 +273,13 @@ auto run_routed(Call& call, Allocate allocate, Adopt adopt, Run run) {
   return state.is_profiled() ? run_profiled(*kernel, call, run) : run(*kernel);
 }
 
-// Reading the indices would wait for a device, which is needless if its kernel follows strides.
-bool is_left_to_device(Call& call) {
+// A kernel that follows strides needs no help. On the host, one in Python may pack all the same.
+bool is_left_to_kernel(Call& call) {
   const Attribute* axis = call.find_attribute("axis");
-  if (call.device->is_host() || (axis != nullptr && axis->is_none())) return false;
+  if (axis != nullptr && axis->is_none()) return false;
   const Kernel* kernel = find_routed_kernel(call, DispatchState::current());
-  return kernel != nullptr && kernel->is_strided() && !kernel->runs_on_host;
+  return kernel != nullptr && kernel->is_strided() &&
+         (call.device->is_host() ? kernel->is_native() : !kernel->runs_on_host);
 }
 
 [[gnu::noinline]] Array run_thin_gather(const Call& call) {
@@ -324,7 +325,7 @@ bool can_write_to(const Kernel& kernel, const Call& call, const Array& destinati
 
 Array execute(Call& call, const Array* destination) {
   if (element_count(call.shape) == 0) return unfilled_output(call, destination);
-  if (destination == nullptr && is_thin_gather(call) && !is_left_to_device(call))
+  if (destination == nullptr && is_thin_gather(call) && !is_left_to_kernel(call))
     return run_thin_gather(call);
   return run_routed(
       call, [&] { return unfilled_output(call, destination); },

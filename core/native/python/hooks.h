@@ -27,6 +27,10 @@ struct Hooks {
   py::handle record;          // (op, kernel, Place, start, end) -> None, while a profile is open
   py::handle clone;           // The two ops that the runtime itself needs.
   py::handle astype;
+  py::handle take;  // Those that indexing by tensors runs.
+  py::handle index_copy;
+  py::handle where;
+  py::handle true_positions;  // (a bool vector) -> Tensor
   py::handle read_advanced;   // (tensor, key) -> Tensor, for a key that selects no view
   py::handle write_advanced;  // (tensor, key, value) -> None
   py::handle open_blocks;     // A context variable: see bindings/block_type.cpp.

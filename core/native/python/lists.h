@@ -10,7 +10,7 @@ namespace oarlock {
 
 // A scalar, or rectangular lists and tuples of them, all of Python's own types. Without `dtype`,
 // the default of their widest kind; half precision comes as float64. Anything else, or a value that
-// does not fit, gives none.
+// does not fit, gives none. Lists of like tensors on the host come in their own dtype.
 std::optional<Array> from_lists(py::handle data, std::optional<DType> dtype);
 
 // Requires host memory, and a dtype other than half precision.

@@ -118,7 +118,11 @@ def grad(
             )
         keeps_graph = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, set(nodes).__contains__, keeps_graph)
-        return [found[node].clone() if node in found else None for node in nodes]
+        if create_graph:
+            return [found[node].clone() if node in found else None for node in nodes]
+        aliases = [found[node].detach() if node in found else None for node in nodes]
+        found.clear()
+        return [None if alias is None else _accumulated(None, alias) for alias in aliases]
 
 
 def are_used(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[bool]:

@@ -12,7 +12,7 @@ from oarlock._base.modes import eagerly
 from oarlock._base.places import HOST
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, full
-from oarlock._ops.shape.queries import is_packed
+from oarlock._ops.shape.eager import is_packed
 
 
 def root_of(view: Tensor) -> Tensor | None:

@@ -8,7 +8,7 @@ from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Ints, Operand
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import full
-from oarlock._ops.shape.queries import is_packed
+from oarlock._ops.shape.eager import is_packed
 
 
 @composite()

@@ -13,6 +13,7 @@ def _module_of(names_in: dict[str, str]) -> dict[str, str]:
 _FUNCTIONS_AND_METHODS = _module_of(
     {
         "_ops.creation.sampling": "bernoulli multinomial",
+        "_ops.elementwise.closeness": "isclose",
         "_ops.elementwise.scaling": "scale",
         "_ops.indexing.ranking": "topk unique",
         "_ops.indexing.scattering": """index_fill index_put masked_fill masked_scatter

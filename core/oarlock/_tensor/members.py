@@ -1,5 +1,7 @@
 """The members of Tensor that are neither ops nor hot enough to be native."""
 
+import itertools
+import operator
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -108,7 +110,7 @@ def _dlpack(
 
 
 def _iterate(self: Tensor) -> Iterator[Tensor]:
-    return map(self.__getitem__, range(len(self)))
+    return map(operator.getitem, itertools.repeat(self), range(len(self)))
 
 
 def _repr(self: Tensor) -> str:

@@ -4,6 +4,7 @@
 #include "kernels/activations.h"
 #include "kernels/families.h"
 #include "loops/conversion.h"
+#include "loops/power.h"
 #include "loops/search.h"
 #include "support/vector_math.h"
 
@@ -131,8 +132,6 @@ constexpr auto kIntegerPower = [](auto base, auto exponent) {
   return result;
 };
 
-constexpr auto kFloatPower = [](auto x, auto y) { return std::pow(x, y); };
-
 // pow differs from sqrt at -0 and minus infinity.
 constexpr auto kHalfPower = [](auto x) {
   return x == -kInfinity<decltype(x)> ? -x : std::sqrt(x) + 0;
@@ -201,7 +200,7 @@ int32_t power(const OarlockCall* call) {
   if (const Map* map = map_for_constant<T>(*inputs[1])) {
     run_map(call, *map, output, {inputs[0]});
   } else if constexpr (kIsFloat<T>) {
-    run_map(call, kScalarMap<kFloatPower, T, 48>, output, inputs);
+    run_map(call, power_map<T>(), output, inputs);
   } else {
     if constexpr (std::is_signed_v<T>) {
       if (any_element<T>(call, *inputs[1], [](T y) { return y < 0; })) {

@@ -5,6 +5,7 @@
 
 #include "kernels/families.h"
 #include "loops/conversion.h"
+#include "loops/reduction.h"
 #include "support/inner_call.h"
 
 namespace oarlock_cpu {
@@ -19,6 +20,7 @@ constexpr std::string_view kWidenedWhole[] = {"adam_step",
                                               "argsort",
                                               "cumulative_prod",
                                               "cumulative_sum",
+                                              "euclidean_norm",
                                               "fused_add_layer_norm",
                                               "fused_attention_grad",
                                               "fused_group_norm",
@@ -43,7 +45,8 @@ constexpr std::string_view kWidenedWhole[] = {"adam_step",
                                               "std",
                                               "sum",
                                               "top_positions",
-                                              "var"};
+                                              "var",
+                                              "within_tolerance"};
 // So do those of every op whose name has one of these in it.
 constexpr std::string_view kWidenedFamilies[] = {"batch_norm", "conv2d", "pool2d", "recurrence",
                                                  "resample"};
@@ -103,6 +106,7 @@ int32_t run_widened(const OarlockCall* call, const OarlockKernel& kernel, int32_
   for (int32_t i = 0; i < call->num_inputs; ++i) {
     const bool is_weight = i >= first_weight && i < first_weight + weights;
     if (is_weight || inputs[i] == nullptr || !is_half(*inputs[i])) continue;
+    if (kernel.run == reduction_kernel) continue;  // It widens a block at a time.
     if (!wide->allocate(call, *inputs[i])) return OARLOCK_MEMORY_ERROR;
     wide->widen(call);
     inputs[i] = (wide++)->tensor();

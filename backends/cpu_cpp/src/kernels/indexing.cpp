@@ -1,65 +1,12 @@
-// Gathering, scattering and joining.
-#include <atomic>
-
+// Scattering and joining.
 #include "kernels/families.h"
 #include "loops/conversion.h"
+#include "loops/search.h"
 #include "support/copy_bytes.h"
 #include "support/indices.h"
 
 namespace oarlock_cpu {
 namespace {
-
-// Copies the chosen slices, each of `Bytes` bytes or, if that is 0, of `bytes`. Returns the first
-// index that is out of range, or null.
-template <size_t Bytes>
-const int64_t* gather(char* target, const char* source, int64_t length, size_t bytes,
-                      const int64_t* first, const int64_t* last) {
-  if constexpr (Bytes != 0) bytes = Bytes;
-  for (; first != last; ++first, target += bytes) {
-    const int64_t index = position_of(*first, length);
-    if (index < 0) return first;
-    std::memcpy(target, source + index * bytes, bytes);
-  }
-  return nullptr;
-}
-
-auto gather_for(size_t bytes) {
-  switch (bytes) {
-    case 1: return gather<1>;
-    case 2: return gather<2>;
-    case 4: return gather<4>;
-    case 8: return gather<8>;
-    default: return gather<0>;
-  }
-}
-
-int32_t take_slices(const OarlockCall* call, const OarlockTensor& x, const OarlockTensor& indices,
-                    int64_t axis) {
-  const AroundAxis shape(x, axis);
-  const int64_t* const chosen = data_of<int64_t>(&indices);
-  const int64_t count = size_of(indices);
-  const int64_t bytes = shape.inner * itemsize_of(x);
-  const auto copy_slices = gather_for(bytes);
-  std::atomic<const int64_t*> first_bad{chosen + count};
-  const auto copy_range = [&](int64_t begin, int64_t end, int /*worker*/) {
-    while (begin < end) {
-      const int64_t start = begin % count;
-      const int64_t run = std::min(count - start, end - begin);
-      const int64_t* bad = copy_slices(data_of<char>(call->outputs[0]) + begin * bytes,
-                                       data_of<char>(&x) + begin / count * shape.length * bytes,
-                                       shape.length, bytes, chosen + start, chosen + start + run);
-      // The earliest is the one reported, whichever thread meets it.
-      const int64_t* known = first_bad;
-      while (bad != nullptr && bad < known && !first_bad.compare_exchange_weak(known, bad)) {
-      }
-      begin += run;
-    }
-  };
-  parallel_for(call, shape.outer * count, grain_for(8 + bytes / 4), copy_range);
-  if (first_bad != chosen + count) return refuse_index(call, *first_bad, shape.length);
-  if (x.dtype.code == OARLOCK_TYPE_BOOL) copy_values(call, *call->outputs[0], *call->outputs[0]);
-  return OARLOCK_OK;
-}
 
 // Finds the positions that are chosen so often that a total in single precision would drift. It
 // looks at one index of each run, at a scattered offset, so that no period hides a position.
@@ -96,10 +43,48 @@ class Crowded {
   int32_t* tallies_ = nullptr;  // For a crowded position, the complement of its place.
 };
 
+// Returns the first index that is out of range, or null.
+template <class Total, class T>
+const int64_t* add_elements(Total* sums, int64_t length, const T* terms, const int64_t* indices,
+                            int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t position = position_of(indices[i], length);
+    if (position < 0) return indices + i;
+    sums[position] += terms[i];
+  }
+  return nullptr;
+}
+
+// For slices of one element. If `is_wide`, each whole line is added up in Total.
+template <class T, class Total>
+int32_t add_to_lines(const OarlockCall* call, const AroundAxis& shape, bool is_wide) {
+  const int64_t* const indices = data_of<int64_t>(call->inputs[1]);
+  const int64_t count = call->inputs[1]->shape[0];
+  const int64_t room = is_wide ? round_up(shape.length, 8) : 0;
+  Total* const memory = is_wide ? scratch<Total>(call, room * call->num_threads) : nullptr;
+  if (is_wide && memory == nullptr) return OARLOCK_MEMORY_ERROR;
+  parallel_each(call, shape.outer, 8 * count, [&](int64_t line, int worker) {
+    T* const sums = data_of<T>(call->outputs[0]) + line * shape.length;
+    const T* const terms = data_of<T>(call->inputs[2]) + line * count;
+    const int64_t* bad = nullptr;
+    if (!is_wide) {
+      bad = add_elements(sums, shape.length, terms, indices, count);
+    } else if constexpr (!std::is_integral_v<T>) {
+      Total* const totals = memory + worker * room;
+      std::copy_n(sums, shape.length, totals);
+      bad = add_elements(totals, shape.length, terms, indices, count);
+      std::transform(totals, totals + shape.length, sums, [](Total total) { return T(total); });
+    }
+    if (bad != nullptr) refuse_index(call, *bad, shape.length);
+  });
+  return OARLOCK_OK;
+}
+
 // Threads divide the columns, never the indices, so repeated indices accumulate in order.
 template <class T>
 int32_t index_add(const OarlockCall* call) {
   constexpr int64_t kStrip = 256;
+  constexpr int64_t kAhead = 8;
   const OarlockTensor& output = *call->outputs[0];
   copy_tensor(call, output, *call->inputs[0]);
   const AroundAxis shape(output, attribute(call, "axis").integer);
@@ -112,6 +97,8 @@ int32_t index_add(const OarlockCall* call) {
   using Total = std::conditional_t<kIsComplex<T>, std::complex<double>, double>;
   Crowded crowded;
   if (kDrifts && !crowded.find(call, indices, count, shape.length)) return OARLOCK_MEMORY_ERROR;
+  if (shape.inner == 1 && (crowded.size == 0 || shape.length <= count))
+    return add_to_lines<T, Total>(call, shape, crowded.size > 0);
   const int64_t room = crowded.size * widest;
   Total* const memory = room > 0 ? scratch<Total>(call, room * call->num_threads) : nullptr;
   if (room > 0 && memory == nullptr) return OARLOCK_MEMORY_ERROR;
@@ -133,6 +120,10 @@ int32_t index_add(const OarlockCall* call) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t position = position_of(indices[i], shape.length);
       if (position < 0) return void(refuse_index(call, indices[i], shape.length));
+      // The processor cannot foresee which slices come next.
+      const int64_t later = position_of(indices[std::min(i + kAhead, count - 1)], shape.length);
+      for (int64_t j = 0; later >= 0 && j < width; j += 64 / sizeof(T))
+        __builtin_prefetch(sums_at(later) + j, 1);
       const T* terms = data_of<T>(call->inputs[2]) + (outer * count + i) * shape.inner + column;
       if (const int64_t place = kDrifts ? crowded.place_of(position) : -1; place >= 0) {
         add(totals + place * width, terms);
@@ -148,13 +139,16 @@ int32_t index_add(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
-// Writes in the order of the positions, so the last of repeated ones wins.
+// Writes in the order of the indices, so the last of repeated ones wins.
 template <size_t Bytes>
-void scatter(char* target, const char* source, size_t bytes, const int64_t* first,
+void scatter(char* target, int64_t length, const char* source, size_t bytes, const int64_t* first,
              const int64_t* last) {
   if constexpr (Bytes != 0) bytes = Bytes;
-  for (; first != last; ++first, source += bytes)
-    std::memcpy(target + *first * bytes, source, bytes);
+  for (; first != last; ++first, source += bytes) {
+    // Another thread may have changed the index since it was checked.
+    const int64_t position = position_of(*first, length);
+    if (position >= 0) std::memcpy(target + position * bytes, source, bytes);
+  }
 }
 
 // The output may alias any input, so the indices and values are copied first if it does.
@@ -162,12 +156,15 @@ int32_t index_copy(const OarlockCall* call) {
   const OarlockTensor& output = *call->outputs[0];
   const AroundAxis shape(output, attribute(call, "axis").integer);
   const int64_t count = call->inputs[1]->shape[0];
-  int64_t* const positions = scratch<int64_t>(call, count);
-  if (positions == nullptr) return OARLOCK_MEMORY_ERROR;
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t index = data_of<int64_t>(call->inputs[1])[i];
-    positions[i] = position_of(index, shape.length);
-    if (positions[i] < 0) return refuse_index(call, index, shape.length);
+  const int64_t* indices = data_of<int64_t>(call->inputs[1]);
+  const auto is_bad = [length = shape.length](int64_t i) { return i < -length || i >= length; };
+  if (count > 0 && any_element<int64_t>(call, *call->inputs[1], is_bad)) {
+    return refuse_index(call, *std::find_if(indices, indices + count - 1, is_bad), shape.length);
+  }
+  if (indices == output.data) {
+    int64_t* const copy = scratch<int64_t>(call, count);
+    if (copy == nullptr) return OARLOCK_MEMORY_ERROR;
+    indices = std::copy_n(indices, count, copy) - count;
   }
   const int64_t bytes = shape.inner * itemsize_of(output);
   OarlockTensor value = *call->inputs[2];
@@ -179,18 +176,10 @@ int32_t index_copy(const OarlockCall* call) {
   if (call->inputs[0]->data != output.data) copy_values(call, output, *call->inputs[0]);
   const auto copy_slices = bytes == 4 ? scatter<4> : bytes == 8 ? scatter<8> : scatter<0>;
   parallel_each(call, shape.outer, count * (8 + bytes / 4), [&](int64_t outer, int /*worker*/) {
-    copy_slices(data_of<char>(&output) + outer * shape.length * bytes,
-                data_of<char>(&value) + outer * count * bytes, bytes, positions, positions + count);
+    copy_slices(data_of<char>(&output) + outer * shape.length * bytes, shape.length,
+                data_of<char>(&value) + outer * count * bytes, bytes, indices, indices + count);
   });
   return OARLOCK_OK;
-}
-
-int32_t take(const OarlockCall* call) {
-  return take_slices(call, *call->inputs[0], *call->inputs[1], attribute(call, "axis").integer);
-}
-
-int32_t embedding(const OarlockCall* call) {
-  return take_slices(call, *call->inputs[1], *call->inputs[0], 0);
 }
 
 // Writes the output in order, each line of it from a line of every input. So no cache line is
@@ -236,10 +225,8 @@ int32_t concat(const OarlockCall* call) {
 void add_indexing(KernelTable& table) {
   table.add_each<WithComplex<Reals>>(
       "index_add", 0, [](auto type) { return index_add<ElementOf<decltype(type)>>; });
-  // These may touch few elements of a large tensor, so they are spared a scan of it all.
+  // It may touch few elements of a large tensor, so it is spared a scan of it all.
   table.add_for_all("index_copy", OARLOCK_KERNEL_IN_PLACE | OARLOCK_KERNEL_BOOL_BYTES, index_copy);
-  table.add_for_all("take", OARLOCK_KERNEL_BOOL_BYTES, take);
-  table.add_for_all("embedding", OARLOCK_KERNEL_BOOL_BYTES, embedding);
   table.add_for_all("concat", OARLOCK_KERNEL_STRIDED, concat);
 }
 

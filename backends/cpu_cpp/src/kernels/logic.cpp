@@ -50,9 +50,29 @@ void select_loop(void* output, const Rows& inputs, int64_t count) {
 template <class T>
 constexpr Map kSelect{select_loop<T>, 1};
 
+template <class T>
+int32_t within_tolerance(const OarlockCall* call) {
+  const double relative = attribute(call, "rtol").real;
+  const double absolute = attribute(call, "atol").real;
+  const int matches_nan = int(attribute(call, "equal_nan").integer);
+  const auto is_close = [=](double x, double y) {
+    const int is_near = int{std::abs(x - y) <= absolute + relative * std::abs(y)};
+    return (is_near & int{kIsFinite(y)}) | int{x == y} | (matches_nan & int{x != x} & int{y != y});
+  };
+  parallel_for(
+      call, size_of(*call->outputs[0]), grain_for(4), [=](int64_t begin, int64_t end, int) {
+        const auto local = is_close;  // A local cannot alias the stores, so the loop vectorises.
+        apply_to_scalars(local, data_of<uint8_t>(call->outputs[0]) + begin, end - begin,
+                         data_of<T>(call->inputs[0]) + begin, data_of<T>(call->inputs[1]) + begin);
+      });
+  return OARLOCK_OK;
+}
+
 }  // namespace
 
 void add_logic(KernelTable& table) {
+  table.add_each<Floats>("within_tolerance", 0,
+                         [](auto type) { return within_tolerance<ElementOf<decltype(type)>>; });
   add_scalar_map<kEqual, Ordered>(table, "equal");
   add_scalar_map<kNotEqual, Ordered>(table, "not_equal");
   add_scalar_map<kLess, Ordered>(table, "less");

@@ -71,14 +71,44 @@ constexpr auto kAtan2 = [](auto x, auto y) {
       [](T a, T b) { return std::atan2(a, b); }, x, y);
 };
 
-// One element at a time, for the maths library's range and special cases.
-constexpr auto kAsinh = [](auto x) { return std::asinh(x); };
-constexpr auto kAcosh = [](auto x) { return std::acosh(x); };
-constexpr auto kAtanh = [](auto x) { return std::atanh(x); };
-constexpr auto kHypot = [](auto x, auto y) { return std::hypot(x, y); };
+// Past this, a square may overflow.
+template <class T>
+constexpr T kLargeRoot = sizeof(T) == 4 ? 1e18 : 1e150;
+
+constexpr auto kAsinh = [](auto x) {
+  using T = typename decltype(x)::value_type;
+  const Vec<T> a = xsimd::abs(x);
+  const Vec<T> growth = a + a * a / (T(1) + xsimd::sqrt(xsimd::fma(a, a, Vec<T>(T(1)))));
+  return repaired(
+      xsimd::copysign(xsimd::log1p(growth), x), !(a < kLargeRoot<T>),
+      [](T item) { return std::asinh(item); }, x);
+};
+constexpr auto kAcosh = [](auto x) {
+  using T = typename decltype(x)::value_type;
+  const Vec<T> t = x - T(1);
+  return repaired(
+      xsimd::log1p(t + xsimd::sqrt(xsimd::fma(t, t, t + t))), !(x >= T(1) && x < kLargeRoot<T>),
+      [](T item) { return std::acosh(item); }, x);
+};
+constexpr auto kAtanh = [](auto x) {
+  using T = typename decltype(x)::value_type;
+  const Vec<T> a = xsimd::abs(x);
+  return repaired(
+      xsimd::copysign(T(0.5) * xsimd::log1p((a + a) / (T(1) - a)), x), !(a < T(1)),
+      [](T item) { return std::atanh(item); }, x);
+};
+constexpr auto kHypot = [](auto x, auto y) {
+  using T = typename decltype(x)::value_type;
+  const Vec<T> size = xsimd::abs(x) + xsimd::abs(y);
+  const auto is_safe = size < kLargeRoot<T> && (size > T(1e4) / kLargeRoot<T> || size == T(0));
+  return repaired(
+      xsimd::sqrt(xsimd::fma(x, x, y * y)), !is_safe, [](T a, T b) { return std::hypot(a, b); }, x,
+      y);
+};
 constexpr auto kLogAddExp = [](auto x, auto y) {
+  using V = decltype(x);
   // Equal infinities have no difference.
-  return maximum(x, y) + std::log1p(x == y ? 1 : std::exp(-std::abs(x - y)));
+  return maximum(x, y) + xsimd::log1p(xsimd::select(x == y, V(1), vector_exp(-xsimd::abs(x - y))));
 };
 
 template <class T>
@@ -123,11 +153,11 @@ void add_maths(KernelTable& table) {
   add_vector_map<kSinh, 8>(table, "sinh");
   add_vector_map<kCosh, 8>(table, "cosh");
   add_vector_map<kAtan2, 12>(table, "atan2");
-  add_scalar_map<kAsinh, Floats, 48>(table, "asinh");
-  add_scalar_map<kAcosh, Floats, 48>(table, "acosh");
-  add_scalar_map<kAtanh, Floats, 48>(table, "atanh");
-  add_scalar_map<kHypot, Floats, 48>(table, "hypot");
-  add_scalar_map<kLogAddExp, Floats, 48>(table, "logaddexp");
+  add_vector_map<kAsinh, 12>(table, "asinh");
+  add_vector_map<kAcosh, 12>(table, "acosh");
+  add_vector_map<kAtanh, 12>(table, "atanh");
+  add_vector_map<kHypot, 4>(table, "hypot");
+  add_vector_map<kLogAddExp, 12>(table, "logaddexp");
   Floats::for_each([&](auto type) {
     using T = ElementOf<decltype(type)>;
     table.add("gelu", kDTypeName<T>, kMapFlags, gelu, kGeluForms<T>);

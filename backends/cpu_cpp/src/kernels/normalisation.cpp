@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/families.h"
+#include "kernels/softmax_totals.h"
 #include "support/call.h"
 #include "support/rescaling.h"
 #include "support/vector_math.h"
@@ -13,17 +14,6 @@ constexpr int64_t kColumnsAtOnce = 256;
 
 // A NaN may be missed here, but it then spreads through the sum.
 constexpr auto kLarger = [](auto a, auto b) { return xsimd::max(a, b); };
-
-// The logarithm of a row's total weight. The peak's weight is 1, and if that is nearly all, adding
-// it has rounded away the digits of the others.
-template <class T>
-double log_of_total(double total, const T* x, int64_t length, T peak) {
-  if (!(total < 1.01)) return std::log(total);
-  return std::log1p(sum_vectors<T>(length, [&](auto at) {
-    const Vec<T> gaps = at.read(x) - peak;
-    return xsimd::select(gaps == T(0), Vec<T>(T(0)), exp_of_negative(gaps));
-  }));
-}
 
 template <class T, bool Log>
 [[gnu::flatten]] void softmax_row(T* output, const T* x, int64_t length) {

@@ -234,7 +234,7 @@ int32_t for_each_patch(const OarlockCall* call, Kind kind, const OarlockTensor& 
 }
 
 template <class T, int Side>
-Vec<T> largest(const T* image, const Window<T, Side>& window) {
+[[gnu::always_inline]] inline Vec<T> largest(const T* image, const Window<T, Side>& window) {
   Vec<T> best(-kInfinity<T>);
   xsimd::batch_bool<T> has_nan(false);
   window.for_each([&](int64_t offset) {
@@ -312,9 +312,17 @@ template <class T, Kind Pool, class Add>
   patch.for_each_window([=](const auto& window, int64_t result) {
     const Vec<T> whole = load(results + result);
     if constexpr (Pool == Kind::Largest) {
-      for_each_contender(image, window, [&](int64_t offset, xsimd::batch_bool<T> wins) {
-        add(offset, xsimd::select(wins, whole, Vec<T>(T(0))));
-      });
+      const Vec<T> best = largest(image, window);
+      Vec<T> left = whole;  // All of it goes to the first NaN or maximum.
+      const auto hand_out = [&](auto wins) {
+        window.for_each([&](int64_t offset) {
+          const Vec<T> share = left & xsimd::bitwise_cast(wins(load(image + offset)));
+          left ^= share;
+          add(offset, share);
+        });
+      };
+      if (xsimd::none(xsimd::isnan(best))) return hand_out([=](Vec<T> x) { return x == best; });
+      hand_out([=](Vec<T> x) { return (x == best) | xsimd::isnan(x); });
     } else {
       window.for_each([&, share = whole / window.divisor](int64_t offset) { add(offset, share); });
     }

@@ -96,6 +96,15 @@ struct Fold {
         }
         state = merge(state, partial);
       }
+    } else if constexpr (std::is_same_v<Combine, Plus> && sizeof(T) <= 2) {
+      // A narrow total fills more lanes, and these stretches cannot overflow it.
+      using Narrow = std::conditional_t<sizeof(T) == 1, int16_t, int32_t>;
+      constexpr int64_t kStretch = sizeof(T) == 1 ? 128 : 32768;
+      for (int64_t begin = 0; begin < length; begin += kStretch) {
+        Narrow partial = 0;
+        for (int64_t i = begin; i < std::min(begin + kStretch, length); ++i) partial += row[i];
+        state = merge(state, State(partial));
+      }
     } else {
       for (int64_t i = 0; i < length; ++i) state = merge(state, State(row[i]));
     }
@@ -243,6 +252,83 @@ struct Deviation : Variance<T> {
   static FloatFor<T> finish(const OarlockCall* call, typename Variance<T>::State state,
                             int64_t /*reduced_count*/) {
     return FloatFor<T>(std::sqrt(Variance<T>::variance(call, state)));
+  }
+};
+
+// The root of the sum of squares. Stretches whose squares leave the range of T are summed again at
+// another scale, and kept apart, as in Blue's algorithm.
+template <class T>
+struct EuclideanNorm {
+  using Element = T;
+  struct State {
+    double ordinary;
+    double huge;  // Of elements times kShrink.
+    double tiny;  // Of elements over kShrink.
+  };
+  static constexpr State kStart{0, 0, 0};
+  static constexpr T kShrink = sizeof(T) == 4 ? 0x1p-90 : 0x1p-600;
+  static constexpr T kLeast = sizeof(T) == 4 ? 0x1p-90 : 0x1p-900;
+
+  static State merge(State state, State later) {
+    return {state.ordinary + later.ordinary, state.huge + later.huge, state.tiny + later.tiny};
+  }
+
+  static T finish(const OarlockCall* /*call*/, State state, int64_t /*reduced_count*/) {
+    if (state.huge != 0)
+      return T(std::sqrt(state.huge + state.ordinary * kShrink * kShrink) / kShrink);
+    if (state.ordinary == 0) return T(std::sqrt(state.tiny) * kShrink);
+    return T(std::sqrt(state.tiny == 0 ? state.ordinary
+                                       : state.ordinary + state.tiny * kShrink * kShrink));
+  }
+
+  // `scaled(factor)` sums the squares of the same elements times the factor.
+  template <class Scaled>
+  static void add(State& state, T squares, Scaled scaled) {
+    if (squares >= kLeast && squares <= 1 / kLeast) {
+      state.ordinary += squares;
+    } else if (squares < kLeast) {
+      state.tiny += scaled(1 / kShrink);
+    } else {
+      state.huge += scaled(kShrink);
+    }
+  }
+
+  static State fold_row(State state, const T* row, int64_t length, int64_t /*at*/) {
+    constexpr int64_t kStretch = 256 * kLanes<T>;
+    for (int64_t begin = 0; begin < length; begin += kStretch) {
+      const auto scaled = [&](T factor) {
+        const auto square = [=](auto at) {
+          const Vec<T> x = at.read(row) * factor;
+          return x * x;
+        };
+        return fold_vectors<T>(begin, std::min(begin + kStretch, length), 0, square, Plus{});
+      };
+      add(state, scaled(1), scaled);
+    }
+    return state;
+  }
+
+  static void fold_columns(State* states, const T* first, const Block& block) {
+    constexpr int64_t kStretch = 64;
+    for (int64_t begin = 0; begin < block.rows; begin += kStretch) {
+      const int64_t end = std::min(begin + kStretch, block.rows);
+      T squares[kMostStates];
+      std::fill_n(squares, block.columns, 0);
+      for (int64_t row = begin; row < end; ++row) {
+        const T* const x = first + row * block.pitch;
+        for (int64_t i = 0; i < block.columns; ++i) squares[i] += x[i] * x[i];
+      }
+      for (int64_t i = 0; i < block.columns; ++i) {
+        add(states[i], squares[i], [&](T factor) {
+          T total = 0;
+          for (int64_t row = begin; row < end; ++row) {
+            const T x = first[row * block.pitch + i] * factor;
+            total += x * x;
+          }
+          return total;
+        });
+      }
+    }
   }
 };
 
@@ -474,6 +560,8 @@ void add_reductions(KernelTable& table) {
     add_reducer<ComplexAccumulation<Times, Z>>(table, "prod", kDTypeName<Z>);
     add_reducer<ComplexMean<Z>>(table, "mean", kDTypeName<Z>);
   });
+  add_reducer<EuclideanNorm<float>>(table, "euclidean_norm", "float32");
+  add_reducer<EuclideanNorm<double>>(table, "euclidean_norm", "float64");
   add_reducer<Truth<Smaller, 1>>(table, "all", "bool");
   add_reducer<Truth<Larger, 0>>(table, "any", "bool");
 }

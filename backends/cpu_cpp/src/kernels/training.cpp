@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "kernels/families.h"
+#include "kernels/softmax_totals.h"
 #include "loops/elementwise.h"
 #include "support/rescaling.h"
 #include "support/vector_math.h"
@@ -179,7 +180,7 @@ int32_t softmax_cross_entropy(const OarlockCall* call) {
     if (labels[row] == ignored) return;
     const T* const x = data_of<T>(&logits) + start;
     const Exponentials<T> sum(x, length, nullptr);
-    loss = T(std::log(sum.total) - (double(x[labels[row]]) - sum.peak));
+    loss = T(log_of_total(sum.total, x, length, sum.peak) - (double(x[labels[row]]) - sum.peak));
   });
 }
 
@@ -192,7 +193,12 @@ int32_t softmax_cross_entropy_grad(const OarlockCall* call) {
     if (label == ignored) return void(std::fill_n(output, length, T(0)));
     const T dy = data_of<T>(call->inputs[0])[row];
     const Exponentials<T> sum(data_of<T>(call->inputs[1]) + start, length, output);
-    if (label >= 0 && label < length) output[label] = T(output[label] - sum.total);
+    if (label >= 0 && label < length) {
+      double others = sum.total - std::exchange(output[label], T(0));
+      if (sum.total < kLeastSureTotal)
+        others = sum_vectors<T>(length, [=](auto at) { return at.read(output); });
+      output[label] = T(-others);
+    }
     const T factor = T(dy / sum.total);
     for_each_vector<T>(length, [=](auto at) { at.write(output, at.read(output) * factor); });
   });

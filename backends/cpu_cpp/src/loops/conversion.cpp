@@ -1,13 +1,17 @@
 #include "loops/conversion.h"
 
+#include "loops/vector_conversion.h"
+
 namespace oarlock_cpu {
 namespace {
 
 template <class To, class From>
 void convert_loop(void* output, const Rows& inputs, int64_t count) {
-  apply_to_scalars([](Stored<From> x) { return convert<To, From>(x); },
-                   static_cast<Stored<To>*>(output), count,
-                   static_cast<const Stored<From>*>(inputs[0]));
+  auto* const to = static_cast<Stored<To>*>(output);
+  const auto* const from = static_cast<const Stored<From>*>(inputs[0]);
+  const int64_t done = convert_vectors(to, from, count);
+  apply_to_scalars([](Stored<From> x) { return convert<To, From>(x); }, to + done, count - done,
+                   from + done);
 }
 
 template <class From>

@@ -100,6 +100,19 @@ void sort_leaf(const Item* source, Item* target, int64_t count) {
 
 int bit_width(uint64_t value) { return 64 - __builtin_clzll(value); }
 
+// Most often this stops within a few items.
+template <class Item>
+bool is_in_order(const Item* items, int64_t count) {
+  return std::is_sorted(items, items + count, [](Item a, Item b) { return key_of(a) < key_of(b); });
+}
+
+// With no ties, whose order a reversal would change.
+template <class Item>
+bool is_falling(const Item* items, int64_t count) {
+  const auto rises = [](Item a, Item b) { return key_of(a) <= key_of(b); };
+  return std::adjacent_find(items, items + count, rises) == items + count;
+}
+
 // The sorted items end up in `target`, which is either `items` or `spare`.
 template <class Item, int64_t Chunks>
 [[gnu::noinline]] void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
@@ -108,6 +121,11 @@ template <class Item, int64_t Chunks>
 template <class Item>
 void sort_serially(Item* items, Item* spare, Item* target, int64_t count, int64_t window = 0) {
   if (count == 0) return;
+  // A bucket of equal keys, packed with their positions, is in order already.
+  if (count > kUsualLeaf<Item> && is_in_order(items, count)) {
+    if (target != items) std::copy_n(items, count, target);
+    return;
+  }
   if (count <= kLargestLeaf<Item>) return sort_leaf(items, target, count);
   distribute<Item, 1>(nullptr, items, spare, target, count, window);
 }
@@ -208,7 +226,10 @@ void distribute(const OarlockCall* call, Item* items, Item* spare, Item* target,
 
 template <class Item>
 void sort_keys(const OarlockCall* call, Item* items, Item* spare, int64_t count, int64_t window) {
+  if (count > kLargestLeaf<Item> && is_falling(items, count))
+    return std::reverse(items, items + count);
   if (count < kParallelFrom) return sort_serially(items, spare, items, count, window);
+  if (is_in_order(items, count)) return;
   distribute<Item, kChunks>(call, items, spare, items, count, window);
 }
 

@@ -1,12 +1,14 @@
 #include "loops/reduction.h"
 
 #include "loops/axes.h"
+#include "loops/conversion.h"
 #include "loops/tile_copy.h"
 
 namespace oarlock_cpu {
 namespace {
 
 constexpr int64_t kBufferBytes = 16384;
+constexpr int64_t kHalvesAtOnce = 4096;
 // With fewer groups of outputs than this, the reduced axes are split into segments as well.
 constexpr int64_t kEnoughTasks = 16;
 constexpr int64_t kShortestSegment = 64;
@@ -52,6 +54,11 @@ class Reduction {
     by_rows_ = kept_.length == 1 || has_few_columns || (lies_by_rows && !has_short_rows);
     int64_t most = by_rows_ ? kWorkPerTask / std::max<int64_t>(reduced_count_, 1) : kMostStates;
     if (has_short_rows) most = kBufferBytes / itemsize_of(x_) / kShortRow;
+    // Half precision is widened a buffer at a time, which should hold whole rows or enough of them.
+    if (is_half(x_)) {
+      const int64_t each = by_rows_ ? std::max<int64_t>(reduced_.length, 1) : kShortRow;
+      most = std::min(most, kHalvesAtOnce / each);
+    }
     group_size_ = std::min(kept_.length, std::clamp<int64_t>(most, 1, kMostStates));
     groups_per_line_ = ceil_div(kept_.length, group_size_);
   }
@@ -125,8 +132,11 @@ class Reduction {
     const int itemsize = itemsize_of(x_);
     const int64_t step = by_rows_ ? reduced_.strides[0] : kept_.strides[0];
     const int64_t pitch = by_rows_ ? kept_.strides[0] : reduced_.strides[0];
-    const int64_t longest_run = step == 1 ? end : kBufferBytes / itemsize / group.size;
+    const bool widens = is_half(x_);
+    const int64_t room = widens ? kHalvesAtOnce : kBufferBytes / itemsize;
+    const int64_t longest_run = step == 1 && !widens ? end : room / group.size;
     alignas(64) char buffer[kBufferBytes];
+    alignas(64) float wide[kHalvesAtOnce];
     while (begin < end) {
       const int64_t within = begin % reduced_.length;
       const int64_t run = std::min({reduced_.length - within, end - begin, longest_run});
@@ -140,9 +150,20 @@ class Reduction {
         block.data = buffer;
         block.pitch = block.columns;
       }
-      fold_block(states, block);
+      fold_block(states, widens ? widened(block, wide) : block);
       begin += run;
     }
+  }
+
+  Block widened(const Block& block, float* wide) const {
+    const Loop widen = widening_loop(x_);
+    const int64_t rows = block.pitch == block.columns ? 1 : block.rows;
+    for (int64_t row = 0; row < rows; ++row) {
+      widen(wide + row * block.columns,
+            {static_cast<const uint16_t*>(block.data) + row * block.pitch},
+            block.rows / rows * block.columns);
+    }
+    return {wide, block.columns, block.rows, block.columns, block.position};
   }
 
   void finish(const Group& group, const void* states) const {

@@ -44,7 +44,8 @@ struct Reducer {
 };
 
 // Runs the Reducer in `user_data`. How the work is split depends on the layout alone, so results do
-// not change with the number of threads.
+// not change with the number of threads. A Reducer of float32 also takes an input of half
+// precision.
 int32_t reduction_kernel(const OarlockCall* call);
 
 }  // namespace oarlock_cpu

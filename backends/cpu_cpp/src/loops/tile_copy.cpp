@@ -52,12 +52,15 @@ template <class T>
 void transpose_squares(T* target, int64_t target_pitch, const T* source, int64_t source_pitch,
                        int64_t rows, int64_t columns) {
   constexpr int64_t kSide = Square<T>::size;
-  constexpr int64_t kLine = 64 / sizeof(T);
-  // A band is a cache line of each source column, so no line is fetched twice.
-  for (int64_t band = 0; band < rows; band += kLine) {
+  // A band is a cache line of each source column, so no line is fetched twice. But rows whose pitch
+  // is a large power of two share sets of the cache, which holds only a few of them.
+  const auto is_crowded = [](int64_t pitch) { return pitch * int64_t{sizeof(T)} % 2048 == 0; };
+  const int64_t height =
+      is_crowded(target_pitch) && !is_crowded(source_pitch) ? kSide : int64_t{64 / sizeof(T)};
+  for (int64_t band = 0; band < rows; band += height) {
     for (int64_t left = 0; left < columns; left += kSide) {
       const int64_t column = std::min(left, columns - kSide);
-      for (int64_t top = band; top < std::min(band + kLine, rows); top += kSide) {
+      for (int64_t top = band; top < std::min(band + height, rows); top += kSide) {
         const int64_t row = std::min(top, rows - kSide);
         Square<T> square[kSide];
         load_transposed(square, source + column * source_pitch + row, source_pitch);

@@ -2,6 +2,8 @@
 // buffer that stays in the L1 cache, so each op needs one contiguous loop and no more.
 #pragma once
 
+#include <utility>
+
 #include "loops/axes.h"
 #include "loops/tile_copy.h"
 #include "support/call.h"
@@ -58,12 +60,9 @@ class TiledLoop {
   void run(const OarlockCall* call, int cost, unsigned constants, Line line) {
     for_each_tile(call, cost, repeated() != constants,
                   [&](Tiles& tiles, int64_t rows, int64_t columns, Buffer* buffers) {
-                    const Tile target = tiles[0];
-                    if (buffers_output_) tiles[0] = {buffers[0].bytes, columns, 1};
+                    if (buffers_output_)
+                      return run_transposed(tiles, rows, columns, buffers, constants, line);
                     run_lines(tiles, rows, columns, buffers, constants, line);
-                    if (!buffers_output_) return;
-                    copy_tile(transposed(target), transposed(tiles[0]), columns, rows,
-                              itemsize_of(*tensors_[0]));
                   });
   }
 
@@ -82,6 +81,8 @@ class TiledLoop {
   // So are these, if there are many and one gathered tile serves them all, as for a bias.
   static constexpr int64_t kShortRepeatedRow = 128;
   static constexpr int64_t kManyRows = 256;
+  static constexpr int64_t kTransposedRows = 128;
+  static constexpr int64_t kTransposedRowBytes = 512;
 
   using Tiles = std::array<Tile, kTensors>;
 
@@ -125,6 +126,12 @@ class TiledLoop {
   void choose_tile(bool repeats_in_buffer) {
     const int64_t capacity = kBufferBytes / widest_;
     int64_t widest_tile = capacity;
+    if (buffers_output_ && !joins_rows_ && !repeats_in_buffer) {
+      // No input needs a buffer, so both reads and writes can have runs that prefetchers follow.
+      tile_columns_ = std::min(columns_.length, kTransposedRowBytes / widest_);
+      tile_rows_ = std::min(rows_.length, kTransposedRows);
+      return;
+    }
     if (is_transposed_) {
       widest_tile = capacity / std::min<int64_t>(rows_.length, 128 / widest_);
     } else if (repeats_in_buffer) {
@@ -163,6 +170,20 @@ class TiledLoop {
                   columns_.strides[i]};
     }
     return tiles;
+  }
+
+  template <class Line>
+  [[gnu::noinline]] void run_transposed(Tiles& tiles, int64_t rows, int64_t columns,
+                                        Buffer* buffers, unsigned constants,
+                                        const Line& line) const {
+    alignas(64) char results[kTransposedRows * (kTransposedRowBytes + 64)];
+    const int itemsize = itemsize_of(*tensors_[0]);
+    // A spare cache line keeps the rows from competing for a few sets of the cache.
+    const bool is_padded = rows <= kTransposedRows && columns * itemsize == kTransposedRowBytes;
+    const Tile target =
+        std::exchange(tiles[0], {results, columns + (is_padded ? 64 / itemsize : 0), 1});
+    run_lines(tiles, rows, columns, buffers, constants, line);
+    copy_tile(transposed(target), transposed(tiles[0]), columns, rows, itemsize);
   }
 
   template <class Line>

@@ -86,18 +86,34 @@ struct Softmax {
     Tiles<T, Width> tiles(a, lane);
     Real own_peak = lowest<Real>();
     f64 total = 0;  // Relative to that peak.
+    // For the logarithm, weights of 1 are counted apart, since they would round away the others.
+    f64 units = 0;
+    const auto move_peak = [&](Real from, Real to) {
+      if (from == to) return;
+      total = total + units == 0 ? 0 : (total + units) * exp(from - origin(to));
+      units = 0;
+    };
     tiles.each_tile([&] {
       const Real earlier = own_peak;
       tiles.each_element([&](Real x) { own_peak = fmax(own_peak, x); });
+      move_peak(earlier, own_peak);
       const Real shift = origin(own_peak);
       Real sum = 0;
-      tiles.each_element([&](Real x) { sum += exp(x - shift); });
-      total = (total == 0 ? 0 : total * exp(earlier - shift)) + sum;
+      int peaks = 0;
+      tiles.each_element([&](Real x) {
+        const bool is_peak = TakesLog && x - shift == 0;
+        peaks += is_peak;
+        sum += is_peak ? 0 : exp(x - shift);
+      });
+      total += sum;
+      units += peaks;
     });
     const Real peak = over_lanes(a.lines, own_peak, [](Real x, Real y) { return fmax(x, y); });
-    const Real sum = over_lanes(a.lines, Real(total) * exp(own_peak - origin(peak)),
-                                [](Real x, Real y) { return x + y; });
-    const Real factor = TakesLog ? log(sum) : 1 / sum;
+    move_peak(own_peak, peak);
+    const auto plus = [](Real x, Real y) { return x + y; };
+    const Real sum = over_lanes(a.lines, Real(total), plus);
+    const Real factor =
+        TakesLog ? log1p(over_lanes(a.lines, Real(units), plus) - 1 + sum) : 1 / sum;
     tiles.store([&](Real(&values)[Width], i64) {
 #pragma unroll
       for (Real& x : values) x = TakesLog ? x - peak - factor : exp(x - peak) * factor;

@@ -9,9 +9,6 @@ from oarlock._declare.dtype_rules import Result
 from oarlock._declare.parameters import Condition, Operand
 from oarlock._declare.samples import Inputs, Sample, Shape, binary, call, unary
 from oarlock._native import Tensor
-from oarlock._ops.creation.filled import zeros
-from oarlock._ops.elementwise.arithmetic import add, subtract
-from oarlock._ops.shape.queries import is_tensor
 
 __all__ = [
     "bitwise_and",
@@ -25,7 +22,6 @@ __all__ = [
     "greater",
     "greater_equal",
     "greater_than",
-    "isclose",
     "isfinite",
     "isinf",
     "isnan",
@@ -172,27 +168,6 @@ def where(condition: Condition, x: Operand | None = None, y: Operand | None = No
     if x is None and y is None:
         return condition.nonzero(as_tuple=True)
     return _where(condition, x, y)  # type: ignore[arg-type]
-
-
-def _split(x: Any) -> tuple[Any, Any]:
-    """Return two parts that add up to `x`, each of which a double holds if `x` is an integer."""
-    is_long = isinstance(x, int) or (is_tensor(x) and x.dtype.name in ("int64", "uint64"))
-    low = x & 0x7FF if is_long else 0
-    return (x - low if is_long else x), low
-
-
-@composite()
-def isclose(
-    x: Tensor, y: Operand, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-) -> Tensor:
-    """Return where `abs(x - y) <= atol + rtol * abs(y)`. An infinity is close only to itself."""
-    zero = zeros((), "complex128" if x.dtype.kind == "complex" else "float64")
-    (x_high, x_low), (y_high, y_low) = _split(x), _split(y)
-    first, second = add(zero, x_high), add(zero, y_high)
-    rest = subtract(add(zero, x_low), y_low)
-    is_near = abs(first - second + rest) <= atol + rtol * abs(add(zero, y))
-    is_close: Tensor = (is_near & isfinite(second)) | ((first == second) & (rest == 0))
-    return is_close | (isnan(first) & isnan(second)) if equal_nan else is_close
 
 
 less_than = alias("less_than", less)

@@ -13,11 +13,14 @@ from oarlock._declare.dtype_rules import Result
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Indices
 from oarlock._declare.samples import Inputs, Raises, Sample, Shape, along_each_axis, call
-from oarlock._declare.shapes import checked_axis
+from oarlock._declare.shapes import checked_axis, may_equal
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, ones, zeros
+from oarlock._ops.shape.eager import is_at_hand, is_packed
 
 __all__ = ["argsort", "concat", "index_add", "index_copy", "sort", "take", "take_along_axis"]
+
+_MANY_INDICES = 8192
 
 
 def _take_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -153,8 +156,17 @@ def take(x: Tensor, indices: Indices, /, axis: int | None = None) -> Tensor:
     """
 
 
+def _is_within(index: Tensor, length: int) -> bool:
+    """Return whether many indices are known to be positions, which two reductions show soonest."""
+    if not is_at_hand(index) or index.size < _MANY_INDICES or index.dtype.name != "int64":
+        return False
+    return int(index.min()) >= 0 and int(index.max()) < length
+
+
 def _checked_positions(index: Tensor, length: int) -> Tensor:
     """Return the indices counted from the start. The cost does not grow with a long axis."""
+    if _is_within(index, length):
+        return index
     if type(length) is int and (length <= 4096 or 16 * _known_size(index) >= length):
         return take(arange(length), index)
     checked = take(zeros((), "int64").broadcast_to([length]), index)
@@ -170,7 +182,82 @@ def flat_positions(indices: Sequence[Tensor], lengths: Sequence[int]) -> Tensor:
     flat, *others = starmap(_checked_positions, zip(indices, lengths, strict=True))
     for positions, length in zip(others, lengths[1:], strict=True):
         flat = flat * length + positions
-    return flat
+    return flat.clone() if flat is indices[0] else flat
+
+
+def positions_along(
+    indices: Tensor, lengths: Shape, axis: int, corner: Sequence[int] | None = None
+) -> Tensor:
+    """As `flat_positions`, with a range for each other axis: all of it, or as far as `corner`."""
+    if corner is not None or not is_at_hand(indices) or 0 in lengths:
+        grids = [
+            indices
+            if other == axis
+            else arange(length)[(..., *[None] * (len(lengths) - 1 - other))]
+            for other, length in enumerate(corner or lengths)
+        ]
+        return flat_positions(grids, lengths)
+    # Whole ranges need no check.
+    outer, inner = math.prod(lengths[:axis]), math.prod(lengths[axis + 1 :])
+    starts = arange(0, outer * lengths[axis] * inner, lengths[axis] * inner)
+    positions = _checked_positions(indices, lengths[axis])
+    if inner > 1:
+        starts, positions = starts[:, None] + arange(inner), positions * inner
+    return starts.reshape((*lengths[:axis], 1, *lengths[axis + 1 :])) + positions
+
+
+def _along_shape(x: Shape, indices: Shape, *, axis: int) -> Shape:
+    if not 0 <= axis < min(len(x), len(indices)) or not may_equal(
+        _without(x, axis), _without(indices, axis)
+    ):
+        raise ValueError(
+            f"take_along: x and indices must have one shape but for axis {axis}, "
+            f"got {x} and {indices}"
+        )
+    return indices
+
+
+def _without(shape: Shape, axis: int) -> Shape:
+    return (*shape[:axis], *shape[axis + 1 :])
+
+
+def _along_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for axis, length in enumerate(shape):
+        for count in (length, 2) if length > 0 else ():
+            indices = make.indices((*shape[:axis], count, *shape[axis + 1 :]), length)
+            yield call(make(shape), indices, axis)
+
+
+def _bad_alongs(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    for indices in make.bad_indices(shape, 3) if shape else ():
+        yield from (
+            call(make((3, *shape[1:])), indices, 0),
+            call(make((*shape[:-1], 3)), indices, len(shape) - 1),
+        )
+
+
+def _taken_along(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    return take(x, positions_along(indices, x.shape, axis))
+
+
+@op(
+    rules.ANY,
+    _along_shape,
+    _along_samples,
+    decomposition=_taken_along,
+    gradient=lambda grad, x_shape, indices, axis: Taken(
+        grad, x_shape, positions_along(indices, x_shape, axis), None
+    ),
+    raises=Raises(IndexError, _bad_alongs),
+    fused=True,
+    method=False,
+)
+def take_along(x: Tensor, indices: Indices, /, axis: int) -> Tensor:
+    """As `take_along_axis`, where nothing broadcasts and `axis` is not negative.
+
+    >>> take_along(ol.asarray([[1, 2], [3, 4]]), ol.asarray([[1], [0]]), 1).tolist()
+    [[2], [3]]
+    """
 
 
 @composite(aliases={"x": "arr"})
@@ -184,12 +271,14 @@ def take_along_axis(x: Tensor, indices: Tensor, /, axis: int = -1) -> Tensor:
         raise ValueError(
             f"take_along_axis: x and indices must have one rank, got {x.shape} and {indices.shape}"
         )
-    lengths = x.shape
-    grids = [
-        indices if other == axis else arange(length)[(..., *[None] * (x.ndim - 1 - other))]
-        for other, length in enumerate(lengths)
-    ]
-    return take(x, flat_positions(grids, lengths))
+    # However little the kernel reads, a view is packed whole for it, and bools may be scanned.
+    if (
+        is_at_hand(x)
+        and _without(x.shape, axis) == _without(indices.shape, axis)
+        and ((is_packed(x) and x.dtype.kind != "bool") or not is_small_part(indices.size, x.size))
+    ):
+        return take_along(x, indices, axis)
+    return _taken_along(x, indices, axis=axis)
 
 
 def _concat_gradient(

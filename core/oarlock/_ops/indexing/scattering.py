@@ -14,7 +14,7 @@ from oarlock._declare.shapes import broadcast_shape, is_known_as, is_open, may_e
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange, ones, zeros
 from oarlock._ops.indexing.advanced import value_for
-from oarlock._ops.indexing.gathering import concat, flat_positions, index_add, index_copy, take
+from oarlock._ops.indexing.gathering import concat, index_add, index_copy, positions_along, take
 from oarlock._ops.indexing.searching import is_dry_run, true_positions
 from oarlock._ops.indexing.selecting import addressed_slices, as_vector, require_integers
 from oarlock._ops.indexing.sets import unique_all
@@ -195,12 +195,7 @@ def put_along_axis(
     shape = replaced(x.shape, axis, indices.shape[axis]) if broadcast else indices.shape
     if not broadcast and given.ndim == x.ndim and any(is_open(n) or n != 1 for n in given.shape):
         given = given[tuple(map(slice, shape))]
-    grids = [
-        _broadcast(caller, "indices", indices, shape)
-        if other == axis
-        else arange(length)[(..., *[None] * (x.ndim - 1 - other))]
-        for other, length in enumerate(shape)
-    ]
-    positions = flat_positions(grids, x.shape).flatten()
+    indices = _broadcast(caller, "indices", indices, shape)
+    positions = positions_along(indices, x.shape, axis, None if broadcast else shape).flatten()
     given = _broadcast(caller, "values", given, shape).flatten()
     return _reduced_at(x.flatten(), positions, given, reduce, include_self).reshape(x.shape)

@@ -2,18 +2,15 @@
 
 import math
 from numbers import Real
-from typing import Any
 
 from oarlock._base.dtypes import DTypeLike
 from oarlock._declare.catalog import composite
-from oarlock._declare.parameters import Axes
-from oarlock._declare.shapes import checked_axes, checked_axis, is_open, may_equal, shown
+from oarlock._declare.shapes import checked_axis, may_equal
 from oarlock._native import Tensor
-from oarlock._ops.elementwise.dtype_queries import finfo
-from oarlock._ops.indexing.gathering import concat
 from oarlock._ops.linalg.matrices import checked_matrices, checked_square, diagonal_mask, inexact
 from oarlock._ops.linalg.singular_values import svdvals
 from oarlock._ops.linalg.solving import inv
+from oarlock._ops.linalg.vector_norms import largest, vector_norm
 from oarlock._ops.reductions import statistics
 from oarlock._ops.shape.arrangement import stack
 
@@ -72,55 +69,6 @@ def matrix_power(x: Tensor, n: int, /) -> Tensor:
     return result.clone() if result is x else result
 
 
-def _largest(sizes: Tensor, axis: Any, keepdims: bool) -> Tensor:
-    """As `max`, but 0 where there are no elements."""
-    if 0 in shown(sizes.shape):
-        return statistics.sum(sizes, axis, None, keepdims)
-    if -1 in shown(sizes.shape):  # A run may find no elements, so each such axis gets a 0.
-        reduced = range(sizes.ndim) if axis in (None, []) else axis
-        for item in checked_axes("vector_norm", reduced, sizes.ndim):
-            if is_open(sizes.shape[item]):
-                nothing = sizes[(*[slice(None)] * item, slice(0))]
-                sizes = concat([sizes, statistics.sum(nothing, item, keepdims=True)], item)
-    return statistics.max(sizes, axis, keepdims)
-
-
-def _unit(sizes: Tensor, ord: float, axis: Any) -> Tensor:
-    """Return what to measure in, so that no power leaves the dtype's range. Mostly it is 1."""
-    sizes = sizes.detach()
-    leading = _largest(sizes if ord > 0 else 1 / sizes, axis, keepdims=True)
-    is_extreme = (leading.log() * ord).abs() > math.log(finfo(sizes.dtype).max) / 2
-    is_usable = is_extreme & (leading > 0) & leading.isfinite()
-    return is_usable.where(leading if ord > 0 else 1 / leading, 1)
-
-
-@composite(method=False, aliases={"ord": "p"})
-def vector_norm(
-    x: Tensor, /, ord: float = 2, axis: Axes | None = None, keepdims: bool = False
-) -> Tensor:
-    """Return `sum(abs(x) ** ord) ** (1 / ord)` over some axes, by default all.
-
-    An `ord` of inf or -inf gives the largest or least magnitude, and 0 counts nonzero elements.
-    """
-    sizes, ord = inexact(x).abs(), float(ord)
-    if math.isinf(ord):
-        return _largest(sizes, axis, keepdims) if ord > 0 else statistics.min(sizes, axis, keepdims)
-    wide = sizes.astype("float32") if sizes.dtype.itemsize < 4 else sizes
-    unit = _unit(wide, ord, axis) if abs(ord) > 1 else None
-    wide = wide if unit is None else wide / unit
-    terms = wide != 0 if ord == 0 else wide if ord == 1 else wide * wide if ord == 2 else wide**ord
-    total = statistics.sum(terms, axis, None, keepdims)
-    if ord > 1:
-        is_zero = total == 0  # There the root has no slope, and the gradient is taken as 0.
-        total = is_zero.where(1, total)
-        total = is_zero.where(0, total.sqrt() if ord == 2 else total ** (1 / ord))
-    elif ord not in (0, 1):
-        total = total ** (1 / ord)
-    if unit is not None:
-        total = total * unit.reshape(total.shape)
-    return total.astype(sizes.dtype, copy=False)
-
-
 _MATRIX_NORMS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
@@ -143,5 +91,5 @@ def matrix_norm(x: Tensor, /, ord: object = "fro", *, keepdims: bool = False) ->
             if abs(ord) == 2
             else statistics.sum(inexact(x).abs(), -2 if abs(ord) == 1 else -1)
         )
-        result = _largest(sizes, -1, keepdims=False) if ord > 0 else sizes.min(-1)
+        result = largest(sizes, -1, keepdims=False) if ord > 0 else sizes.min(-1)
     return result[..., None, None] if keepdims else result

@@ -8,8 +8,9 @@ from oarlock._declare.catalog import composite
 from oarlock._declare.parameters import Axes
 from oarlock._declare.shapes import checked_axes
 from oarlock._native import Tensor
-from oarlock._ops.linalg.matrix_functions import matrix_norm, vector_norm
+from oarlock._ops.linalg.matrix_functions import matrix_norm
 from oarlock._ops.linalg.solving import inv
+from oarlock._ops.linalg.vector_norms import vector_norm
 
 __all__ = ["dist", "inverse", "norm"]
 

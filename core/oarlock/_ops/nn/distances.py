@@ -5,8 +5,8 @@ from oarlock._declare.catalog import composite
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import at_least_float32, in_float32
 from oarlock._ops.elementwise.dtype_queries import result_type
-from oarlock._ops.linalg.matrix_functions import vector_norm
 from oarlock._ops.linalg.norms import norm
+from oarlock._ops.linalg.vector_norms import vector_norm
 from oarlock._ops.reductions import statistics
 from oarlock._ops.shape.arrangement import broadcast_arrays
 

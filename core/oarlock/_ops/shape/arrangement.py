@@ -1,12 +1,16 @@
 """Functions that rearrange elements, composed of views, `take` and `where`."""
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from oarlock._declare.catalog import composite
+from oarlock._base.modes import in_dynamic_mode
+from oarlock._declare import dtype_rules as rules
+from oarlock._declare.catalog import composite, op
 from oarlock._declare.parameters import Axes, Indices, Ints
+from oarlock._declare.samples import Inputs, Sample, Shape, call
 from oarlock._declare.shapes import (
     as_ints,
     broadcast_shape,
@@ -38,6 +42,8 @@ __all__ = [
     "unstack",
 ]
 
+_MANY_PARTS = 16
+
 
 def _known_length(caller: str, x: Tensor, axis: int) -> int:
     if is_open(x.shape[axis]):
@@ -45,10 +51,23 @@ def _known_length(caller: str, x: Tensor, axis: int) -> int:
     return x.shape[axis]
 
 
+def _stacked_alike(arrays: Sequence[Tensor], axis: int) -> Tensor:
+    """Joining along an axis that they have spares making a view of each."""
+    own = arrays[0].shape
+    shape = (*own[:axis], len(arrays), *own[axis:])
+    if axis < len(own) or not own:
+        return concat(arrays, axis if own else None).reshape(shape)
+    if len(arrays) < _MANY_PARTS:
+        return concat([item[..., None] for item in arrays], axis)
+    return _stacked_alike(arrays, 0).moveaxis(0, -1).clone()
+
+
 @composite(aliases={"arrays": "x"})
 def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     first = arrays[0].shape
+    if in_dynamic_mode() and all(item.shape == first for item in arrays):
+        return _stacked_alike(arrays, checked_axis("stack", axis, len(first) + 1))
     for item in arrays:
         if not may_equal(item.shape, first):
             raise ValueError(f"stack: arrays must have one shape, got {first} and {item.shape}")
@@ -60,6 +79,8 @@ def stack(arrays: Sequence[Tensor], /, axis: int = 0) -> Tensor:
 def unstack(x: Tensor, /, axis: int = 0) -> tuple[Tensor, ...]:
     """Return a view of each slice along an axis."""
     axis = checked_axis("unstack", axis, x.ndim)
+    if in_dynamic_mode():
+        return tuple(x.moveaxis(axis, 0) if axis else x)
     before = [slice(None)] * axis
     return tuple(x[(*before, index)] for index in range(_known_length("unstack", x, axis)))
 
@@ -94,6 +115,9 @@ def tile(x: Tensor, /, repetitions: Ints) -> Tensor:
     rank = max(x.ndim, len(counts))
     lengths = (*[1] * (rank - x.ndim), *x.shape)
     pairs = list(zip([1] * (rank - len(counts)) + counts, lengths, strict=True))
+    if in_dynamic_mode() and rank > 1 and pairs[-1][0] > 1 and math.prod(counts[:-1]) > 1:
+        # Copies of whole rows are far longer than copies of the last axis.
+        return tile(tile(x, counts[-1:]), [*counts[:-1], 1])
     spread = x.reshape([size for length in lengths for size in (1, length)])
     repeated = spread.broadcast_to([size for pair in pairs for size in pair]).clone()
     return repeated.reshape([count * length for count, length in pairs])
@@ -175,23 +199,57 @@ def broadcast_arrays(*arrays: Tensor) -> tuple[Tensor, ...]:
     return tuple(item.broadcast_to(shape) for item in arrays)
 
 
-def _diagonal_numbers(caller: str, x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        raise ValueError(f"{caller}: x must have at least two axes, got shape {x.shape}")
-    rows, columns = map(arange, x.shape[-2:])
-    return columns - rows[:, None]
+def _triangle_shape(x: Shape, *, k: int, upper: bool) -> Shape:
+    if len(x) < 2:
+        caller = "triu" if upper else "tril"
+        raise ValueError(f"{caller}: x must have at least two axes, got shape {x}")
+    return x
+
+
+def _triangle_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if len(shape) >= 2:
+        for k, upper in (0, False), (1, True), (-2, False), (-1, True), (shape[-1] + 1, True):
+            yield call(make(shape), k, upper)
+
+
+def _triangle_gradient(grad: Tensor, k: int, upper: bool) -> Tensor:
+    return grad.triu(k) if upper else grad.tril(k)
+
+
+def _masked_triangle(x: Tensor, *, k: int, upper: bool) -> Tensor:
+    rows, columns = map(arange, _triangle_shape(x.shape, k=k, upper=upper)[-2:])
+    numbers = columns - rows[:, None]
+    return (numbers >= k if upper else numbers <= k).where(x, zeros((), x.dtype))
+
+
+@op(
+    rules.ANY,
+    _triangle_shape,
+    _triangle_samples,
+    decomposition=_masked_triangle,
+    gradient=_triangle_gradient,
+    fused=True,
+    method=False,
+)
+def triangle(x: Tensor, /, k: int, upper: bool) -> Tensor:
+    """Return `triu(x, k)` if `upper`, and otherwise `tril(x, k)`.
+
+    >>> triangle(ol.asarray([[1, 2], [3, 4]]), 0, True).tolist()
+    [[1, 2], [0, 4]]
+    """
 
 
 @composite(aliases={"k": "diagonal"})
 def tril(x: Tensor, /, k: int = 0) -> Tensor:
     """Return `x` with zeros above the diagonal that is `k` places above the main one."""
-    return (_diagonal_numbers("tril", x) <= k).where(x, zeros((), x.dtype))
+    # A graph takes the mask, which it can fold, and which may be of open lengths.
+    return (triangle if in_dynamic_mode() else _masked_triangle)(x, k=k, upper=False)
 
 
 @composite(aliases={"k": "diagonal"})
 def triu(x: Tensor, /, k: int = 0) -> Tensor:
     """Return `x` with zeros below the diagonal that is `k` places above the main one."""
-    return (_diagonal_numbers("triu", x) >= k).where(x, zeros((), x.dtype))
+    return (triangle if in_dynamic_mode() else _masked_triangle)(x, k=k, upper=True)
 
 
 def meshgrid(*arrays: Tensor, indexing: str = "xy", name: str | None = None) -> tuple[Tensor, ...]:

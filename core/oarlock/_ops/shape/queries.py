@@ -17,16 +17,6 @@ def is_tensor(x: object) -> bool:
     return hasattr(type(x), "_is_tensor")
 
 
-def is_packed(x: Tensor) -> bool:
-    """Return whether an eager tensor is C-contiguous."""
-    step = 1
-    for length, stride in zip(x.shape[::-1], x.strides[::-1], strict=True):
-        if length > 1 and stride != step:
-            return False
-        step *= length
-    return True
-
-
 def checked_tensor(caller: str, x: object) -> Any:
     if not is_tensor(x):
         raise TypeError(f"{caller}: x must be a Tensor, got {type(x).__name__}")

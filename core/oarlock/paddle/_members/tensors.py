@@ -15,7 +15,7 @@ from oarlock._base.dtypes import BY_NAME
 from oarlock._base.modes import refuse_in_trace
 from oarlock._declare.catalog import OPERATORS, declare_all
 from oarlock._native import Op
-from oarlock._ops.shape.queries import is_packed
+from oarlock._ops.shape.eager import is_packed
 from oarlock._recording.variable import Traced, Variable
 from oarlock._tensor import deferred
 from oarlock._tensor.settings import settings_of
