@@ -17,8 +17,9 @@ import click
 from harness import FIGURES_VARIABLE, amount
 
 HERE = Path(__file__).resolve().parent
-SUITES = ["small", "small-odd", "large", "large-odd"]
+SUITES = ["small", "small-odd", "large", "large-odd", "everyday", "everyday-odd"]
 ROUNDS = 8
+MOST_CREDIT = 4
 SCRIPTS = {
     path.stem.removesuffix("_speed"): path
     for path in [*sorted(HERE.glob("*_speed.py")), HERE / "slow_cases.py", HERE / "footprint.py"]
@@ -31,6 +32,8 @@ TITLES = {
     "small-odd": "Small ops, odd shapes",
     "large": "Large ops",
     "large-odd": "Large ops, odd shapes",
+    "everyday": "Everyday calls",
+    "everyday-odd": "Everyday calls, odd shapes",
     "gpt2": "GPT-2",
     "llm": "SmolLM2",
     "slow_cases": "Known slow cases",
@@ -106,6 +109,9 @@ def markdown(part: str, results: dict[str, Any]) -> str:
         if part in SUITES:
             mean = statistics.geometric_mean(map(ratio, timed_beside_peers(figures)))
             lines.append(f"| **Geometric mean** | | | | **{mean:.2f}** |")
+            capped = (min(ratio(item), MOST_CREDIT) for item in timed_beside_peers(figures))
+            mean = statistics.geometric_mean(capped)
+            lines.append(f"| With no case above {MOST_CREDIT} | | | | {mean:.2f} |")
         lines.append("")
     if results["output"]:
         lines += ["```", results["output"], "```", ""]

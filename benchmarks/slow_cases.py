@@ -14,10 +14,6 @@ PEERS = {"numpy": "NumPy", "torch": "PyTorch"}
 Call = Callable[[], Any] | None
 
 
-def add_transposed(xp: Any, a: Any, b: Any) -> Call:
-    return lambda: a.T + b.T
-
-
 def matmul(xp: Any, a: Any, b: Any) -> Call:
     return lambda: a @ b
 
@@ -31,22 +27,7 @@ def padded_conv2d(xp: Any, x: Any, weight: Any) -> Call:
     return None if xp is np else lambda: xp.nn.functional.conv2d(x, weight, padding=1)
 
 
-def max_pool2d_gradient(xp: Any, x: Any) -> Call:
-    if xp is np:
-        return None
-    if xp.__name__ == "torch":
-        x.requires_grad, grad = True, xp.autograd.grad
-    else:
-        x.stop_gradient, grad = False, xp.grad
-    y = xp.nn.functional.max_pool2d(x, 3, 2, 1)
-    weights = xp.ones_like(y)
-    return lambda: grad(y, x, weights, retain_graph=True)[0]
-
-
 CASES = {
-    "a.T + b.T, 1000x1000": (add_transposed, (1000, 1000), (1000, 1000)),
-    "a.T + b.T, 1024x1024": (add_transposed, (1024, 1024), (1024, 1024)),
-    "max_pool2d's gradient, 32x64x48x48": (max_pool2d_gradient, (32, 64, 48, 48)),
     "conv2d, 32x512x3x3": (padded_conv2d, (32, 512, 3, 3), (512, 512, 3, 3)),
     "conv2d, 32x256x6x6": (padded_conv2d, (32, 256, 6, 6), (256, 256, 3, 3)),
     "max axis 0, 3x50000": (max_of_columns, (3, 50000)),

@@ -61,7 +61,7 @@ def test_with_no_options():
 
 
 def test_a_fallback_shows(bench):
-    assert "numpy_ref (fallback)" in bench("fft --shape 8 --dtype complex64").stdout
+    assert "cpu_cpp (fallback)" in bench(f"exp --shape 8 --backend {new_backend().name}").stdout
 
 
 @pytest.mark.parametrize(
@@ -140,12 +140,20 @@ def test_a_wrong_kernel_is_caught_in_a_suite_and_in_a_plugins_op(bench):
         assert "the result differs from the reference's" in result.stderr
 
 
+def test_a_wrong_kernel_is_caught_among_the_everyday_calls(bench):
+    backend = new_backend()
+    backend.kernel("take")(lambda x, indices, axis: np.take(x, indices * 0, axis))
+    result = bench(f"--suite everyday-odd --backend {backend.name}")
+    assert result.exit_code == 1 and "a[s, :50]: the result differs" in result.stderr
+
+
 def test_every_case_runs_and_the_peers_do_the_same_work():
     cases = [
         op_case(info.name, [(6, 5)], None) for info in introspect.ops() if "." not in info.name
     ]
     ours, *peers = (InProcess(name, "cpu_cpp", "cpu") for name in (OURS, "numpy", "torch"))
-    for case in [*cases, *suites.small(), *suites.small(odd=True), *suites.large(odd=True)]:
+    cases += [*suites.small(), *suites.small(odd=True), *suites.large(odd=True)]
+    for case in [*cases, *suites.everyday(odd=True)]:
         inputs = case.make_inputs()
         _, results = _check_ours(case, ours, inputs)
         for name, peer in zip(("numpy", "torch"), peers, strict=True):

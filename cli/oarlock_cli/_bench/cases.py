@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import oarlock
@@ -28,8 +28,9 @@ class Case:
     dtype: str
     expressions: Mapping[str, str | None]  # Keyed by library.
     make_inputs: Callable[[], dict[str, Any]]  # Keyed by variable name.
-    checked_as: Call
+    checked_as: Call | None  # With none, the whole expression is run again on the reference.
     calls: int = 1  # How many ops one evaluation runs.
+    setups: Mapping[str, str] = field(default_factory=dict)  # Untimed statements, by library.
 
 
 def _portable(value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import oarlock
-from oarlock_cli._bench import load
+from oarlock_cli._bench import agreement, load
 from oarlock_cli._bench.cases import Case
 from oarlock_cli._bench.libraries import OURS
 from oarlock_cli._bench.spellings import UNCOMPARABLE, compared
@@ -87,12 +87,25 @@ def _bytes_in(value: Any) -> int:
     return value.nbytes if isinstance(value, np.ndarray) else 0
 
 
+def _fault_beside_reference(worker: Worker) -> str | None:
+    found = agreement.difference(
+        *(
+            [("result", item) for item in worker.ask(ask)]
+            for ask in ("reference_results", "results")
+        )
+    )
+    return None if found.agrees else found.words
+
+
 def _check_ours(
     case: Case, worker: Worker, inputs: dict[str, Any]
 ) -> tuple[list[Shape], list[Any]]:
-    """Return the operands' shapes and the results, which the kit has accepted."""
-    worker.ask("load", case.op, case.expressions[OURS], inputs)
-    shapes, fault = worker.ask("check", case.checked_as, case.dtype)
+    """Return the operands' shapes and the results, which have been checked."""
+    worker.ask("load", case.op, case.expressions[OURS], inputs, case.setups.get(OURS, ""))
+    if case.checked_as is None:
+        shapes, fault = [case.shape], _fault_beside_reference(worker)
+    else:
+        shapes, fault = worker.ask("check", case.checked_as, case.dtype)
     if fault is not None and case.op != "empty":
         raise ValueError(
             f"{case.name}: the result differs from the reference's, so it was not timed: {fault}"
@@ -104,10 +117,11 @@ def _check_peer(
     case: Case, name: str, worker: Worker, inputs: dict[str, Any], ours: list[Any]
 ) -> PeerResult:
     """Find whether the peer can be timed, and whether its work is quite the same."""
-    if (expression := case.expressions[OURS if name == BASELINE else name]) is None:
+    library = OURS if name == BASELINE else name
+    if (expression := case.expressions[library]) is None:
         return PeerResult(problem="has no such op that bench knows of")
     try:
-        worker.ask("load", case.op, expression, inputs)
+        worker.ask("load", case.op, expression, inputs, case.setups.get(library, ""))
         theirs = worker.ask("results")
     except WorkerError as error:
         return PeerResult(problem=str(error).splitlines()[0])
@@ -153,7 +167,7 @@ def measure(case: Case, workers: Mapping[str, Worker], rounds: int) -> Result:
     best = {name: min(runs) for name, runs in times.items()}
     seconds = best[OURS]
     is_product = case.op in _PRODUCTS
-    moves_data = backends and not is_product and case.calls == 1
+    moves_data = backends and not is_product and case.calls == 1 and case.checked_as
     traffic = sum(map(_bytes_in, [*inputs.values(), results]))
     return Result(
         name=case.name,

@@ -9,6 +9,8 @@ from oarlock_cli._bench.load import TOO_BUSY
 from oarlock_cli._bench.measure import Result
 from oarlock_cli._terminal import duration, format_shape, plain, print_table
 
+_MOST_CREDIT = 4
+
 
 def _rate(result: Result) -> str:
     for rate, unit in ((result.gflop_per_s, "GFLOP/s"), (result.gb_per_s, "GB/s")):
@@ -62,6 +64,9 @@ def print_report(results: Sequence[Result], versions: dict[str, str], threads: i
         click.echo(
             f"Beside each case's fastest peer: geometric mean {mean:.2f}x, lowest {lowest:.2f}x."
         )
+        if max(ratios) > _MOST_CREDIT:
+            capped = statistics.geometric_mean(min(ratio, _MOST_CREDIT) for ratio in ratios)
+            click.echo(f"With no case counting for more than {_MOST_CREDIT}x, it is {capped:.2f}x.")
     click.echo(", ".join(map(" ".join, versions.items())) + f"; oarlock used {threads} threads.")
     for result in results:
         for name, peer in result.peers.items():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oarlock_cli._bench.cases import Call, Case
+from oarlock_cli._bench.everyday import everyday
 from oarlock_cli._bench.libraries import OURS, PEERS
 from oarlock_cli._bench.spellings import peer_expression
 from oarlock_cli._samples import Shape
@@ -142,4 +143,6 @@ SUITES: dict[str, Callable[[], list[Case]]] = {
     "large": large,
     "small-odd": lambda: small(odd=True),
     "large-odd": lambda: large(odd=True),
+    "everyday": everyday,
+    "everyday-odd": lambda: everyday(odd=True),
 }

@@ -80,12 +80,13 @@ class Session(Stopwatch):
         self._backend = backend
         self._place = place
         self._inputs: dict[str, Any] = {}
+        self._setup = ""
 
     def version(self) -> str:
         return str(self._library.module.__version__)
 
-    def load(self, op: str, expression: str, inputs: dict[str, Any]) -> None:
-        self._inputs, self._expression = dict(inputs), expression
+    def load(self, op: str, expression: str, inputs: dict[str, Any], setup: str = "") -> None:
+        self._inputs, self._expression, self._setup = dict(inputs), expression, setup
         if self._library.name == OURS:
             oarlock.set_backend(self._backend)
             if expression.startswith("op("):
@@ -98,6 +99,7 @@ class Session(Stopwatch):
         self._names = self._library.names | {
             name: self._library.adopt(value, place) for name, value in self._inputs.items()
         }
+        exec(self._setup, self._names)
 
     def results(self) -> list[Any]:
         return self._library.read(eval(self._expression, self._names))
@@ -118,6 +120,14 @@ class Session(Stopwatch):
         finally:
             self._move_to(self._place)
         return operand_shapes(sample), None
+
+    def reference_results(self) -> list[Any]:
+        try:
+            with oarlock.use_backend("numpy_ref", fallback="allow"):
+                self._move_to("cpu")
+                return self.results()
+        finally:
+            self._move_to(self._place)
 
     def kernels(self) -> tuple[list[str], bool]:
         """Return the backends whose kernels run, and whether any is a fallback."""
