@@ -49,10 +49,10 @@ class Fingerprint {
                          const std::vector<PyObject*>& shared) {
     state_ = 1;
     add_position(owner);
-    note(dict);
+    if (touched != nullptr) note(dict);
     PyObject *name = nullptr, *value = nullptr;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &name, &value) != 0; read >>= 1) {
-      add(name);
+      add_key(name);
       if ((read & 1) != 0) add(value);
     }
     for (PyObject* item : shared) add(item);
@@ -66,14 +66,14 @@ class Fingerprint {
   static constexpr size_t kMostDepth = 500;
 
   void note(PyObject* value) const {
-    if (touched == nullptr || Py_REFCNT(value) > 64)
-      return;  // One that many share is in the cache.
+    if (Py_REFCNT(value) > 64) return;  // One that many share is in the cache.
     const auto note_lines = [&](const void* start, int count) {
       for (int line = 0; start != nullptr && line < count; ++line) {
         touched->push_back(reinterpret_cast<uintptr_t>(start) + 64 * line);
       }
     };
-    note_lines(value, Py_TYPE(value) == tensor_type ? 3 : 1);
+    note_lines(value, is_tensor(value) ? sizeof(TensorObject) / 64 + 2 : 1);
+    if (is_tensor(value)) note_lines(&array_of(value).storage.history(), 1);
     if (!PyDict_CheckExact(value) || PyDict_GET_SIZE(value) == 0) return;
     const auto& dict = *reinterpret_cast<PyDictObject*>(value);
     const auto lines = int(std::min<Py_ssize_t>(2 + PyDict_GET_SIZE(value) / 4, 6));
@@ -88,7 +88,7 @@ class Fingerprint {
 
   void add(PyObject* value) {
     PyTypeObject* const type = Py_TYPE(value);
-    note(value);
+    if (touched != nullptr) note(value);
     if (type == tensor_type) return add_tensor(value);
     if (PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE) && PyType_IsSubtype(type, traced_) != 0) {
       return mix(0);
@@ -108,6 +108,13 @@ class Fingerprint {
       return add_container(value);
     }
     mix(reinterpret_cast<uintptr_t>(value));
+  }
+
+  // Most keys are strings, which have their hash at hand.
+  void add_key(PyObject* key) {
+    if (!PyUnicode_CheckExact(key)) return add(key);
+    const Py_hash_t hash = reinterpret_cast<PyASCIIObject*>(key)->hash;
+    mix(hash != -1 ? hash : PyObject_Hash(key));
   }
 
   template <class Plain>
@@ -151,7 +158,7 @@ class Fingerprint {
       mix(PyDict_GET_SIZE(container));
       PyObject *key = nullptr, *item = nullptr;
       for (Py_ssize_t position = 0; PyDict_Next(container, &position, &key, &item) != 0;) {
-        add(key);
+        add_key(key);
         add(item);
       }
     } else {
@@ -324,8 +331,8 @@ class Probes {
     Fingerprint print = fingerprint_for(traced, arguments);
     uint64_t sum = 0;
     for (size_t i = 0; i < owners_.size(); ++i) {
-      if (i + 4 < owners_.size()) owners_[i + 4].prefetch_addresses();
-      if (i + 2 < owners_.size()) owners_[i + 2].prefetch();
+      if (i + 6 < owners_.size()) owners_[i + 6].prefetch_addresses();
+      if (i + 3 < owners_.size()) owners_[i + 3].prefetch();
       sum += owners_[i].sum(print);
     }
     return sum;
