@@ -79,7 +79,9 @@ def in_groups(q, k, v):
 
 
 def as_exported(q, k, v):
-    scores = (q * 0.6) @ (by_expanding(k).mT * 0.6)
+    batch, _, length, _ = k.shape
+    keys = by_expanding(k).reshape([-1, length, 8]).mT.reshape([batch, 6, 8, length])
+    scores = (q * 0.6) @ (keys * 0.6)
     weights = F.softmax(scores + ol.where(q[..., :1] > 0, 0.0, -math.inf))
     return ol.where(weights.isnan(), 0, weights) @ by_expanding(v)
 
@@ -165,3 +167,11 @@ def test_lengths_that_only_the_parts_take():
     arguments = tensors((1, 6, 3, 8), *SHAPES[1:])
     assert OP in graph_of(attention, *arguments, specs=specs)
     assert OP not in kernels_of(attention, *arguments, specs=specs, tolerance=1e-4)
+
+
+def test_heads_that_the_parts_refuse_are_refused():
+    def function(q, k):
+        return F.softmax(ol.where(q[..., :1] > 0, q @ k.mT, -1e9)) @ k
+
+    with pytest.raises(ValueError, match="matmul"):
+        ol.jit.to_static(function, [InputSpec([None, 3, 8])] * 2)(*tensors((4, 3, 8), (2, 3, 8)))

@@ -18,6 +18,7 @@ class Origin(NamedTuple):
 
     value: Value
     axes: tuple[int, ...]
+    heads: lengths.Dim  # Of the operand.
     factor: float = 1
     nodes: tuple[Node, ...] = ()  # Those that make the operand, and serve nothing else.
     saves_work: bool = False  # Whether any of those is more than a view.
@@ -35,9 +36,9 @@ class Operand(Pattern):
         self._may_be_scaled, self._is_cached = may_be_scaled, is_cached
 
     def _matches(self, given: Any, match: Match) -> Iterator[Match]:
-        if type(given) is not Value or len(given.shape or ()) < 3:
+        if type(given) is not Value or len(shape := given.shape or ()) < 3:
             return
-        found = own = Origin(given, tuple(range(len(given.shape or ()))))
+        found = own = Origin(given, tuple(range(len(shape))), shape[-3])
         while (earlier := self._earlier(found, match.source)) is not None:
             found = earlier
         yield match.binding(self, found, *found.nodes)
@@ -54,6 +55,8 @@ class Operand(Pattern):
             order = axes_of(node)
             return step._replace(axes=tuple(order[axis] for axis in origin.axes))
         step = step._replace(saves_work=True)
+        if name == "reshape" and (flipped := _flipped_as_a_stack(step, node, source)) is not None:
+            return flipped
         if name in ("multiply", "divide"):
             return _unscaled(step, node, source) if self._may_be_scaled else None
         if not self._is_cached:
@@ -62,7 +65,7 @@ class Operand(Pattern):
             is_half = x.dtype.kind == "float" and x.dtype.itemsize == 2
             is_exact = x.dtype is node.output.dtype or (is_half and node.output.dtype is float32)
             return step if is_exact else None
-        return _unrepeated(step, node, source) if name == "reshape" else None
+        return _unrepeated(step, node.output.shape, source) if name == "reshape" else None
 
 
 def _private(value: Value, source: Source) -> Node | None:
@@ -83,7 +86,25 @@ def _unscaled(step: Origin, node: Node, source: Source) -> Origin | None:
     return step._replace(value=x, factor=step.factor * factor)
 
 
-def _unrepeated(step: Origin, merging: Node, source: Source) -> Origin | None:
+def _flipped_as_a_stack(step: Origin, splitting: Node, source: Source) -> Origin | None:
+    """PyTorch's exporter merges the leading axes, transposes, and splits them again."""
+    flip = _private(step.value, source)
+    if flip is None or flip.op.name not in PERMUTATIONS.split() or axes_of(flip) != [0, 2, 1]:
+        return None
+    merging = _private(flip.operands[0], source)
+    if merging is None or merging.op.name != "reshape":
+        return None
+    x, (*batch, rows, columns) = merging.operands[0], splitting.output.shape or (1, 1)
+    if (merging.output.shape or ())[1:] != (columns, rows):
+        return None
+    order = [*range(len(batch)), len(batch) + 1, len(batch)]
+    axes = tuple(order[axis] for axis in step.axes)
+    step = step._replace(value=x, axes=axes, nodes=(*step.nodes, flip, merging))
+    shape = (*batch, columns, rows)  # A reshape to this may have been merged with that one.
+    return step if x.shape == shape else _unrepeated(step, shape, source)
+
+
+def _unrepeated(step: Origin, merged: lengths.Dims | None, source: Source) -> Origin | None:
     """Undo the insertion of an axis after the heads, its broadcast, and the merging of the two."""
     nodes, axis = [], step.axes[-3]
     node = _private(step.value, source)
@@ -96,14 +117,11 @@ def _unrepeated(step: Origin, merging: Node, source: Source) -> Origin | None:
     if inserting is None or not _inserts_axis(inserting, axis + 1):
         return None
     x, spread = inserting.operands[0], node.output.shape or ()
-    before, heads, after = (
-        (x.shape or ())[:axis],
-        (x.shape or ())[axis],
-        (x.shape or ())[axis + 1 :],
-    )
+    shape = x.shape or ()
+    before, heads, after = shape[:axis], shape[axis], shape[axis + 1 :]
     if spread[: axis + 1] != (*before, heads) or spread[axis + 2 :] != after:
         return None
-    if merging.output.shape != (*before, lengths.multiply(heads, spread[axis + 1]), *after):
+    if merged != (*before, lengths.multiply(heads, spread[axis + 1]), *after):
         return None
     return step._replace(value=x, nodes=(*step.nodes, *nodes, node, inserting))
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from oarlock._base.dtypes import bfloat16, float16, float32
 from oarlock._declare.catalog import OPS
 from oarlock._graph.ir import Node, Value, ValueKind
 from oarlock._graph.lengths import always_broadcasts
@@ -143,15 +144,31 @@ def _always_fits(query: Value, key: Value, value: Value, others: list[Any], head
     )
 
 
+def _takes_dtypes(query: Value, key: Value, value: Value, mask: Value | None, match: Match) -> bool:
+    dtype = query.dtype
+    casts = (node.output.dtype for node in match.nodes if node.op.name == "astype")
+    cached = (dtype, float16, bfloat16) if dtype is float32 else (dtype,)
+    return (
+        dtype.kind == "float"
+        and key.dtype in cached
+        and value.dtype in cached
+        and (mask is None or mask.dtype is dtype)
+        # A cast to a narrower dtype would round on purpose.
+        and all(item is dtype or item.itemsize > dtype.itemsize for item in casts)
+    )
+
+
 def _grouped_attention(match: Match, emit: Emitter) -> Value | None:
     heads_first = match[_tokens_first] is None
     # Eager code would see a view with other strides.
     if not heads_first and match.source.is_exposed(emit.root.output):
         return None
     origins = [match[item] for item in (_query, _key, _value)]
-    rank, dtype = len(origins[0].axes), origins[0].value.dtype
+    rank = len(origins[0].axes)
     if (given := _settings(match)) is None or any(len(item.axes) != rank for item in origins):
         return None
+    if any(item.heads not in (1, origins[0].heads) for item in origins):
+        return None  # The op would take any divisor, and the products would not.
     flips = [False, False, False]
     if (product := match.node(_product)) is not None:
         flips[1:] = (
@@ -176,17 +193,7 @@ def _grouped_attention(match: Match, emit: Emitter) -> Value | None:
     others = [item for item in (given["mask"], *bounds) if item is not None]
     if not is_wider or any(type(x) is not Value or x.kind is not ValueKind.TENSOR for x in others):
         return None
-    if any(item.dtype.kind != "float" for item in (query, key, value)):
-        return None
-    if given["mask"] is not None and given["mask"].dtype is not dtype:
-        return None
-    if any(
-        x.dtype is not dtype and (dtype.itemsize, x.dtype.itemsize) != (4, 2) for x in (key, value)
-    ):
-        return None
-    # A cast to a narrower dtype than the operands' would round on purpose.
-    casts = (node.output.dtype for node in match.nodes if node.op.name == "astype")
-    if any(item is not dtype and item.itemsize <= dtype.itemsize for item in casts):
+    if not _takes_dtypes(query, key, value, given["mask"], match):
         return None
     emit.takes_all_lengths = _always_fits(query, key, value, others, heads)
     operands = {"query": query, "key": key, "value": value}
