@@ -6,6 +6,7 @@
 #include "kernels/families.h"
 #include "loops/attention_blocks.h"
 #include "loops/axes.h"
+#include "loops/conversion.h"
 #include "support/copy_bytes.h"
 
 namespace oarlock_cpu {
@@ -46,12 +47,12 @@ class Attention {
     for (int i = 0; i < kOperands; ++i) {
       if (tensors[i] == nullptr) continue;
       const bool is_like_scores = i >= kMask && i <= kLastKey;
-      operands_[i] = {data_of<char>(tensors[i]),
-                      stride(i, is_like_scores ? rank - 3 : head_axis),
-                      stride(i, is_like_scores ? rank - 2 : row_axis),
-                      stride(i, rank - 1),
-                      itemsize_of(*tensors[i]),
-                      is_half(*tensors[i]) ? widening_loop(*tensors[i]) : nullptr};
+      operands_[i] = {data_of<char>(tensors[i]), stride(i, is_like_scores ? rank - 3 : head_axis),
+                      stride(i, is_like_scores ? rank - 2 : row_axis), stride(i, rank - 1),
+                      itemsize_of(*tensors[i])};
+      if (!is_half(*tensors[i])) continue;
+      operands_[i].half =
+          tensors[i]->dtype.code == OARLOCK_TYPE_BFLOAT ? HalfKind::Brain : HalfKind::Float;
     }
     const OarlockTensor& key = *tensors[kKey];
     shared_heads_ = rank > 2 ? key.shape[head_axis] : 1;

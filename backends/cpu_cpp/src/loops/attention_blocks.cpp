@@ -4,10 +4,12 @@
 #include "loops/attention_blocks.h"
 
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "loops/attention_products.h"
 #include "loops/tile_copy.h"
+#include "support/call.h"
 #include "support/vector_math.h"
 
 namespace oarlock_cpu {
@@ -16,93 +18,10 @@ namespace {
 constexpr int64_t kChunk = 64;
 constexpr int64_t kFewestKeysOfPart = 96;
 constexpr int64_t kLongestSum = 64;  // The exponential magnifies a score's rounding errors.
-constexpr int64_t kLineBytes = 64;
 
 template <class T>
 int64_t padded(int64_t length) {
   return round_up(length, std::max<int64_t>(kLanes<T>, kTileHeight));
-}
-
-struct Span {
-  bool is_empty() const { return begin >= end; }
-  Span within(Span other) const { return {std::max(begin, other.begin), std::min(end, other.end)}; }
-  Span joined(Span other) const {
-    if (is_empty() || other.is_empty()) return is_empty() ? other : *this;
-    return {std::min(begin, other.begin), std::max(end, other.end)};
-  }
-
-  int64_t begin;
-  int64_t end;
-};
-
-// For short rows, whose copying would take less than a call for each.
-template <class T>
-void copy_vectors(T* target, int64_t pitch, Tile source, int64_t rows, int64_t columns) {
-  const T* row = static_cast<const T*>(source.data);
-  for (; rows > 0; --rows, row += source.row_stride, target += pitch) {
-    for (int64_t at = 0; at < columns; at += kLanes<T>)
-      store(target + at, in_register(load(row + at)));
-  }
-}
-
-// Copies the first matrix of an operand, and widens it if need be.
-template <class T>
-void read_matrix(Tile target, const HeadMatrices& source, int64_t rows, int64_t columns) {
-  T* const start = static_cast<T*>(const_cast<void*>(target.data));
-  const bool has_dense_rows = source.column_stride == 1 && target.column_stride == 1;
-  if (source.widen == nullptr) {
-    const Tile given{source.data, source.row_stride, source.column_stride};
-    if (has_dense_rows && columns % kLanes<T> == 0)
-      return copy_vectors(start, target.row_stride, given, rows, columns);
-    if (target.column_stride == 1) return copy_tile(target, given, rows, columns, sizeof(T));
-    return copy_tile(transposed(target), transposed(given), columns, rows, sizeof(T));
-  }
-  if (has_dense_rows) {
-    const int64_t run = source.row_stride == columns && target.row_stride == columns ? rows : 1;
-    for (int64_t row = 0; row < rows; row += run) {
-      source.widen(start + row * target.row_stride, {source.from(0, row).data}, run * columns);
-    }
-    return;
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; column += kChunk) {
-      const int64_t count = std::min(kChunk, columns - column);
-      uint16_t halves[kChunk];
-      T wide[kChunk];
-      copy_tile({halves, 0, 1}, {source.from(0, row, column).data, 0, source.column_stride}, 1,
-                count, sizeof(uint16_t));
-      source.widen(wide, {halves}, count);
-      copy_tile({start + row * target.row_stride + column * target.column_stride, 0,
-                 target.column_stride},
-                {wide, 0, 1}, 1, count, sizeof(T));
-    }
-  }
-}
-
-// Trims the keys that a row of the mask hides from both ends of a span.
-template <class T>
-Span shown_within(const HeadMatrices& mask, Span span) {
-  T buffer[kChunk];
-  const auto shown_in = [&](Span piece) {
-    const int64_t count = piece.end - piece.begin;
-    const HeadMatrices source = mask.from(0, 0, piece.begin);
-    const T* row = reinterpret_cast<const T*>(source.data);
-    if (mask.widen != nullptr || mask.column_stride != 1) {
-      read_matrix<T>({row = buffer, 0, 1}, source, 1, count);
-    }
-    if (row[0] != -kInfinity<T> && row[count - 1] != -kInfinity<T>) return piece;
-    int shown = 0;
-    for (int64_t i = 0; i < count; ++i) shown += row[i] != -kInfinity<T>;
-    return shown > 0 ? piece : Span{0, 0};
-  };
-  constexpr int64_t kStep = 16;
-  while (!span.is_empty() && shown_in(span.within({span.end - kStep, span.end})).is_empty()) {
-    span.end -= kStep;
-  }
-  while (!span.is_empty() && shown_in(span.within({span.begin, span.begin + kStep})).is_empty()) {
-    span.begin += kStep;
-  }
-  return span;
 }
 
 // A matrix in the workspace, with a row for each row of the block.
@@ -138,17 +57,18 @@ class Attender {
   }
 
   void attend(int64_t part, int64_t parts) {
-    Span span = find_spans();
+    const KeySpan span = find_spans();
     const int64_t length = std::max<int64_t>(span.end - span.begin, 1);
     const int64_t step =
         round_up(ceil_div(length, std::min(parts, ceil_div(length, kFewestKeysOfPart))), 16);
-    span = span.within({span.begin + part * step, span.begin + (part + 1) * step});
-    if (!span.is_empty()) read_queries(span);
-    if (attend_to(span)) return;
+    span_ = span.within({span.begin + part * step, span.begin + (part + 1) * step});
+    if (span_.is_empty() && part > 0) return void(std::fill_n(result_.totals, rows_, 0));
+    read_queries();
+    if (attend_to_span()) return;
     // A hidden key has a weight of 0, but 0 times NaN or infinity is NaN. And huge values may
     // overflow in their sum. A power of two rounds nothing, so other rows keep their last digits.
     headroom_ = std::ldexp(T(0.25), -std::ilogb(T(length)));
-    attend_to(span);
+    attend_to_span();
   }
 
  private:
@@ -159,8 +79,8 @@ class Attender {
   bool mask_hides() const { return block_.mask.data != nullptr && block_.fill == -kInfinity<T>; }
 
   // Returns the keys that any row may see.
-  [[gnu::noinline]] Span find_spans() {
-    Span all{0, 0};
+  [[gnu::noinline]] KeySpan find_spans() {
+    KeySpan all{0, 0};
     HeadMatrices last_mask;
     const bool has_bounds = block_.first_key.data != nullptr || block_.last_key.data != nullptr;
     for (int64_t head = 0, row = 0; head < block_.heads; ++head) {
@@ -169,7 +89,7 @@ class Attender {
           if (x.data == nullptr) return otherwise;
           return *reinterpret_cast<const int64_t*>(x.from(head, query).data);
         };
-        Span& span = spans_[row];
+        KeySpan& span = spans_[row];
         span = {std::clamp<int64_t>(bound(block_.first_key, 0), 0, block_.keys),
                 std::clamp<int64_t>(bound(block_.last_key, block_.keys), -1, block_.keys - 1) + 1};
         if (mask_hides()) {
@@ -191,8 +111,8 @@ class Attender {
     }
   }
 
-  [[gnu::noinline]] void read_queries(Span span) {
-    if (has_few_) fetch(block_.key, span, block_.width);
+  [[gnu::noinline]] void read_queries() {
+    fetch(span_);
     std::fill_n(queries_.data, pitch_ * width_, 0);
     if (block_.mask.data != nullptr) std::fill_n(mask_.data, pitch_ * kChunk, 0);
     read_rows(queries_, block_.query, 0, block_.width);
@@ -203,40 +123,35 @@ class Attender {
     });
   }
 
-  // Prefetches the first chunk of a span.
-  static void fetch(const HeadMatrices& x, Span span, int64_t columns) {
-    if (x.column_stride != 1) return;
-    for (int64_t key = span.begin; key < std::min(span.end, span.begin + kChunk); ++key) {
-      const auto row = reinterpret_cast<uintptr_t>(x.from(0, key).data);
-      for (int64_t at = 0; at < columns * x.itemsize; at += kLineBytes) prefetch(row + at);
-    }
+  // Prefetches the keys and values of a span, up to a chunk of them.
+  void fetch(KeySpan span) const {
+    span = span.within({span.begin, span.begin + kChunk});
+    prefetch_rows(block_.key, span, block_.width);
+    prefetch_rows(block_.value, span, block_.features);
   }
 
   // Returns the chunk's keys or values, in rows that are padded with zeros.
-  RowTable<const T> read_chunk(const HeadMatrices& x, int64_t columns, T* room) const {
+  StoredRows read_chunk(const HeadMatrices& x, int64_t columns, T* room) const {
     const HeadMatrices source = x.from(0, chunk_.begin);
     const int64_t pitch = padded<T>(columns);
     const int64_t count = chunk_.end - chunk_.begin;
-    if (has_few_ && !takes_care() && x.widen == nullptr && x.column_stride == 1 &&
-        pitch == columns) {
-      return {reinterpret_cast<const T*>(source.data), x.row_stride, 1};
+    if (has_few_ && !takes_care() && x.column_stride == 1 && pitch == columns) {
+      return {source.data, x.half, x.row_stride, count, pitch, chunk_.end < span_.end ? kChunk : 0};
     }
     const int64_t filled = pitch == columns ? count : 0;
     std::fill(room + filled * pitch, room + round_up(count, kTileHeight) * pitch, 0);
     read_matrix<T>({room, pitch, 1}, source, count, columns);
-    return {room, pitch, 1};
+    return {room, HalfKind::None, pitch, count, pitch, 0};
   }
 
   // Returns whether all results are finite.
-  bool attend_to(Span span) {
+  bool attend_to_span() {
     std::fill_n(sums_.data, pitch_ * features_, 0);
     std::fill_n(peaks_, pitch_, std::numeric_limits<T>::lowest());
     std::fill_n(totals_, pitch_, 0);
-    for (int64_t begin = span.begin; begin < span.end; begin += kChunk) {
-      chunk_ = span.within({begin, begin + kChunk});
-      if (has_few_) fetch(block_.value, chunk_, block_.features);
+    for (int64_t begin = span_.begin; begin < span_.end; begin += kChunk) {
+      chunk_ = span_.within({begin, begin + kChunk});
       keys_ = read_chunk(block_.key, block_.width, key_room_);
-      if (has_few_) fetch(block_.key, {chunk_.end, span.end}, block_.width);
       values_ = read_chunk(block_.value, block_.features, value_room_);
       if (takes_care()) {
         const auto is_special = [](T value) { return !std::isfinite(value); };
@@ -293,22 +208,26 @@ class Attender {
   }
 
   [[gnu::noinline]] void add_chunk_by_rows() {
+    Products::score_rows(scores_.data, kChunk, queries_.data, rows_, keys_);
+    const int64_t vectors = ceil_div(keys_.count, kLanes<T>);
+    T decays[kLanes<T>] = {};
     for (int64_t row = 0; row < rows_; ++row) {
-      const Span span = spans_[row].within(chunk_);
-      if (span.is_empty()) continue;
-      const int64_t count = span.end - chunk_.begin;
-      const int64_t vectors = ceil_div(count, kLanes<T>);
       T* const scores = scores_.at(row);
-      Products::score_row(scores, queries_.at(row), keys_.data, keys_.down, count, width_);
+      const auto hide = [&](int64_t begin, int64_t end) {
+        for (int64_t i = std::max<int64_t>(begin, 0); i < std::min(end, vectors * kLanes<T>); ++i) {
+          scores[i] = -kInfinity<T>;
+        }
+      };
       adjust(scores, vectors, kLanes<T>);
-      std::fill(scores, scores + (span.begin - chunk_.begin), -kInfinity<T>);
-      std::fill(scores + count, scores + vectors * kLanes<T>, -kInfinity<T>);
-      const T peak = xsimd::reduce_max(largest(scores, vectors, kLanes<T>, peaks_[row]));
-      const T decay = exp_of_negative(Vec<T>(std::exchange(peaks_[row], peak) - peak)).first();
-      totals_[row] =
-          totals_[row] * decay + xsimd::reduce_add(exponentiate(scores, vectors, kLanes<T>, peak));
-      Products::mix_row(sums_.at(row), decay, scores, values_.data, values_.down, count, features_);
+      hide(0, spans_[row].begin - chunk_.begin);
+      hide(std::min(spans_[row].end, chunk_.end) - chunk_.begin, kChunk);
+      const T peak = fold_lanes<T>(largest(scores, vectors, kLanes<T>, peaks_[row]),
+                                   [](auto a, auto b) { return xsimd::max(a, b); });
+      decays[row] = exp_of_negative(Vec<T>(std::exchange(peaks_[row], peak) - peak)).first();
+      const T total = fold_lanes<T>(exponentiate(scores, vectors, kLanes<T>, peak), std::plus());
+      totals_[row] = totals_[row] * decays[row] + total;
     }
+    Products::mix_rows(sums_.data, decays, scores_.data, kChunk, rows_, values_);
   }
 
   void add_chunk_by_lanes() {
@@ -323,8 +242,8 @@ class Attender {
 
   [[gnu::noinline]] void add_panel(int64_t first_row, int64_t vectors) {
     const int64_t end_row = first_row + vectors * kLanes<T>;
-    Span any{0, 0};
-    Span all = chunk_;
+    KeySpan any{0, 0};
+    KeySpan all = chunk_;
     for (int64_t row = first_row; row < std::min(end_row, rows_); ++row) {
       any = any.joined(spans_[row].within(chunk_));
       all = all.within(spans_[row]);
@@ -334,12 +253,15 @@ class Attender {
     T decays[kTileVectors * kLanes<T>];
     std::fill(std::begin(decays), std::end(decays), 1);
     for (int64_t done = 0; done == 0 || done < block_.width; done += kLongestSum) {
-      Products::multiply(vectors, keys_.at(0, done), keys_.down, 1, queries_.at(first_row, done),
+      Products::multiply(vectors, key_room_ + done, width_, 1, queries_.at(first_row, done),
                          scores_.at(first_row), pitch_, count,
                          std::min(kLongestSum, block_.width - done), done > 0 ? decays : nullptr);
     }
     for (int64_t row = first_row; row < end_row; row += kLanes<T>) {
       T* const scores = scores_.at(row);
+      // The softmax leaves the memory idle, so each vector fetches its share of the next chunk.
+      const auto share = [&](int64_t at) { return chunk_.end + at * kChunk / pitch_; };
+      fetch(span_.within({share(row), share(row + kLanes<T>)}));
       adjust(scores, count, pitch_);
       if (all.begin > chunk_.begin || all.end < any.end) hide_outside_spans(row, count);
       const Vec<T> peak = largest(scores, count, pitch_, load(peaks_ + row));
@@ -349,7 +271,7 @@ class Attender {
       store(peaks_ + row, peak);
       store(decays + row - first_row, decay);
     }
-    Products::multiply(vectors, values_.data, 1, values_.down, scores_.at(first_row),
+    Products::multiply(vectors, value_room_, 1, features_, scores_.at(first_row),
                        sums_.at(first_row), pitch_, block_.features, count, decays);
   }
 
@@ -358,7 +280,7 @@ class Attender {
     T begins[kLanes<T>];
     T ends[kLanes<T>];
     for (int64_t i = 0; i < kLanes<T>; ++i) {
-      const Span span = spans_[std::min(first_row + i, rows_ - 1)];
+      const KeySpan span = spans_[std::min(first_row + i, rows_ - 1)];
       begins[i] = T(span.begin - chunk_.begin), ends[i] = T(span.end - chunk_.begin);
     }
     const int64_t pitch = pitch_;
@@ -420,10 +342,11 @@ class Attender {
   RowTable<T> mask_;
   T* key_room_;
   T* value_room_;
-  Span chunk_{};
-  RowTable<const T> keys_{};
-  RowTable<const T> values_{};
-  Span spans_[kMostRows];
+  KeySpan span_{};  // The keys of this part.
+  KeySpan chunk_{};
+  StoredRows keys_{};
+  StoredRows values_{};
+  KeySpan spans_[kMostRows];
   T peaks_[kMostRows];
   T totals_[kMostRows];
 };

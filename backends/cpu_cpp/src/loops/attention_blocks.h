@@ -2,29 +2,10 @@
 // an online softmax, so its working memory does not grow with their number.
 #pragma once
 
-#include "loops/conversion.h"
+#include "loops/attention_operands.h"
+#include "support/simd.h"
 
 namespace oarlock_cpu {
-
-// An operand from some element on, as (head, row, column). It holds the type that is computed in,
-// or else half precision.
-struct HeadMatrices {
-  HeadMatrices from(int64_t head, int64_t row, int64_t column = 0) const {
-    return moved(head * head_stride + row * row_stride + column * column_stride);
-  }
-  HeadMatrices moved(int64_t elements) const {
-    HeadMatrices result = *this;
-    result.data += elements * itemsize;
-    return result;
-  }
-
-  char* data = nullptr;  // Null for an omitted operand, whose strides are 0.
-  int64_t head_stride = 0;
-  int64_t row_stride = 0;
-  int64_t column_stride = 0;
-  int itemsize = 0;
-  Loop widen = nullptr;  // Set for half precision.
-};
 
 struct AttentionBlock {
   int64_t rows() const { return heads * queries; }
@@ -60,7 +41,8 @@ struct AttentionLoop {
 
   // In elements. It is enough for any block with no more rows.
   static int64_t workspace_size(const AttentionBlock& block);
-  // Cuts the keys that any row sees into at most `parts`, and attends to one of those.
+  // Cuts the keys that any row sees into at most `parts`, and attends to one of those. A later
+  // part that is left with no keys sets only its totals.
   static void attend(const AttentionBlock& block, int64_t part, int64_t parts, Attended<T> result,
                      T* workspace);
 };

@@ -4,6 +4,9 @@
 #include <algorithm>
 #include <array>
 
+#include "support/half_vectors.h"
+#include "support/lane_sums.h"
+
 namespace oarlock_cpu {
 namespace {
 
@@ -40,28 +43,92 @@ void multiply_tiles(const T* a, int64_t a_pitch, int64_t a_step, const T* b, T* 
   }
 }
 
-// Returns how many features fill whole groups of `Vectors`, and so are done.
-template <class T, int Vectors>
-int64_t mix_groups(T* sums, T decay, const T* weights, const T* values, int64_t pitch,
-                   int64_t count, int64_t features) {
-  int64_t done = 0;
-  for (; done + Vectors * kLanes<T> <= features; done += Vectors * kLanes<T>) {
-    Vec<T> added[Vectors];
-    std::fill_n(added, Vectors, Vec<T>(T(0)));
-    for (int64_t key = 0; key < count; ++key) {
-      const Vec<T> weight(weights[key]);
-#pragma GCC unroll 8
-      for (int v = 0; v < Vectors; ++v) {
-        added[v] = xsimd::fma(weight, load(values + key * pitch + done + v * kLanes<T>), added[v]);
+constexpr int kRowsAtOnce = 3;
+
+template <class Element>
+void prefetch_row(const Element* row, int64_t length) {
+  for (size_t at = 0; at < length * sizeof(Element); at += 64) {
+    prefetch(reinterpret_cast<uintptr_t>(row) + at);
+  }
+}
+
+template <class T, class Element, int Rows>
+void score_tiles(T* scores, int64_t pitch, const T* queries, StoredRows keys) {
+  constexpr int kKeys = std::min<int>(4, kLanes<T>);
+  for (int64_t first = 0; first < keys.count; first += kKeys) {
+    const Element* rows[kKeys];
+    std::array<Vec<T>, kKeys> sums[Rows];
+#pragma GCC unroll 4
+    for (int i = 0; i < kKeys; ++i) {
+      rows[i] =
+          static_cast<const Element*>(keys.data) + std::min(first + i, keys.count - 1) * keys.pitch;
+      if (keys.ahead > 0) prefetch_row(rows[i] + keys.ahead * keys.pitch, keys.width);
+      for (int row = 0; row < Rows; ++row) sums[row][i] = T(0);
+    }
+    for (int64_t at = 0; at < keys.width; at += kLanes<T>) {
+      Vec<T> factors[Rows];
+      for (int row = 0; row < Rows; ++row)
+        factors[row] = in_register(load(queries + row * keys.width + at));
+#pragma GCC unroll 4
+      for (int i = 0; i < kKeys; ++i) {
+        const Vec<T> key = in_register(read_widened(WholeVector<T>{at}, rows[i]));
+        for (int row = 0; row < Rows; ++row)
+          sums[row][i] = xsimd::fma(factors[row], key, sums[row][i]);
       }
     }
-#pragma GCC unroll 8
-    for (int v = 0; v < Vectors; ++v) {
-      T* const at = sums + done + v * kLanes<T>;
-      store(at, xsimd::fma(load(at), Vec<T>(decay), added[v]));
+#pragma GCC unroll 3
+    for (int row = 0; row < Rows; ++row) {
+      const Vec<T> totals = lane_sums<T, kKeys>(sums[row]);
+      std::memcpy(scores + row * pitch + first, &totals, kKeys * sizeof(T));
+    }
+  }
+}
+
+// From feature `done` on, for as many as fill groups of `Vectors`. Returns where it stopped.
+template <class T, class Element, int Rows, int Vectors>
+int64_t mix_tiles(T* sums, const T* decays, const T* weights, int64_t pitch, StoredRows values,
+                  int64_t done) {
+  for (; done + Vectors * kLanes<T> <= values.width; done += Vectors * kLanes<T>) {
+    Vec<T> added[Rows * Vectors];
+#pragma GCC unroll 12
+    for (Vec<T>& sum : added) sum = T(0);
+    const Element* from = static_cast<const Element*>(values.data) + done;
+    for (int64_t key = 0; key < values.count; ++key, from += values.pitch) {
+      prefetch_row(from + values.ahead * values.pitch, Vectors * kLanes<T>);
+      Vec<T> factors[Rows];
+      for (int row = 0; row < Rows; ++row) factors[row] = weights[row * pitch + key];
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) {
+        const Vec<T> value = in_register(read_widened(WholeVector<T>{v * kLanes<T>}, from));
+        for (int row = 0; row < Rows; ++row) {
+          added[row * Vectors + v] = xsimd::fma(factors[row], value, added[row * Vectors + v]);
+        }
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      T* const at = sums + i / Vectors * values.width + done + i % Vectors * kLanes<T>;
+      store(at, xsimd::fma(load(at), Vec<T>(decays[i / Vectors]), added[i]));
     }
   }
   return done;
+}
+
+// Calls `body(element, height, row)` for each few rows, with values that carry the first two types.
+template <class T, class Body>
+void for_each_few_rows(int64_t rows, HalfKind half, Body body) {
+  const auto with_element = [&](auto element) {
+    for (int64_t row = 0; row < rows; row += kRowsAtOnce) {
+      if (rows - row == 1) body(element, std::integral_constant<int, 1>(), row);
+      if (rows - row == 2) body(element, std::integral_constant<int, 2>(), row);
+      if (rows - row >= kRowsAtOnce) body(element, std::integral_constant<int, kRowsAtOnce>(), row);
+    }
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    if (half == HalfKind::Float) return with_element(Float16());
+    if (half == HalfKind::Brain) return with_element(BFloat16());
+  }
+  with_element(T());
 }
 
 }  // namespace
@@ -76,33 +143,25 @@ void AttentionProducts<T>::multiply(int64_t vectors, const T* a, int64_t a_pitch
 }
 
 template <class T>
-void AttentionProducts<T>::score_row(T* scores, const T* query, const T* keys, int64_t pitch,
-                                     int64_t count, int64_t width) {
-  for (int64_t first = 0; first < count; first += kLanes<T>) {
-    const T* rows[kLanes<T>];
-    Vec<T> sums[kLanes<T>];
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes<T>; ++i) {
-      rows[i] = keys + std::min(first + i, count - 1) * pitch;
-      sums[i] = T(0);
-    }
-    for (int64_t at = 0; at < width; at += kLanes<T>) {
-      const Vec<T> factors = load(query + at);
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes<T>; ++i)
-        sums[i] = xsimd::fma(factors, load(rows[i] + at), sums[i]);
-    }
-    store(scores + first, xsimd::haddp(sums));
-  }
+void AttentionProducts<T>::score_rows(T* scores, int64_t pitch, const T* queries, int64_t rows,
+                                      StoredRows keys) {
+  for_each_few_rows<T>(rows, keys.half, [&](auto element, auto height, int64_t row) {
+    score_tiles<T, decltype(element), height>(scores + row * pitch, pitch,
+                                              queries + row * keys.width, keys);
+  });
 }
 
 template <class T>
-void AttentionProducts<T>::mix_row(T* sums, T decay, const T* weights, const T* values,
-                                   int64_t pitch, int64_t count, int64_t features) {
-  int64_t done = mix_groups<T, 8>(sums, decay, weights, values, pitch, count, features);
-  done +=
-      mix_groups<T, 4>(sums + done, decay, weights, values + done, pitch, count, features - done);
-  mix_groups<T, 1>(sums + done, decay, weights, values + done, pitch, count, features - done);
+void AttentionProducts<T>::mix_rows(T* sums, const T* decays, const T* weights, int64_t pitch,
+                                    int64_t rows, StoredRows values) {
+  for_each_few_rows<T>(rows, values.half, [&](auto element, auto height, int64_t row) {
+    int64_t done = 0;
+    for (const auto mix :
+         {mix_tiles<T, decltype(element), height, 4>, mix_tiles<T, decltype(element), height, 1>}) {
+      done =
+          mix(sums + row * values.width, decays + row, weights + row * pitch, pitch, values, done);
+    }
+  });
 }
 
 template struct AttentionProducts<float>;
