@@ -6,7 +6,7 @@ chat.py talks with it.
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import oarlock as ol
 from hub import Settings, model_folder
@@ -75,15 +75,15 @@ class Block(nn.Layer):
     def forward(self, x: Tensor, step: Step, keys: Tensor, values: Tensor) -> Tensor:
         x = x + self.output(self._attend(self.attention_norm(x), step, keys, values))
         normal = self.gate_norm(x)
-        return x + self.down(F.silu(self.gate(normal)) * self.up(normal))
+        return cast(Tensor, x + self.down(F.silu(self.gate(normal)) * self.up(normal)))
 
     def _attend(self, x: Tensor, step: Step, keys: Tensor, values: Tensor) -> Tensor:
         """`keys` and `values` are this block's cache, as (tokens, shared heads, width)."""
         query, key, value = self.query(x), self.key(x), self.value(x)
         query = _rotated(query.reshape(self.heads), step.cos, step.sin)
         key = _rotated(key.reshape(self.shared_heads), step.cos, step.sin)
-        keys[step.rows] = key.astype(keys.dtype)
-        values[step.rows] = value.reshape(self.shared_heads).astype(values.dtype)
+        keys[step.rows] = key
+        values[step.rows] = value.reshape(self.shared_heads)
         _, heads, width = query.shape
         keys, values = (
             item.astype(x.dtype).repeat_interleave(heads // item.shape[1], 1).transpose([1, 0, 2])
@@ -118,7 +118,7 @@ class Llama(nn.Layer):
             # The output layer loses the most by rounding, so it always has 8 bits.
             nn.quant.quantize(nn.LayerList([self.embedding, self.head]), bits=8, group_size=32)
             nn.quant.quantize(self, bits=bits, group_size=32)
-        cache = [config.layers, 2, config.shared_heads, "room", config.width]
+        cache: list[int | str] = [config.layers, 2, config.shared_heads, "room", config.width]
         specs = [InputSpec(["count"], "int64"), None, InputSpec(cache, self.cache_dtype)]
         self.next_scores = ol.jit.to_static(self._next_scores, input_spec=specs)
 
@@ -135,10 +135,10 @@ class Llama(nn.Layer):
         x, cache = self.embedding(ids).astype(ol.float32), cache.transpose([0, 1, 3, 2, 4])
         for index, block in enumerate(self.blocks):
             x = block(x, step, cache[index, 0], cache[index, 1])
-        return self.norm(x)
+        return cast(Tensor, self.norm(x))
 
     def _next_scores(self, ids: Tensor, start: Tensor, cache: Tensor) -> Tensor:
-        return self.head(self(ids, start, cache)[-1])
+        return cast(Tensor, self.head(self(ids, start, cache)[-1]))
 
 
 class Text:

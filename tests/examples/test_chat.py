@@ -70,7 +70,12 @@ def test_rope_settings_as_older_folders_have_them(tmp_path):
 
 @pytest.mark.parametrize(
     ("weights", "error"),
-    [({"dtype": "float16"}, 0.005), ({"dtype": "bfloat16"}, 0.03)],
+    [
+        ({"dtype": "float16"}, 0.005),
+        ({"dtype": "bfloat16"}, 0.03),
+        ({"bits": 8}, 0.05),
+        ({"bits": 4}, 0.6),
+    ],
 )
 def test_smaller_weights_stay_close_and_fused(tmp_path, weights, error):
     wanted, model = (
@@ -142,6 +147,8 @@ def test_templates(tmp_path):
 
 def test_the_published_model_remembers_the_conversation():
     lines = "What is the capital of France?\n\nAnd of Italy?\n"
-    result = CliRunner().invoke(chat.main, ["--tokens", "12"], lines, catch_exceptions=False)
+    result = CliRunner().invoke(
+        chat.main, ["--tokens", "12", "--bits", "8"], lines, catch_exceptions=False
+    )
     first, second = result.stdout.splitlines()
     assert first == "The capital of France is Paris." and "Rome" in second
