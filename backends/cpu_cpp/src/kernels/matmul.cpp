@@ -6,6 +6,7 @@
 #include "loops/conversion.h"
 #include "products/floats.h"
 #include "products/operands.h"
+#include "support/packing.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -57,7 +58,7 @@ int32_t multiply_plainly(const OarlockCall* call, const Batch<T>& batch) {
 template <class T>
 int32_t multiply_transposed(const OarlockCall* call, const Product<T>& product) {
   T* const flipped = scratch<T>(call, product.rows * product.columns);
-  if (flipped == nullptr) return OARLOCK_MEMORY_ERROR;
+  if (flipped == nullptr || !restore(call, 1)) return OARLOCK_MEMORY_ERROR;
   Product<T> other = transposed(call, product, flipped);
   const int32_t status = multiply_together(call, &other, 1, -1);
   copy_tile({product.output, product.pitch, 1}, {flipped, 1, product.rows}, product.rows,
@@ -93,7 +94,8 @@ int32_t multiply_batch(const OarlockCall* call, Batch<T>& batch) {
     if (product.bias == nullptr) return OARLOCK_MEMORY_ERROR;
   }
   if constexpr (kIsFloat<T>) {
-    return batch.axes.count() == 0 ? multiply_single(call, product) : multiply_each(call, batch);
+    if (batch.axes.count() == 0) return multiply_single(call, product);
+    return restore(call, 1) ? multiply_each(call, batch) : OARLOCK_MEMORY_ERROR;
   } else {
     return multiply_plainly<T, IsBool>(call, batch);
   }

@@ -2,7 +2,9 @@
 
 #include <vector>
 
+#include "loops/tile_copy.h"
 #include "products/bfloats.h"
+#include "support/packing.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -21,6 +23,17 @@ int32_t with_workspace(const OarlockCall* call, int64_t size, int64_t tasks, int
     body(task, shared != nullptr ? shared + worker * size : local);
   });
   return OARLOCK_OK;
+}
+
+template <class T>
+void unpack_b(const OarlockTensor* b, const void* form) {
+  const int last = b->ndim - 1;
+  const int64_t depth = b->shape[last - 1];
+  for (int64_t column = 0; column < b->shape[last]; column += kPanel<T>) {
+    copy_tile({data_of<T>(b) + column * b->strides[last], b->strides[last - 1], b->strides[last]},
+              {static_cast<const T*>(form) + column * depth, kPanel<T>, 1}, depth,
+              std::min(kPanel<T>, b->shape[last] - column), sizeof(T));
+  }
 }
 
 // Sets `packed_b` where packing pays: to the host's cached copy of that input, or to a new
@@ -43,9 +56,13 @@ int32_t prepack(const OarlockCall* call, Product<T>& product, int32_t input) {
     const bool by_rows = product.b.column_stride < product.b.row_stride;
     constexpr const char* kTags[2][2] = {{"panels of columns", "panels of rows"},
                                          {"double panels of columns", "double panels of rows"}};
-    product.packed_b = kept<T>(call, input, kTags[sizeof(T) == 8][by_rows], size, pack);
+    const bool is_input = product.b.data == call->inputs[input]->data;  // Or else a conversion.
+    product.packed_b = kept_alone<T>(call, input, kTags[sizeof(T) == 8][by_rows], size, pack,
+                                     is_input ? unpack_b<T> : nullptr);
   }
-  if (product.packed_b == nullptr && size <= kLargestCopy && Gemm<T>::is_worth_packing_b(product)) {
+  if (product.packed_b != nullptr) return OARLOCK_OK;
+  if (!restore(call, input)) return OARLOCK_MEMORY_ERROR;
+  if (size <= kLargestCopy && Gemm<T>::is_worth_packing_b(product)) {
     T* const copy = scratch<T>(call, size);
     if (copy == nullptr) return OARLOCK_MEMORY_ERROR;
     pack(copy);

@@ -6,6 +6,7 @@
 
 #include "products/operands.h"
 #include "products/word_gemm.h"
+#include "support/packing.h"
 
 namespace oarlock_cpu {
 namespace {
@@ -33,9 +34,10 @@ class PackedWeight {
     };
     const int64_t size = offset_of(panels * kWordPanel);
     const bool by_rows = weight_.strides[1] < weight_.strides[0];
-    packed_ = kept<int32_t>(call, 1, by_rows ? "words of rows" : "words of columns", size, fill);
+    packed_ = kept_alone<int32_t>(call, 1, by_rows ? "words of rows" : "words of columns", size,
+                                  fill, unpack);
     if (packed_ != nullptr) return true;
-    auto* const copy = scratch<int32_t>(call, size);
+    auto* const copy = restore(call, 1) ? scratch<int32_t>(call, size) : nullptr;
     if (copy != nullptr) fill(copy);
     packed_ = copy;
     return copy != nullptr;
@@ -48,6 +50,19 @@ class PackedWeight {
 
  private:
   int64_t offset_of(int64_t column) const { return 16 + column / kWordPanel * panel_size(); }
+
+  static void unpack(const OarlockTensor* weight, const void* form) {
+    const PackedWeight layout(*weight);
+    const uint8_t flip = is_signed(*weight) ? 0 : 0x80;
+    for (int64_t column = 0; column < weight->shape[1]; ++column) {
+      const int32_t* const words = static_cast<const int32_t*>(form) + layout.offset_of(column) +
+                                   kWordPanel + column % kWordPanel;
+      for (int64_t row = 0; row < weight->shape[0]; ++row) {
+        data_of<uint8_t>(weight)[row * weight->strides[0] + column * weight->strides[1]] =
+            uint8_t(words[row / 4 * kWordPanel] >> (8 * (row % 4))) ^ flip;
+      }
+    }
+  }
 
   // Returns whether the panel is narrow.
   bool pack(int32_t* sums, int64_t column) const {
