@@ -1,5 +1,7 @@
 """From its second run on a session takes a short way, which must behave as the long one."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,13 @@ def test_odd_feeds_are_still_taken(session):
     feed = feed_of(3)
     for x in (feed["x"].astype(">f4"), feed["x"].tolist(), np.asfortranarray(feed["x"])):
         np.testing.assert_array_equal(session.run(None, feed | {"x": x})[2], feed["x"])
+
+
+def test_a_copy_runs_too(session):
+    session.run(None, feed_of(2))
+    twin = copy.deepcopy(session)
+    for _ in range(2):
+        np.testing.assert_array_equal(twin.run(None, feed_of(2))[0], feed_of(2)["x"] @ WEIGHT + 1)
 
 
 def test_another_backend_is_followed(session):

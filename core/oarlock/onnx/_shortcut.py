@@ -23,12 +23,15 @@ class Shortcut:
     """It serves a model of tensors on the host that has one plan for all lengths."""
 
     def __init__(self, layer: OnnxLayer) -> None:
-        self._planner = layer._planner
+        self._layer = layer
         specs, outputs = layer._input_spec, layer._model.graph.output_types
         is_plain = all(x and x.kind == "tensor" and x.element not in NARROW for x in outputs)
         items = [(spec.name, spec.dtype, tuple(spec.shape)) for spec in specs or ()]
         self._specs = _native.Specs(items) if is_plain and specs is not None else None
         self._known: tuple[object, Compiled, list[Tensor]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shortcut, (self._layer,)
 
     def run(self, feed: object) -> list[Any] | None:
         """Return all outputs, or None for a call that must go the long way."""
@@ -39,7 +42,7 @@ class Shortcut:
         with _MODES:
             known, choices = self._known, choices_in_force()
             if known is None or known[0] != choices:
-                if (found := self._planner.traced_for(tensors)) is None:
+                if (found := self._layer._planner.traced_for(tensors)) is None:
                     return None
                 known = self._known = choices, found[0], found[1][len(tensors) :]
             try:
