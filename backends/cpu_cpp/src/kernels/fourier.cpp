@@ -91,6 +91,31 @@ void write_points(Points<T>* points, const Lines<T>& lines, T* first, int64_t co
   });
 }
 
+// Reads real lines of an even length as half as many complex points.
+template <class T>
+void read_pairs(Points<T>* points, const Lines<T>& lines, T* first, int64_t count) {
+  if (count < kLanes<T>) std::fill_n(points, lines.length / 2, Points<T>{T(0), T(0)});
+  copy_tile({points, kLanes<T>, 1}, {first, lines.stride, lines.gap}, lines.length, count,
+            sizeof(T));
+}
+
+// Turns the transform of such pairs into the first `half + 1` sums of the real signal, in place.
+// `roots` are those of its whole length.
+template <class T>
+void unpair(Points<T>* points, int64_t half, const std::complex<T>* roots) {
+  const Points<T> origin = points[0];
+  points[0] = {origin.real + origin.imag, T(0)};
+  points[half] = {origin.real - origin.imag, T(0)};
+  for (int64_t k = 1; 2 * k <= half; ++k) {
+    const Points<T> a{points[k].real * T(0.5), points[k].imag * T(0.5)};
+    const Points<T> b{points[half - k].real * T(0.5), points[half - k].imag * T(0.5)};
+    const Points<T> even{a.real + b.real, a.imag - b.imag};
+    const Points<T> odd = Points<T>{a.imag + b.imag, b.real - a.real} * roots[k];
+    points[half - k] = {even.real - odd.real, odd.imag - even.imag};
+    points[k] = {even.real + odd.real, even.imag + odd.imag};
+  }
+}
+
 // Each method returns false if memory ran out.
 template <class T>
 struct Transform {
@@ -112,10 +137,14 @@ struct Transform {
   bool run_lines(const Lines<T>& target, const Lines<T>& source, int64_t blocks, int64_t count,
                  int64_t n, double scale, const UnitRoots* twiddles = nullptr) const {
     const UnitRoots powers(call, n, inverse);
-    Complex* const roots = scratch<Complex>(call, n);
+    Complex* const roots = scratch<Complex>(call, n + n / 2);
     Points<T>* const lane_twiddles = scratch<Points<T>>(call, (2 * call->num_threads + 1) * n);
     if (!powers.is_allocated() || roots == nullptr || lane_twiddles == nullptr) return false;
     for (int64_t k = 0; k < n; ++k) roots[k] = powers.at<T>(k);
+    const int64_t half = n / 2;
+    const bool pairs_up = source.signals.parts == 1 && source.length == 2 * half && n % 2 == 0 &&
+                          target.length <= half + 1 && twiddles == nullptr;
+    for (int64_t k = 0; pairs_up && k < half; ++k) roots[n + k] = roots[2 * k];
     for (int64_t k = 0; twiddles != nullptr && k < n; ++k) {
       Complex lanes[kLanes<T>];
       for (int64_t j = 0; j < std::min(kLanes<T>, count); ++j) lanes[j] = twiddles->at<T>(j * k);
@@ -126,8 +155,14 @@ struct Transform {
       const int64_t line = task % groups * kLanes<T>;
       const int64_t lanes = std::min(kLanes<T>, count - line);
       Points<T>* points = lane_twiddles + (2 * worker + 1) * n;
-      read_points(points, n, source, source.first(task / groups, line), lanes);
-      points = transform_points(points, points + n, n, roots);
+      if (pairs_up) {
+        read_pairs(points, source, source.first(task / groups, line), lanes);
+        points = transform_points(points, points + half + 1, half, roots + n);
+        unpair(points, half, roots);
+      } else {
+        read_points(points, n, source, source.first(task / groups, line), lanes);
+        points = transform_points(points, points + n, n, roots);
+      }
       for (int64_t k = 1; twiddles != nullptr && k < n; ++k)
         points[k] = points[k] * (lane_twiddles[k] * twiddles->at<T>(line * k));
       for (int64_t k = 0; scale != 1 && k < target.length; ++k)
