@@ -77,7 +77,8 @@ def test_decompositions_for_devices_match_the_reference(info, exact_device):
 @pytest.mark.parametrize("info", dict.fromkeys(MODEL_OPS), ids=lambda info: info.name)
 def test_the_primitives_are_enough_forward_and_backward(info, vault, exact_device):
     dtype = "float32" if ol.float32 in info.dtypes else info.dtypes[0].name
-    backend = exact_device if info.name in ON_STORED_FORMS else "vault"
+    needs_float64 = info.name == "within_tolerance"  # As the guide says of `isclose`.
+    backend = exact_device if info.name in ON_STORED_FORMS or needs_float64 else "vault"
     trials = list(Case(backend, info.name, dtype, (3, 4))._trials())
     if info.name == "astype":
         trials = [item for item in trials if item.sample.args[1] in PRIMITIVES["astype"]]

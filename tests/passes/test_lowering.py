@@ -32,7 +32,8 @@ def outcome(function, *arguments):
 @pytest.mark.parametrize("is_open", [False, True])
 def test_an_expanded_op_gives_what_it_gives_eagerly(on_vault, info, is_open):
     dtype = ol.float32 if ol.float32 in info.dtypes else info.dtypes[0]
-    for shape in [(), (5,), (3, 0), (3, 4), (2, 2, 3, 4)]:
+    has_run = False
+    for shape in [(), (5,), (3, 4), (2, 2, 3, 4), (3, 0)]:
         for sample in itertools.islice(info.samples(dtype, shape, device=on_vault), 3):
             tensors = leaves(tuple(sample), ol.Tensor)
 
@@ -43,7 +44,11 @@ def test_an_expanded_op_gives_what_it_gives_eagerly(on_vault, info, is_open):
 
             specs = [InputSpec([None] * x.ndim if is_open else x.shape, x.dtype) for x in tensors]
             traced, wanted = ol.jit.to_static(function, specs), outcome(function, *tensors)
-            for _ in range(2 * (wanted is not None)):
+            # Eagerly, an empty result needs no kernel, even of an op that the device cannot run.
+            if wanted is None or (is_open and 0 in shape and not has_run):
+                continue
+            has_run = True
+            for _ in range(2):
                 results = traced(*tensors)
                 for result, array in zip(results, wanted, strict=True):
                     np.testing.assert_allclose(result.numpy(), array, 1e-6, 1e-6, strict=True)

@@ -1,6 +1,7 @@
 """The launch paths that the conformance kit's samples do not reach."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -119,3 +120,11 @@ def test_positions_past_32_bits(real_gpu):
     assert x.cumsum(dtype="int8")[-1].item() == np.int64(length + 3).astype("int8")
     assert ol.concat([x[:7], x])[-5].item() == 4
     assert x[1001:].reshape(2**16, 2**16).T.clone()[-5, -1].item() == 4
+
+
+@pytest.mark.parametrize("length", [3, 9001])
+def test_log_softmax_keeps_the_digits_near_zero(length):
+    x = ol.zeros([2, length])
+    x[:, length // 2] = 30
+    found = F.log_softmax(x.to("gpu"))[:, length // 2].tolist()
+    assert found == pytest.approx([-(length - 1) * math.exp(-30)] * 2, rel=1e-4, abs=0)

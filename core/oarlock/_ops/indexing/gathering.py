@@ -170,7 +170,8 @@ def _checked_positions(index: Tensor, length: int) -> Tensor:
     if type(length) is int and (length <= 4096 or 16 * _known_size(index) >= length):
         return take(arange(length), index)
     checked = take(zeros((), "int64").broadcast_to([length]), index)
-    return checked + index.astype("int64", copy=False) % length
+    index = checked + index.astype("int64", copy=False)
+    return (index < 0).where(index + length, index)
 
 
 def _known_size(x: Tensor) -> int:
