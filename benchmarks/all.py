@@ -41,6 +41,7 @@ TITLES = {
     "resnet": "ResNet-18",
     "onnx": "ONNX models",
     "sessions": "ONNX sessions: starting, memory and new lengths",
+    "networks": "Convolutional networks",
     "static": "Static programs",
     "plans": "Plans",
     "layers": "Layers",

@@ -13,6 +13,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 
 # Long formulas need GCC to interleave independent vectors, which on x86 it does only if asked.
 set_source_files_properties(
+  src/channels_last/ends.cpp
   src/loops/attention_blocks.cpp src/kernels/attention_gradient.cpp src/kernels/maths.cpp
   src/kernels/normalisation.cpp src/kernels/recurrence.cpp src/kernels/training.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

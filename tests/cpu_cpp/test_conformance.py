@@ -102,6 +102,8 @@ def test_dtype_coverage(info):
     assert REFERENCE.kernels.get(info.name) in [list(info.dtypes), *excused]
     # Plans leave chains in half precision unfused, since each op's result must be rounded.
     wanted = [ol.float32, ol.float64] if info.name == "fused_elementwise" else list(info.dtypes)
+    if info.name.endswith("_nhwc"):  # In other dtypes, plans keep the channels first.
+        wanted = [ol.float32]
     assert CPU.kernels.get(info.name) in [wanted, *excused]
 
 

@@ -40,7 +40,7 @@ def test_the_script_names_the_tower(folder):
     result = classify(CHINA, "--model", folder, "--top", 2, "--profile")
     assert result.exit_code == 0
     assert "bell cote" in result.stdout.splitlines()[0], result.stderr
-    assert "fused_conv2d" in result.stdout and "batch_norm" not in result.stdout
+    assert "fused_conv_nhwc" in result.stdout and "batch_norm" not in result.stdout
 
 
 def test_classes_are_numbered_if_their_names_are_missing(folder):

@@ -72,7 +72,7 @@ def test_a_residual_block_is_two_kernels_that_see_new_statistics(backend):
             x + F.batch_norm(F.conv2d(y, second, padding=1), mean, variance, weight, bias)
         )
 
-    assert calls_of(block, x) == {"fused_conv2d": 2}
+    assert calls_of(block, x) == {"fused_conv_nhwc": 2, "clone": 2}
     traced = ol.jit.to_static(block)
     before = traced(x).numpy()
     variance *= 3
@@ -210,6 +210,13 @@ def own_backend():
     before = [item.name for item in discovery.all_backends()]
     yield plugin.registry.backend("own", place="cpu")
     discovery._withdraw_all_but(before)
+
+
+def test_a_backend_that_takes_no_channels_last_gets_no_transposes(own_backend):
+    x, weight = tensors((1, 4, 5, 5), (4, 4, 3, 3))
+    with ol.use_backend("own"), ol.profile() as profile:
+        ol.jit.to_static(lambda x: F.conv2d(F.conv2d(x, weight), weight))(x)
+    assert {row.op for row in profile.rows} == {"conv2d"}
 
 
 def test_a_backend_keeps_its_kernels_unless_it_offers_the_fused_op(own_backend):

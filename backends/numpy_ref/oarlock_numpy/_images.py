@@ -8,7 +8,7 @@ from oarlock_numpy._support import Array, Kernels, convert, in_double, np
 Pair = Sequence[int]
 
 
-def _in_double(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def computed_in_double(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*operands: Array | None, **attributes: Any) -> Any:
         dtype = operands[0].dtype  # type: ignore[union-attr]
         result = kernel(*(x if x is None else in_double(x) for x in operands), **attributes)
@@ -201,19 +201,26 @@ def _batch_norm_grad(
     return x_grad, _summed(y_grad * normal), _summed(y_grad)
 
 
+def _upsample_nearest(x: Array, *, factors: Pair) -> Array:
+    for axis, factor in enumerate(factors):
+        x = np.repeat(x, factor, axis)
+    return x.copy()
+
+
 KERNELS: Kernels = {
-    "conv2d": _in_double(_conv2d),
-    "conv2d_input_grad": _in_double(_conv2d_input_grad),
-    "conv2d_weight_grad": _in_double(_conv2d_weight_grad),
-    "fused_conv2d": _in_double(_fused_conv2d),
-    "max_pool2d": _in_double(_max_pool2d),
+    "upsample_nearest": _upsample_nearest,
+    "conv2d": computed_in_double(_conv2d),
+    "conv2d_input_grad": computed_in_double(_conv2d_input_grad),
+    "conv2d_weight_grad": computed_in_double(_conv2d_weight_grad),
+    "fused_conv2d": computed_in_double(_fused_conv2d),
+    "max_pool2d": computed_in_double(_max_pool2d),
     "max_pool2d_positions": _max_pool2d_positions,
-    "max_pool2d_grad": _in_double(_max_pool2d_grad),
-    "avg_pool2d": _in_double(_avg_pool2d),
-    "avg_pool2d_grad": _in_double(_avg_pool2d_grad),
-    "adaptive_avg_pool2d": _in_double(_adaptive_avg_pool2d),
-    "adaptive_avg_pool2d_grad": _in_double(_adaptive_avg_pool2d_grad),
-    "batch_norm": _in_double(_batch_norm),
-    "batch_norm_training": _in_double(_batch_norm_training),
-    "batch_norm_grad": _in_double(_batch_norm_grad),
+    "max_pool2d_grad": computed_in_double(_max_pool2d_grad),
+    "avg_pool2d": computed_in_double(_avg_pool2d),
+    "avg_pool2d_grad": computed_in_double(_avg_pool2d_grad),
+    "adaptive_avg_pool2d": computed_in_double(_adaptive_avg_pool2d),
+    "adaptive_avg_pool2d_grad": computed_in_double(_adaptive_avg_pool2d_grad),
+    "batch_norm": computed_in_double(_batch_norm),
+    "batch_norm_training": computed_in_double(_batch_norm_training),
+    "batch_norm_grad": computed_in_double(_batch_norm_grad),
 }

@@ -3,6 +3,7 @@
 from oarlock.plugin import Backend
 from oarlock_numpy import (
     _chain,
+    _channels_last,
     _creation,
     _elementwise,
     _fft,
@@ -23,6 +24,7 @@ def register(backend: Backend) -> None:
     kernels: Kernels = {}
     for family in (
         _chain,
+        _channels_last,
         _creation,
         _elementwise,
         _fft,

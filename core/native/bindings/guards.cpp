@@ -286,7 +286,8 @@ class AttributeProbes {
       PyObject* const name = part_of_probe(probe, 1);
       PyObject* const shared = _PyType_Lookup(type, name);
       if (shared != nullptr) {
-        if (Py_TYPE(shared)->tp_descr_get != nullptr && !PyFunction_Check(shared)) return false;
+        const bool is_plain = PyFunction_Check(shared) || Py_IS_TYPE(shared, &PyStaticMethod_Type);
+        if (Py_TYPE(shared)->tp_descr_get != nullptr && !is_plain) return false;
         shared_.push_back(shared);
       }
       PyObject *key = nullptr, *value = nullptr;

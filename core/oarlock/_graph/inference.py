@@ -139,7 +139,7 @@ def _infer(op: OpInfo, arguments: dict[str, Any]) -> list[Inferred]:
         error.args = (_CODE.sub("-1", str(error)),)
         raise
     results = [Inferred(stand_ins.decoded(shape), dtype) for shape, dtype in found]
-    refine = _REFINEMENTS.get(op._shape_rule)
+    refine = _REFINEMENTS.get(op._shape_rule) or _REFINEMENTS.get(op.name)
     if refine is None or lengths.are_known(results[0].shape):
         return results
     return [results[0]._replace(shape=refine(results[0].shape, *arguments.values()))]
@@ -173,8 +173,17 @@ def _concatenated(shape: Dims, arrays: Sequence[Any], axis: int | None) -> Dims:
     return (*shape[:position], total, *shape[position + 1 :])
 
 
-# For the rules that compute a length, which a code cannot follow.
-_REFINEMENTS: dict[object, Any] = {"reshape": _reshaped, "concat": _concatenated}
+def _upsampled(shape: Dims, x: Value, factors: Any) -> Dims:
+    each = factors if isinstance(factors, Sequence) else [factors]
+    return tuple(map(lengths.multiply, x.shape or (), map(operator.index, each)))
+
+
+# For the rules or the ops that compute a length, which a code cannot follow.
+_REFINEMENTS: dict[object, Any] = {
+    "reshape": _reshaped,
+    "concat": _concatenated,
+    "upsample_nearest": _upsampled,
+}
 
 
 def expanded_key(key: Any, rank: int) -> list[Any]:

@@ -149,6 +149,7 @@ class Node:
     __slots__ = (
         "arguments",
         "blocks",
+        "changes_layout",
         "composes",
         "fallback",
         "in_inference",
@@ -181,6 +182,7 @@ class Node:
         self.composes: tuple[tuple[str, dict[str, Any]], ...] = ()
         # The nodes whose decompositions it is a part of, from the outermost.
         self.lowered_from: tuple[Node, ...] = ()
+        self.changes_layout = False  # Set for a copy that a pass has made for its strides.
         self.memo: Any = None  # Set if it is folded.
         for output in outputs:
             output.producer = self

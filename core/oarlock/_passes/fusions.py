@@ -132,19 +132,30 @@ def _convolution(match: Match, emit: Emitter) -> Value | None:
             return None
         given["bias"] = emit(reshape, x=match[bias], shape=[-1])
     if match[_norm] is not None:
-        given |= _scale_and_bias(emit, given["bias"], match.node(_norm).arguments)
+        norm = match.node(_norm).arguments
+        scale = norm_scale(emit, norm)
+        given |= scale_and_bias(emit, given["bias"], norm["mean"], scale, norm["bias"])
     return emit(fused_conv2d, relu=match[_relu] is not None, **given)
 
 
-def _scale_and_bias(emit: Emitter, before: Value | None, norm: dict[str, Any]) -> dict[str, Value]:
-    """Return what stands for a bias and then `batch_norm`. It is folded if they are weights."""
+def norm_scale(emit: Emitter, norm: dict[str, Any]) -> Value:
+    """Return what a `batch_norm` of these arguments multiplies by."""
     scale = emit(rsqrt, x=emit(add, x=norm["variance"], y=norm["epsilon"]))
-    if norm["weight"] is not None:
-        scale = emit(multiply, x=scale, y=norm["weight"])
-    offset = emit(subtract, x=0.0 if before is None else before, y=norm["mean"])
+    return scale if norm["weight"] is None else emit(multiply, x=scale, y=norm["weight"])
+
+
+def scale_and_bias(
+    emit: Emitter, before: Value | None, mean: Value | None, scale: Value, after: Value | None
+) -> dict[str, Value | None]:
+    """Return what stands for `(x + before - mean) * scale + after`, to be folded if it can."""
+    offset = before
+    if mean is not None:
+        offset = emit(subtract, x=0.0 if before is None else before, y=mean)
+    if offset is None:
+        return {"scale": scale, "bias": after}
     shift = product = emit(multiply, x=offset, y=scale)
-    if norm["bias"] is not None:
-        shift = emit(add, x=shift, y=norm["bias"])
+    if after is not None:
+        shift = emit(add, x=shift, y=after)
     arguments = {"x": shift, "sizes": product, "limit": _LARGEST_OFFSET}
     checked = emit.node(
         intrinsics.IF_WITHIN, arguments, Value(shift.shape, shift.dtype, shift.place)

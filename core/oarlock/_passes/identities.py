@@ -50,7 +50,8 @@ def axes_of(node: Node) -> list[int]:
 
 # A rule applies only if the result has the shape, dtype and place of `x`.
 _UNCHANGED = [
-    call("astype clone positive detach reshape broadcast_to concat", x),
+    call("astype positive detach reshape broadcast_to concat", x),
+    call("clone", x, when=lambda node: not node.changes_layout),
     call("multiply divide", x, 1, when=_is_real),
     call("add subtract", x, 0, when=_is_integer),
     call("negative", call("negative", x)),

@@ -109,6 +109,12 @@ class AnyNumber(Pattern):
             yield match.binding(self, number)
 
 
+class _Omitted(Pattern):
+    def _matches(self, given: Any, match: Match) -> Iterator[Match]:
+        if given is None:
+            yield match
+
+
 def near(wanted: float) -> Pattern:
     """A number that is this one, but for the last bits of the dtype that is computed in."""
 
@@ -168,9 +174,11 @@ def _each_matches(patterns: list[Pattern], arguments: list[Any], match: Match) -
 
 
 def call(names: str, *operands: Any, when: Callable[[Node], object] = lambda _: True) -> Pattern:
-    """A call of any of these ops, whose first arguments match. A plain number must be equal."""
+    """A call of any of these ops, whose first arguments match. A number or None must be equal."""
 
     def pattern(item: Any) -> Pattern:
+        if item is None:
+            return _Omitted()
         return item if isinstance(item, Pattern) else AnyNumber(lambda number, _: number == item)
 
     return _Call(names.split(), list(map(pattern, operands)), when)

@@ -6,12 +6,14 @@ from functools import partial
 from oarlock._base.modes import eagerly
 from oarlock._graph.ir import Graph
 from oarlock._passes import fusions
+from oarlock._passes.convolution_blocks import CONVOLUTION_BLOCK
 from oarlock._passes.declared import fuse_declared
 from oarlock._passes.elementwise import fuse_elementwise
 from oarlock._passes.folding import fold
 from oarlock._passes.grouped_attention import GROUPED_ATTENTION
 from oarlock._passes.identities import IDENTITIES
 from oarlock._passes.in_place import remove_private_writes
+from oarlock._passes.layout import move_channels_last
 from oarlock._passes.lowering import lower
 from oarlock._passes.operands import upload_scalars_once
 from oarlock._passes.partitioning import partition
@@ -28,7 +30,7 @@ PATTERNS: dict[str, list[Rule]] = {
     "spelled-out forms": SPELLED_OUT,
     "attention": [GROUPED_ATTENTION, fusions.ATTENTION],
     "stored weights": STORED_WEIGHTS,
-    "products and convolutions": [fusions.LINEAR, fusions.EPILOGUE, fusions.CONVOLUTION],
+    "products": [fusions.LINEAR, fusions.EPILOGUE],
     "norms": [fusions.ADD_LAYER_NORM, WEIGHTED_NORM],
 }
 
@@ -51,6 +53,7 @@ def optimize(graph: Graph, uses_compiler: bool = True) -> None:
             _simplify(graph)
         rows = PATTERNS.items()
         changes = sum(_run(graph, name, partial(apply_rules, rules=rules)) for name, rules in rows)
+        changes += _convolutions(graph)
         if _run(graph, "sibling products", merge_siblings) or changes:
             _run(graph, "repeats", merge_repeats)
             _run(graph, "dead code", remove_dead_nodes)
@@ -61,6 +64,13 @@ def optimize(graph: Graph, uses_compiler: bool = True) -> None:
         if _run(graph, "scalars", upload_scalars_once) or has_changed:
             _run(graph, "repeats", merge_repeats)
             _run(graph, "folding", fold)
+
+
+def _convolutions(graph: Graph) -> bool:
+    if has_moved := _run(graph, "layout", move_channels_last):
+        _run(graph, "convolution blocks", partial(apply_rules, rules=[CONVOLUTION_BLOCK]))
+    has_fused = _run(graph, "convolutions", partial(apply_rules, rules=[fusions.CONVOLUTION]))
+    return has_moved or has_fused
 
 
 def _simplify(graph: Graph) -> None:

@@ -40,8 +40,11 @@ _factored = x * near(_root) * ((_square(x) * _cubic | x * _cubic * x) + 1)
 _GELU_TANH = _product(x, call("tanh", _scaled(x + _cubic_term, _root) | _factored) + 1, 0.5)
 _SILU = x * call("sigmoid", x) | x / (call("exp", -x) + 1)
 _shifted = x + 3
-_relu6 = call("clip", _shifted, 0, 6) | call(
-    "minimum", call("relu", _shifted) | call("maximum", _shifted, 0), 6
+_rectified = call("relu", _shifted) | call("maximum", _shifted, 0)
+_relu6 = (
+    call("clip", _shifted, 0, 6)
+    | call("minimum", _rectified, 6)
+    | call("clip", _rectified, None, 6)
 )
 _hard_sigmoid = call("clip", _scaled(x, 1 / 6) + 0.5, 0, 1) | call(
     "hardsigmoid",

@@ -29,7 +29,8 @@ REFUSED_IF_COMPLEX = """acos acosh asin asinh atan atanh cos cosh cumulative_pro
 isinf isnan log log10 log1p log2 pow prod rsqrt sign sin sinh sqrt tan tanh""".split()
 # These go by decompositions that need known lengths: always, or in float64, or for their filters.
 NEED_LENGTHS = """adaptive_avg_pool2d_grad avg_pool2d batch_norm_grad conv2d conv2d_input_grad
-conv2d_weight_grad fused_conv2d max_pool2d recurrence_grad rms_norm squeeze""".split()
+conv2d_weight_grad fused_conv2d max_pool2d recurrence_grad rms_norm squeeze
+avg_pool_nhwc fused_conv_nhwc fused_conv_transpose_nhwc max_pool_nhwc""".split()
 # ONNX Runtime's errors here are relative to 1, or to an operand, and not to the result.
 ABSOLUTE = "batch_norm hardswish sigmoid silu sin tan".split()
 # As the operators that runtimes fuse, these may give NaN where an operand is not finite.

@@ -67,6 +67,21 @@ def test_other_functions_of_images(path, is_open):
     check_images(path, function, is_open)
 
 
+def test_open_images_need_no_operators_that_slow_a_runtime(path):
+    weight = noise(4, 4, 3, 3)
+
+    def function(x):
+        y = F.conv2d(x, weight, stride=2, padding=1)
+        y = F.interpolate(y * y.mean((2, 3), keepdims=True), scale_factor=2)
+        y = F.conv2d_transpose(F.max_pool2d(y, 2), weight, stride=2, padding=1, output_padding=1)
+        return F.conv1d(y.sum(2), weight[..., 0])
+
+    check_images(path, function, is_open=True)
+    operators = set(operators_in(path))
+    assert {"GlobalAveragePool", "Resize", "ConvTranspose"} <= operators
+    assert not operators & {"Where", "Slice", "Range"}
+
+
 RECURRENT = {
     "LSTM": lambda: nn.LSTM(4, 3, num_layers=2, direction="bidirect"),
     "GRU": lambda: nn.GRU(4, 3, direction="bidirect", bias_ih_attr=False),

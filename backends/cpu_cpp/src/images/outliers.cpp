@@ -82,20 +82,22 @@ WeightSizes measure_weights(const OarlockCall* call, const Convolution& shape) {
   return {answer, answer[count] != 0};
 }
 
+RowsRead::RowsRead(const Slide& down, Band band)
+    : top(std::max<int64_t>(band.row - down.before, 0)),
+      bottom(std::min(band.row + band.rows + kSpan - 1 - down.before, down.length)) {}
+
 bool has_outlying_pixels(const float* planes, const float* weights, const Convolution& shape,
                          Band band, int64_t tile, float* sizes) {
   const int64_t width = shape.across.length;
   const int64_t plane = shape.down.length * width;
-  const int64_t top = std::max<int64_t>(band.row - shape.down.before, 0);
-  const int64_t bottom =
-      std::min(band.row + band.rows + kSpan - 1 - shape.down.before, shape.down.length);
-  const int64_t count = (bottom - top) * width;
+  const RowsRead rows(shape.down, band);
+  const int64_t count = (rows.bottom - rows.top) * width;
 
   // A pixel's size is that of its largest term. Four channels at a time save loads and stores.
   std::fill_n(sizes, count, 0.0F);
   for (int64_t next = 0; next < shape.channels; next += 4) {
     const int64_t channel = std::min(next, shape.channels - 4);
-    const float* const first = planes + channel * plane + top * width;
+    const float* const first = planes + channel * plane + rows.top * width;
     const Vec<float> factors[] = {weights[channel], weights[channel + 1], weights[channel + 2],
                                   weights[channel + 3]};
     for_each_vector<float>(count, [=](auto at) {
@@ -104,6 +106,15 @@ bool has_outlying_pixels(const float* planes, const float* weights, const Convol
       at.write(sizes, kLarger(at.read(sizes), largest));
     });
   }
+  return has_outlying_sizes(sizes, shape, band, tile);
+}
+
+bool has_outlying_sizes(const float* sizes, const Convolution& shape, Band band, int64_t tile) {
+  const int64_t width = shape.across.length;
+  const RowsRead rows(shape.down, band);
+  const int64_t top = rows.top;
+  const int64_t bottom = rows.bottom;
+  const int64_t count = (bottom - top) * width;
   const auto read = [sizes](auto at) { return at.read(sizes); };
   if (fold_vectors<float>(0, count, 0, read, kLarger) / kPixelRatio <=
       fold_vectors<float>(0, count, kInfinity<float>, read, kSmaller)) {

@@ -18,4 +18,14 @@ WeightSizes measure_weights(const OarlockCall* call, const Convolution& shape);
 bool has_outlying_pixels(const float* planes, const float* weights, const Convolution& shape,
                          Band band, int64_t tile, float* sizes);
 
+// The rows of the image that a band's windows cover.
+struct RowsRead {
+  RowsRead(const Slide& down, Band band);
+  int64_t top;
+  int64_t bottom;
+};
+
+// The same test, given the largest term of each pixel of those rows.
+bool has_outlying_sizes(const float* sizes, const Convolution& shape, Band band, int64_t tile);
+
 }  // namespace oarlock_cpu

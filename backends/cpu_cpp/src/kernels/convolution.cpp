@@ -1,6 +1,7 @@
 // conv2d, its fused form and its two gradients.
 #include "images/convolution.h"
 
+#include "channels_last/kernels.h"
 #include "kernels/families.h"
 
 namespace oarlock_cpu {
@@ -99,6 +100,7 @@ void add_convolution(KernelTable& table) {
     add<T, input_grad_shape, conv2d_input_grad<T>>(table, "conv2d_input_grad");
     add<T, weight_grad_shape, conv2d_weight_grad<T>>(table, "conv2d_weight_grad");
   });
+  channels_last::add_kernels(table);
 }
 
 }  // namespace oarlock_cpu

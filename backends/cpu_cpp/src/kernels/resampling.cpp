@@ -1,5 +1,6 @@
-// resample: weighted sums of a few slices along one axis.
+// resample, which gives weighted sums of a few slices along one axis, and upsample_nearest.
 #include "kernels/families.h"
+#include "loops/elementwise.h"
 #include "support/call.h"
 #include "support/indices.h"
 #include "support/simd.h"
@@ -77,11 +78,52 @@ int32_t resample(const OarlockCall* call) {
   return OARLOCK_OK;
 }
 
+// The output is lines along the last axis that has a factor. Each repeats runs of a line of `x`.
+template <class T>
+int32_t upsample_nearest(const OarlockCall* call) {
+  const OarlockTensor& x = *call->inputs[0];
+  const OarlockTensor& y = *call->outputs[0];
+  if (size_of(x) == size_of(y)) {
+    copy_tensor(call, y, x);
+    return OARLOCK_OK;
+  }
+  const int64_t* const factors = attribute(call, "factors").integers;
+  int last = x.ndim - 1;
+  while (factors[last] == 1) --last;
+  const AroundAxis from(x, last);
+  const int64_t factor = factors[last];
+  const int64_t size = from.length * from.inner;
+  const auto fill_line = [&](int64_t line, int /*worker*/) {
+    const T* source = data_of<T>(&x);
+    int64_t rest = line;
+    for (int64_t axis = last - 1, pitch = size; axis >= 0; pitch *= x.shape[axis--]) {
+      source += rest % y.shape[axis] / factors[axis] * pitch;
+      rest /= y.shape[axis];
+    }
+    T* target = data_of<T>(&y) + line * size * factor;
+    if (from.inner == 1 && factor == 2) {
+      for (int64_t i = 0; i < size; ++i) target[2 * i] = target[2 * i + 1] = source[i];
+    } else if (from.inner == 1) {
+      for (int64_t i = 0; i < size; ++i) std::fill_n(target + i * factor, factor, source[i]);
+    } else {
+      for (const T* end = source + size; source != end; source += from.inner) {
+        for (int64_t i = 0; i < factor; ++i) target = std::copy_n(source, from.inner, target);
+      }
+    }
+  };
+  parallel_each(call, size_of(y) / (size * factor), 32 + size * factor, fill_line);
+  return OARLOCK_OK;
+}
+
 }  // namespace
 
 void add_resampling(KernelTable& table) {
   table.add_each<Floats>("resample", 0,
                          [](auto type) { return resample<ElementOf<decltype(type)>>; });
+  table.add_each<WithHalves<Floats>>("upsample_nearest", 0, [](auto type) {
+    using T = ElementOf<decltype(type)>;
+    return upsample_nearest<std::conditional_t<sizeof(T) == 2, uint16_t, BitsOf<T>>>;
+  });
 }
 
 }  // namespace oarlock_cpu

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from oarlock._declare import accuracy
@@ -63,8 +64,9 @@ def _conv_shape(x: Shape, weight: Shape, bias: Shape | None, **geometry: Any) ->
     return result
 
 
-def _input_grad_shape(y_grad: Shape, weight: Shape, *, size: Shape, **geometry: Any) -> Shape:
-    caller = "conv2d_input_grad"
+def transposed_shape(
+    caller: str, y_grad: Shape, weight: Shape, *, size: Shape, **geometry: Any
+) -> Shape:
     require_size(caller, size)
     depth = checked_images(caller, "weight", weight)[1]
     channels = UNKNOWN if depth < 0 else depth * geometry["groups"]
@@ -107,7 +109,7 @@ class _Layer(NamedTuple):
     geometry: dict[str, Any]
 
 
-def _sample_layers(shape: Shape) -> Iterator[_Layer]:
+def sample_layers(shape: Shape) -> Iterator[_Layer]:
     for x in sample_images(shape):
         channels = x[1]
         for weight, stride, padding, dilation, groups in [
@@ -124,23 +126,23 @@ def _sample_layers(shape: Shape) -> Iterator[_Layer]:
 
 
 def _conv_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    for number, (x, weight, _, geometry) in enumerate(_sample_layers(shape)):
+    for number, (x, weight, _, geometry) in enumerate(sample_layers(shape)):
         bias = None if number else make.within(weight[:1], -2, 2)
         yield call(make(x), make.within(weight, -1, 1), bias, **geometry)
 
 
 def _input_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    for x, weight, y, geometry in _sample_layers(shape):
+    for x, weight, y, geometry in sample_layers(shape):
         yield call(make(y), make.within(weight, -1, 1), x[2:], **geometry)
 
 
 def _weight_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    for x, weight, y, geometry in _sample_layers(shape):
+    for x, weight, y, geometry in sample_layers(shape):
         yield call(make.within(y, -1, 1), make(x), weight[2:], **geometry)
 
 
 def _fused_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    for number, (x, weight, y, geometry) in enumerate(_sample_layers(shape)):
+    for number, (x, weight, y, geometry) in enumerate(sample_layers(shape)):
         scale, bias = (make.within(weight[:1], -2, 2) for _ in range(2))
         extras = (scale, None, None) if number else (scale, bias, make(y))
         yield call(make(x), make.within(weight, -1, 1), *extras, **geometry, relu=not number)
@@ -248,7 +250,7 @@ def _conv2d(
 
 @op(
     rules.AS_FLOAT,
-    _input_grad_shape,
+    partial(transposed_shape, "conv2d_input_grad"),
     _input_grad_samples,
     decomposition=in_float32(_input_grad),
     run_time=["size"],

@@ -58,14 +58,14 @@ def pool_slides(
     return result
 
 
-def _pooled_shape(caller: str, x: Shape, **geometry: Any) -> Shape:
+def pooled_shape(caller: str, x: Shape, **geometry: Any) -> Shape:
     down, across = pool_slides(caller, checked_images(caller, "x", x)[2:], **geometry)
     return *x[:2], down.windows, across.windows
 
 
 def _max_grad_shape(y_grad: Shape, x: Shape, **geometry: Any) -> Shape:
     caller = "max_pool2d_grad"
-    require_shape(caller, "y_grad", y_grad, _pooled_shape(caller, x, **geometry))
+    require_shape(caller, "y_grad", y_grad, pooled_shape(caller, x, **geometry))
     return x
 
 
@@ -73,7 +73,7 @@ def _average_grad_shape(y_grad: Shape, *, size: Shape, **geometry: Any) -> Shape
     caller = "avg_pool2d_grad"
     require_ints(caller, "size", size, 2, 1)
     x = *checked_images(caller, "y_grad", y_grad)[:2], *size
-    require_shape(caller, "y_grad", y_grad, _pooled_shape(caller, x, **geometry))
+    require_shape(caller, "y_grad", y_grad, pooled_shape(caller, x, **geometry))
     return x
 
 
@@ -84,7 +84,7 @@ def _resized_shape(caller: str, x: Shape, *, size: Shape) -> Shape:
     return *x[:2], *size
 
 
-def _sample_pools(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
+def sample_pools(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
     for kernel_size, stride, padding, ceil_mode in [
         ((3, 3), (2, 2), (1, 1, 1, 1), False),
         ((2, 3), (1, 3), (0, 1, 2, 0), True),
@@ -96,29 +96,29 @@ def _sample_pools(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]
             "ceil_mode": ceil_mode,
         }
         for x in sample_images(shape):
-            yield x, _pooled_shape("pool", x, **geometry), geometry
+            yield x, pooled_shape("pool", x, **geometry), geometry
 
 
 def _max_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    return (call(make(x), **geometry) for x, _, geometry in _sample_pools(shape))
+    return (call(make(x), **geometry) for x, _, geometry in sample_pools(shape))
 
 
 def _max_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    for x, y, geometry in _sample_pools(shape):
+    for x, y, geometry in sample_pools(shape):
         yield call(make.within(y, -1, 1), make(x), **geometry)
 
 
-def _sample_averages(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
-    for x, y, geometry in _sample_pools(shape):
+def sample_averages(shape: Shape) -> Iterator[tuple[Shape, Shape, dict[str, Any]]]:
+    for x, y, geometry in sample_pools(shape):
         yield x, y, geometry | {"exclusive": not geometry["ceil_mode"], "divisor": None}
 
 
 def _average_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    return (call(make(x), **geometry) for x, _, geometry in _sample_averages(shape))
+    return (call(make(x), **geometry) for x, _, geometry in sample_averages(shape))
 
 
 def _average_grad_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    return (call(make(y), x[2:], **geometry) for x, y, geometry in _sample_averages(shape))
+    return (call(make(y), x[2:], **geometry) for x, y, geometry in sample_averages(shape))
 
 
 def _adaptive_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
@@ -210,7 +210,7 @@ def _spread(y_grad: Tensor, down: _Means, across: _Means) -> Tensor:
 
 @op(
     rules.AS_FLOAT,
-    partial(_pooled_shape, "max_pool2d"),
+    partial(pooled_shape, "max_pool2d"),
     _max_samples,
     decomposition=_maxima,
     gradient=lambda grad, x, kernel_size, stride, padding, ceil_mode: max_pool2d_grad(
@@ -229,7 +229,7 @@ def _max_pool2d(
 
 @op(
     rules.AS_FLOAT.giving(Result.INDEX),
-    partial(_pooled_shape, "max_pool2d_positions"),
+    partial(pooled_shape, "max_pool2d_positions"),
     _max_samples,
     decomposition=_positions,
     method=False,
@@ -271,7 +271,7 @@ def max_pool2d_grad(
 
 @op(
     rules.AS_FLOAT,
-    partial(_pooled_shape, "avg_pool2d"),
+    partial(pooled_shape, "avg_pool2d"),
     _average_samples,
     decomposition=in_float32(
         lambda x, **geometry: _averaged(x, *_sliding_means(x.shape[2:], geometry))

@@ -24,7 +24,7 @@ from oarlock._ops.nn.layouts import (
     spatial_size,
 )
 from oarlock._ops.nn.pooling_nd import adaptive_means
-from oarlock._ops.nn.resampling import resample
+from oarlock._ops.nn.resampling import resample, upsample_nearest
 from oarlock._ops.nn.windows import positive_part
 
 __all__ = ["interpolate", "upsample"]
@@ -89,6 +89,11 @@ def _factors(caller: str, given: Any, rank: int) -> list[Any]:
     if len(factors) not in (1, rank) or not all(0 < item < math.inf for item in known):
         raise ValueError(f"{caller}: scale_factor must be {rank} positive numbers, got {given}")
     return factors * (rank // len(factors))
+
+
+def _is_power_of_two(factor: Any) -> bool:
+    """The steps of other factors are rounded, and so do not always repeat each element evenly."""
+    return type(factor) in (int, float) and 1 <= factor < 2**31 and math.frexp(factor)[0] == 0.5
 
 
 def _scaled(caller: str, lengths: Shape, factors: list[Any]) -> Shape:
@@ -187,6 +192,10 @@ def interpolate(
     y = x if mode == "nearest" else at_least_float32(x)
     steps = _steps(lengths, counts, None if recompute_scale_factor else factors, align_corners)
     first_axis = 1 if data_format in CHANNELS_LAST else 2
+    if mode == "nearest" and x.dtype.kind == "float" and all(map(_is_power_of_two, factors or [0])):
+        repeats = [1] * x.ndim
+        repeats[first_axis : first_axis + rank] = map(int, factors or ())
+        return upsample_nearest(x, repeats)
     # Gathering along the last axis costs most for each element, so it comes while there are fewest.
     for axis, (count, step) in reversed([*enumerate(zip(counts, steps, strict=True), first_axis)]):
         if type(step) is float and step == 1:

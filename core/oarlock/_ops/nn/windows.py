@@ -100,7 +100,8 @@ def slides(
         if ceil_mode and (windows - 1) * step >= before + length:
             windows -= 1  # It would hold nothing of the image.
         if length < 0 or size < 0:
-            windows = UNKNOWN
+            is_same = size >= 0 and step == 1 and before + after == span - 1
+            windows = length if is_same else UNKNOWN
         elif min(length, size, windows) < 1 or span >= _LIMIT:
             raise ValueError(
                 f"{caller}: a window must fit in the padded image, and neither may be empty; got "

@@ -70,7 +70,8 @@ class Converter:
             if value.kind is not ValueKind.NUMBER:
                 return wire
             is_trusted = self.trusts_lengths or value.form is None
-            return HostNumber(wire, value.form if is_trusted else lengths.unknown())
+            form = value.form if is_trusted else lengths.unknown()
+            return HostNumber(replace(wire, form=form), form)
 
         return mapped(given, Value, current)
 
@@ -117,6 +118,8 @@ class Converter:
             results = self.follow(info.name, decomposition, call.operands, call.attributes, error)
         if call.is_flattened and lengths.are_known(shape := forms[0][0] or ()) and len(shape) != 1:
             results = [reshaped(results[0], lengths.as_ints(shape))]
+        if info.name == "conv2d":
+            writer().nonempty |= dict.fromkeys((forms[0][0] or ())[2:], writer().body)
         pairs = zip(results, forms, strict=True)
         return [replace(wire.to(dtype), shape=shape) for wire, (shape, dtype) in pairs]
 

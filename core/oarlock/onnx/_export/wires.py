@@ -52,6 +52,7 @@ class Wire:
     # Runtimes have no complex numbers. So `name` is then that of the real parts, and this is set.
     imaginary: str | None = None
     known: Any = None  # The elements of a small constant, as a NumPy array.
+    form: Dim | None = None  # What a number on the host is, in terms of lengths.
     # If it is `x @ weight + bias`: those three.
     projection: "tuple[Wire, Wire, Wire | None] | None" = None
     # Parts that are at hand without the whole, each after the key that selects it.
@@ -145,6 +146,9 @@ class Writer:
         # The first tensor in scope with each open length. Reading a length from that one leaves
         # later tensors free to be fused away.
         self.axes: ChainMap[Dim, tuple[Wire, int]] = ChainMap()
+        self.unsqueezed: dict[str, tuple[Wire, list[int]]] = {}  # From what, and along which axes.
+        # The open lengths that are never 0, since a convolution gave them, with the body of that.
+        self.nonempty: dict[Dim, Body] = {}
         self._taken = set(taken)
         self._numbers = itertools.count()
 
@@ -337,7 +341,19 @@ def swapped(x: Wire, first: int = -2, second: int = -1) -> Wire:
 
 
 def unsqueezed(x: Wire, axes: Iterable[int]) -> Wire:
-    return op("Unsqueeze", x, chosen) if (chosen := list(axes)) else x
+    if not (chosen := list(axes)):
+        return x
+    result = op("Unsqueeze", x, chosen)
+    writer().unsqueezed[result.name] = x, chosen
+    return result
+
+
+def squeezed(x: Wire, axes: Iterable[int]) -> Wire:
+    if not (chosen := list(axes)):
+        return x
+    source, added = writer().unsqueezed.get(x.name, (x, []))
+    is_undone = added == chosen and source.dtype is x.dtype and x.imaginary is None
+    return Wire(source.name, x.dtype) if is_undone else op("Squeeze", x, chosen)
 
 
 def positions(count: Number) -> Wire:

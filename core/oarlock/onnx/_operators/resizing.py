@@ -11,7 +11,7 @@ import oarlock as ol
 from oarlock._declare.shapes import checked_axes
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import at_least_float32
-from oarlock._ops.nn.resampling import resample
+from oarlock._ops.nn.resampling import resample, upsample_nearest
 from oarlock._ops.nn.resizing import cubic
 from oarlock._ops.shape.lengths import are_same
 from oarlock._recording.intrinsics import item
@@ -31,6 +31,12 @@ _Transformation: TypeAlias = Literal[
     "tf_crop_and_resize",
 ]
 _Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+# With a whole scale, these repeat each element that many times.
+_REPEATING = {
+    ("asymmetric", "floor"),
+    ("half_pixel", "round_prefer_floor"),
+    ("half_pixel", "round_prefer_ceil"),
+}
 _TIE = 1e-6  # A coordinate this near the middle of two elements was meant to be there.
 
 
@@ -121,6 +127,17 @@ def _axes(x: Tensor, axes: Sequence[int], scales: Any, sizes: Any, policy: str) 
     return list(map(_Axis, axes, lengths, sizes, scales))
 
 
+def _whole_factors(axes: Sequence[_Axis], rank: int) -> list[int] | None:
+    factors = [1] * rank
+    for axis in axes:
+        if type(axis.scale) is not float or not axis.scale.is_integer() or axis.scale >= 2**31:
+            return None
+        factors[axis.axis] = int(axis.scale)
+        if not are_same(axis.count, axis.length * factors[axis.axis]):
+            return None
+    return factors if math.prod(factors) > 1 else None
+
+
 @built_in("Resize", since=11)
 def resize(
     x: Tensor,
@@ -144,6 +161,9 @@ def resize(
         bounds = zip(found, pairs_of(roi or (), len(found)), strict=True)
         found = [axis._replace(start=start, end=end) for axis, (start, end) in bounds]
     is_float = x.dtype.kind == "float"
+    repeats = (coordinate_transformation_mode, nearest_mode) in _REPEATING
+    if mode == "nearest" and is_float and repeats and (factors := _whole_factors(found, x.ndim)):
+        return upsample_nearest(x, factors)
     y = x if mode == "nearest" else at_least_float32(x) if is_float else in_dtype(x, ol.float32)
     # Gathering along the last axis costs most for each element, so it comes while there are fewest.
     for axis in sorted(found, reverse=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from oarlock._base.dtypes import DType, float32, float64, int32, int64, uint32, uint64
+from oarlock._graph.lengths import Dim
 from oarlock.onnx._export.bodies import loop
 from oarlock.onnx._export.kernels import Unsupported
 from oarlock.onnx._export.ops.logic import from_signed_order, in_signed_order
@@ -23,6 +24,7 @@ from oarlock.onnx._export.wires import (
     scalar,
     swapped,
     where,
+    writer,
 )
 
 Axes = Sequence[int]
@@ -72,11 +74,19 @@ def _prod(x: Wire, *, axis: Axes, dtype: DType | None, keepdims: bool) -> Wire:
     return _exactly(multiplied, x, axis, keepdims)
 
 
+def _is_never_zero(length: Dim) -> bool:
+    return (
+        length != 0 if isinstance(length, int) else writer().nonempty.get(length) is writer().body
+    )
+
+
 @rule("mean", "operator")
 def _mean(x: Wire, *, axis: Axes, keepdims: bool) -> Wire:
     if x.dtype.kind != "float":
         raise Unsupported("of integers")
-    if all(isinstance(x.dims[i], int) and x.dims[i] != 0 for i in axis):
+    if all(_is_never_zero(x.dims[i]) for i in axis):
+        if x.ndim == 4 and sorted(axis) == [2, 3] and keepdims and x.dtype.itemsize < 8:
+            return op("GlobalAveragePool", x)  # Runtimes keep their own layout through this one.
         return reduced("ReduceMean", x, axis, keepdims)
     x = x if x.dtype.itemsize >= 4 else x.to(float32)  # The mean of nothing must be NaN.
     return reduced("ReduceSum", x, axis, keepdims) / scalar(_count(x, axis), x.dtype)

@@ -17,6 +17,7 @@ from oarlock.onnx._export.wires import (
     product,
     reshaped,
     scalar,
+    squeezed,
     swapped,
     unsqueezed,
     vector,
@@ -35,7 +36,7 @@ rule("expand_dims", "moves")(lambda x, *, axis: unsqueezed(x, sorted(axis)))
 @rule("squeeze", "moves")
 def _squeeze(x: Wire, *, axis: Sequence[int] | None) -> Wire:
     axes = [i for i, n in enumerate(x.dims) if n == 1] if axis is None else sorted(axis)
-    return op("Squeeze", x, axes) if axes else x
+    return squeezed(x, axes)
 
 
 @rule("flip", "moves")

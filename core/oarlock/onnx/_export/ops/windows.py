@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from oarlock._graph.lengths import Dim, are_known
+from oarlock._base.dtypes import float32
+from oarlock._graph.lengths import Dim, add, are_known, multiply, subtract
 from oarlock._ops.elementwise.dtype_queries import finfo
 from oarlock._ops.nn.windows import same_padding
 from oarlock.onnx._export.kernels import Unsupported
@@ -21,8 +22,10 @@ from oarlock.onnx._export.wires import (
     positions,
     reshaped,
     scalar,
+    squeezed,
     unsqueezed,
     where,
+    writer,
 )
 
 Pair = Sequence[int]
@@ -65,6 +68,15 @@ def _with_fixed_padding(x: Wire, padding: list[Any], fill: float) -> tuple[Wire,
     return op("Pad", x, _starts_first([0, 0, 0, 0, *padding]), fill), [0] * 4
 
 
+def _slid(operator: str, x: Wire, weight: Wire, *bias: Wire | None, **geometry: Any) -> Wire:
+    """Sequences that were made images of one row are given as sequences, which is quicker."""
+    is_flat = not any(geometry.get("pads", ())[::2]) and geometry["strides"][0] == 1
+    if x.name not in writer().unsqueezed or (x.dims[2], weight.dims[2]) != (1, 1) or not is_flat:
+        return op(operator, x, weight, *bias, **geometry)
+    across = {name: item if name == "group" else item[1::2] for name, item in geometry.items()}
+    return unsqueezed(op(operator, squeezed(x, [2]), squeezed(weight, [2]), *bias, **across), [2])
+
+
 @rule("conv2d", "operator")
 def _conv2d(
     x: Wire,
@@ -81,7 +93,18 @@ def _conv2d(
     x, pads = _with_fixed_padding(x, list(padding), 0)
     sizes = {"kernel_shape": weight.dims[2:]} if are_known(weight.dims[2:]) else {}
     geometry = {"strides": stride, "pads": pads, "dilations": dilation, "group": groups}
-    return op("Conv", x, weight, bias, **geometry, **sizes)
+    return _slid("Conv", x, weight, bias, **geometry, **sizes)
+
+
+def _left_over(size: Number, widths: list[Any], windows: Dim, span: int, step: int) -> int | None:
+    """Return what the last window leaves of the padded image, unless only a run knows."""
+    if not isinstance(size, Wire):
+        return (size + sum(widths) - span) % step
+    if size.form is None or any(isinstance(item, Wire) for item in widths):
+        return None
+    covered = add(multiply(windows, step), span - step - sum(widths))
+    left = subtract(size.form, covered)
+    return left if isinstance(left, int) and 0 <= left < step else None
 
 
 @rule("conv2d_input_grad", "operator")
@@ -98,13 +121,15 @@ def _conv2d_input_grad(
     spans = _spans(weight.dims[2:], dilation)
     widths = _padding(padding, size, spans, stride)
     geometry = {"strides": stride, "dilations": dilation, "group": groups}
-    if any(isinstance(item, Wire) for item in size):
+    left = [
+        _left_over(size[i], widths[2 * i : 2 * i + 2], y.dims[2 + i], spans[i], stride[i])
+        for i in range(2)
+    ]
+    if None in left:
         whole = op("ConvTranspose", y, weight, output_padding=[n - 1 for n in stride], **geometry)
         ends = [before + length for before, length in zip(widths[::2], size, strict=True)]
         return op("Slice", whole, widths[::2], ends, [2, 3])
-    # What the last window leaves of the padded image.
-    left = [(n + sum(widths[2 * i : 2 * i + 2]) - spans[i]) % stride[i] for i, n in enumerate(size)]
-    return op(
+    return _slid(
         "ConvTranspose", y, weight, pads=_starts_first(widths), output_padding=left, **geometry
     )
 
@@ -123,13 +148,23 @@ def _pool_padding(
 def _max_pool2d(x: Wire, **geometry: Any) -> Wire:
     """MaxPool passes over NaN, and may make minus infinity finite.
 
-    So each element gets a mark, which is NaN for NaN, 0 for minus infinity and otherwise 1.
+    So each element gets a mark, which is NaN for NaN, 0 for minus infinity and otherwise 1. So does
+    each window, and its result is divided by that.
     """
     window = {"kernel_shape": geometry["kernel_size"], "strides": geometry["stride"]}
     x, pads = _with_fixed_padding(x, _pool_padding(x, **geometry), -math.inf)
     marks = op("HardSigmoid", x, alpha=0.5, beta=finfo(x.dtype).max)
     share = op("AveragePool", marks, pads=pads, **window)
-    return where(share > 0, op("MaxPool", x, pads=pads, **window), -1 / share)
+    mark = op("HardSigmoid", share, alpha=2.0 * math.prod(geometry["kernel_size"]), beta=0.0)
+    return op("MaxPool", x, pads=pads, **window) / mark
+
+
+@rule("upsample_nearest", "operator")
+def _upsample_nearest(x: Wire, *, factors: Sequence[int]) -> Wire:
+    if x.dtype.itemsize == 8 or not factors:
+        raise Unsupported("in float64, or with no axes")
+    rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return op("Resize", x, None, constant(factors, float32), mode="nearest", **rounding)
 
 
 @rule("max_pool2d_positions", "operator")
