@@ -104,7 +104,7 @@ def timed(name: str, path: Path, case: str, backend: str) -> tuple[float, Any] |
     if name == "OpenVINO" and case == "Silero VAD":  # It cannot convert that one.
         return None
     session, first = session_of(name, path, case, backend)
-    return min(session.time(0.5)), first
+    return min(session.time(0.3)), first
 
 
 def compare(backend: str, peers: list[str], description: str | None, suffix: str = "") -> None:
@@ -114,7 +114,7 @@ def compare(backend: str, peers: list[str], description: str | None, suffix: str
             print(f"{case}: not timed, since {source} is not installed")
             continue
         with Contenders(["oarlock", *peers]) as contenders:
-            times, results = contenders.race(5, timed, path, case, backend)
+            times, results = contenders.race(4, timed, path, case, backend)
         check_close(case, results["oarlock"], results["ONNX Runtime"], tolerance)
         report(case + suffix, times.pop("oarlock"), times)
 
