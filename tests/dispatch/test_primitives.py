@@ -34,7 +34,7 @@ MODEL_OPS = [info for info in MODEL_OPS if not info._is_costly]  # These need a 
 MODEL_OPS = [info for info in MODEL_OPS if info.name not in ("index_copy", "repeat_positions")]
 # These take or give bytes or half precision, for which the vault has no kernels.
 ON_STORED_FORMS = """dequantize_groups dynamic_quantize fused_integer_linear fused_linears
-integer_linear quantized_linear""".split()
+fused_grouped_attention integer_linear quantized_linear""".split()
 
 
 @pytest.fixture(scope="module")
