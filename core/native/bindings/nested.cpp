@@ -67,7 +67,7 @@ py::object mapped(py::handle value, py::handle kind, py::handle function, py::ha
   if (is_atom(value)) return borrow(item);
   const Descent descent;
   if (PyDict_CheckExact(item)) {
-    const py::dict copy = own(PyDict_Copy(item));
+    py::dict copy = own(PyDict_Copy(item));
     for (const auto& [key, part] : copy) copy[key] = mapped(part, kind, function, other);
     return copy;
   }
