@@ -10,6 +10,7 @@ import pytest
 import oarlock as ol
 from oarlock import _native
 from oarlock.jit import to_static
+from oarlock.nn import functional as F
 from oarlock.static import InputSpec
 from tests.support.onnx_models import parsed
 
@@ -115,6 +116,21 @@ def test_memory_that_was_given_up_can_be_used_again():
     del weight.tensor
     gc.collect()
     assert ol.ones([301, 203]).sum().item() == 301 * 203 and not weight.is_given_up
+
+
+@pytest.mark.parametrize("shape", [(70, 99, 1, 3), (37, 50, 5, 2), (7, 3000, 1, 1)])
+def test_a_convolution_gives_its_weight_up(shape):
+    weight, x = Weight(numbers(*shape)), ol.to_tensor(numbers(1, shape[1], 9, 9))
+    held, last = weight.tensor, ol.ones([16, shape[0], 1, 1])
+
+    def network(x, first=held):  # Channels go last only between two convolutions.
+        return F.conv2d(F.conv2d(x, first), last)
+
+    traced, expected = to_static(network), network(x, ol.to_tensor(weight.array))
+    for _ in range(2):
+        np.testing.assert_array_equal(traced(x).numpy(), expected.numpy())
+    assert weight.is_given_up or shape[0] < 16  # So few filters may have a form of their own.
+    np.testing.assert_array_equal(held.numpy(), weight.array)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@
 
 #include "channels_last/products.h"
 #include "images/bands.h"
+#include "support/packing.h"
 
 namespace oarlock_cpu::channels_last {
 
@@ -41,8 +42,10 @@ bool convolve_by_winograd(const OarlockCall* call, const Layer& layer, bool& is_
 
 // What `fill(float*)` makes of the weight: kept if a plan can, and null if memory ran out.
 template <class Fill>
-const float* packed_weight(const OarlockCall* call, const char* tag, int64_t count, Fill fill) {
-  if (const auto* found = kept<float>(call, 1, tag, count + 1, fill)) return found;
+const float* packed_weight(const OarlockCall* call, const char* tag, int64_t count, Fill fill,
+                           OarlockUnpack unpack = nullptr) {
+  if (const auto* found = kept_alone<float>(call, 1, tag, count + 1, fill, unpack)) return found;
+  if (!restore(call, 1)) return nullptr;
   auto* const own = scratch<float>(call, count + 1);
   if (own != nullptr) fill(own);
   return own;

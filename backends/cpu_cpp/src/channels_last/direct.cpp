@@ -187,14 +187,36 @@ class Direct {
           pack_filter(target + filter * depth_, filter);
       });
     }
-    return packed_weight(call_, tag, depth_ * panels_.columns(), [&](float* target) {
+    const auto pack = [&](float* target) {
       parallel_each(call_, panels_.count(), 4 * kWidth * depth_, [&](int64_t index, int) {
         const FilterPanel panel = panels_[index];
         for (int64_t i = 0; i < panel.vectors; ++i) {
           pack_vector(target + panel.column * depth_ + i * kWidth, panel, panel.start_of(i));
         }
       });
-    });
+    };
+    const bool is_plain = !layer_.transposed && shape_.groups == 1;
+    return packed_weight(call_, tag, depth_ * panels_.columns(), pack, is_plain ? unpack : nullptr);
+  }
+
+  // For the panels of a plain convolution with one group.
+  static void unpack(const OarlockTensor* weight, const void* form) {
+    const int64_t channels = weight->shape[1];
+    const int64_t taps = weight->shape[2] * weight->shape[3];
+    const FilterPanels panels(1, weight->shape[0]);
+    for (int64_t index = 0; index < panels.count(); ++index) {
+      const FilterPanel panel = panels[index];
+      for (int64_t lane = 0; lane < panel.width(); ++lane) {
+        if (lane % kWidth >= panel.count) continue;
+        const int64_t filter = panel.start_of(lane / kWidth) + lane % kWidth;
+        float* const target = data_of<float>(weight) + filter * channels * taps;
+        const float* const source =
+            static_cast<const float*>(form) + panel.column * channels * taps + lane;
+        for (int64_t i = 0; i < channels * taps; ++i) {
+          target[i] = source[(i % taps * channels + i / taps) * panel.width()];
+        }
+      }
+    }
   }
 
   // Where a filter's taps for a channel of its group begin in the weight.

@@ -275,6 +275,7 @@ bool winograd_pays(const Layer& layer) {
 }
 
 bool convolve_by_winograd(const OarlockCall* call, const Layer& layer, bool& is_done) {
+  if (!restore(call, 1)) return false;
   const auto [weights, is_uneven] = measure_weights(call, layer.shape);
   const PerWorker<float> sizes(call, (kCheckedRows + 2) * layer.shape.across.length);
   if (weights == nullptr || sizes.data == nullptr) return false;
