@@ -104,6 +104,8 @@ def test_dtype_coverage(info):
     wanted = [ol.float32, ol.float64] if info.name == "fused_elementwise" else list(info.dtypes)
     if info.name.endswith("_nhwc"):  # In other dtypes, plans keep the channels first.
         wanted = [ol.float32]
+    if info.name in ("dequantize_groups", "quantized_linear"):  # In float64 they decompose.
+        wanted.remove(ol.float64)
     assert CPU.kernels.get(info.name) in [wanted, *excused]
 
 

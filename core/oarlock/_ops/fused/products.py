@@ -24,6 +24,11 @@ def total_length(lengths: Iterable[int]) -> int:
     return UNKNOWN if others and any(map(is_open, [first, *others])) else sum(others, first)
 
 
+def sample_columns(x: Shape) -> int:
+    """Return more than a kernel's tile has, unless `x` is so long that checks would be slow."""
+    return 35 if max(x, default=0) < 500 else 5
+
+
 def epilogue_samples(make: Inputs, shape: Shape) -> list[dict[str, Any]]:
     """Return four choices of bias, activation and residual for a result of this shape."""
     bias, residual = make.within(shape[-1:], -2, 2), make.within(shape, -2, 2)
@@ -56,12 +61,15 @@ def _shape(
 def _samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if not shape:
         return
-    x, depth = make.within(shape, -2, 2), shape[-1]
+    x, depth, columns = make.within(shape, -2, 2), shape[-1], sample_columns(shape)
+    epilogues = epilogue_samples(make, (*shape[:-1], 2 * columns - 2))
     choices = [(make.dtype,) * 2, (bfloat16,) * 2, (float16,) * 2, (float16, make.dtype)]
-    for dtypes, given in zip(choices, epilogue_samples(make, (*shape[:-1], 86)), strict=True):
+    for dtypes, given in zip(choices, epilogues, strict=True):
         first, second = (make.in_dtype(dtype) for dtype in dtypes)
         yield call(
-            x, [first.within((depth, 67), -1, 1), second.within((19, depth), -1, 1).T], **given
+            x,
+            [first.within((depth, columns), -1, 1), second.within((columns - 2, depth), -1, 1).T],
+            **given,
         )
 
 

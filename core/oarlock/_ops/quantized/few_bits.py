@@ -16,6 +16,7 @@ from oarlock._ops.fused.blocks import checked_product
 from oarlock._ops.fused.products import (
     FloatWeight,
     epilogue_samples,
+    sample_columns,
     side_by_side,
     total_length,
 )
@@ -152,9 +153,11 @@ def _linear_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if not shape:
         return
     for index, (bits, size) in enumerate(_FORMATS):
-        columns = [19, 36, 5][index % 3]
+        if size > 32 and shape[-1] < 8:  # It would be nearly all padding.
+            continue
+        columns = sample_columns(shape) + index % 3
         codes, *others = _stored(make, (columns,), shape[-1], bits, size, index)
-        parts = [codes[:17], codes[17:18], codes[18:]] if index % 3 == 1 else [codes]
+        parts = [codes[:1], codes[1:-2], codes[-2:]] if index % 3 == 1 else [codes]
         x = make(shape, -2, 2) if index == 2 else make.within(shape, -2, 2)
         given = epilogue_samples(make, (*shape[:-1], columns))[index % 4]
         yield call(x, parts, *others, **given, bits=bits, rounds_x=True)

@@ -15,7 +15,7 @@ from oarlock._declare.shapes import is_open, may_equal, require_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import astype
 from oarlock._ops.fused.blocks import checked_product, finished
-from oarlock._ops.fused.products import epilogue_samples
+from oarlock._ops.fused.products import epilogue_samples, sample_columns
 
 Bytes: TypeAlias = Annotated[Tensor, OwnDType(uint8, int8)]
 _EXACT_TERMS = 256  # Each is at most 255**2, and float32 holds every integer to 2**24.
@@ -83,11 +83,12 @@ def _operands(make: Inputs, shape: Shape) -> Iterable[tuple[Tensor | None, ...]]
 
     if shape:
         x, signed, depth = whole(uint8, shape), whole(int8, shape), shape[-1]
+        n = sample_columns(shape)
         # Some processors multiply weights of seven bits sooner.
-        yield x, make.in_dtype(int8).within((depth, 35), -64, 64), whole(uint8, ()), None
-        yield x, whole(int8, (35, depth)).T, None, whole(int8, (35,))
-        yield signed, whole(uint8, (depth, 35)), whole(int8, ()), whole(uint8, ())
-        yield signed, whole(int8, (depth, 35)), None, None
+        yield x, make.in_dtype(int8).within((depth, n), -64, 64), whole(uint8, ()), None
+        yield x, whole(int8, (n, depth)).T, None, whole(int8, (n,))
+        yield signed, whole(uint8, (depth, n)), whole(int8, ()), whole(uint8, ())
+        yield signed, whole(int8, (depth, n)), None, None
 
 
 @op(
@@ -133,9 +134,9 @@ def _scaled_shape(
 
 
 def _scaled_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
-    epilogues = epilogue_samples(make, (*shape[:-1], 35))
+    epilogues = epilogue_samples(make, (*shape[:-1], sample_columns(shape)))
     for index, operands in enumerate(_operands(make, shape)):
-        scale = make.within([(35,), ()][index % 2], 1e-5, 1e-4)
+        scale = make.within([(sample_columns(shape),), ()][index % 2], 1e-5, 1e-4)
         yield call(*operands, scale, **epilogues[index])
 
 
