@@ -49,7 +49,7 @@ std::optional<Array> from_tensors(py::handle data, const Dims& outer, const Arra
   Dims shape = outer;
   shape.append(first.shape.begin(), first.shape.end());
   if (shape.size() > OARLOCK_MAX_RANK || first.size() == 0) return {};
-  const Array array = Array::allocate(shape, first.dtype);
+  Array array = Array::allocate(shape, first.dtype);
   const auto width = int64_t(itemsize(first.dtype));
   char* next = array.data;
   const auto append = [&](PyObject* item) {
@@ -97,8 +97,9 @@ std::optional<Array> from_lists(py::handle data, std::optional<DType> dtype) {
   if (is_tensor(first) && !shape.empty() && !is_tracing()) {
     const Array leaf = array_of(first);
     // A conversion that may not fit is left to NumPy, which checks each value.
-    const bool fits = dtype.value_or(leaf.dtype) == leaf.dtype ||
-                      category(*dtype) >= std::max(category(leaf.dtype), Category::Float);
+    const DType wanted = dtype.value_or(leaf.dtype);
+    const bool fits =
+        wanted == leaf.dtype || category(wanted) >= std::max(category(leaf.dtype), Category::Float);
     return fits ? from_tensors(data, shape, leaf) : std::nullopt;
   }
   if (!is_scalar(first)) return {};
