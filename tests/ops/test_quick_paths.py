@@ -9,7 +9,7 @@ from oarlock.nn import functional as F
 same = np.testing.assert_array_equal
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "uint8"])
 @pytest.mark.parametrize("length", [100, 3000, 40_000])
 def test_sorting_keys_that_are_in_order_or_few(dtype, length):
     rising = np.arange(length)

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "kernels/families.h"
 #include "loops/key_sort.h"
@@ -84,9 +85,36 @@ void sort_line(const Line<T, T, Key>& line) {
   }
 }
 
+// A counting sort, in which each chunk of the line has its own cursors.
+template <class T, class Item>
+void argsort_bytes(const Line<T, int64_t, Item>& line) {
+  constexpr int64_t kChunks = 4;
+  int64_t cursors[kChunks][256] = {};
+  const auto for_each_byte = [&](auto visit) {
+    parallel_each(line.call, kChunks, line.length, [&](int64_t chunk, int /*worker*/) {
+      const auto [input, stride] = std::pair(line.input, line.stride);
+      const auto flips = uint8_t((std::is_signed_v<T> ? 128 : 0) ^ line.keys.reverse);
+      const int64_t end = line.length * (chunk + 1) / kChunks;
+      for (int64_t i = line.length * chunk / kChunks; i < end; ++i)
+        visit(cursors[chunk][uint8_t(input[i * stride]) ^ flips], i);
+    });
+  };
+  for_each_byte([](int64_t& count, int64_t /*position*/) { ++count; });
+  int64_t total = 0;
+  for (int key = 0; key < 256; ++key) {
+    for (auto& counts : cursors) total += std::exchange(counts[key], total);
+  }
+  for_each_byte([output = line.output, stride = line.stride](int64_t& next, int64_t position) {
+    output[next++ * stride] = position;
+  });
+}
+
 // Item is KeyAndPosition or, where both fit, an int64_t with the key in its upper half.
 template <class T, class Item>
 void argsort_line(const Line<T, int64_t, Item>& line) {
+  if constexpr (sizeof(T) == 1) {
+    if (line.length >= 512) return argsort_bytes(line);
+  }
   constexpr bool kPacked = std::is_integral_v<Item>;
   line.for_each([line](int64_t i, int64_t at) {
     const int64_t key = line.keys.encode(line.input[at]);
