@@ -93,7 +93,8 @@ def test_smaller_weights_stay_close_and_fused(tmp_path, weights, error):
     assert (calls["fused_grouped_attention"], calls["fused_rotary"], calls["rms_norm"]) == (2, 4, 5)
 
 
-def test_a_text_goes_on_from_what_its_cache_has(tmp_path):
+def test_a_text_goes_on_from_what_its_cache_has(tmp_path, monkeypatch):
+    monkeypatch.setattr("llama._TOKENS_AT_ONCE", 7)
     theirs, text = saved_model(tmp_path), Text(Llama(tmp_path))
     for prompt in (IDS[:4], IDS, IDS[:9] + IDS[:3], IDS[:9], IDS[5:]):
         wanted = list(prompt)
