@@ -37,7 +37,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernel_library(avx2 -mavx2 -mfma)
   add_kernel_library(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)
   # GCC 12 warns of the deliberately undefined values inside its own intrinsics.
-  target_compile_options(kernels_avx512 PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  target_compile_options(kernels_avx512 PRIVATE
+    "$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized;-Wno-uninitialized>")
 endif()
 
 add_subdirectory(linalg)

@@ -55,8 +55,8 @@ class FilterPanels {
 
 // As `prefetch`, which GCC takes for a call with no effect if it is not inlined early.
 [[gnu::always_inline]] inline void fetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     2);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // Memory to prefetch in the course of a product.

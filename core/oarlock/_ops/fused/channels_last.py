@@ -146,8 +146,9 @@ def _error_size(
     ]
     size = out.shape[1:3] if is_transposed else None
     given: dict[str, Any] = {"input_slope": 1, "activation": "none", "alpha": 0, "beta": 0}
+    given["residual_last"] = False
     given |= zip((*_GEOMETRY, "size"), (stride, padding, dilation, groups, size), strict=True)
-    squares = _conv(*terms, **given | {"residual_last": False})
+    squares = _conv(*terms, **given)
     nearby = max_pool_nhwc(squares, (7, 7), (1, 1), (3, 3, 3, 3), False)
     return 4 * nearby**0.5 + ("sigmoid" in activation)
 
