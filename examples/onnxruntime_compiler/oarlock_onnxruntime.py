@@ -15,6 +15,7 @@ DTYPES = {ol.bool, ol.uint8, ol.int8, ol.int32, ol.int64, ol.float32}
 # `oarlock check` shows that the engine loses digits in the first, and gets the others wrong for
 # NaN or infinities. A plan then offers their decompositions, or falls back.
 LEFT_OUT = {"batch_norm", "det", "fused_attention", "fused_linear"}
+LEFT_OUT |= {"fused_conv_nhwc", "fused_conv_transpose_nhwc"}
 
 
 def supports(node: Node) -> bool:

@@ -50,7 +50,7 @@ def test_the_script_on_a_sideways_photo(tmp_path, monkeypatch):
     sign().convert("RGB").rotate(90, expand=True).save(tmp_path / "photo.jpg", exif=exif)
     with ol.use_backend("cpu_cpp", fallback="error"):
         result = invoke(tmp_path / "photo.jpg", "--profile")
-    assert result.stdout.splitlines()[:3] == LINES and "conv2d" in result.stdout
+    assert result.stdout.splitlines()[:3] == LINES and "fused_conv_nhwc" in result.stdout
 
 
 @pytest.mark.parametrize("degrees", [12, 90, 180])
