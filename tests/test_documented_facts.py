@@ -317,7 +317,7 @@ NUMBERS = [
     ("limits", "{MiB} if its lengths", "oarlock._passes.folding:MOST_OPEN_BYTES"),
     ("limits", "| {MiB} of addresses", "core/native/runtime/*.cpp:kRegionBytes"),
     ("limits", "The latest {} sets of lengths", "core/native/plans/*.cpp:kMostLengths"),
-    ("limits", "at most {:,} checked instructions", "core/native/plans/*.cpp:kMostPrepared"),
+    ("limits", "about {:,} checked instructions", "core/native/plans/*.cpp:kMostPrepared"),
     ("limits", "and {MiB} of folded values", "core/native/plans/*.cpp:kMostBytesForLengths"),
     ("limits", "| {} kinds of call, for", "core/native/dispatch/*.cpp:kChoicesPerRoute"),
     ("limits", "in Python | {} for each", "core/native/rules/*.cpp:kCachedShapesPerOp"),

@@ -8,9 +8,9 @@ namespace {
 
 // Sets of lengths. Preparing a call costs about a microsecond, so few are worth their memory.
 constexpr size_t kMostLengths = 16;
-constexpr size_t kFewestLengths = 4;
-// Instructions, over all those sets. Each takes about a kilobyte.
-constexpr size_t kMostPrepared = 32768;
+constexpr size_t kFewestLengths = 2;
+// Instructions, over all those sets. Each takes two or three kilobytes.
+constexpr size_t kMostPrepared = 4096;
 // A plan of more instructions is unlikely to find them in the caches.
 constexpr size_t kMostInCache = 256;
 constexpr size_t kFarthestFetched = 4;

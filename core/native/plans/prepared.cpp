@@ -161,10 +161,8 @@ py::object Prepared::prepare_call(const Instruction& instruction, const Run& run
   choose_kernel(instruction, run);
   // Bools may have to be normalised first.
   const auto is_bool = [](const Operand& operand) { return operand.array.dtype == DType::Bool; };
-  if (kernel_ != nullptr && kernel_->is_native() && call.device->is_host() &&
-      std::none_of(call.operands.begin(), call.operands.end(), is_bool)) {
-    launch_ = std::make_unique<Launch>(call);
-  }
+  suits_launch_ = kernel_ != nullptr && kernel_->is_native() && call.device->is_host() &&
+                  std::none_of(call.operands.begin(), call.operands.end(), is_bool);
   is_repeatable_ &= let_go(run);
   // A scalar that was spread out for a kernel is too large to hold on to.
   const auto is_spread = [](const Operand& operand) {
@@ -258,7 +256,8 @@ void Prepared::attach_weight(Input& input) {
 py::object Prepared::launch(const Run& run, py::handle target) {
   Call& call = *call_;
   if (kernel_ == nullptr || run.is_observed) return make_tensor(compute(call));
-  if (launch_) {
+  if (suits_launch_) {
+    if (!launch_) launch_ = std::make_unique<Launch>(call);
     py::object result = target ? borrow(target.ptr()) : tensor_for_result();
     launch_->descriptors.readdress(call, array_of(result).data);
     run_native_kernel(*kernel_, call, launch_->descriptors);

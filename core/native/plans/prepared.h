@@ -106,7 +106,8 @@ class Prepared {
 
   std::unique_ptr<Call> call_;      // Null for a view.
   const Kernel* kernel_ = nullptr;  // Set if it takes the call as it stands.
-  std::unique_ptr<Launch> launch_;
+  bool suits_launch_ = false;
+  std::unique_ptr<Launch> launch_;  // Made by the first repeat, which many calls never have.
   py::object choice_;
   uint64_t generation_ = 0;
 
