@@ -115,6 +115,7 @@ def test_conversions_where_vectors_give_way_to_single_elements():
         floats.view(np.uint32)[place] = 0x7FFFFFFF
         wide = ol.asarray(floats) * 40
         same(wide.astype("uint8").numpy(), np.nan_to_num(wide.numpy()).clip(0, 255).astype("uint8"))
+        same(ol.asarray(floats).astype("bool").numpy().view(np.uint8), floats != 0)
         for half in "float16", "bfloat16":
             assert ol.asarray(floats).astype(half).isnan().nonzero()[0].tolist() == [place]
 

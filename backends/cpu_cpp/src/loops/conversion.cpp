@@ -9,7 +9,8 @@ template <class To, class From>
 void convert_loop(void* output, const Rows& inputs, int64_t count) {
   auto* const to = static_cast<Stored<To>*>(output);
   const auto* const from = static_cast<const Stored<From>*>(inputs[0]);
-  const int64_t done = convert_vectors(to, from, count);
+  // Bools are stored as uint8, but do not convert like it.
+  const int64_t done = std::is_same_v<To, Bool> ? 0 : convert_vectors(to, from, count);
   apply_to_scalars([](Stored<From> x) { return convert<To, From>(x); }, to + done, count - done,
                    from + done);
 }
