@@ -123,6 +123,28 @@ def test_it_keeps_the_dtype_that_the_model_computes_in(dtype):
         assert_near(result.astype("float32"), network()(ids()).detach(), 0.02)
 
 
+def test_small_weights_survive_a_change_to_float16():
+    layer = nn.Linear(64, 8, nn.initializer.Uniform(-1e-4, 1e-4))
+    before = layer.weight.detach()
+    assert_near(quantize(layer).to(dtype="float16").weight.astype("float32"), before, 0.01)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float16", "float64"])
+def test_an_input_promotes_as_it_did(dtype):
+    layer, x = nn.Linear(8, 2, bias_attr=False), ol.ones([8], dtype)
+    before = layer(x).dtype
+    assert quantize(layer)(x).dtype is before
+
+
+def test_a_weight_that_is_assigned_later_is_used():
+    layer = quantize(nn.Linear(8, 2))
+    traced = ol.jit.to_static(layer)
+    traced(ol.ones([8]))
+    layer.weight = ol.ones([8, 2])
+    assert layer(ol.ones([8])).tolist() == traced(ol.ones([8])).tolist() == [8, 8]
+    assert quantize(layer, 4)(ol.ones([8])).tolist() == [8, 8] and "weight" not in vars(layer)
+
+
 def test_an_input_that_is_not_finite_spoils_only_its_own_row():
     layer, x = quantize(nn.Linear(40, 5), 4), ol.randn([4, 40])
     x[0, 7], x[1, 0], x[2] = float("inf"), float("nan"), x[2] * 1e-35

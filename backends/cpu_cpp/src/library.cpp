@@ -1,4 +1,3 @@
-#include "kernels/array_families.h"
 #include "kernels/families.h"
 
 const OarlockLibrary* oarlock_library() {

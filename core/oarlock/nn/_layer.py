@@ -51,6 +51,7 @@ class Layer:
     _layer_hooks: tuple[Hook, ...] = ()  # Replaced and never changed, so copies may share it.
     # Attributes that are computed from the layer whenever they are read. Likewise never changed.
     _derived: Mapping[str, Callable[["Layer"], Any]] = {}
+    _keeping_dtype: tuple[str, ...] = ()  # The buffers that `to` only moves.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike = "float32") -> None:
         self._roles: dict[str, _Role] = {}
@@ -214,7 +215,7 @@ class Layer:
             layer._dtype = wanted or layer._dtype
             for name, value in list(vars(layer).items()):
                 if isinstance(value, Tensor) and name in layer._roles:
-                    convert_in_place(value, place, wanted)
+                    convert_in_place(value, place, None if name in layer._keeping_dtype else wanted)
                 elif isinstance(value, Tensor):
                     setattr(layer, name, _converted(value, place, wanted))
         return self
@@ -304,7 +305,7 @@ class Layer:
 
     def _always_read(self) -> list[str]:
         """Return the attributes on which any trace that reaches this layer depends."""
-        return ["_training", "_layer_hooks", "_derived", "_roles", *self._roles]
+        return ["_training", "_layer_hooks", "_derived", "_roles", *self._roles, *self._derived]
 
     def _add_hook(self, hook: Hook, prepend: bool) -> HookHandle:
         if not callable(hook.function):

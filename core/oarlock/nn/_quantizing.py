@@ -48,6 +48,7 @@ def quantize(layer: AnyLayer, bits: int = 8, group_size: int = 32) -> AnyLayer:
         del item.weight
         item.register_buffer("weight_codes", codes)
         item.register_buffer("weight_scales", scales)
+        item._keeping_dtype = ("weight_scales",)  # float16 could not hold them.
         form = FewBits(int(bits), width, isinstance(item, Linear))
         item._dtype, item._derived = dtype, {**item._derived, "weight": form}
     return layer
@@ -56,7 +57,7 @@ def quantize(layer: AnyLayer, bits: int = 8, group_size: int = 32) -> AnyLayer:
 def _rows_of(layer: Linear | Embedding, name: str) -> Tensor:
     if layer._stored:
         raise RuntimeError("quantize: a static layer keeps its weights; quantize an eager one")
-    if "weight" in layer._derived:
+    if "weight" not in vars(layer):
         raise RuntimeError(f"quantize: {name} is computed from other parameters; undo that first")
     weight: Tensor = layer.weight.detach()
     if weight.dtype.kind != "float" or weight.ndim != 2:

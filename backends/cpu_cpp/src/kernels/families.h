@@ -12,6 +12,8 @@ void add_complex_maths(KernelTable& table);
 void add_conversion(KernelTable& table);
 void add_convolution(KernelTable& table);
 void add_creation(KernelTable& table);
+void add_fourier(KernelTable& table);
+void add_gathering(KernelTable& table);
 void add_indexing(KernelTable& table);
 void add_logic(KernelTable& table);
 void add_maths(KernelTable& table);
@@ -30,6 +32,7 @@ void add_scans(KernelTable& table);
 void add_searching(KernelTable& table);
 void add_sorting(KernelTable& table);
 void add_training(KernelTable& table);
+void add_triangle(KernelTable& table);
 
 // Builds on the real kernels of `matmul`.
 void add_complex_matmul(KernelTable& table);

@@ -3,7 +3,7 @@
 // method). A length with a large prime factor becomes a convolution (Bluestein's method).
 #include <cmath>
 
-#include "kernels/array_families.h"
+#include "kernels/families.h"
 #include "loops/fft.h"
 #include "loops/tile_copy.h"
 

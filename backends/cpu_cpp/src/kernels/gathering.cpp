@@ -1,7 +1,7 @@
 // Gathering by indices. `take` and `embedding` read a view where it lies.
 #include <atomic>
 
-#include "kernels/array_families.h"
+#include "kernels/families.h"
 #include "loops/axes.h"
 #include "loops/conversion.h"
 #include "loops/tile_copy.h"

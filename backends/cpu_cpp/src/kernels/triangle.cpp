@@ -1,4 +1,4 @@
-#include "kernels/array_families.h"
+#include "kernels/families.h"
 #include "support/call.h"
 #include "support/copy_bytes.h"
 
