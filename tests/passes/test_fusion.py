@@ -240,3 +240,19 @@ def test_a_backend_keeps_its_kernels_unless_it_offers_the_fused_op(own_backend):
     assert backends() == {"fused_linear": "own"}
     reason = "not today"
     assert backends() == {"matmul": "own", "relu": "cpu_cpp"}
+
+
+@pytest.mark.parametrize(
+    "reuse", [lambda y: y + y, lambda y: F.relu(y) + y, lambda y: y + y.tanh()]
+)
+@pytest.mark.parametrize(
+    ("first", "shapes"),
+    [
+        (ol.matmul, [(5, 7), (7, 3)]),
+        (lambda x, w: x @ w.astype("bfloat16"), [(5, 7), (7, 3)]),
+        (F.conv2d, [(1, 8, 5, 5), (8, 8, 3, 3)]),
+        (lambda x, w: F.conv2d(F.conv2d(x, w), w), [(1, 8, 5, 5), (8, 8, 3, 3)]),
+    ],
+)
+def test_a_result_may_be_its_own_residual(first, shapes, reuse):
+    assert calls_of(lambda x, w: reuse(first(x, w / 8)), *tensors(*shapes))

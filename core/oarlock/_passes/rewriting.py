@@ -185,6 +185,9 @@ class Rewriter:
         root, last = old[-1], emit.nodes[-1]
         if not _may_stand_for(last.output, root.output) or not all(map(_is_offered, emit.nodes)):
             return False
+        # A pattern's operand may be one of its own steps, as the residual is in `relu(y) + y`.
+        if any(value.producer in old for node in emit.nodes for value in node.operands):
+            return False
         last.outputs = root.outputs
         last.output.producer = last
         levels = zip(*(node.lowered_from for node in old), strict=False)
