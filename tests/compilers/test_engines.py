@@ -13,6 +13,7 @@ import pytest
 import oarlock as ol
 import oarlock.nn.functional as F
 from oarlock import jit, nn
+from oarlock._ops.quantized.integers import integer_linear
 from oarlock.static import InputSpec
 from tests.support import ROOT, build_library
 from tests.support.compilers import new_compiler
@@ -119,21 +120,19 @@ def test_the_example_is_short():
     assert len((EXAMPLE / "oarlock_onnxruntime.py").read_text().splitlines()) < 60
 
 
-@pytest.mark.parametrize(
-    ("lowest", "highest", "operator"), [(-128, 127, "MatMulInteger"), (-128, 128, "MatMul")]
-)
-def test_products_of_bytes_stay_exact(lowest, highest, operator):
-    weight = ol.asarray([[lowest, highest]] * 64, "int32")
+@pytest.mark.parametrize(("lowest", "highest"), [(-128, 127), (-64, 64)])
+def test_products_of_bytes_stay_exact(lowest, highest):
+    weight = ol.asarray([[lowest, highest]] * 64, "int8")
     x, zero_point = ol.asarray([[255] * 64, [0] * 64], "uint8"), ol.asarray(3, "uint8")
 
     def product(x, zero_point):
-        return (x.astype("int32") - zero_point.astype("int32")) @ weight
+        return integer_linear(x, weight, zero_point)
 
     spy = new_compiler(example.build, supports=example.supports)
     with spy.chosen():
         actual = jit.to_static(product)(x, zero_point)
-    assert actual.tolist() == product(x, zero_point).tolist()
-    assert spy.graphs[0].to_onnx().graph.node[-1].op_type == operator
+    assert actual.tolist() == [[64 * step * lowest, 64 * step * highest] for step in (252, -3)]
+    assert spy.graphs[0].to_onnx().graph.node[-1].op_type == "MatMulInteger"
 
 
 def test_nothing_may_be_divided_by_zero():

@@ -20,8 +20,15 @@ DECOMPOSED = [
 ]
 
 
-@pytest.mark.parametrize("info", DECOMPOSED, ids=lambda info: info.name)
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 1e-2)])
+@pytest.mark.parametrize(
+    ("info", "dtype", "tolerance"),
+    [
+        pytest.param(info, dtype, tolerance, id=f"{dtype.name}-{info.name}")
+        for dtype, tolerance in [(ol.float32, 1e-4), (ol.float16, 1e-2)]
+        for info in DECOMPOSED
+        if dtype in info.dtypes
+    ],
+)
 def test_a_decomposition_gives_the_cpus_values(info, dtype, tolerance):
     def results(device):
         shapes = (5, 7), (2, 3, 5, 6)

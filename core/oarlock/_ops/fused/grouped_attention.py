@@ -84,10 +84,12 @@ def _shape(
 def _samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if len(shape) < 2:
         return
-    *batch, queries, width = shape
+    has_heads = len(shape) == 4 and shape[2] > 0 and shape[2] % 2 == 0
+    *batch, queries, heads, width = shape if has_heads else (*shape[:-1], 4, shape[-1])
     scale, keys = 1 / math.sqrt(max(width, 1)), min(queries, 128) + 2
-    query = make.within((*batch, queries, 4, width), -2, 2)
-    key, value = make.within((*batch, keys, 2, width), -2, 2), make((*batch, keys, 2, width))
+    query = make.within((*batch, queries, heads, width), -2, 2)
+    shared = (*batch, keys, heads // 2, width)
+    key, value = make.within(shared, -2, 2), make(shared)
     positions = make.given([[row + 1] for row in range(queries)], make.index_dtype)
     positions = positions.reshape(queries, 1)
     yield call(query, key, value, last_key=positions, scale=scale)

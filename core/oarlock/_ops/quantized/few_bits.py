@@ -79,6 +79,9 @@ _FORMATS = [(4, 32), (8, 32), (4, 24), (8, 512), (2, 64), (8, 8)]  # Bits, and a
 
 
 def _weights_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
+    if len(shape) >= 2 and shape[-1] > 0 and shape[-1] % 4 == 0:  # The codes can have this shape.
+        stored = _stored(make, shape[:-2], 2 * shape[-2] * shape[-1], 4, 2 * shape[-1], 0)
+        yield call(*stored, bits=4, dtype=make.dtype)
     for index, (bits, size) in enumerate(_FORMATS if shape else []):
         stored = _stored(make, shape[:-1], shape[-1], bits, size, index)
         yield call(*stored, bits=bits, dtype=make.dtype)
