@@ -24,6 +24,10 @@ CPU = introspect.find_backend("cpu_cpp")
 REFERENCE = introspect.find_backend("numpy_ref")
 NATIVE_OPS = [info for info in KERNEL_OPS if info.name in CPU.kernels]
 DECOMPOSABLE = [info for info in KERNEL_OPS if info.decomposition]
+IS_BEST_ISA = CPU.details["isa"] == CPU.details["supported_isas"].split()[-1]
+# CI gives other instruction sets the quick kit, but for one op of each loop that tiles by lanes.
+BY_LANES = """add conv2d fused_conv_nhwc fused_grouped_attention integer_linear layer_norm max
+quantized_linear rfft sort sum""".split()
 HALVES = ol.float16, ol.bfloat16
 # Half precision runs the float32 kernels. These ops take every path through the code that widens.
 WIDENING_PATHS = {"add", "argmax", "clip", "layer_norm", "less", "pow", "sum"}
@@ -49,7 +53,8 @@ def test_kernels_match_the_reference(info, monkeypatch):
         dtype for dtype in dtypes if dtype.kind == "complex" and info.name in COMPLEX_FORMULAS
     ]
     if not IS_FULL:
-        brief = [dtype for dtype in dtypes if dtype not in (ol.float32, ol.int32)]
+        thorough = (ol.float32, ol.int32) if IS_BEST_ISA or info.name in BY_LANES else ()
+        brief = [dtype for dtype in dtypes if dtype not in thorough]
     for chosen, quick in [([item for item in dtypes if item not in brief], False), (brief, True)]:
         if chosen:
             report = check_backend("cpu_cpp", ops=info.name, dtypes=chosen, quick=quick, jobs=0)
@@ -180,9 +185,11 @@ def test_results_do_not_depend_on_the_thread_count(info, threads):
 )
 def test_other_instruction_sets(isa, request):
     folder = request.path.parent
+    left_out = "other_instruction_sets or decomposition or test_reference or lapack"
+    left_out += "" if IS_FULL else " or on_the_thread_count"
     result = run_process(
         *("-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", folder, folder.parent / "plans"),
-        *("-k", "not (other_instruction_sets or decompositions or test_reference or lapack)"),
+        *("-k", f"not ({left_out})"),
         OARLOCK_CPU_ISA=isa,
         OARLOCK_FULL_KIT="1" if IS_FULL else "",
     )

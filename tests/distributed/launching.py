@@ -8,10 +8,10 @@ from tests.support import clean_environment
 MPIEXEC = next(item.locate() for item in metadata.files("mpich") if item.name == "mpiexec")
 
 
-def run_job(*arguments, **variables):
+def run_job(*arguments, seconds=300, **variables):
     return subprocess.run(
         [MPIEXEC, *map(str, arguments)],
-        env=clean_environment(MPIEXEC_TIMEOUT="300", **variables),
+        env=clean_environment(MPIEXEC_TIMEOUT=str(seconds), **variables),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -23,8 +23,8 @@ def variables(text):
     return dict(item.split("=") for item in text.split())
 
 
-def on_two_ranks(code, *options, wrapper=()):
-    return run_job(*options, "-n", 2, *wrapper, sys.executable, "-c", f"{START}\n{code}")
+def on_two_ranks(code, *options, wrapper=(), **limits):
+    return run_job(*options, "-n", 2, *wrapper, sys.executable, "-c", f"{START}\n{code}", **limits)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,9 @@ def test_a_lone_process_needs_no_working_mpi(environment, setup):
 
 def test_ranks_join_through_a_port():
     assert on_two_ranks(SHOW_TOTAL, *BY_PORT).stdout == "2 2 "
-    result = on_two_ranks("assert os.environ['PMI_ID'] == '0'; dist.barrier()", *BY_PORT)
+    result = on_two_ranks(
+        "assert os.environ['PMI_ID'] == '0'; dist.barrier()", *BY_PORT, seconds=30
+    )
     assert result.returncode != 0 and "timed out" not in result.stdout + result.stderr
 
 

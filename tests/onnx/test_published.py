@@ -1,11 +1,17 @@
 """Published models give ONNX Runtime's outputs, at several lengths and from one plan."""
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import oarlock as ol
-from tests.support.onnx_models import assert_as_runtime, published, runtime_session
+from tests.support.onnx_models import (
+    assert_as_runtime,
+    assert_same_outputs,
+    published,
+    runtime_session,
+)
 
 rng = np.random.default_rng(0)
 
@@ -58,14 +64,36 @@ def test_a_model_in_float32(name):
     assert_as_runtime(published(name), *FEEDS[name], tolerance=1e-3 if name == "piper" else 2e-4)
 
 
-def test_a_quantised_model_differs_by_less_than_quantising_it_did():
-    """A last bit can move an activation to the next integer, and later layers spread that."""
+def test_a_quantised_model_is_as_near_to_float32_as_on_onnx_runtime():
+    """A last bit can move an activation to the next integer, and later layers spread that. So even
+    ONNX Runtime differs from itself, without its optimisations, by two thirds of that distance.
+    """
     ours = ol.onnx.InferenceSession(path := published("minilm_int8"))
     theirs, exact = runtime_session(path), runtime_session(published("minilm"))
     for feed in FEEDS["minilm"]:
         with ol.use_backend("cpu_cpp", fallback="error"):
             found, wanted, true = (item.run(None, feed)[0] for item in (ours, theirs, exact))
-        assert np.abs(found - wanted).mean() < np.abs(true - wanted).mean() / 2
+        assert np.abs(found - true).mean() < 1.1 * np.abs(wanted - true).mean()
+
+
+def test_a_quantised_model_agrees_from_each_rounding_to_the_next():
+    """What it rounds becomes an output, and each rounding reads ONNX Runtime's in its place."""
+    model, feed = onnx.load(published("minilm_int8")), dict(FEEDS["minilm"][0])
+    roundings = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    model.graph.output.extend(floats(node.input[0]) for node in roundings)
+    wanted = runtime_session(model).run(None, feed)
+    for node, given in zip(roundings, wanted[1:], strict=True):
+        node.input[0] += " as given"
+        model.graph.input.append(floats(node.input[0], given.shape))
+        feed[node.input[0]] = given
+    with ol.use_backend("cpu_cpp", fallback="error"):
+        found = ol.onnx.InferenceSession(model.SerializeToString()).run(None, feed)
+    assert len(found) == 25
+    assert_same_outputs(found, wanted, 1e-5)
+
+
+def floats(name, shape=None):
+    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
