@@ -7,7 +7,7 @@ import pytest
 
 import oarlock as ol
 from oarlock import introspect
-from tests.support import call_for_unique
+from tests.support import IS_FULL, call_for_unique
 
 SHAPES = [(), (1,), (4,), (0,), (3, 4), (1, 3), (2, 0, 3), (2, 3, 2)]
 COMPLEX_CASES = [((), "contiguous"), ((3, 4), "contiguous"), ((2, 3, 2), "strided")]
@@ -93,8 +93,10 @@ DIFFERENTIABLE = differentiable_ops(ol.float64)
 
 
 @pytest.mark.parametrize("info", DIFFERENTIABLE, ids=lambda info: info.name)
-def test_first_and_second_order(info, backend):
-    assert compare_to_second_order(info, ol.float64) >= 8
+@pytest.mark.parametrize("name", ["cpu_cpp", *["numpy_ref"] * IS_FULL])
+def test_first_and_second_order(info, name):
+    with ol.use_backend(name):
+        assert compare_to_second_order(info, ol.float64) >= 8
 
 
 @pytest.mark.parametrize("info", differentiable_ops(ol.complex128), ids=lambda info: info.name)

@@ -81,7 +81,7 @@ def test_every_op_is_an_operator(op):
     inputs = {
         slot: given[name]
         for slot, name in zip(info.inputs(), op.operands, strict=True)
-        if name in given
+        if given.get(name) is not None
     }
     attrs = {name: given[name] for name in info.attrs() if name in given}
     expected = dict(zip(info.outputs(), call_for_all(op, sample), strict=True))

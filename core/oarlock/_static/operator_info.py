@@ -79,7 +79,7 @@ def definition_of(name: str) -> Definition:
     for item in function._signature.parameters:
         if item.is_operand:
             is_list = item.kind is ParameterKind.TENSOR_LIST
-            slot = "X" if is_list else _slot_name(item.name)
+            slot = "X" if is_list and "x" not in info.operands else _slot_name(item.name)
             inputs[slot] = Slot(item.name, not item.required, is_list)
         elif item.kind in _ATTRIBUTE_TYPES:
             default = None if item.required else item.default

@@ -85,7 +85,8 @@ def _operands(make: Inputs, shape: Shape) -> Iterable[tuple[Tensor | None, ...]]
         x, signed, depth = whole(uint8, shape), whole(int8, shape), shape[-1]
         n = sample_columns(shape)
         # Some processors multiply weights of seven bits sooner.
-        yield x, make.in_dtype(int8).within((depth, n), -64, 64), whole(uint8, ()), None
+        narrow = make.in_dtype(int8).within((depth, n), -64, 64)
+        yield x, narrow, whole(uint8, ()), whole(int8, ())
         yield x, whole(int8, (n, depth)).T, None, whole(int8, (n,))
         yield signed, whole(uint8, (depth, n)), whole(int8, ()), whole(uint8, ())
         yield signed, whole(int8, (depth, n)), None, None
