@@ -1,6 +1,7 @@
 """Integer products, and rounding to the integers that they take."""
 
 from oarlock._base.dtypes import float32, int8, int32, uint8
+from oarlock.onnx._export.kernels import Unsupported
 from oarlock.onnx._export.rules import rule
 from oarlock.onnx._export.wires import Wire, constant, node, writer
 
@@ -24,6 +25,8 @@ def _integer_linear(
     x: Wire, weight: Wire, zero_point: Wire | None, weight_zero_point: Wire | None
 ) -> Wire:
     """Runtimes are exact on uint8. With int8 they are quicker, but large weights may saturate."""
+    if not isinstance(depth := weight.dims[0], int) or not depth:
+        raise Unsupported("that may have no terms")  # ONNX Runtime then leaves its result unset.
     x, zero_point = _unsigned(x, zero_point)
     if not _is_narrow(weight):
         weight, weight_zero_point = _unsigned(weight, weight_zero_point)
