@@ -11,8 +11,9 @@ namespace {
 const Table& the_table() {
   static const Table* table = [] {
     auto* built = new Table;
-    for (const auto add_family : {add_creation, add_elementwise, add_indexing, add_matmul,
-                                  add_normalisation, add_reductions, add_sorting}) {
+    for (const auto add_family :
+         {add_blocks, add_creation, add_elementwise, add_fusion, add_images, add_indexing,
+          add_matmul, add_normalisation, add_reductions, add_sorting, add_training}) {
       add_family(*built);
     }
     return built;
