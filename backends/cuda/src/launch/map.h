@@ -10,6 +10,10 @@ namespace oarlock_cuda {
 
 using MapKernel = Kernel<MapArguments>;
 
+// What `run_map` allows of an op's operands.
+inline constexpr uint32_t kMapFlags =
+    OARLOCK_KERNEL_STRIDED | OARLOCK_KERNEL_IN_PLACE | OARLOCK_KERNEL_HOST_SCALARS;
+
 template <class... Types>
 MapKernel map_kernel(const char* formula, const Types&... output_and_inputs) {
   return {"map.cuh", instance("Map", formula, output_and_inputs...)};

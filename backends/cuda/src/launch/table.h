@@ -10,18 +10,23 @@
 
 namespace oarlock_cuda {
 
+// Requires the op to have such an attribute.
+inline const OarlockAttribute& attribute_of(const OarlockCall& call, const char* name) {
+  const OarlockAttribute* const* item = call.attributes;
+  while (std::strcmp((*item)->name, name) != 0) ++item;
+  return **item;
+}
+
 // One call, with its device's context current.
 struct Job {
   const OarlockTensor& input(int position) const { return *call.inputs[position]; }
   // Null if it was omitted.
   const OarlockTensor* optional(int position) const { return call.inputs[position]; }
-  const OarlockTensor& output() const { return *call.outputs[0]; }
-  // Requires the op to have such an attribute.
-  const OarlockAttribute& attribute(const char* name) const {
-    const OarlockAttribute* const* item = call.attributes;
-    while (std::strcmp((*item)->name, name) != 0) ++item;
-    return **item;
+  const void* optional_data(int position) const {
+    return optional(position) != nullptr ? input(position).data : nullptr;
   }
+  const OarlockTensor& output() const { return *call.outputs[0]; }
+  const OarlockAttribute& attribute(const char* name) const { return attribute_of(call, name); }
 
   const OarlockCall& call;
   Gpu& gpu;

@@ -5,9 +5,6 @@
 namespace oarlock_cuda {
 namespace {
 
-constexpr uint32_t kMapFlags =
-    OARLOCK_KERNEL_STRIDED | OARLOCK_KERNEL_IN_PLACE | OARLOCK_KERNEL_HOST_SCALARS;
-
 enum Traits : uint8_t {
   kWraps = 1,  // Signed integers share the kernel of the unsigned ones.
   kGivesBool = 2,
