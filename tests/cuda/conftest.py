@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,3 +13,11 @@ def standin(request, tmp_path_factory):
 
     cache = getattr(request.config, "cache", None)
     return emulation.build(cache.mkdir("standin") if cache else tmp_path_factory.mktemp("standin"))
+
+
+@pytest.fixture(scope="session")
+def whole_standin(standin):
+    """The same, for a run that launches most kernels."""
+    from tests.cuda import emulation
+
+    return emulation.build(Path(standin["STANDIN_BUILT"]).parent, ahead=True)

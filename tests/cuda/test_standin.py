@@ -12,6 +12,7 @@ import oarlock as ol
 from oarlock import introspect
 from oarlock_cuda import _launcher, _toolkit
 from tests.cuda import emulation
+from tests.cuda.emulation import plant
 from tests.support import IS_FULL, ROOT, run_process, run_python
 
 JOBS = str(min(len(os.sched_getaffinity(0)), 8))
@@ -22,8 +23,8 @@ def check(*arguments, **variables):
     return run_process("-m", "oarlock_cli", "check", "cuda", *arguments, **variables)
 
 
-def test_the_kit_passes(standin):
-    result = check("--json", "--jobs", JOBS, *([] if IS_FULL else ["--quick"]), **standin)
+def test_the_kit_passes(whole_standin):
+    result = check("--json", "--jobs", JOBS, *([] if IS_FULL else ["--quick"]), **whole_standin)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
     unsupported = [
         item for item in json.loads(result.stdout)["kernels"] if item["status"] != "passed"
@@ -36,9 +37,11 @@ def test_the_kit_passes(standin):
     assert lacking <= {"complex64", "complex128"}
 
 
-def test_the_gpu_tests_pass(standin):
+def test_the_gpu_tests_pass(whole_standin):
     folder = Path(__file__).with_name("on_gpu")
-    result = run_process("-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", folder, **standin)
+    result = run_process(
+        "-m", "pytest", "-q", "-rs", "-p", "no:cacheprovider", folder, **whole_standin
+    )
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
     assert set(re.findall(r"SKIPPED .*: (.*)", result.stdout)) == {"needs a real GPU"}
 
@@ -137,11 +140,6 @@ def test_bench_and_explain_use_the_gpu(standin):
     results = command("bench", "add", "ones", "--shape", "100", "--rounds", "1")
     assert [(item["backend"], item["fallback"]) for item in results] == [("cuda", False)] * 2
     assert [command("explain", "exp")[key] for key in ("backend", "place")] == ["cuda", "gpu:0"]
-
-
-def plant(path, old, new):
-    assert path.read_text().count(old) == 1
-    path.write_text(path.read_text().replace(old, new))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def set_up(backend: Backend) -> str | None:
 
 
 def kernel_sources() -> list[str]:
-    """Return a source of two lines for each kernel: an include, and its entry point."""
+    """Return the source of each kernel: an include, any generated code, and its entry point."""
     return str(_library().oarlock_cuda_sources().decode()).split("\f")[:-1]
 
 

@@ -108,7 +108,8 @@ OARLOCK_EXPORT void oarlock_cuda_reply(void* reply, const char* bytes, size_t co
 
 OARLOCK_EXPORT const char* oarlock_cuda_sources() {
   the_table();
-  static const std::string sources = Function::all_sources();
+  thread_local std::string sources;
+  sources = Function::all_sources();
   return sources.c_str();
 }
 }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
+from oarlock import introspect
 from oarlock.nn import functional as F
 from tests.support import assert_close
 
@@ -89,6 +90,22 @@ def test_normalising_rows(length, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize("length", [129, 4097, 8199])
+def test_rows_that_start_anywhere_in_a_pack(length, dtype):
+    add_norm = introspect.find_op("fused_add_layer_norm").function
+    rows, row = (9, length), (length,)
+    compare(lambda x, weight: F.rms_norm(x, length, weight), rows, row, dtype=dtype)
+    compare(lambda x, y, z: add_norm(x, y, length, z, z), rows, rows, row, dtype=dtype, scale=4)
+
+
+@pytest.mark.parametrize("function", [F.softmax, F.log_softmax])
+@pytest.mark.parametrize(("shape", "axis"), [((3, 20_481), 1), ((150_001,), 0), ((2, 5000, 3), 1)])
+def test_softmax_of_lines_that_are_cut_into_chunks(shape, axis, function):
+    compare(lambda x: function(x * 5, axis), shape)
+    compare(lambda x: function((x > 0).where(x, -math.inf).sort(axis), axis), shape)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_products_in_every_layout(dtype):
     views = [
@@ -122,7 +139,7 @@ def test_positions_past_32_bits(real_gpu):
     assert x[1001:].reshape(2**16, 2**16).T.clone()[-5, -1].item() == 4
 
 
-@pytest.mark.parametrize("length", [3, 9001])
+@pytest.mark.parametrize("length", [3, 9001, 50_257])
 def test_log_softmax_keeps_the_digits_near_zero(length):
     x = ol.zeros([2, length])
     x[:, length // 2] = 30

@@ -1,11 +1,9 @@
 // A stand-in for libcuda.so.1. It is built against NVIDIA's cuda.h, so that the names, constants
 // and structs that the backend declares for itself are checked too.
 //
-// STANDIN_KERNELS lists libraries of kernels built for the host; the first that has one is used.
 // STANDIN_GPUS, STANDIN_MEMORY, STANDIN_VERSION and STANDIN_ARCHITECTURE describe the machine.
 // STANDIN_VERSION_STATUS and STANDIN_INIT_STATUS are what those two calls return, and
 // STANDIN_OPEN_STATUS_0, _1 and so on what opening each device does.
-#include <dlfcn.h>
 #include <elf.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,10 +11,11 @@
 #include <chrono>
 #include <cstdio>
 #include <cstring>
-#include <sstream>
+#include <string>
 
 #include "block.h"
 #include "device.h"
+#include "kernels.h"
 
 struct CUevent_st {
   CUstream stream;
@@ -80,16 +79,6 @@ bool is_host_pointer(uintptr_t word) {
   unsigned char resident = 0;
   return word >> 32 != 0 && word >> 48 == 0 &&
          mincore(reinterpret_cast<void*>(word & -uintptr_t(getpagesize())), 1, &resident) == 0;
-}
-
-const HostKernel* find_kernel(const char* name) {
-  std::istringstream paths(std::getenv("STANDIN_KERNELS"));
-  for (std::string path; std::getline(paths, path, ':');) {
-    void* library = dlopen(path.c_str(), RTLD_NOW);
-    if (library == nullptr) refuse(CUDA_ERROR_UNKNOWN, dlerror());
-    if (void* found = dlsym(library, name)) return static_cast<const HostKernel*>(found);
-  }
-  return nullptr;
 }
 
 size_t capacity() { return setting("STANDIN_MEMORY", 1L << 31); }
@@ -298,7 +287,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
-  const HostKernel* kernel = find_kernel(name);
+  const HostKernel* kernel = find_kernel(name, __builtin_return_address(0));
   if (kernel == nullptr || module->image.find(name) == std::string::npos)
     return refuse(CUDA_ERROR_NOT_FOUND, name);
   return *function = new CUfunc_st{module->context, kernel}, CUDA_SUCCESS;

@@ -48,23 +48,26 @@ struct Alarm {
 // Elementwise.
 
 constexpr int kMapRank = 6;
-constexpr int kMapInputs = 3;
+constexpr int kMostMapInputs = 40;
 constexpr int kMapPacks = 2;  // For each thread: one keeps too few bytes in flight.
 
+struct MapOperand {
+  Bits128 scalar;  // One from the host, if `data` is null.
+  void* data;
+  i64 strides[kMapRank];  // The innermost axis first.
+};
+
+// The inputs come last, so that a launch can fill the longest form and pass the start of it.
+template <int Inputs>
 struct MapArguments {
-  struct Operand {
-    void* data;             // Null for a scalar from the host.
-    i64 strides[kMapRank];  // The innermost axis first.
-  };
   i64 count;
   i32 rank;
-  // Whether each operand is aligned and dense, or else constant, over each pack.
+  // Whether each operand is aligned and dense, or else constant or gathered, over each pack.
   i32 is_packed;
   Divisor lengths[kMapRank - 1];
-  Operand output;
-  Operand inputs[kMapInputs];
-  Bits128 scalars[kMapInputs];
   Alarm alarm;
+  MapOperand output;
+  MapOperand inputs[Inputs];
 };
 
 constexpr int kTransposeTile = 64;
@@ -136,10 +139,13 @@ constexpr int kCachedPerLane = 16;
 struct NormaliseArguments {
   Lines lines;
   const void* input;
+  const void* other;  // A second input, for the ops that have one.
   void* output;
   const void* weight;
   const void* bias;
+  void* states;  // One for each chunk, if a line has several.
   double epsilon;
+  bool writes_states;
 };
 
 // Sorting. The input is contiguous, as [outer][length][inner]; entries are [line][length].

@@ -151,6 +151,13 @@ OARLOCK_FORMULA(HardSwish, (T x), x <= -3 ? T(-0.0) : x * (lesser(x + 3, T(6)) /
 OARLOCK_FORMULA(Relu, (T x), x <= 0 ? T(0) : x);
 OARLOCK_FORMULA(Gelu, (T x), gelu(greater(x, T(-100))));
 OARLOCK_FORMULA(GeluByTanh, (T x), gelu_by_tanh(greater(x, T(-100))));
+OARLOCK_FORMULA(HardSigmoid, (T x, f64 slope, f64 offset),
+                lesser(greater(x* T(slope) + T(offset), T(0)), T(1)));
+
+OARLOCK_FORMULA(ScaledSum, (T x, T y, f64 alpha, f64 beta), T(alpha) * x + T(beta) * y);
+OARLOCK_FORMULA(ScaledSumOfSquare, (T x, T y, f64 alpha, f64 beta), T(alpha) * x + T(beta) * y * y);
+OARLOCK_FORMULA(AdamUpdate, (T x, T first, T second, f64 rate, f64 epsilon, f64 kept),
+                T(kept) * x - T(rate) * first / (sqrt(second) + T(epsilon)));
 
 OARLOCK_FORMULA(Equal, (T x, T y), x == y);
 OARLOCK_FORMULA(NotEqual, (T x, T y), x != y);

@@ -1,23 +1,101 @@
-// The loop that every elementwise op shares.
+// The loop that every elementwise op shares, and every program of them.
 #pragma once
 
 #include "formulas.cuh"
 
 namespace oarlock_cuda {
 
-struct Absent {};
+// An input of a Map is the type of its elements, if it can be loaded in packs, or one of these.
 
-template <class Formula, class Out, class X, class Y = Absent, class Z = Absent>
+// It has one value everywhere.
+template <class T>
+struct UniformInput;
+// It has any strides and alignment, and a pack may run on into its next row.
+template <class T>
+struct GatheredInput;
+
+// Where a pack's elements are in one input.
+struct PackSpan {
+  i64 first;
+  i64 next_row;  // That of the first element after `in_row`.
+  int in_row;
+};
+
+template <class T>
+T single_value(const MapOperand& input, i64 offset) {
+  return input.data != nullptr ? static_cast<const T*>(input.data)[offset]
+                               : bit_cast<T>(input.scalar);
+}
+
+// A thread's `Count` packs of one input.
+template <class T, int Width, int Count>
+struct Loaded {
+  static constexpr int kItemsize = sizeof(T);
+  static constexpr bool kIsGathered = false;
+
+  void load(int k, const MapOperand& input, const PackSpan& span) {
+    if (input.data != nullptr && (Width == 1 || input.strides[0] != 0)) {
+      words[k] = load_words<Width>(static_cast<const T*>(input.data) + span.first);
+      return;
+    }
+    const T value = single_value<T>(input, span.first);
+    Pack<T, Width> pack;
+#pragma unroll
+    for (T& item : pack.items) item = value;
+    words[k] = bit_cast<Words<T, Width>>(pack);
+  }
+  T at(int k, int i) const { return bit_cast<Pack<T, Width>>(words[k]).items[i]; }
+
+  Words<T, Width> words[Count];
+};
+
+template <class T, int Width, int Count>
+struct Loaded<UniformInput<T>, Width, Count> {
+  static constexpr int kItemsize = 1;  // It does not narrow the packs.
+  static constexpr bool kIsGathered = false;
+
+  void load(int k, const MapOperand& input, const PackSpan&) {
+    if (k == 0) value = single_value<T>(input, 0);
+  }
+  T at(int, int) const { return value; }
+
+  T value;
+};
+
+template <class T, int Width, int Count>
+struct Loaded<GatheredInput<T>, Width, Count> {
+  static constexpr int kItemsize = sizeof(T);
+  static constexpr bool kIsGathered = true;
+
+  void load(int k, const MapOperand& input, const PackSpan& span) {
+    const T* data = static_cast<const T*>(input.data);
+    i64 offset = span.first;
+#pragma unroll
+    for (int i = 0; i < Width; ++i, offset += input.strides[0]) {
+      if (i > 0 && i == span.in_row) offset = span.next_row;
+      items[k][i] = data[offset];
+    }
+  }
+  T at(int k, int i) const { return items[k][i]; }
+
+  T items[Count][Width];
+};
+
+template <class Formula, class Out, class... Inputs>
 struct Map {
-  using Arguments = MapArguments;
+  static constexpr int kInputs = sizeof...(Inputs);
+  using Arguments = MapArguments<kInputs>;
 
-  static constexpr int kInputs = kIsSame<Y, Absent> ? 1 : kIsSame<Z, Absent> ? 2 : 3;
-  // Z is never wider than Y.
-  static constexpr int kWidestInput = sizeof(X) > sizeof(Y) ? sizeof(X) : sizeof(Y);
-  static constexpr int kWidth =
-      kPackBytes / (sizeof(Out) > kWidestInput ? sizeof(Out) : kWidestInput);
+  static constexpr int widest() {
+    int bytes = sizeof(Out);
+    ((bytes = Loaded<Inputs, 1, 1>::kItemsize > bytes ? Loaded<Inputs, 1, 1>::kItemsize : bytes),
+     ...);
+    return bytes;
+  }
+  static constexpr int kWidth = kPackBytes / widest();
   static constexpr int kPerThread = kMapPacks * kWidth;
   static constexpr int kLooseAtOnce = kPerThread < 4 ? kPerThread : 4;
+  static constexpr bool kGathers = (Loaded<Inputs, 1, 1>::kIsGathered || ...);
 
   struct Offsets {
     i64 output;
@@ -42,75 +120,62 @@ struct Map {
     return offsets;
   }
 
-  template <int Input, class T, int Width>
-  static void load(const Arguments& a, const Offsets& offsets, Words<T, Width>& words) {
-    if constexpr (Input < kInputs) {
-      const T* data = static_cast<const T*>(a.inputs[Input].data);
-      if (data != nullptr && (Width == 1 || a.inputs[Input].strides[0] != 0)) {
-        words = load_words<Width>(data + offsets.inputs[Input]);
-        return;
-      }
-      const T value = data != nullptr ? data[offsets.inputs[Input]] : bit_cast<T>(a.scalars[Input]);
-      Pack<T, Width> pack;
-#pragma unroll
-      for (T& item : pack.items) item = value;
-      words = bit_cast<Words<T, Width>>(pack);
-    }
-  }
-
-  static Out apply(const Arguments& a, const X& x, const Y& y, const Z& z) {
-    const Formula formula{a.alarm};
-    if constexpr (kInputs == 1) {
-      return narrow<Out>(formula(widen(x)));
-    } else if constexpr (kInputs == 2) {
-      return narrow<Out>(formula(widen(x), widen(y)));
-    } else {
-      return narrow<Out>(formula(widen(x), widen(y), widen(z)));
-    }
-  }
-
   // Takes `Count` packs, a block's width apart. All loads come first, so that they overlap.
   template <int Width, int Count>
-  static void process(const Arguments& a, i64 first) {
-    Words<X, Width> x[Count];
-    Words<Y, Width> y[Count];
-    Words<Z, Width> z[Count];
+  static void process(const Arguments& a, i64 first, Loaded<Inputs, Width, Count>... inputs) {
     i64 targets[Count];
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
-      if (Width == 1 && first + k * kThreads >= a.count) break;
-      const Offsets offsets = locate(a, first + k * kThreads * Width);
-      load<0, X, Width>(a, offsets, x[k]);
-      load<1, Y, Width>(a, offsets, y[k]);
-      load<2, Z, Width>(a, offsets, z[k]);
+      const i64 index = first + k * kThreads * Width;
+      if (index >= a.count) break;
+      const Offsets offsets = locate(a, index);
+      Offsets next_row = offsets;
+      int in_row = Width;
+      if constexpr (kGathers && Width > 1) {
+        if (a.rank > 1)
+          in_row =
+              int(lesser<i64>(a.lengths[0].value - divide(index, a.lengths[0]).remainder, Width));
+        if (in_row < Width) next_row = locate(a, index + in_row);
+      }
+      int i = 0;
+      ((inputs.load(k, a.inputs[i], {offsets.inputs[i], next_row.inputs[i], in_row}), ++i), ...);
       targets[k] = offsets.output;
     }
+    const Formula formula{a.alarm};
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
-      if (Width == 1 && first + k * kThreads >= a.count) break;
-      const auto xs = bit_cast<Pack<X, Width>>(x[k]);
-      const auto ys = bit_cast<Pack<Y, Width>>(y[k]);
-      const auto zs = bit_cast<Pack<Z, Width>>(z[k]);
+      if (first + k * kThreads * Width >= a.count) break;
       Pack<Out, Width> results;
 #pragma unroll
-      for (int i = 0; i < Width; ++i) {
-        results.items[i] = apply(a, xs.items[i], ys.items[i], zs.items[i]);
-      }
+      for (int i = 0; i < Width; ++i)
+        results.items[i] = narrow<Out>(formula(widen(inputs.at(k, i))...));
       store_pack(static_cast<Out*>(a.output.data) + targets[k], results);
     }
   }
 
   static void run(const Arguments& a) {
     const i64 first = i64(blockIdx.x) * (kThreads * kPerThread);
-    if (kWidth > 1 && a.is_packed && first + kThreads * kPerThread <= a.count) {
-      return process<kWidth, kMapPacks>(a, first + threadIdx.x * kWidth);
+    const bool has_whole_packs = first + kThreads * kPerThread <= a.count || a.count % kWidth == 0;
+    if (kWidth > 1 && a.is_packed && has_whole_packs) {
+      return process<kWidth, kMapPacks>(a, first + threadIdx.x * kWidth,
+                                        Loaded<Inputs, kWidth, kMapPacks>()...);
     }
 #pragma unroll 1
     for (int done = 0; done < kPerThread && first + done * kThreads < a.count;
          done += kLooseAtOnce) {
-      process<1, kLooseAtOnce>(a, first + done * kThreads + threadIdx.x);
+      process<1, kLooseAtOnce>(a, first + done * kThreads + threadIdx.x,
+                               Loaded<Inputs, 1, kLooseAtOnce>()...);
     }
   }
 };
+
+// One op of a generated formula, whose values are the bits of elements. It takes the arguments of
+// the op's own Map, and so gives the same bits.
+template <class Formula, class Out, class... Inputs, class... Bits>
+auto stage(const Alarm& alarm, Bits... operands) {
+  using Result =
+      If<sizeof(Out) <= 2, If<sizeof(Out) == 1, u8, u16>, If<sizeof(Out) == 4, u32, u64>>;
+  return bit_cast<Result>(narrow<Out>(Formula{alarm}(widen(bit_cast<Inputs>(operands))...)));
+}
 
 }  // namespace oarlock_cuda

@@ -11,14 +11,21 @@ std::map<std::string, Function>& Function::all() {
   return *functions;
 }
 
-Function& Function::named(const std::string& header, const std::string& type) {
-  Function& function = all()[type];
-  function.header_ = header;
-  function.type_ = type;
+Function& Function::named(const std::string& header, const std::string& type,
+                          const std::string& definition) {
+  const std::lock_guard lock(all_lock_);
+  const auto [entry, is_new] = all().try_emplace(type);
+  Function& function = entry->second;
+  if (is_new) {
+    function.header_ = header;
+    function.type_ = type;
+    function.definition_ = definition;
+  }
   return function;
 }
 
 std::string Function::all_sources() {
+  const std::lock_guard lock(all_lock_);
   std::string sources;
   for (const auto& [type, function] : all()) sources += function.source() + '\f';
   return sources;
@@ -39,7 +46,8 @@ std::string Function::entry_point() const {
 }
 
 std::string Function::source() const {
-  return "#include \"" + header_ + "\"\nOARLOCK_KERNEL(" + entry_point() + ", " + type_ + ")\n";
+  return "#include \"" + header_ + "\"\n" + definition_ + "OARLOCK_KERNEL(" + entry_point() + ", " +
+         type_ + ")\n";
 }
 
 Handle Function::load(const Gpu& gpu) const {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
+#include <vector>
 
 #include "runtime/gpu.h"
 
@@ -11,22 +13,25 @@ namespace oarlock_cuda {
 // Never destroyed.
 class Function {
  public:
-  // `type` is a struct of the file `header` in oarlock_cuda/kernels. Equal types share one
-  // Function. Only for while the table of ops is built.
-  static Function& named(const std::string& header, const std::string& type);
-  // The source of every kernel, each ended by a form feed.
+  // `type` is a struct of the file `header` in oarlock_cuda/kernels, and `definition` is any
+  // generated code that it needs. Equal types share one Function.
+  static Function& named(const std::string& header, const std::string& type,
+                         const std::string& definition = {});
+  // The source of every kernel named so far, each ended by a form feed.
   static std::string all_sources();
 
   void launch(const Gpu& gpu, i64 blocks, const void* arguments, size_t bytes);
 
  private:
   static std::map<std::string, Function>& all();
+  static inline std::mutex all_lock_;
   std::string entry_point() const;
   std::string source() const;
   Handle load(const Gpu& gpu) const;
 
   std::string header_;
   std::string type_;
+  std::string definition_;
   std::atomic<Handle> loaded_[kMostGpus] = {};
 };
 
@@ -51,6 +56,12 @@ template <class Arguments>
 struct Cleared : Arguments {
   Cleared() { __builtin_memset(static_cast<Arguments*>(this), 0, sizeof(Arguments)); }
 };
+
+inline std::string joined(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text += (text.empty() ? "" : ", ") + item;
+  return text;
+}
 
 // Spells `name<arguments...>`.
 template <class... Strings>

@@ -1,14 +1,19 @@
 #include "launch/map.h"
 
+#include <cstddef>
+
 namespace oarlock_cuda {
 namespace {
+
+// From this many elements on, inputs that do not fit packs are worth a kernel of their own.
+constexpr i64 kWorthGathering = 1 << 18;
 
 // The output and the inputs, with neighbouring axes merged where all of them allow it.
 class MapLayout {
  public:
-  MapLayout(const OarlockTensor& output, std::initializer_list<const OarlockTensor*> inputs) {
-    tensors_[count_++] = &output;
-    for (const OarlockTensor* input : inputs) tensors_[count_++] = input;
+  MapLayout(const OarlockTensor& output, const MapInputs& inputs) {
+    tensors_[count_++] = {output.data, output.strides, itemsize_of(output)};
+    for (int i = 0; i < inputs.size(); ++i) tensors_[count_++] = inputs[i];
     for (int axis = output.ndim - 1; axis >= 0; --axis) {
       if (output.shape[axis] == 1) continue;
       if (rank_ > 0 && continues_last(axis)) {
@@ -16,14 +21,16 @@ class MapLayout {
         continue;
       }
       axes_[rank_].length = output.shape[axis];
-      for (int i = 0; i < count_; ++i) axes_[rank_].strides[i] = tensors_[i]->strides[axis];
+      for (int i = 0; i < count_; ++i) axes_[rank_].strides[i] = stride_of(i, axis);
       ++rank_;
     }
     if (rank_ == 0) axes_[rank_++] = {1, {}};
   }
 
   void launch(const Job& job, const MapKernel& kernel) const {
-    Cleared<MapArguments> arguments;
+    Arguments arguments;
+    const size_t bytes = offsetof(Arguments, inputs) + (count_ - 1) * sizeof(MapOperand);
+    std::memset(&arguments, 0, bytes);
     arguments.alarm = job.alarm;
     arguments.rank = std::min(rank_, kMapRank);
     arguments.count = 1;
@@ -32,25 +39,33 @@ class MapLayout {
       if (axis + 1 < arguments.rank) arguments.lengths[axis] = divisor_for(axes_[axis].length);
       for (int i = 0; i < count_; ++i) operand(arguments, i).strides[axis] = axes_[axis].strides[i];
     }
+    const u64 uniform = kernel.formula().uniform_inputs << 1;
     int widest = 1;
-    for (int i = 0; i < count_; ++i) widest = std::max(widest, itemsize_of(*tensors_[i]));
+    for (int i = 0; i < count_; ++i) {
+      if ((uniform >> i & 1) == 0) widest = std::max(widest, tensors_[i].itemsize);
+    }
     const int width = kPackBytes / widest;
 
     // Axes beyond those that a kernel takes are looped over here.
     i64 launches = 1;
     for (int axis = kMapRank; axis < rank_; ++axis) launches *= axes_[axis].length;
     for (i64 number = 0; number < launches; ++number) {
-      arguments.is_packed = rank_ == 1 || axes_[0].length % width == 0;
+      u64 misfits = 0;
       for (int i = 0; i < count_; ++i) {
-        if (is_on_host(*tensors_[i])) {
-          std::memcpy(&arguments.scalars[i - 1], tensors_[i]->data, itemsize_of(*tensors_[i]));
+        if (tensors_[i].strides == nullptr) {
+          std::memcpy(&operand(arguments, i).scalar, tensors_[i].data, tensors_[i].itemsize);
           continue;
         }
         operand(arguments, i).data = start_of(i, number);
-        arguments.is_packed &= fits_packs(i, operand(arguments, i).data, width);
+        misfits |= u64{!fits_packs(i, operand(arguments, i).data, width)} << i;
       }
-      kernel.launch(job.gpu, ceil_div(arguments.count, i64{kThreads} * kMapPacks * width),
-                    arguments);
+      const bool gathers = misfits != 0 && (misfits & 1) == 0 && width > 1 &&
+                           axes_[0].length >= width && arguments.count >= kWorthGathering &&
+                           !kernel.formula().inputs.empty();
+      arguments.is_packed = misfits == 0 || gathers;
+      (gathers ? kernel.gathering(misfits >> 1) : kernel.function())
+          .launch(job.gpu, ceil_div(arguments.count, i64{kThreads} * kMapPacks * width), &arguments,
+                  bytes);
     }
   }
 
@@ -65,8 +80,8 @@ class MapLayout {
       return false;
     }
     Cleared<TransposeArguments> arguments;
-    arguments.target = tensors_[0]->data;
-    arguments.source = tensors_[1]->data;
+    arguments.target = start_of(0, 0);
+    arguments.source = start_of(1, 0);
     arguments.rows = rows->length;
     arguments.columns = columns->length;
     arguments.row_stride = rows->strides[0];
@@ -85,19 +100,25 @@ class MapLayout {
   }
 
  private:
+  using Arguments = MapArguments<kMostMapInputs>;
+
   struct Axis {
     i64 length;
-    i64 strides[1 + kMapInputs];
+    i64 strides[1 + kMostMapInputs];
   };
 
-  static MapArguments::Operand& operand(MapArguments& arguments, int i) {
+  static MapOperand& operand(Arguments& arguments, int i) {
     return i == 0 ? arguments.output : arguments.inputs[i - 1];
+  }
+
+  i64 stride_of(int i, int axis) const {
+    return tensors_[i].strides != nullptr ? tensors_[i].strides[axis] : 0;
   }
 
   bool continues_last(int axis) const {
     const Axis& last = axes_[rank_ - 1];
     for (int i = 0; i < count_; ++i) {
-      if (tensors_[i]->strides[axis] != last.strides[i] * last.length) return false;
+      if (stride_of(i, axis) != last.strides[i] * last.length) return false;
     }
     return true;
   }
@@ -108,17 +129,24 @@ class MapLayout {
       offset += launch_number % axes_[axis].length * axes_[axis].strides[i];
       launch_number /= axes_[axis].length;
     }
-    return static_cast<char*>(tensors_[i]->data) + offset * itemsize_of(*tensors_[i]);
+    return static_cast<char*>(const_cast<void*>(tensors_[i].data)) + offset * tensors_[i].itemsize;
   }
 
+  // Whether each run of `width` elements, in the output's order, is one load.
   bool fits_packs(int i, const void* data, int width) const {
-    if (axes_[0].strides[i] != 1) return axes_[0].strides[i] == 0;
-    return is_aligned(data, width * itemsize_of(*tensors_[i])) &&
-           std::all_of(axes_ + 1, axes_ + rank_,
-                       [&](const Axis& axis) { return axis.strides[i] % width == 0; });
+    const i64 step = axes_[0].strides[i];
+    if (step != 0 && (step != 1 || !is_aligned(data, width * tensors_[i].itemsize))) return false;
+    // A pack may run on from one axis into the next, as far as the elements do.
+    i64 run = axes_[0].length;
+    const Axis* axis = axes_ + 1;
+    const Axis* end = axes_ + std::min(rank_, kMapRank);
+    for (; axis != end && axis->strides[i] == step * run; ++axis) run *= axis->length;
+    return axis == end || (run % width == 0 && std::all_of(axis, end, [&](const Axis& x) {
+                             return step * x.strides[i] % width == 0;
+                           }));
   }
 
-  const OarlockTensor* tensors_[1 + kMapInputs];
+  MapInputs::Input tensors_[1 + kMostMapInputs];
   int count_ = 0;
   Axis axes_[OARLOCK_MAX_RANK];  // The innermost first.
   int rank_ = 0;
@@ -126,8 +154,19 @@ class MapLayout {
 
 }  // namespace
 
+Function& MapKernel::gathering(u64 inputs) const {
+  std::vector<std::string> types = formula_.inputs;
+  for (size_t i = 0; i < types.size(); ++i) {
+    if ((formula_.uniform_inputs >> i & 1) != 0) types[i] = instance("UniformInput", types[i]);
+    if ((inputs >> i & 1) != 0) types[i] = instance("GatheredInput", types[i]);
+  }
+  return Function::named(formula_.header,
+                         instance("Map", formula_.name, formula_.output, joined(types)),
+                         formula_.definition);
+}
+
 void run_map(const Job& job, const MapKernel& kernel, const OarlockTensor& output,
-             std::initializer_list<const OarlockTensor*> inputs) {
+             const MapInputs& inputs) {
   MapLayout(output, inputs).launch(job, kernel);
 }
 

@@ -8,20 +8,73 @@
 
 namespace oarlock_cuda {
 
-using MapKernel = Kernel<MapArguments>;
-
 // What `run_map` allows of an op's operands.
 inline constexpr uint32_t kMapFlags =
     OARLOCK_KERNEL_STRIDED | OARLOCK_KERNEL_IN_PLACE | OARLOCK_KERNEL_HOST_SCALARS;
 
+// A struct of formulas.cuh, and the types of the elements that it is applied to.
+struct Formula {
+  std::string name;
+  std::string output;
+  std::vector<std::string> inputs;
+  u64 uniform_inputs = 0;     // A bit for each that always has one value everywhere.
+  bool swaps_inputs = false;  // Whether they are the op's two operands in the other order.
+  std::string header = "map.cuh";
+  std::string definition = {};  // For one that is generated.
+};
+
+class MapKernel {
+ public:
+  MapKernel() = default;
+  explicit MapKernel(Formula formula) : formula_(std::move(formula)), function_(&gathering(0)) {}
+  // For a Map that is spelled out. It never gathers.
+  MapKernel(const std::string& header, const std::string& type)
+      : function_(&Function::named(header, type)) {}
+
+  const Formula& formula() const { return formula_; }
+  Function& function() const { return *function_; }
+  // The form that takes packs of some inputs, a bit for each, element by element.
+  Function& gathering(u64 inputs) const;
+
+ private:
+  Formula formula_;
+  Function* function_ = nullptr;
+};
+
 template <class... Types>
-MapKernel map_kernel(const char* formula, const Types&... output_and_inputs) {
-  return {"map.cuh", instance("Map", formula, output_and_inputs...)};
+MapKernel map_kernel(const char* formula, const std::string& output, const Types&... inputs) {
+  return MapKernel({formula, output, {inputs...}});
 }
 
-// Requires inputs of the output's shape. One that is on the host is a single value.
+// Tensors of the output's shape, and numbers. It keeps their addresses.
+class MapInputs {
+ public:
+  struct Input {
+    const void* data;
+    const int64_t* strides;  // Null for a single value on the host.
+    int itemsize;
+  };
+
+  MapInputs() = default;
+  MapInputs(std::initializer_list<const OarlockTensor*> tensors) {
+    for (const OarlockTensor* x : tensors) add(*x);
+  }
+
+  void add(const OarlockTensor& x) {
+    inputs_[count_++] = {x.data, is_on_host(x) ? nullptr : x.strides, itemsize_of(x)};
+  }
+  void add(const double& number) { inputs_[count_++] = {&number, nullptr, sizeof number}; }
+
+  int size() const { return count_; }
+  const Input& operator[](int position) const { return inputs_[position]; }
+
+ private:
+  Input inputs_[kMostMapInputs];
+  int count_ = 0;
+};
+
 void run_map(const Job& job, const MapKernel& kernel, const OarlockTensor& output,
-             std::initializer_list<const OarlockTensor*> inputs);
+             const MapInputs& inputs);
 
 class Copier {
  public:

@@ -1,5 +1,8 @@
 // Each op names its formula in formulas.cuh.
-#include "launch/map.h"
+#include "ops/elementwise.h"
+
+#include <array>
+
 #include "ops/families.h"
 
 namespace oarlock_cuda {
@@ -11,6 +14,7 @@ enum Traits : uint8_t {
   kSwapsOperands = 4,
   kFaultsOnIntegers = 8,
   kOnBits = 16,
+  kOnlyAStage = 32,  // The kernel of the op alone is in training.cpp.
 };
 
 struct Elementwise {
@@ -19,6 +23,8 @@ struct Elementwise {
   int inputs;
   unsigned dtypes;
   unsigned traits = 0;
+  const char* variant = nullptr;  // The formula where its bool attribute is true.
+  int numbers = 0;                // How many float attributes it has.
 };
 
 constexpr unsigned kBitwise = DType::kInteger | DType::kBool;
@@ -72,6 +78,12 @@ constexpr Elementwise kElementwise[] = {
     {"silu", "Silu", 1, DType::kFloat},
     {"hardswish", "HardSwish", 1, DType::kFloat},
     {"relu", "Relu", 1, DType::kSigned | DType::kFloat},
+    {"gelu", "Gelu", 1, DType::kFloat, 0, "GeluByTanh"},
+    {"hardsigmoid", "HardSigmoid", 1, DType::kFloat, 0, nullptr, 2},
+    {"relu_grad", "ReluGrad", 2, DType::kFloat, kOnlyAStage},
+    {"gelu_grad", "GeluGrad", 2, DType::kFloat, kOnlyAStage, "GeluByTanhGrad"},
+    {"scaled_add", "ScaledSum", 2, DType::kFloat, kOnlyAStage, "ScaledSumOfSquare", 2},
+    {"adam_step", "AdamUpdate", 3, DType::kFloat, kOnlyAStage, nullptr, 3},
 
     {"equal", "Equal", 2, DType::kOrdered, kGivesBool | kWraps},
     {"not_equal", "NotEqual", 2, DType::kOrdered, kGivesBool | kWraps},
@@ -110,18 +122,38 @@ constexpr std::pair<const char*, unsigned> kCopies[] = {
     {"round", DType::kInteger},
 };
 
-Table::Run plain_map(const Elementwise& item, const DType& dtype) {
+Formula listed_formula(const Elementwise& item, const DType& dtype, bool is_variant) {
   std::string input = (item.traits & kWraps) != 0 ? wrapping_type(dtype) : dtype.type;
   if ((item.traits & kOnBits) != 0) input = bits_type(dtype.itemsize);
-  const std::string output = (item.traits & kGivesBool) != 0 ? "boolean" : input;
-  if (item.inputs == 1) {
-    return [kernel = map_kernel(item.formula, output, input)](const Job& job) {
-      run_map(job, kernel, job.output(), {&job.input(0)});
-    };
-  }
-  const int first = (item.traits & kSwapsOperands) != 0 ? 1 : 0;
-  return [first, kernel = map_kernel(item.formula, output, input, input)](const Job& job) {
-    run_map(job, kernel, job.output(), {&job.input(first), &job.input(1 - first)});
+  Formula formula{is_variant ? item.variant : item.formula,
+                  (item.traits & kGivesBool) != 0 ? "boolean" : input,
+                  std::vector(item.inputs, input)};
+  formula.inputs.resize(item.inputs + item.numbers, "f64");
+  formula.uniform_inputs = ((u64{1} << item.numbers) - 1) << item.inputs;
+  formula.swaps_inputs = (item.traits & kSwapsOperands) != 0;
+  return formula;
+}
+
+const char* next_after_formula(const DType& dtype) {
+  if (dtype.itemsize > 2) return dtype.itemsize == 8 ? "NextAfter<52>" : "NextAfter<23>";
+  return dtype.code == OARLOCK_TYPE_BFLOAT ? "NextAfter<7>" : "NextAfter<10>";
+}
+
+Table::Run plain_map(const Formula& plain, const Formula& variant) {
+  return [kernels = std::array{MapKernel(plain), MapKernel(variant)}](const Job& job) {
+    MapInputs inputs;
+    const int swaps = kernels[0].formula().swaps_inputs ? 1 : 0;
+    for (int i = 0; i < job.call.num_inputs; ++i) inputs.add(job.input(i ^ swaps));
+    bool is_variant = false;
+    for (int i = 0; i < job.call.num_attributes; ++i) {
+      const OarlockAttribute& attribute = *job.call.attributes[i];
+      if (attribute.kind == OARLOCK_ATTRIBUTE_BOOL) {
+        is_variant = attribute.integer != 0;
+      } else {
+        inputs.add(attribute.real);
+      }
+    }
+    run_map(job, kernels[is_variant ? 1 : 0], job.output(), inputs);
   };
 }
 
@@ -131,64 +163,25 @@ Table::Run copy_input(const DType& dtype) {
   };
 }
 
-Table::Run where(const DType& dtype) {
-  const std::string bits = bits_type(dtype.itemsize);
-  return [kernel = map_kernel("Where", bits, "boolean", bits, bits)](const Job& job) {
-    run_map(job, kernel, job.output(), {&job.input(0), &job.input(1), &job.input(2)});
-  };
-}
-
-Table::Run next_after(const DType& dtype) {
-  const bool is_bfloat16 = std::string_view(dtype.name) == "bfloat16";
-  const char* formula = dtype.itemsize == 8   ? "NextAfter<52>"
-                        : dtype.itemsize == 4 ? "NextAfter<23>"
-                        : is_bfloat16         ? "NextAfter<7>"
-                                              : "NextAfter<10>";
-  const std::string bits = bits_type(dtype.itemsize);
-  return [kernel = map_kernel(formula, bits, bits, bits)](const Job& job) {
-    run_map(job, kernel, job.output(), {&job.input(0), &job.input(1)});
-  };
-}
-
 Table::Run clip(const DType& dtype) {
-  const char* type = dtype.type;
-  return [both = map_kernel("Clip", type, type, type, type),
-          maximum = map_kernel("Maximum", type, type, type),
-          minimum = map_kernel("Minimum", type, type, type)](const Job& job) {
-    const OarlockTensor* x = &job.input(0);
-    const OarlockTensor* low = job.optional(1);
-    const OarlockTensor* high = job.optional(2);
-    if (low != nullptr && high != nullptr) return run_map(job, both, job.output(), {x, low, high});
-    if (low != nullptr) return run_map(job, maximum, job.output(), {x, low});
-    run_map(job, minimum, job.output(), {x, high != nullptr ? high : x});
-  };
-}
-
-Table::Run gelu(const DType& dtype) {
-  return [exact = map_kernel("Gelu", dtype.type, dtype.type),
-          approximate = map_kernel("GeluByTanh", dtype.type, dtype.type)](const Job& job) {
-    run_map(job, job.attribute("approximate").integer != 0 ? approximate : exact, job.output(),
-            {&job.input(0)});
+  std::vector<MapKernel> kernels;
+  for (int given = 0; given < 4; ++given)
+    kernels.emplace_back(formula_of(op_for_clip(given & 1, given & 2), dtype).value());
+  return [kernels](const Job& job) {
+    MapInputs inputs{&job.input(0)};
+    int given = 0;
+    for (const int bound : {1, 2}) {
+      if (job.optional(bound) == nullptr) continue;
+      inputs.add(job.input(bound));
+      given |= bound;
+    }
+    run_map(job, kernels[given], job.output(), inputs);
   };
 }
 
 Table::Run astype(const DType& from) {
   std::vector<MapKernel> kernels;
-  for (const DType& to : kDTypes) {
-    if (to.kind == DType::kComplex) {
-      const char* part = to.itemsize == 8 ? "f32" : "f64";
-      kernels.push_back(map_kernel("Identity", instance("Complex", part), from.type));
-    } else if (&to == &from) {
-      kernels.push_back(map_kernel("Identity", bits_type(to.itemsize), bits_type(to.itemsize)));
-    } else {
-      // The sign matters to a float that saturates, and to an integer that widens.
-      const bool wraps = from.kind != DType::kFloat;
-      const bool ignores_sign =
-          to.kind == DType::kBool || (to.kind != DType::kFloat && to.itemsize <= from.itemsize);
-      kernels.push_back(map_kernel("Identity", wraps ? wrapping_type(to) : to.type,
-                                   ignores_sign ? wrapping_type(from) : from.type));
-    }
-  }
+  for (const DType& to : kDTypes) kernels.emplace_back(conversion_formula(from, to));
   return [kernels](const Job& job) {
     run_map(job, kernels[position_of_dtype(job.output())], job.output(), {&job.input(0)});
   };
@@ -196,19 +189,56 @@ Table::Run astype(const DType& from) {
 
 }  // namespace
 
-void add_elementwise(Table& table) {
+std::optional<Formula> formula_of(std::string_view op, const DType& dtype, bool is_variant) {
   for (const Elementwise& item : kElementwise) {
-    const unsigned fallible = (item.traits & kFaultsOnIntegers) != 0 ? DType::kInteger : 0;
-    const auto make = [&](const DType& dtype) { return plain_map(item, dtype); };
-    table.add(item.op, item.dtypes & ~fallible, kMapFlags, make);
-    table.add(item.op, item.dtypes & fallible, kMapFlags | Table::kMayFault, make);
+    if (item.op == op && (item.dtypes & dtype.kind) != 0)
+      return listed_formula(item, dtype, is_variant && item.variant != nullptr);
   }
+  const std::string bits = bits_type(dtype.itemsize);
+  for (const auto& [name, dtypes] : kCopies) {
+    if (name == op && (dtypes & dtype.kind) != 0) return Formula{"Identity", bits, {bits}};
+  }
+  if (op == "where") return Formula{"Where", bits, {"boolean", bits, bits}};
+  if (op == "nextafter") return Formula{next_after_formula(dtype), bits, {bits, bits}};
+  if (op == "clip") return Formula{"Clip", dtype.type, {dtype.type, dtype.type, dtype.type}};
+  return std::nullopt;
+}
+
+Formula conversion_formula(const DType& from, const DType& to) {
+  if (to.kind == DType::kComplex)
+    return {"Identity", instance("Complex", to.itemsize == 8 ? "f32" : "f64"), {from.type}};
+  if (&to == &from) return formula_of("clone", to).value();
+  // The sign matters to a float that saturates, and to an integer that widens.
+  const bool wraps = from.kind != DType::kFloat;
+  const bool ignores_sign =
+      to.kind == DType::kBool || (to.kind != DType::kFloat && to.itemsize <= from.itemsize);
+  return {"Identity",
+          wraps ? wrapping_type(to) : to.type,
+          {ignores_sign ? wrapping_type(from) : from.type}};
+}
+
+const char* op_for_clip(bool has_low, bool has_high) {
+  if (has_low) return has_high ? "clip" : "maximum";
+  return has_high ? "minimum" : "clone";
+}
+
+void add_elementwise(Table& table) {
+  const auto add = [&](const char* op, unsigned dtypes, uint32_t more_flags) {
+    table.add(op, dtypes, kMapFlags | more_flags, [&](const DType& dtype) {
+      return plain_map(formula_of(op, dtype).value(), formula_of(op, dtype, true).value());
+    });
+  };
+  for (const Elementwise& item : kElementwise) {
+    if ((item.traits & kOnlyAStage) != 0) continue;
+    const unsigned fallible = (item.traits & kFaultsOnIntegers) != 0 ? DType::kInteger : 0;
+    add(item.op, item.dtypes & ~fallible, 0);
+    add(item.op, item.dtypes & fallible, Table::kMayFault);
+  }
+  add("where", DType::kBool, 0);
+  add("where", DType::kAny & ~DType::kBool, OARLOCK_KERNEL_BOOL_BYTES);
+  add("nextafter", DType::kFloat, 0);
   for (const auto& [op, dtypes] : kCopies) table.add(op, dtypes, kMapFlags, copy_input);
-  table.add("where", DType::kBool, kMapFlags, where);
-  table.add("where", DType::kAny & ~DType::kBool, kMapFlags | OARLOCK_KERNEL_BOOL_BYTES, where);
-  table.add("nextafter", DType::kFloat, kMapFlags, next_after);
   table.add("clip", DType::kReal, kMapFlags, clip);
-  table.add("gelu", DType::kFloat, kMapFlags, gelu);
   table.add("astype", DType::kOrdered, OARLOCK_KERNEL_STRIDED, astype);
 }
 

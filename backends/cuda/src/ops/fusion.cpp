@@ -1,7 +1,191 @@
+// fused_map. A program becomes the source of one formula, which calls those of its stages. The core
+// has checked it.
+#include <charconv>
+#include <mutex>
+#include <sstream>
+#include <unordered_map>
+
+#include "ops/elementwise.h"
 #include "ops/families.h"
 
 namespace oarlock_cuda {
+namespace {
 
-void add_fusion(Table& /*table*/) {}
+// Each holds registers for its packs. A plan gives no more.
+constexpr int kMostVaryingOperands = 8;
+
+// All that a program's source depends on, which is no length or stride.
+struct MapSignature {
+  std::string program;
+  std::vector<const DType*> dtypes;
+  u64 uniform_operands = 0;
+};
+
+struct MapProgram {
+  MapKernel kernel;
+  std::vector<double> numbers;  // The stages' float attributes, which follow the operands.
+};
+
+const DType& dtype_named(std::string_view name) {
+  return *std::find_if(std::begin(kDTypes), std::end(kDTypes),
+                       [&](const DType& dtype) { return dtype.name == name; });
+}
+
+class MapWriter {
+ public:
+  explicit MapWriter(const MapSignature& signature) : registers_(signature.dtypes) {
+    formula_.uniform_inputs = signature.uniform_operands;
+    for (size_t i = 0; i < registers_.size(); ++i)
+      add_input(bits_type(registers_[i]->itemsize), register_name(i));
+  }
+
+  // False if there is no formula for it, or no room for its attributes.
+  bool add_stage(const std::string& text) {
+    std::istringstream words(text);
+    std::string op, result_name;
+    words >> op >> result_name;
+    std::vector<std::string> operands;
+    std::vector<bool> are_given;
+    const DType* dtype = nullptr;  // That of the last operand, since a condition is the first.
+    bool is_variant = false;
+    for (std::string word; words >> word;) {
+      const std::string value = word.substr(word.find('=') + 1);
+      are_given.push_back(value != "none");
+      if (word[0] == '%') {
+        const size_t source = std::stoul(word.substr(1));
+        operands.push_back(register_name(source));
+        dtype = registers_[source];
+      } else if (value == "true" || value == "false") {
+        is_variant = value == "true";
+      } else if (value != "none") {
+        if (formula_.inputs.size() == kMostMapInputs) return false;
+        operands.push_back(add_number(value));
+      }
+    }
+    if (op == "clip") op = op_for_clip(are_given[1], are_given[2]);
+    const DType& result = dtype_named(result_name);
+    const std::optional<Formula> stage =
+        op == "astype" ? conversion_formula(*dtype, result) : formula_of(op, *dtype, is_variant);
+    if (!stage) return false;
+    if (stage->swaps_inputs) std::swap(operands[0], operands[1]);
+    body_ += "    const auto " + register_name(registers_.size()) + " = stage<" + stage->name +
+             ", " + stage->output + ", " + joined(stage->inputs) + ">(alarm, " + joined(operands) +
+             ");\n";
+    registers_.push_back(&result);
+    return true;
+  }
+
+  MapProgram finish() {
+    const std::string members = "  auto operator()(" + joined(parameters_) + ") const {\n" + body_ +
+                                "    return " + register_name(registers_.size() - 1) +
+                                ";\n  }\n  const Alarm& alarm;\n";
+    formula_.name = "Fused" + std::to_string(std::hash<std::string>()(members));
+    formula_.header = "slopes.cuh";  // It includes the other formulas.
+    formula_.definition =
+        "namespace oarlock_cuda {\nstruct " + formula_.name + " {\n" + members + "};\n}\n";
+    formula_.output = bits_type(registers_.back()->itemsize);
+    return {MapKernel(formula_), numbers_};
+  }
+
+ private:
+  static std::string register_name(size_t number) { return "r" + std::to_string(number); }
+
+  void add_input(const std::string& type, const std::string& name) {
+    formula_.inputs.push_back(type);
+    parameters_.push_back(type + " " + name);
+  }
+
+  std::string add_number(const std::string& text) {
+    std::string name = "number" + std::to_string(numbers_.size());
+    std::from_chars(text.data(), text.data() + text.size(), numbers_.emplace_back());
+    formula_.uniform_inputs |= u64{1} << formula_.inputs.size();
+    add_input("f64", name);
+    return name;
+  }
+
+  std::vector<const DType*> registers_;
+  std::vector<std::string> parameters_;
+  std::vector<double> numbers_;
+  std::string body_;
+  Formula formula_;
+};
+
+std::optional<MapProgram> write_program(const MapSignature& signature) {
+  MapWriter writer(signature);
+  std::istringstream stages(signature.program);
+  for (std::string stage; std::getline(stages, stage, ';');) {
+    if (!writer.add_stage(stage)) return std::nullopt;
+  }
+  return writer.finish();
+}
+
+// An axis of length 1 keeps its stride, so this does not change with the lengths.
+bool is_uniform_operand(const OarlockTensor& x) {
+  return is_on_host(x) ||
+         std::all_of(x.strides, x.strides + x.ndim, [](int64_t stride) { return stride == 0; });
+}
+
+// Requires at most kMostMapInputs operands.
+const std::optional<MapProgram>& program_of(const OarlockCall& call) {
+  static auto* programs = new std::unordered_map<std::string, std::optional<MapProgram>>;
+  static std::mutex lock;
+  MapSignature signature{attribute_of(call, "program").string, {}};
+  std::string key = signature.program + ';';
+  for (int i = 0; i < call.num_inputs; ++i) {
+    const size_t position = position_of_dtype(*call.inputs[i]);
+    const bool is_uniform = is_uniform_operand(*call.inputs[i]);
+    signature.dtypes.push_back(&kDTypes[position]);
+    signature.uniform_operands |= u64{is_uniform} << i;
+    key += char((is_uniform ? 'A' : 'a') + position);
+  }
+  const std::lock_guard guard(lock);
+  const auto found = programs->find(key);
+  return found != programs->end() ? found->second
+                                  : programs->emplace(key, write_program(signature)).first->second;
+}
+
+const char* decline_program(const OarlockCall* call) {
+  const auto varying =
+      std::count_if(call->inputs, call->inputs + call->num_inputs,
+                    [](const OarlockTensor* x) { return !is_uniform_operand(*x); });
+  if (call->num_inputs > kMostMapInputs || varying > kMostVaryingOperands)
+    return "it has too many operands";
+  return program_of(*call) ? nullptr : "a stage has no kernel, or there are too many attributes";
+}
+
+void run_program(const Job& job) {
+  const MapProgram& program = program_of(job.call).value();
+  MapInputs inputs;
+  for (int i = 0; i < job.call.num_inputs; ++i) inputs.add(job.input(i));
+  for (const double& number : program.numbers) inputs.add(number);
+  run_map(job, program.kernel, job.output(), inputs);
+}
+
+// Puts kernels of each kind that is made on demand among those that `--compile-only` compiles.
+void add_examples() {
+  const DType* half = &dtype_named("float16");
+  const DType* single = &dtype_named("float32");
+  const MapSignature examples[] = {
+      {"multiply float16 %0 %1; add float16 %3 %2; gelu float16 %4 approximate=true; "
+       "hardsigmoid float16 %5 slope=0.2 offset=0.5",
+       {half, half, half},
+       0b100},
+      {"astype float32 %1; greater bool %0 %4; clip float32 %0 none %2; logical_and bool %5 %3; "
+       "where float32 %7 %6 %4",
+       {single, &dtype_named("int64"), single, &dtype_named("bool")},
+       0b100},
+  };
+  for (const MapSignature& example : examples) write_program(example);
+  MapKernel(formula_of("add", *half).value()).gathering(0b10);
+}
+
+}  // namespace
+
+void add_fusion(Table& table) {
+  add_examples();
+  table.add(
+      "fused_map", DType::kOrdered, kMapFlags, [](const DType& /*dtype*/) { return run_program; },
+      decline_program);
+}
 
 }  // namespace oarlock_cuda
