@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.resources
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -60,5 +61,14 @@ def _service(function: Callable[[str, int], bytes]) -> Any:
     return _Service(serve)
 
 
+def _optional_library(name: str, _: int) -> bytes:
+    """Return its path, or nothing if it is missing. The launch code asks once."""
+    try:
+        return _toolkit.load_library(name).encode()
+    except RuntimeError as error:
+        warnings.warn(f"{error}. Slower kernels take its place", RuntimeWarning, stacklevel=3)
+        return b""
+
+
 _compile = _service(_cache.cubin_for)
-_find_library = _service(lambda name, _: _toolkit.load_library(name).encode())
+_find_library = _service(_optional_library)

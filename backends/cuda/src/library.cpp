@@ -12,9 +12,10 @@ const Table& the_table() {
   static const Table* table = [] {
     auto* built = new Table;
     for (const auto add_family :
-         {add_blocks, add_channel_norms, add_convolution, add_creation, add_elementwise, add_fusion,
-          add_indexing, add_matmul, add_normalisation, add_pooling, add_reductions, add_resizing,
-          add_sorting, add_training}) {
+         {add_attention, add_channel_norms, add_convolution, add_creation, add_elementwise,
+          add_few_bits, add_fusion, add_indexing, add_integers, add_linear, add_matmul,
+          add_normalisation, add_pooling, add_reductions, add_resizing, add_rotary, add_sorting,
+          add_training}) {
       add_family(*built);
     }
     return built;

@@ -243,24 +243,4 @@ struct RandomArguments {
   u64 low, span;
 };
 
-// Matrix products that cuBLAS does not take.
-
-constexpr int kProductTile = 16;
-constexpr int kBatchRank = 3;
-
-struct ProductArguments {
-  struct Matrices {
-    const void* data;
-    i64 row_stride, column_stride;
-    i64 batch_strides[kBatchRank];  // The innermost axis first.
-  };
-  Matrices x, y;
-  const void* bias;
-  i64 bias_stride;
-  void* output;
-  i64 rows, columns, depth;
-  Divisor column_tiles, row_tiles;
-  Divisor batch_lengths[kBatchRank - 1];
-};
-
 }  // namespace oarlock_cuda

@@ -41,7 +41,7 @@ std::string Function::entry_point() const {
       name += '_';
     }
   }
-  name.pop_back();
+  if (name.back() == '_') name.pop_back();
   return name;
 }
 

@@ -49,6 +49,9 @@ class Table {
     }
   }
 
+  void add_one(const char* op, const DType& dtype, uint32_t flags, Run run,
+               Decline decline = nullptr);
+
   const std::vector<OarlockKernel>& kernels() const { return kernels_; }
   [[noreturn]] void raise(const Fault& fault) const;
 
@@ -59,7 +62,6 @@ class Table {
     bool may_fault;
   };
 
-  void add_one(const char* op, const DType& dtype, uint32_t flags, Run run, Decline decline);
   static int32_t run_entry(const OarlockCall* call);
 
   std::deque<Entry> entries_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <string>
+#include <string_view>
 
 #include "arguments.h"
 
@@ -44,6 +45,12 @@ inline constexpr DType kDTypes[] = {
     {"complex64", nullptr, DType::kComplex, OARLOCK_TYPE_COMPLEX, 8, 0x3F800000},
     {"complex128", nullptr, DType::kComplex, OARLOCK_TYPE_COMPLEX, 16, 0x3FF0000000000000},
 };
+
+// Requires there to be one.
+inline const DType& dtype_named(std::string_view name) {
+  return *std::find_if(std::begin(kDTypes), std::end(kDTypes),
+                       [&](const DType& dtype) { return dtype.name == name; });
+}
 
 inline int itemsize_of(const OarlockTensor& x) { return x.dtype.bits / 8; }
 

@@ -26,11 +26,6 @@ struct MapProgram {
   std::vector<double> numbers;  // The stages' float attributes, which follow the operands.
 };
 
-const DType& dtype_named(std::string_view name) {
-  return *std::find_if(std::begin(kDTypes), std::end(kDTypes),
-                       [&](const DType& dtype) { return dtype.name == name; });
-}
-
 class MapWriter {
  public:
   explicit MapWriter(const MapSignature& signature) : registers_(signature.dtypes) {

@@ -9,12 +9,13 @@ namespace oarlock_cuda {
 struct BlasLibrary {
   static constexpr int kOutOfMemory = 3;
   static constexpr int kFloat32 = 0, kFloat64 = 1, kFloat16 = 2, kBFloat16 = 14;
-  static constexpr int kComputeInFloat32 = 68, kComputeInFloat64 = 70;
+  static constexpr int kInt8 = 3, kInt32 = 10;
+  static constexpr int kComputeInFloat32 = 68, kComputeInFloat64 = 70, kComputeInInt32 = 72;
   static constexpr int kDefaultAlgorithm = -1;
   static constexpr int kNeverSumInHalf = 16;
   // The attributes of a cuBLASLt product, and then of a preference, with the values that we give.
   static constexpr int kTransposesA = 3, kTransposesB = 4, kEpilogue = 7, kBias = 8;
-  static constexpr int kAddsBias = 4;
+  static constexpr int kPlain = 1, kTakesRelu = 2, kAddsBias = 4;  // The last two combine.
   static constexpr int kWorkspaceBytes = 1, kSumSchemes = 3, kFirstAlignment = 5,
                        kLastAlignment = 8;
   static constexpr int kSumsInComputeType = 2;

@@ -15,7 +15,7 @@ using Service = int (*)(const char* request, int number, void* reply);
 
 struct Services {
   Service compile;       // From a source and an architecture to a cubin.
-  Service find_library;  // From a library's short name to its path.
+  Service find_library;  // From a library's short name to its path, or nothing if it is missing.
 };
 
 inline Services services;
