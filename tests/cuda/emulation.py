@@ -85,7 +85,10 @@ def with_fault(standin, folder, file, old, new):
     headers = shutil.copytree(_toolkit.KERNEL_FOLDER, folder / "kernels")
     plant(headers / file, old, new)
     for header in _toolkit.headers():
-        (folder / header).mkdir()
+        if any(path.name == file for path in _included_by(f'#include "{header}"')):
+            (folder / header).mkdir()
+        else:
+            (folder / header).symlink_to(Path(standin["STANDIN_BUILT"], header))
     compiler = [*shlex.split(standin["STANDIN_COMPILER"])[:-1], f"-I{headers}"]
     return standin | {
         "STANDIN_KERNELS": "",

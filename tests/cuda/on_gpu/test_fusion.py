@@ -33,7 +33,7 @@ def test_every_elementwise_kernel_can_be_a_stage():
             assert route.candidates[0].wins, stage
 
 
-@pytest.mark.parametrize("dtype", OWN["fused_map"] if IS_FULL else [ol.float16, ol.int8], ids=str)
+@pytest.mark.parametrize("dtype", OWN["fused_map"] if IS_FULL else [ol.float16], ids=str)
 def test_each_stage_gives_its_own_kernels_bits(dtype):
     """Each program holds many stages, of which an index chooses one for each row."""
     random = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock.nn import functional as F
-from tests.support import assert_close
+from tests.support import IS_FULL, assert_close
 
 
 def compare(function, *shapes, dtype="float32", scale=1):
@@ -69,8 +69,63 @@ def test_the_spread_of_long_integers(dtype, start):
 
 @pytest.mark.parametrize("length", [2048, 2049, 4096, 6145, 20_000])
 def test_sorts_that_merge(length):
-    compare(lambda x: x.argsort(0, descending=True), (length, 2), dtype="int8")
+    compare(lambda x: x.argsort(0, descending=True), (length, 2), dtype="int32")
     compare(ol.sort, (3, length), dtype="float64")
+
+
+def with_every_kind_of_float(x):
+    for start, value in enumerate([math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0]):
+        x[..., start :: 97 + start] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [
+        ("int8", (3, 4097)),
+        ("bool", (8192,)),
+        ("float16", (2, 9001)),
+        ("float32", (32_768,)),
+        ("int32", (16_385,)),
+        *([("float64", (262_145,))] if IS_FULL else []),
+    ],
+)
+def test_sorts_by_digits(dtype, shape):
+    x = ol.to_tensor(np.random.default_rng(0).standard_normal(shape) * 40).astype(dtype)
+    x = with_every_kind_of_float(x) if "float" in dtype else x
+    with ol.use_backend("numpy_ref"):
+        rising, falling = x.argsort().numpy(), x.argsort(descending=True).numpy()
+    np.testing.assert_array_equal(x.to("gpu").argsort().numpy(), rising)
+    expected = np.take_along_axis(x.numpy(), falling, -1)
+    assert x.to("gpu").sort(descending=True).numpy().tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("length", [255, 256, 70_000])
+def test_adding_at_indices_that_are_sorted_by_digits(length):
+    indices = np.random.default_rng(0).integers(-length, length, 9000)
+    expected = np.bincount(indices % length, minlength=length).tolist()
+    x, ones = ol.zeros(length, "int32", device="gpu"), ol.ones(9002, "int32", device="gpu")
+    found = x.index_add(ol.to_tensor([length, *indices, -length - 1], place="gpu"), 0, ones)
+    with pytest.raises(IndexError, match="out of range"):
+        ol.synchronize("gpu")
+    assert found.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("shape", "k"), [((70, 33), 3), ((2, 2049), 8), ((1, 50_257), 1), ((2, 18_500), 512)]
+)
+def test_the_top_of_lines_of_many_tiles(shape, k):
+    compare(lambda x: with_every_kind_of_float(x).topk(k, largest=False).indices, shape)
+    compare(lambda x: x.topk(k).indices, shape, dtype="int8")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("sum", "float16"), ("argmax", "int8"), ("std", "float64")]
+)
+def test_columns_that_are_loaded_in_packs(name, dtype):
+    for shape, axes in ((1031, 264), 0), ((3, 5, 18_000), 1), ((33_000, 8), 0):
+        compare(lambda x: getattr(x, name)(axes), shape, dtype=dtype, scale=10)  # noqa: B023
+    compare(lambda x: getattr(x[::-1, 8:-8], name)(0), (1031, 280), dtype=dtype, scale=10)
 
 
 def test_joining_many_tensors():

@@ -13,7 +13,7 @@ constexpr unsigned kWarp = 32;
 constexpr size_t kStackBytes =
     65536 + 320;  // Not a power of two, so that stacks share no cache set.
 
-enum class Stop { kDone, kBarrier, kShuffle };
+enum class Stop { kDone, kBarrier, kShuffle, kBallot };
 
 struct Fiber {
   jmp_buf resume;
@@ -68,11 +68,14 @@ bool run_warp(unsigned first, bool backwards) {
   for (;;) {
     for (unsigned i = 0; i < kWarp; ++i) resume(first + (backwards ? kWarp - 1 - i : i));
     if (!stop_alike(lanes, kWarp)) return false;
-    if (lanes->stop != Stop::kShuffle) return true;
-    unsigned values[kWarp];
-    for (unsigned i = 0; i < kWarp; ++i)
+    if (lanes->stop != Stop::kShuffle && lanes->stop != Stop::kBallot) return true;
+    unsigned values[kWarp], votes = 0;
+    for (unsigned i = 0; i < kWarp; ++i) {
       values[i] = lanes[(i ^ lanes[i].partner_bits) % kWarp].value;
-    for (unsigned i = 0; i < kWarp; ++i) lanes[i].value = values[i];
+      votes |= lanes[i].value << i;
+    }
+    for (unsigned i = 0; i < kWarp; ++i)
+      lanes[i].value = lanes->stop == Stop::kBallot ? votes : values[i];
   }
 }
 
@@ -85,6 +88,13 @@ unsigned standin_shuffle(unsigned value, int bits) {
   fiber.value = value;
   fiber.partner_bits = bits;
   stop_at(Stop::kShuffle);
+  return fiber.value;
+}
+
+unsigned standin_ballot(bool vote) {
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.value = vote;
+  stop_at(Stop::kBallot);
   return fiber.value;
 }
 

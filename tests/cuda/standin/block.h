@@ -17,6 +17,7 @@ extern "C" {
 extern Index threadIdx, blockIdx;
 void standin_barrier();
 unsigned standin_shuffle(unsigned value, int bits);
+unsigned standin_ballot(bool vote);
 }
 
 // Returns null, or the rule that the kernel broke. Each warp runs as far as it can before the next

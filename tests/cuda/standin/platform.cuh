@@ -23,6 +23,10 @@ inline unsigned __shfl_xor_sync(unsigned, unsigned value, int bits) {
   return standin_shuffle(value, bits);
 }
 
+inline unsigned __ballot_sync(unsigned, bool vote) { return standin_ballot(vote); }
+inline void __syncwarp() { standin_ballot(false); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
 inline unsigned atomicCAS(unsigned* target, unsigned expected, unsigned value) {
   return __sync_val_compare_and_swap(target, expected, value);
 }

@@ -155,18 +155,34 @@ constexpr int kSortTile = 1 << kSortTileBits;
 
 struct SortArguments {
   const void* input;
-  const void* source;  // Entries.
+  const void* source;  // Entries. Null while they are still to be made from the input.
   void* target;        // Entries, or the op's result.
   i64 lines;
   Divisor length;
   Divisor inner;
-  Divisor tiles;  // In one line.
-  i64 run;        // The length of the sorted runs that a merge starts from.
-  i64 limit;      // For indices: the length of the axis that they point into.
+  Divisor tiles;    // In one line.
+  Divisor results;  // In one line.
+  i64 kept_length;  // The entries in a line, once its tiles are sorted.
+  i64 run;          // The length of the sorted runs that tiles end with, and a merge starts from.
+  i64 limit;        // For indices: the length of the axis that they point into.
   Alarm alarm;
   i32 segment_bits;  // Short lines share a tile, each padded to this power of two.
-  i32 itemsize;      // Of the elements to emit, or 0 for their positions.
+  i32 kept;          // How many of a segment's first entries are wanted.
   bool descending;
+  bool gives_positions;
+};
+
+constexpr int kDigitBits = 8;
+constexpr int kDigits = 1 << kDigitBits;
+constexpr int kRadixTileBytes = 1 << 15;
+
+struct RadixArguments {
+  const void* source;  // Entries.
+  void* target;
+  u32* counts;  // As [line][digit][tile].
+  i64 length;
+  Divisor tiles;  // In one line.
+  i64 shift;      // Of the digit, in a key.
 };
 
 struct SearchArguments {

@@ -59,6 +59,9 @@ constexpr bool kIsInteger =
 template <class T>
 using Wide = If<kIsHalf<T>, f32, If<kIsSame<T, boolean>, bool, T>>;
 
+template <class T>
+using BitsOf = If<sizeof(T) <= 2, If<sizeof(T) == 1, u8, u16>, If<sizeof(T) == 4, u32, u64>>;
+
 template <class To, class From>
 To bit_cast(const From& value) {
   static_assert(sizeof(To) <= sizeof(From));

@@ -173,9 +173,7 @@ struct Map {
 // the op's own Map, and so gives the same bits.
 template <class Formula, class Out, class... Inputs, class... Bits>
 auto stage(const Alarm& alarm, Bits... operands) {
-  using Result =
-      If<sizeof(Out) <= 2, If<sizeof(Out) == 1, u8, u16>, If<sizeof(Out) == 4, u32, u64>>;
-  return bit_cast<Result>(narrow<Out>(Formula{alarm}(widen(bit_cast<Inputs>(operands))...)));
+  return bit_cast<BitsOf<Out>>(narrow<Out>(Formula{alarm}(widen(bit_cast<Inputs>(operands))...)));
 }
 
 }  // namespace oarlock_cuda

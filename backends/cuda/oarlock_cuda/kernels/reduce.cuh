@@ -85,14 +85,58 @@ struct Reduce {
   static void run(const Arguments& a) {
     const Lane lane(a.lines);
     State state = a.reads_states ? of_states(a, lane) : of_elements(a, lane);
+    finish(a, lane, state, 1, 0);
+  }
+
+  // The lane's line stands for `columns` adjacent ones.
+  static void finish(const Arguments& a, const Lane& lane, State state, int columns, int column) {
     state = over_lanes(a.lines, state, [](State x, State y) { return Reducer::combine(x, y); });
     if (!lane.has_line || lane.number != 0) return;
-    const i64 index = lane.first_state + lane.chunk * a.lines.inner.value;
+    const i64 index = (lane.first_state + lane.chunk * a.lines.inner.value) * columns + column;
     if (a.writes_states) {
       store_result(a, index, state);
     } else {
       Reducer::finish(a, index, state);
     }
+  }
+};
+
+// For lines that lie side by side. Each of its Lines is a pack of them, so that loads are wide.
+template <class Reducer, int Width>
+struct ReduceColumns {
+  using Arguments = ReduceArguments;
+  using T = typename Reducer::Element;
+  using State = typename Reducer::State;
+
+  template <int Rows>
+  static void add_rows(State (&states)[Width], const Arguments& a, const Lane& lane, i64 first) {
+    const T* input = static_cast<const T*>(a.input) + lane.offset + first * a.lines.step;
+    Words<T, Width> rows[Rows];
+#pragma unroll
+    for (int k = 0; k < Rows; ++k)
+      rows[k] = load_words<Width>(input + k * lane.lanes * a.lines.step);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      T column[Rows];
+#pragma unroll
+      for (int k = 0; k < Rows; ++k) column[k] = bit_cast<Pack<T, Width>>(rows[k]).items[i];
+      Reduce<Reducer>::add(states[i], column, first, lane.lanes);
+    }
+  }
+
+  static void run(const Arguments& a) {
+    const Lane lane(a.lines);
+    State states[Width];
+#pragma unroll
+    for (State& state : states) state = Reducer::identity();
+    i64 at = lane.begin + lane.number;
+#pragma unroll 1
+    for (; at + (kPacksPerLane - 1) * lane.lanes < lane.end; at += kPacksPerLane * lane.lanes)
+      add_rows<kPacksPerLane>(states, a, lane, at);
+#pragma unroll 1
+    for (; at < lane.end; at += lane.lanes) add_rows<1>(states, a, lane, at);
+#pragma unroll
+    for (int i = 0; i < Width; ++i) Reduce<Reducer>::finish(a, lane, states[i], Width, i);
   }
 };
 

@@ -1,5 +1,5 @@
 // A merge sort of entries, each an unsigned key and its position. No two are equal, so it is
-// stable.
+// stable. Long lines go on to radix.cuh.
 #pragma once
 
 #include "threads.cuh"
@@ -8,27 +8,36 @@ namespace oarlock_cuda {
 
 template <class Key>
 struct alignas(2 * sizeof(Key)) Entry {
+  static Entry padding() { return {~Key(0), ~Key(0)}; }
   bool operator<(const Entry& other) const {
     return key < other.key || (key == other.key && position < other.position);
   }
   Key position, key;
 };
 
-// Elements in their order, with NaN as the largest and both zeros alike.
+// Elements in their order, with NaN as the largest and both zeros alike. A key has as many bits as
+// an element.
 template <class T>
 struct ByValue {
   using Key = If<sizeof(T) == 8, u64, u32>;
+  static constexpr Key kTop = Key(1) << (8 * sizeof(T) - 1);
+  static constexpr Key kAll = kTop | (kTop - 1);
+  static constexpr Key kZero = kIsFloat<T> || kIsSignedInteger<T> ? kTop : 0;
 
   static Key key(const SortArguments& a, i64 offset) {
-    constexpr Key kSign = Key(1) << (8 * sizeof(Key) - 1);
-    const Wide<T> x = widen(static_cast<const T*>(a.input)[offset]);
-    Key key;
-    if constexpr (kIsFloat<T>) {
-      key = x != x ? ~Key(0) : x < 0 ? ~bit_cast<Key>(x) : bit_cast<Key>(x) | kSign;
-    } else {
-      key = Key(x) ^ (kIsSignedInteger<T> ? kSign : 0);
-    }
-    return a.descending ? ~key : key;
+    const T element = static_cast<const T*>(a.input)[offset];
+    const Wide<T> x = widen(element);
+    const Key bits = kIsSame<T, boolean> ? Key(x) : bit_cast<BitsOf<T>>(element);
+    Key key = bits ^ kZero;
+    if constexpr (kIsFloat<T>) key = x != x ? kAll : x < 0 ? bits ^ kAll : bits | kTop;
+    return a.descending ? key ^ kAll : key;
+  }
+
+  // The input is read only for a zero or NaN, since those reads are scattered.
+  static T element(const SortArguments& a, Key key, i64 offset) {
+    if (a.descending) key ^= kAll;
+    if (kIsFloat<T> && (key == kZero || key == kAll)) return static_cast<const T*>(a.input)[offset];
+    return bit_cast<T>(BitsOf<T>(key ^ (kIsFloat<T> && key < kZero ? kAll : kZero)));
   }
 };
 
@@ -46,7 +55,8 @@ inline i64 input_offset(const SortArguments& a, i64 line, i64 position) {
   return (outer * a.length.value + position) * a.inner.value + inner;
 }
 
-// Sorts each segment of a tile with a bitonic network.
+// Sorts each segment of a tile with a bitonic network. Once runs are longer than what is kept of
+// them, only their starts are merged.
 template <class Order>
 struct SortTiles {
   using Arguments = SortArguments;
@@ -66,27 +76,43 @@ struct SortTiles {
   static void run(const Arguments& a) {
     __shared__ Entry<Key> tile[kSortTile];
     each_slot(a, [&](int slot, i64 line, i64 position, bool is_real) {
-      tile[slot] = is_real
-                       ? Entry<Key>{Key(position), Order::key(a, input_offset(a, line, position))}
-                       : Entry<Key>{~Key(0), ~Key(0)};
+      const auto* source = static_cast<const Entry<Key>*>(a.source);
+      if (!is_real) {
+        tile[slot] = Entry<Key>::padding();
+      } else if (source != nullptr) {
+        tile[slot] = source[line * a.length.value + position];
+      } else {
+        tile[slot] = {Key(position), Order::key(a, input_offset(a, line, position))};
+      }
     });
     __syncthreads();
-    for (int half = 1; half < 1 << a.segment_bits; half *= 2) {
-      for (int gap = half; gap > 0; gap /= 2) {
+    for (int half = 1, width = 1, pairs = kSortTile / 2; half < 1 << a.segment_bits && half < a.run;
+         half *= 2) {
+      // Only the first `width` of each run of `half` slots take part.
+      const int spread = half / width - 1;
+      const auto slot = [&](int at) -> Entry<Key>& { return tile[at + (at & -width) * spread]; };
+      for (int gap = width; gap > 0; gap /= 2) {
 #pragma unroll
         for (int k = 0; k < kSortTile / 2 / kThreads; ++k) {
           const int pair = k * kThreads + threadIdx.x;
+          if (pair >= pairs) break;
           const int low = 2 * pair - (pair & (gap - 1));
-          const int high = low ^ (gap == half ? 2 * half - 1 : gap);
-          const Entry<Key> first = tile[low], second = tile[high];
-          if (second < first) tile[low] = second, tile[high] = first;
+          const int high = low ^ (gap == width ? 2 * width - 1 : gap);
+          const Entry<Key> first = slot(low), second = slot(high);
+          if (second < first) slot(low) = second, slot(high) = first;
         }
         __syncthreads();
       }
+      if (width < a.kept) {
+        width *= 2;
+      } else {
+        pairs /= 2;
+      }
     }
     each_slot(a, [&](int slot, i64 line, i64 position, bool is_real) {
-      if (is_real)
-        static_cast<Entry<Key>*>(a.target)[line * a.length.value + position] = tile[slot];
+      const int rank = position & (kSortTile - 1);
+      const i64 at = line * a.kept_length + (position >> kSortTileBits) * a.kept + rank;
+      if (is_real && rank < a.kept) static_cast<Entry<Key>*>(a.target)[at] = tile[slot];
     });
   }
 };
@@ -159,31 +185,24 @@ struct MergeRuns {
   }
 };
 
-// Stores the sorted positions, or the elements that are there.
-template <class Key>
+// Stores the first sorted positions of each line, or the elements that are there.
+template <class T>
 struct EmitSorted {
   using Arguments = SortArguments;
 
-  template <class Bits>
-  static void copy(const Arguments& a, i64 to, i64 from) {
-    static_cast<Bits*>(a.target)[to] = static_cast<const Bits*>(a.input)[from];
-  }
-
   static void run(const Arguments& a) {
     const i64 index = thread_number();
-    if (index >= a.lines * a.length.value) return;
+    if (index >= a.lines * a.results.value) return;
     const auto [row, inner] = divide(index, a.inner);
-    const auto [outer, rank] = divide(row, a.length);
+    const auto [outer, rank] = divide(row, a.results);
     const i64 line = outer * a.inner.value + inner;
-    const i64 position =
-        static_cast<const Entry<Key>*>(a.source)[line * a.length.value + rank].position;
-    const i64 from = index + (position - rank) * a.inner.value;
-    switch (a.itemsize) {
-      case 1: return copy<u8>(a, index, from);
-      case 2: return copy<u16>(a, index, from);
-      case 4: return copy<u32>(a, index, from);
-      case 8: return copy<u64>(a, index, from);
-      default: static_cast<i64*>(a.target)[index] = position;
+    const auto entry =
+        static_cast<const Entry<typename ByValue<T>::Key>*>(a.source)[line * a.kept_length + rank];
+    if (a.gives_positions) {
+      static_cast<i64*>(a.target)[index] = entry.position;
+    } else {
+      const i64 from = (outer * a.length.value + entry.position) * a.inner.value + inner;
+      static_cast<T*>(a.target)[index] = ByValue<T>::element(a, entry.key, from);
     }
   }
 };

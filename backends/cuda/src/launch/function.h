@@ -10,6 +10,9 @@
 
 namespace oarlock_cuda {
 
+// From this many elements on, a layout is worth compiling a kernel of its own for.
+inline constexpr i64 kWorthAKernel = 1 << 18;
+
 // Never destroyed.
 class Function {
  public:

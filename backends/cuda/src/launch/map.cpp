@@ -5,9 +5,6 @@
 namespace oarlock_cuda {
 namespace {
 
-// From this many elements on, inputs that do not fit packs are worth a kernel of their own.
-constexpr i64 kWorthGathering = 1 << 18;
-
 // The output and the inputs, with neighbouring axes merged where all of them allow it.
 class MapLayout {
  public:
@@ -60,7 +57,7 @@ class MapLayout {
         misfits |= u64{!fits_packs(i, operand(arguments, i).data, width)} << i;
       }
       const bool gathers = misfits != 0 && (misfits & 1) == 0 && width > 1 &&
-                           axes_[0].length >= width && arguments.count >= kWorthGathering &&
+                           axes_[0].length >= width && arguments.count >= kWorthAKernel &&
                            !kernel.formula().inputs.empty();
       arguments.is_packed = misfits == 0 || gathers;
       (gathers ? kernel.gathering(misfits >> 1) : kernel.function())

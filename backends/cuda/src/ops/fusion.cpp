@@ -13,6 +13,8 @@ namespace {
 
 // Each holds registers for its packs. A plan gives no more.
 constexpr int kMostVaryingOperands = 8;
+// Up to this many, uniform operands are loaded as the others are, so that one kernel serves both.
+constexpr int kFewOperands = 4;
 
 // All that a program's source depends on, which is no length or stride.
 struct MapSignature {
@@ -128,7 +130,7 @@ const std::optional<MapProgram>& program_of(const OarlockCall& call) {
   std::string key = signature.program + ';';
   for (int i = 0; i < call.num_inputs; ++i) {
     const size_t position = position_of_dtype(*call.inputs[i]);
-    const bool is_uniform = is_uniform_operand(*call.inputs[i]);
+    const bool is_uniform = call.num_inputs > kFewOperands && is_uniform_operand(*call.inputs[i]);
     signature.dtypes.push_back(&kDTypes[position]);
     signature.uniform_operands |= u64{is_uniform} << i;
     key += char((is_uniform ? 'A' : 'a') + position);
@@ -163,8 +165,7 @@ void add_examples() {
   const MapSignature examples[] = {
       {"multiply float16 %0 %1; add float16 %3 %2; gelu float16 %4 approximate=true; "
        "hardsigmoid float16 %5 slope=0.2 offset=0.5",
-       {half, half, half},
-       0b100},
+       {half, half, half}},
       {"astype float32 %1; greater bool %0 %4; clip float32 %0 none %2; logical_and bool %5 %3; "
        "where float32 %7 %6 %4",
        {single, &dtype_named("int64"), single, &dtype_named("bool")},

@@ -4,19 +4,23 @@
 namespace oarlock_cuda {
 namespace {
 
-Table::Run sorting(const DType& dtype, bool gives_positions) {
-  const int key_bytes = dtype.itemsize == 8 ? 8 : 4;
-  const Sorter sorter(instance("ByValue", dtype.type), key_bytes);
-  const Kernel<SortArguments> emit("sort.cuh", instance("EmitSorted", bits_type(key_bytes)));
+enum class Ranking : uint8_t { kElements, kPositions, kTopPositions };
+
+Table::Run sorting(const DType& dtype, Ranking ranking) {
+  const Sorter sorter(instance("ByValue", dtype.type), dtype.itemsize);
+  const Kernel<SortArguments> emit("sort.cuh", instance("EmitSorted", dtype.type));
   return [=](const Job& job) {
-    const OarlockTensor& x = job.input(0);
+    const OarlockTensor& x = job.output();
+    const bool is_top = ranking == Ranking::kTopPositions;
+    const i64 axis = is_top ? x.ndim - 1 : job.attribute("axis").integer;
     Cleared<SortArguments> arguments;
-    arguments.input = x.data;
-    arguments.descending = job.attribute("descending").integer != 0;
+    arguments.input = job.input(0).data;
+    arguments.descending = job.attribute(is_top ? "largest" : "descending").integer != 0;
     const Scratch entries =
-        sorter.sort(job, around_axis(x, job.attribute("axis").integer), arguments);
-    arguments.target = job.output().data;
-    arguments.itemsize = gives_positions ? 0 : itemsize_of(x);
+        sorter.sort(job, around_axis(job.input(0), axis), arguments, x.shape[axis]);
+    arguments.target = x.data;
+    arguments.results = divisor_for(x.shape[axis]);
+    arguments.gives_positions = ranking != Ranking::kElements;
     emit.launch(job.gpu, ceil_div(size_of(x), kThreads), arguments);
   };
 }
@@ -46,12 +50,13 @@ const char* decline_long_lines(const OarlockCall* call) {
 
 void add_sorting(Table& table) {
   table.add("searchsorted", DType::kOrdered, 0, searchsorted);
-  table.add(
-      "sort", DType::kOrdered, 0, [](const DType& dtype) { return sorting(dtype, false); },
-      decline_long_lines);
-  table.add(
-      "argsort", DType::kOrdered, 0, [](const DType& dtype) { return sorting(dtype, true); },
-      decline_long_lines);
+  const auto add = [&](const char* op, Ranking ranking) {
+    const auto make = [&](const DType& dtype) { return sorting(dtype, ranking); };
+    table.add(op, DType::kOrdered, 0, make, decline_long_lines);
+  };
+  add("sort", Ranking::kElements);
+  add("argsort", Ranking::kPositions);
+  add("top_positions", Ranking::kTopPositions);
 }
 
 }  // namespace oarlock_cuda
