@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
+import oarlock as ol
 from oarlock_cuda import _cache, _launcher, _toolkit
 
 SOURCES = Path(__file__).parent / "standin"
@@ -36,6 +37,14 @@ def compile_library(output, *arguments):
 def build_kernels(output, sources, headers=_toolkit.KERNEL_FOLDER):
     output.with_suffix(".cpp").write_text("".join(sources))
     return compile_library(output, *KERNEL_FLAGS, f"-I{headers}", output.with_suffix(".cpp"))
+
+
+def build_launcher(code):
+    """Build a copy of the launch code, beside that folder."""
+    whole = code.with_name("all.cpp")
+    whole.write_text("".join(f'#include "{path}"\n' for path in sorted(code.rglob("*.cpp"))))
+    includes = [f"-I{path}" for path in (code, _toolkit.KERNEL_FOLDER, ol.get_include())]
+    return compile_library(code.with_name("launcher.so"), *includes, whole)
 
 
 def build(cache, ahead=False):

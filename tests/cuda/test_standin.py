@@ -208,13 +208,7 @@ def test_faults_planted_in_the_launch_code_are_caught(standin, tmp_path):
     )
     plant(code / "ops/creation.cpp", "return {nullptr, *data};", "return {data, 0};")
     plant(code / "ops/sorting.cpp", "ceil_div(size_of(x), kThreads)", "size_of(x) / kThreads")
-    (tmp_path / "all.cpp").write_text(
-        "".join(f'#include "{path}"\n' for path in sorted(code.rglob("*.cpp")))
-    )
-    includes = [
-        f"-I{path}" for path in (code, _toolkit.KERNEL_FOLDER, ROOT / "core/oarlock/include")
-    ]
-    library = emulation.compile_library(tmp_path / "launcher.so", *includes, tmp_path / "all.cpp")
+    library = emulation.build_launcher(code)
     for op, complaint in [
         ("matmul", "stand-in: a matrix goes outside"),
         ("rand", "a pointer to host memory"),

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "ops/families.h"
+#include "runtime/graph.h"
 #include "runtime/services.h"
 
 namespace oarlock_cuda {
@@ -63,8 +64,7 @@ constexpr OarlockPlace gpu_place() {
     return on_gpu(index, error, [&](Gpu& gpu) { gpu.memory->download(target, source, bytes); });
   };
   place.synchronize = [](void*, int32_t index, OarlockError* error) {
-    return on_gpu(index, error,
-                  [](Gpu&) { check(driver().wait_for_context(), "finish its work"); });
+    return on_gpu(index, error, [](Gpu& gpu) { gpu.synchronize(); });
   };
   place.check = [](void*, int32_t index, OarlockError* error) {
     return on_gpu(index, error, [](Gpu& gpu) {
@@ -74,6 +74,17 @@ constexpr OarlockPlace gpu_place() {
   };
   place.lead = [](void*, int32_t index, void* stream, OarlockError* error) {
     return on_gpu(index, error, [&](Gpu& gpu) { gpu.lead(stream); });
+  };
+  place.capture = [](void*, int32_t index, OarlockQueue queue, void* context, void** graph,
+                     OarlockError* error) {
+    return on_gpu(index, error, [&](Gpu& gpu) { *graph = new Graph(gpu, queue, context); });
+  };
+  place.replay = [](void*, int32_t index, void* graph, OarlockError* error) {
+    return on_gpu(index, error, [&](Gpu&) { static_cast<Graph*>(graph)->launch(); });
+  };
+  place.discard = [](void*, int32_t index, void* graph) {
+    OarlockError ignored;
+    on_gpu(index, &ignored, [&](Gpu&) { delete static_cast<Graph*>(graph); });
   };
   return place;
 }

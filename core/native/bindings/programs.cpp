@@ -121,6 +121,12 @@ void bind_programs(py::module_& module) {
   py::class_<Plan>(module, "Plan")
       .def(py::init<std::vector<int>>())
       .def("add", add_instruction)
+      .def(
+          "allow_replay",
+          [](Plan& plan, const Device& device, std::vector<int> inputs, std::vector<int> weights,
+             std::vector<int> results) {
+            plan.allow_replay({&device, std::move(inputs), std::move(weights), std::move(results)});
+          })
       .def("run", &Plan::run);
 }
 

@@ -15,6 +15,7 @@ struct Kernel {
   bool is_strided() const { return (native.flags & OARLOCK_KERNEL_STRIDED) != 0; }
   bool takes_host_scalars() const { return (native.flags & OARLOCK_KERNEL_HOST_SCALARS) != 0; }
   bool takes_bool_bytes() const { return (native.flags & OARLOCK_KERNEL_BOOL_BYTES) != 0; }
+  bool is_replayable() const { return (native.flags & OARLOCK_KERNEL_REPLAYABLE) != 0; }
   bool has_predicate() const { return native.decline != nullptr || predicate; }
 
   std::string backend;
@@ -46,6 +47,9 @@ void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs,
 // `outputs` points to an array for each of the op's results.
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs);
 void run_native_kernel(const Kernel& kernel, const Call& call, const Descriptors& descriptors);
+// Makes a call again on a stream that is being captured, and returns its status. It needs no GIL.
+int32_t capture_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs,
+                              void* stream);
 void run_python_kernel_into(const Kernel& kernel, const Call& call, const Array* outputs);
 
 // For a Python kernel that returns its result, which is not checked here.

@@ -17,6 +17,10 @@ const OarlockPlace* place_of(const OarlockLibrary& library, const std::string& p
     fail(ErrorKind::Runtime, "the place of ", path,
          " must set size, device_type, open, allocate, free, upload, download and synchronize");
   }
+  if (place.capture != nullptr && (!place.replay || !place.discard)) {
+    fail(ErrorKind::Runtime, "the place of ", path,
+         " sets capture, so it must set replay and discard");
+  }
   return new OarlockPlace(place);
 }
 

@@ -2,6 +2,7 @@
 
 #include "dispatch/bool_bytes.h"
 #include "dispatch/guard.h"
+#include "dispatch/transcript.h"
 #include "python/interpreter.h"
 #include "runtime/sealed.h"
 
@@ -24,6 +25,7 @@ Array mirror(const Array& source, const Device& device) {
   copy.data = first + (source.data - span.first);
   copy.read_only = false;
   if (keeps_any_bytes) copy.storage.disown();
+  if (Transcript* transcript = Transcript::current()) transcript->note_transfer(copy.storage);
   const WithoutGil released;
   if (device.is_host()) {
     origin.download(first, span.first, span.bytes);
@@ -35,6 +37,7 @@ Array mirror(const Array& source, const Device& device) {
 
 void mirror_back(const Array& target, const Array& source) {
   const Array::Span span = target.span();
+  Transcript::spoil_current();
   const WithoutGil released;
   target.storage.device().upload(span.first, source.span().first, span.bytes);
 }

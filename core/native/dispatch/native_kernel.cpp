@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "dispatch/kernel.h"
+#include "dispatch/transcript.h"
 #include "runtime/allocator.h"
 #include "runtime/sealed.h"
 #include "runtime/thread_pool.h"
@@ -33,6 +34,15 @@ class Frame : public OarlockCall {
       free_transient(scratch, scratch->bytes);
       scratch = next;
     }
+  }
+
+  void capture_on(void* captured_stream) {
+    stream = captured_stream;
+    is_captured_ = true;
+  }
+
+  int32_t status_after(int32_t returned) const {
+    return returned != OARLOCK_OK ? returned : +status_;
   }
 
   void throw_if_failed(int32_t returned) const {
@@ -102,6 +112,7 @@ class Frame : public OarlockCall {
     const Device* device = kOnDevice ? &of(call).device_ : &host_device;
     const Kept::Key key{of(call).kernel_.backend, tag, bytes, device};
     if (const void* found = operand->kept->find(key)) return found;
+    if (of(call).is_captured_) return nullptr;  // The work of `fill` would not be done.
     return has_elements(operand, false) ? operand->kept->filled(key, fill, context) : nullptr;
   }
 
@@ -131,6 +142,7 @@ class Frame : public OarlockCall {
   const Kernel& kernel_;
   const Device& device_;
   const Operand* operands_;
+  bool is_captured_ = false;
   std::atomic<Scratch*> scratch_{nullptr};
   std::atomic<int32_t> status_{OARLOCK_OK};
   char message_[512];
@@ -192,6 +204,7 @@ void run_native_kernel(const Kernel& kernel, const OarlockTensor* const* inputs,
 
 void run_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs) {
   require_elements(*outputs);
+  if (Transcript* transcript = Transcript::current()) transcript->note_call(kernel, call, outputs);
   run_native_kernel(kernel, call, Descriptors(call, outputs));
 }
 
@@ -205,6 +218,15 @@ void run_native_kernel(const Kernel& kernel, const Call& call, const Descriptors
     return kernel.native.run(&frame);
   }();
   frame.throw_if_failed(status);
+}
+
+int32_t capture_native_kernel(const Kernel& kernel, const Call& call, const Array* outputs,
+                              void* stream) {
+  const Descriptors descriptors(call, outputs);
+  Frame frame(kernel, *call.device, call.operands.data());
+  descriptors.give_to(frame);
+  frame.capture_on(stream);
+  return frame.status_after(kernel.native.run(&frame));
 }
 
 }  // namespace oarlock

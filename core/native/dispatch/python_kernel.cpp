@@ -1,5 +1,6 @@
 // Kernels written in Python. On the host they take and return NumPy arrays, and elsewhere tensors.
 #include "dispatch/kernel.h"
+#include "dispatch/transcript.h"
 #include "dispatch/transfer.h"
 #include "python/numpy.h"
 #include "python/places.h"
@@ -58,6 +59,7 @@ Array first_of(Array array) {
 }
 
 py::object call_kernel(const Kernel& kernel, const Call& call, py::handle out = {}) {
+  Transcript::spoil_current();
   const auto read_only_array = [](const Array& array) { return to_numpy(array, false); };
   const auto read_only_tensor = [](const Array& array) {
     if (array.storage.device().is_host()) return item_of(first_of(array));  // A host scalar.

@@ -14,6 +14,12 @@ inline py::handle slot_at(const py::list& slots, int slot) {
   return PyList_GET_ITEM(slots.ptr(), slot);
 }
 
+inline void put(const py::list& slots, int slot, py::object value) {
+  PyObject* const old = slot_at(slots, slot).ptr();
+  PyList_SET_ITEM(slots.ptr(), slot, value.release().ptr());
+  Py_DECREF(old);
+}
+
 // `results = function(*values)`, with some values taken from slots.
 struct Instruction {
   struct Source {

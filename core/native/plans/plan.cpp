@@ -109,12 +109,6 @@ py::object result_of(const Instruction& instruction, const Run& run,
   return result;
 }
 
-void put(const py::list& slots, int slot, py::object value) {
-  PyObject* const old = slot_at(slots, slot).ptr();
-  PyList_SET_ITEM(slots.ptr(), slot, value.release().ptr());
-  Py_DECREF(old);
-}
-
 void store(const Instruction& instruction, const Run& run, const py::object& result) {
   for (size_t i = 0; i < instruction.results.size(); ++i) {
     put(run.slots, instruction.results[i],
@@ -153,6 +147,10 @@ void Plan::add(Instruction instruction) {
   }
   instructions_.push_back(std::move(instruction));
   preparations_.clear();
+}
+
+void Plan::allow_replay(Boundary boundary) {
+  if (boundary.device->can_capture()) boundary_ = std::move(boundary);
 }
 
 std::shared_ptr<Plan::Preparations> Plan::preparations_for(const py::list& slots) {
@@ -229,24 +227,30 @@ void Plan::run_one(const Instruction& instruction, const Run& run, Preparation& 
   call_python(instruction.fallback, run.slots);
 }
 
-void Plan::run(const py::list& slots) {
-  const Run run(slots);
-  const std::shared_ptr<Preparations> preparations = preparations_for(slots);
+void Plan::run_instructions(const Run& run, Preparations& preparations) {
   Lifetimes lifetimes;
   size_t position = 0;
   try {
-    for (Preparation& kept : preparations->items) {
+    for (Preparation& kept : preparations.items) {
       const Instruction& instruction = instructions_[position];
-      if (preparations->items.size() > kMostInCache) prefetch_after(position, *preparations);
+      if (preparations.items.size() > kMostInCache) prefetch_after(position, preparations);
       lifetimes.follow(instruction);
       run_one(instruction, run, kept);
-      for (const int slot : instruction.released) put(slots, slot, py::none());
+      for (const int slot : instruction.released) put(run.slots, slot, py::none());
       ++position;
     }
   } catch (const std::exception&) {
-    slots[0] = position;
+    run.slots[0] = position;
     throw;
   }
+}
+
+void Plan::run(const py::list& slots) {
+  const Run run(slots);
+  const std::shared_ptr<Preparations> preparations = preparations_for(slots);
+  if (!boundary_) return run_instructions(run, *preparations);
+  preparations->replayer.run(*boundary_, run, preparations->lengths,
+                             [&] { run_instructions(run, *preparations); });
 }
 
 }  // namespace oarlock

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plans/prepared.h"
+#include "plans/replayer.h"
 
 namespace oarlock {
 
@@ -14,6 +15,8 @@ class Plan {
   Plan& operator=(const Plan&) = delete;
 
   void add(Instruction instruction);
+  // Says that its instructions do nothing but compute, so that a graph can take their place.
+  void allow_replay(Boundary boundary);
   // If an instruction fails, its position is left in slot 0.
   void run(const py::list& slots);
 
@@ -27,13 +30,16 @@ class Plan {
   struct Preparations {
     uint64_t lengths;  // A hash. A collision costs only time, since each checks its operands.
     std::vector<Preparation> items;
+    Replayer replayer = {};
   };
 
   std::shared_ptr<Preparations> preparations_for(const py::list& slots);
   py::object folded_result(const Instruction& instruction, const Run& run, Preparation& kept);
   void prefetch_after(size_t position, const Preparations& preparations) const;
   void run_one(const Instruction& instruction, const Run& run, Preparation& kept);
+  void run_instructions(const Run& run, Preparations& preparations);
 
+  std::optional<Boundary> boundary_;  // Set if it can be replayed.
   std::vector<Instruction> instructions_;
   std::vector<int> open_inputs_;
   std::vector<std::shared_ptr<Preparations>> preparations_;  // The latest to be used is first.

@@ -39,8 +39,9 @@ class Stamp {
  public:
   explicit Stamp(const Array& array);
 
+  bool has_layout_of(const Array& array) const { return layout_.describes(array); }
   bool has_place_of(const Array& array) const {
-    return array.data == data_ && layout_.describes(array);
+    return array.data == data_ && has_layout_of(array);
   }
   // Never true of memory that another library can write to, or could when this was made.
   bool has_elements_of(const Array& array) const;

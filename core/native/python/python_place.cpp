@@ -124,17 +124,17 @@ int32_t raise_failure(void* user_data, int32_t /*device*/, OarlockError* /*error
 }  // namespace
 
 Device* open_python_device(py::object driver, int32_t index, std::string name) {
-  const auto* place = new OarlockPlace{sizeof(OarlockPlace),
-                                       OARLOCK_DEVICE_OTHER,
-                                       new PythonPlace{std::move(driver), name, std::nullopt},
-                                       open_device,
-                                       allocate_memory,
-                                       free_memory,
-                                       upload_memory,
-                                       download_memory,
-                                       wait_for_device,
-                                       raise_failure,
-                                       nullptr};
+  auto* place = new OarlockPlace{};
+  place->size = sizeof(OarlockPlace);
+  place->device_type = OARLOCK_DEVICE_OTHER;
+  place->user_data = new PythonPlace{std::move(driver), name, std::nullopt};
+  place->open = open_device;
+  place->allocate = allocate_memory;
+  place->free = free_memory;
+  place->upload = upload_memory;
+  place->download = download_memory;
+  place->synchronize = wait_for_device;
+  place->check = raise_failure;
   return Device::open(*place, index, std::move(name));
 }
 

@@ -58,4 +58,12 @@ void Device::lead(void* other_stream) const {
   ask(*place, place->lead, id.index, other_stream);
 }
 
+Device::Graph Device::capture(OarlockQueue queue, void* context) const {
+  void* graph = nullptr;
+  ask(*place, place->capture, id.index, queue, context, &graph);
+  return {graph, [this](void* made) { place->discard(place->user_data, id.index, made); }};
+}
+
+void Device::replay(const Graph& graph) const { ask(*place, place->replay, id.index, graph.get()); }
+
 }  // namespace oarlock

@@ -2,6 +2,7 @@
 
 #include <oarlock.h>
 
+#include <memory>
 #include <string>
 
 namespace oarlock {
@@ -24,6 +25,12 @@ struct Device {
   void drain() const;
   // Makes another library's stream wait for the work queued so far.
   void lead(void* other_stream) const;
+
+  // See OarlockPlace::capture. A graph is discarded with its last reference.
+  using Graph = std::shared_ptr<void>;
+  bool can_capture() const { return !is_host() && place->capture != nullptr; }
+  Graph capture(OarlockQueue queue, void* context) const;
+  void replay(const Graph& graph) const;
 
   const OarlockPlace* place;
   OarlockDevice id;

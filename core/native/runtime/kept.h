@@ -12,7 +12,7 @@ namespace oarlock {
 
 // A cache of what kernels derive from a constant array, as packed weights. See OarlockHost::kept.
 // Its methods need no GIL, and racing threads may each add a copy. It is destroyed under the GIL.
-class Kept {
+class Kept : public std::enable_shared_from_this<Kept> {
  public:
   // `device` is where the form's memory lies, and null if the form is a Python object.
   struct Key {

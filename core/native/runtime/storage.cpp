@@ -34,6 +34,7 @@ Storage Storage::allocate_on_device(size_t bytes, char*& data, const Device& dev
   Storage storage(new (memory) Block{1, &device, 0, nullptr, nullptr});
   storage.block_->owner = data = static_cast<char*>(device.allocate(bytes));
   storage.block_->bytes = bytes;
+  if (on_device_allocation != nullptr) on_device_allocation(storage, data, bytes);
   return storage;
 }
 

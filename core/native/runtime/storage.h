@@ -29,6 +29,9 @@ class Storage {
   // While it is set, what this thread allocates is not expected to outlive the run of a plan.
   static inline thread_local bool allocates_transients = false;
 
+  // If set, it is told of each allocation on a device, by any thread.
+  static inline void (*on_device_allocation)(const Storage&, char* data, size_t bytes) = nullptr;
+
   // Uninitialised memory, whose address is stored in `data`.
   static Storage allocate(size_t bytes, char*& data, const Device& device);
   // Another library's memory. `release(owner)` runs when the last view is gone, or if this throws.
@@ -40,6 +43,8 @@ class Storage {
   bool is_adopted() const { return block_->release != nullptr; }
   bool is_transient() const { return block_->owner == block_ && device().is_host(); }
   bool is(const Storage& other) const { return block_ == other.block_; }
+  // Tells it from other storages for as long as it lives.
+  const void* identity() const { return block_; }
   // Two allocations never overlap, whatever addresses a device gives them.
   bool is_apart_from(const Storage& other) const {
     return &device() != &other.device() || !(is(other) || is_adopted() || other.is_adopted());

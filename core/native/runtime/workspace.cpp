@@ -1,80 +1,19 @@
 #include "runtime/workspace.h"
 
 #include <algorithm>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <tuple>
 #include <vector>
 
 #include "runtime/allocator.h"
+#include "runtime/region.h"
 
 namespace oarlock {
 namespace {
 
 // Its pages cost nothing until they are touched. A larger block is allocated on its own.
 constexpr size_t kRegionBytes = size_t{64} << 20;
-
-// Places blocks within a range of addresses, which it never reads. So that could be a device's.
-class Region {
- public:
-  Region(char* start, size_t bytes) : whole_{start, bytes} {
-    gaps_.reserve(8);
-    gaps_.push_back(whole_);
-  }
-
-  char* start() const { return whole_.start; }
-  bool is_unused() const { return blocks_ == 0; }
-  bool holds(const char* block) const {
-    return std::less_equal<>()(whole_.start, block) && std::less<>()(block, whole_.end());
-  }
-
-  // From the smallest gap that fits. The untouched end of the range is the last choice.
-  char* take(size_t bytes) {
-    if (gaps_.capacity() < blocks_ + 2) gaps_.reserve(2 * blocks_ + 2);  // So `put` cannot fail.
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->bytes < bytes) continue;
-      if (best == gaps_.end() || (gap->bytes < best->bytes && gap->end() != whole_.end())) {
-        best = gap;
-      }
-      if (gap->bytes == bytes) break;
-    }
-    if (best == gaps_.end()) return nullptr;
-    char* const block = best->start;
-    *best = {block + bytes, best->bytes - bytes};
-    if (best->bytes == 0) gaps_.erase(best);
-    ++blocks_;
-    return block;
-  }
-
-  void put(char* block, size_t bytes) {
-    const auto is_before = [&](const Range& gap) { return gap.start < block; };
-    auto next = std::partition_point(gaps_.begin(), gaps_.end(), is_before);
-    if (next != gaps_.end() && next->start == block + bytes) {
-      *next = {block, bytes + next->bytes};
-    } else {
-      next = gaps_.insert(next, {block, bytes});
-    }
-    if (next != gaps_.begin() && next[-1].end() == block) {
-      next[-1].bytes += next->bytes;
-      gaps_.erase(next);
-    }
-    --blocks_;
-  }
-
- private:
-  struct Range {
-    char* end() const { return start + bytes; }
-
-    char* start;
-    size_t bytes;
-  };
-
-  Range whole_;
-  std::vector<Range> gaps_;  // In order, and no two touch.
-  size_t blocks_ = 0;
-};
 
 // The regions come from the allocator's cache, and all but the first go back there when unused.
 class Workspace {
@@ -83,7 +22,7 @@ class Workspace {
   void* take(size_t bytes) try {
     {
       const std::lock_guard lock(mutex);
-      for (Region& region : regions_) {
+      for (Region<char*>& region : regions_) {
         if (char* block = region.take(bytes)) return block;
       }
     }
@@ -92,7 +31,7 @@ class Workspace {
     std::unique_ptr<void, decltype(give_back)> memory(allocate_block(kRegionBytes), give_back);
     if (!memory) return nullptr;
     const std::lock_guard lock(mutex);
-    Region& region = regions_.emplace_back(static_cast<char*>(memory.get()), kRegionBytes);
+    Region<char*>& region = regions_.emplace_back(static_cast<char*>(memory.get()), kRegionBytes);
     std::ignore = memory.release();
     return region.take(bytes);
   } catch (const std::bad_alloc&) {
@@ -102,7 +41,7 @@ class Workspace {
   // False if the block lies in no region.
   bool put(char* block, size_t bytes) {
     std::unique_lock lock(mutex);
-    const auto holds_it = [&](const Region& region) { return region.holds(block); };
+    const auto holds_it = [&](const Region<char*>& region) { return region.holds(block); };
     const auto region = std::find_if(regions_.begin(), regions_.end(), holds_it);
     if (region == regions_.end()) return false;
     region->put(block, bytes);
@@ -117,7 +56,7 @@ class Workspace {
   std::mutex mutex;
 
  private:
-  std::vector<Region> regions_;
+  std::vector<Region<char*>> regions_;
 };
 
 Workspace& workspace() { return locked_across_forks<Workspace>(); }

@@ -13,6 +13,7 @@ from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
 from oarlock._passes.parts import PART, Part
 from oarlock._passes.repeats import key_of_arguments
 from oarlock._plans.lifetimes import transient_nodes
+from oarlock._plans.replay import replay_boundary
 
 Slots = list[Any]
 _WHOLE = -1
@@ -59,11 +60,14 @@ class _Runner:
         self._memos.append(instruction.memo)
         self._native.add(instruction)
 
+    def allow_replay(self, device: _native.Device, *slots: list[int]) -> None:
+        self._native.allow_replay(device, *slots)
+
     def run(self, slots: Slots) -> None:
         try:
             self._native.run(slots)
         except Exception as error:
-            if (source := self._origins[slots[0]]) is None:
+            if slots[0] is None or (source := self._origins[slots[0]]) is None:
                 raise
             origin = "{} was recorded at {}".format(*source)
             if len(error.args) == 1 and isinstance(error.args[0], str):
@@ -85,6 +89,9 @@ class Plan:
             self._profiled = cache(partial(Plan, graph, True))
         self._runner = compiler.compile(graph.body)
         self._results = list(map(compiler.slot_of, graph.body.results))
+        if boundary := replay_boundary(graph):
+            slots = [list(map(compiler.slot_of, values)) for values in boundary]
+            self._runner.allow_replay(graph.place._device, *slots)
         self._rest = compiler.initial[1 + len(graph.body.inputs) :]
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:

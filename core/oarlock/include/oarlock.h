@@ -141,7 +141,7 @@ struct OarlockCall {
   size_t size;
   const OarlockHost* host;
   const void* user_data; /* From the kernel's OarlockKernel. */
-  void* stream;          /* What the place's `open` gave. NULL on the CPU. */
+  void* stream;          /* What the place's `open` or `capture` gave. NULL on the CPU. */
   /* Read-only. An omitted operand is NULL; a list of tensors takes one entry for each. */
   const OarlockTensor* const* inputs;
   const OarlockTensor* const* outputs;
@@ -167,7 +167,11 @@ enum {
   OARLOCK_KERNEL_HOST_SCALARS = 4,
   /* Bool inputs may hold any nonzero byte for true. Without this flag they hold only 0 and 1, for
    * which memory that another library shares is scanned first. Either way, write only 0 and 1. */
-  OARLOCK_KERNEL_BOOL_BYTES = 8
+  OARLOCK_KERNEL_BOOL_BYTES = 8,
+  /* For a device that can `capture`: all that the kernel does is to queue work on the call's
+   * `stream`, and that work depends only on the call's shapes, addresses, attributes and host
+   * scalars. So doing the work again is as good as calling the kernel again. */
+  OARLOCK_KERNEL_REPLAYABLE = 16
 };
 
 typedef struct OarlockKernel {
@@ -186,6 +190,9 @@ typedef struct OarlockKernel {
 typedef struct OarlockError {
   char message[512];
 } OarlockError;
+
+/* Calls kernels with the given `stream`. Returns OARLOCK_OK, or the status of one that failed. */
+typedef int32_t (*OarlockQueue)(void* context, void* stream);
 
 /* A kind of memory other than the host's. Each function takes `user_data` and a device's number,
  * and returns OARLOCK_OK or else a kind of error, with a message in `error`. They may run on
@@ -215,6 +222,15 @@ typedef struct OarlockPlace {
   /* Optional. Makes the `stream` given to `__dlpack__` wait for the work queued so far. Without
    * it, an export synchronizes. */
   int32_t (*lead)(void* user_data, int32_t device, void* stream, OarlockError* error);
+  /* Optional, with the next two. Calls `queue` once, on this thread and without the GIL, and gives
+   * a `graph` of the work that it queued, none of which runs yet. If either fails, the device must
+   * be left as it was: the plan then goes on calling its kernels. */
+  int32_t (*capture)(void* user_data, int32_t device, OarlockQueue queue, void* context,
+                     void** graph, OarlockError* error);
+  /* Queues all the work of a graph. */
+  int32_t (*replay)(void* user_data, int32_t device, void* graph, OarlockError* error);
+  /* A replay of it may still be queued. */
+  void (*discard)(void* user_data, int32_t device, void* graph);
 } OarlockPlace;
 
 typedef struct OarlockLibrary {

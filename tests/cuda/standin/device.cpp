@@ -55,6 +55,11 @@ CUresult refuse(CUresult status, const char* reason) {
   return status;
 }
 
+CUresult invalidate(CUgraph_st& capture, const char* reason) {
+  capture.is_invalid = true;
+  return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, reason);
+}
+
 long setting(const char* variable, long otherwise) {
   const char* text = std::getenv(variable);
   return text != nullptr ? std::atol(text) : otherwise;
@@ -91,6 +96,7 @@ bool release_block(uintptr_t address, size_t bytes) {
 }
 
 char* resolve(CUctx_st* context, uintptr_t address, size_t bytes) {
+  if (own_capture != nullptr) own_capture->addresses.push_back(address);
   auto next = blocks.upper_bound(address);
   if (next == blocks.begin()) return nullptr;
   const auto& [start, block] = *--next;

@@ -41,38 +41,16 @@ namespace {
 
 bool is_initialised = false;
 
-// Every call that needs a context goes through here.
+// Gives a function that queues `body(the bytes at address)`.
 template <class Body>
-CUresult in_context(Body body) {
-  const std::lock_guard lock(standin_lock);
-  if (context_stack.empty()) return refuse(CUDA_ERROR_INVALID_CONTEXT, "no context is current");
-  CUcontext context = context_stack.back();
-  if (context->error != CUDA_SUCCESS) return context->error;
-  const CUresult status = body(context);
-  return status != CUDA_SUCCESS ? status : context->error;
-}
-
-template <class Body>
-CUresult on_stream(CUstream stream, Body body) {
-  return in_context([&](CUcontext context) {
-    if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD)
-      stream = context->streams[0];
-    if (stream->context != context)
-      return refuse(CUDA_ERROR_INVALID_HANDLE, "the stream is another context's");
-    return body(*stream);
-  });
-}
-
-// Queues `body(the bytes at address)`.
-template <class Body>
-CUresult queue_access(CUstream handle, CUdeviceptr address, size_t bytes, Body body) {
-  return on_stream(handle, [&](CUstream_st& stream) {
+auto accessing(CUdeviceptr address, size_t bytes, Body body) {
+  return [=](CUstream_st& stream) {
     char* data = resolve(stream.context, address, bytes);
     if (data == nullptr)
       return refuse(CUDA_ERROR_INVALID_VALUE, "a copy goes outside this device's memory");
     stream.tasks.push_back([=] { body(data); });
     return CUDA_SUCCESS;
-  });
+  };
 }
 
 bool is_host_pointer(uintptr_t word) {
@@ -158,14 +136,19 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 CUresult cuCtxSynchronize() {
   return in_context([](CUcontext context) {
     ++standin_waits;
-    for (CUstream stream : context->streams) stream->finish();
+    for (CUstream stream : context->streams) {
+      if (stream->capture != nullptr)
+        return invalidate(*stream->capture, "the context is waited for during a capture");
+      stream->finish();
+    }
     return CUDA_SUCCESS;
   });
 }
 
-CUresult cuStreamCreate(CUstream* stream, unsigned) {
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return in_context([&](CUcontext context) {
-    return context->streams.push_back(*stream = new CUstream_st{context}), CUDA_SUCCESS;
+    *stream = new CUstream_st{context, flags != CU_STREAM_NON_BLOCKING};
+    return context->streams.push_back(*stream), CUDA_SUCCESS;
   });
 }
 
@@ -263,15 +246,18 @@ CUresult cuMemHostAlloc(void** data, size_t bytes, unsigned) {
 
 // The host's memory is touched as late as the driver may touch it.
 CUresult cuMemcpyHtoDAsync(CUdeviceptr target, const void* source, size_t bytes, CUstream stream) {
-  return queue_access(stream, target, bytes, [=](char* data) { std::memcpy(data, source, bytes); });
+  return on_stream(stream,
+                   accessing(target, bytes, [=](char* data) { std::memcpy(data, source, bytes); }));
 }
 
 CUresult cuMemcpyDtoHAsync(void* target, CUdeviceptr source, size_t bytes, CUstream stream) {
-  return queue_access(stream, source, bytes, [=](char* data) { std::memcpy(target, data, bytes); });
+  return on_stream(stream,
+                   accessing(source, bytes, [=](char* data) { std::memcpy(target, data, bytes); }));
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char byte, size_t bytes, CUstream stream) {
-  return queue_access(stream, target, bytes, [=](char* data) { std::memset(data, byte, bytes); });
+  return on_any_stream(
+      stream, accessing(target, bytes, [=](char* data) { std::memset(data, byte, bytes); }));
 }
 
 // It takes a cubin, or else text that names the kernel: compiling them all one by one takes too
@@ -296,7 +282,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream handle, void** parameters, void** extra) {
-  return on_stream(handle, [&](CUstream_st& stream) {
+  return on_any_stream(handle, [&](CUstream_st& stream) {
     const auto invalid = [](const char* reason) {
       return refuse(CUDA_ERROR_INVALID_VALUE, reason);
     };

@@ -4,7 +4,8 @@ namespace oarlock_cuda {
 
 void Table::add_one(const char* op, const DType& dtype, uint32_t flags, Run run, Decline decline) {
   entries_.push_back({std::move(run), entries_.size(), (flags & kMayFault) != 0});
-  kernels_.push_back({sizeof(OarlockKernel), op, dtype.name, flags & ~kMayFault, run_entry, decline,
+  kernels_.push_back({sizeof(OarlockKernel), op, dtype.name,
+                      (flags & ~kMayFault) | OARLOCK_KERNEL_REPLAYABLE, run_entry, decline,
                       &entries_.back()});
 }
 
@@ -12,7 +13,7 @@ int32_t Table::run_entry(const OarlockCall* call) {
   const auto& entry = *static_cast<const Entry*>(call->user_data);
   return reporting(
       [&] {
-        Gpu& gpu = Gpu::at(call->outputs[0]->device.index);
+        Gpu& gpu = Gpu::at(call->outputs[0]->device.index).with_stream(call->stream);
         const Entered entered(gpu);
         entry.run({*call, gpu, {gpu.fault, entry.number}});
         if (entry.may_fault) gpu.may_have_fault = true;

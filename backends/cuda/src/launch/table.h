@@ -41,7 +41,8 @@ class Table {
   // Added to the ABI's flags for an op whose kernels may record a fault.
   static constexpr uint32_t kMayFault = 1U << 31;
 
-  // Adds `make(dtype)`, which gives a Run, for each dtype of a set.
+  // Adds `make(dtype)`, which gives a Run, for each dtype of a set. A Run may be captured: it only
+  // queues work on its GPU's stream, never waits, and takes its working memory as Scratch.
   template <class Make>
   void add(const char* op, unsigned dtypes, uint32_t flags, Make make, Decline decline = nullptr) {
     for (const DType& dtype : kDTypes) {

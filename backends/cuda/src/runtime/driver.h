@@ -26,6 +26,8 @@ struct Driver {
   static constexpr int kSupportsPools = 115;
   static constexpr int kReleaseThreshold = 4;
   static constexpr unsigned kNoTiming = 2;
+  static constexpr unsigned kNonBlocking = 1;
+  static constexpr int kRelaxedCapture = 2;
 
   explicit Driver(void* library) : library(library) {}
   Symbol find(const char* name) const { return {library, name}; }
@@ -65,6 +67,14 @@ struct Driver {
                   Handle stream) = find("cuMemcpyDtoHAsync_v2");
   int (*fill)(void* target, unsigned char byte, size_t bytes,
               Handle stream) = find("cuMemsetD8Async");
+
+  int (*begin_capture)(Handle stream, int mode) = find("cuStreamBeginCapture_v2");
+  int (*end_capture)(Handle stream, Handle* graph) = find("cuStreamEndCapture");
+  int (*instantiate)(Handle* executable, Handle graph,
+                     unsigned long long flags) = find("cuGraphInstantiateWithFlags");
+  int (*launch_graph)(Handle executable, Handle stream) = find("cuGraphLaunch");
+  int (*destroy_graph)(Handle graph) = find("cuGraphDestroy");
+  int (*destroy_executable)(Handle executable) = find("cuGraphExecDestroy");
 
   int (*load_module)(Handle* module, const void* image) = find("cuModuleLoadData");
   int (*find_function)(Handle* function, Handle module,

@@ -80,9 +80,27 @@ void Gpu::start() {
   const Entered entered(*this);
   check(driver().create_stream(&stream, 0), "create a stream");
   check(driver().create_event(&event_, Driver::kNoTiming), "create an event");
-  memory = std::make_unique<Memory>(device, stream);
+  memory = std::make_shared<Memory>(device, stream);
+  scratch = memory.get();
   fault = static_cast<Fault*>(memory->allocate(sizeof(Fault)));
   check(driver().fill(fault, 0, sizeof(Fault), stream), "clear memory");
+  start_twin();
+}
+
+void Gpu::start_twin() {
+  twin = std::make_unique<Gpu>();
+  twin->index = index;
+  twin->architecture = architecture;
+  twin->multiprocessors = multiprocessors;
+  twin->context = context;
+  twin->memory = memory;
+  twin->fault = fault;
+  check(driver().create_stream(&twin->stream, Driver::kNonBlocking), "create a stream");
+}
+
+void Gpu::synchronize() {
+  const std::lock_guard lock(capture_lock);  // The driver refuses this during a capture.
+  check(driver().wait_for_context(), "finish its work");
 }
 
 std::string Gpu::names() {
@@ -115,7 +133,7 @@ void Gpu::lead(Handle other_stream) {
 Scratch::Scratch(Gpu& gpu, i64 count, size_t itemsize) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(size_t(count), itemsize, &bytes)) bytes = SIZE_MAX;
-  if (bytes > 0) block_ = {gpu.memory->allocate(bytes), Release{gpu.memory.get(), bytes}};
+  if (bytes > 0) block_ = {gpu.scratch->allocate(bytes), Release{gpu.scratch, bytes}};
 }
 
 }  // namespace oarlock_cuda

@@ -24,6 +24,10 @@ struct Gpu {
   Fault take_fault();
   // Makes another stream wait for what has been queued on ours.
   void lead(Handle other_stream);
+  // Waits for all work in the context, other libraries' included.
+  void synchronize();
+  // This device, or its twin if that has the stream.
+  Gpu& with_stream(Handle wanted) { return wanted == stream ? *this : *twin; }
 
   int index = 0;
   int architecture = 0;  // 90 for sm_90.
@@ -32,12 +36,18 @@ struct Gpu {
   // also in order with theirs on the default stream.
   Handle context = nullptr;
   Handle stream = nullptr;
-  std::unique_ptr<Memory> memory;
+  std::shared_ptr<Memory> memory;
+  Allocator* scratch = nullptr;
   Fault* fault = nullptr;
   std::atomic<bool> may_have_fault{false};  // Set after each launch that could record one.
+  // The same device for the kernels of a capture, with a stream and scratch memory of its own. So
+  // other threads, and other libraries on the default stream, go on meanwhile.
+  std::unique_ptr<Gpu> twin;
+  std::mutex capture_lock;
 
  private:
   void start();
+  void start_twin();
 
   std::mutex lock_;
   Handle event_ = nullptr;
@@ -75,7 +85,7 @@ class Scratch {
  private:
   struct Release {
     void operator()(void* data) const { memory->free(data, bytes); }
-    Memory* memory;
+    Allocator* memory;
     size_t bytes;
   };
   std::unique_ptr<void, Release> block_{nullptr, Release{nullptr, 0}};

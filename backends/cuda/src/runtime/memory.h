@@ -8,14 +8,23 @@
 
 namespace oarlock_cuda {
 
+class Allocator {
+ public:
+  virtual void* allocate(size_t bytes) = 0;
+  virtual void free(void* data, size_t bytes) = 0;
+
+ protected:
+  ~Allocator() = default;
+};
+
 // A stream-ordered allocator for one device: a freed block can be reused at once, since its next
 // use is queued behind its last. Calls need the device's context to be current.
-class Memory {
+class Memory final : public Allocator {
  public:
   Memory(int device, Handle stream);
 
-  void* allocate(size_t bytes);
-  void free(void* data, size_t bytes);
+  void* allocate(size_t bytes) override;
+  void free(void* data, size_t bytes) override;
   // Each has finished with the host's memory when it returns. A small upload does not wait.
   void upload(void* target, const void* source, size_t bytes);
   void download(void* target, const void* source, size_t bytes);

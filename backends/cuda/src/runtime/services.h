@@ -20,8 +20,11 @@ struct Services {
 
 inline Services services;
 
+inline thread_local bool is_capturing = false;
+
 // It takes the GIL, so hold no lock.
 inline std::string ask(Service service, const std::string& request, int number = 0) {
+  if (is_capturing) throw Failure(OARLOCK_RUNTIME_ERROR, "a capture needs what is not loaded");
   std::string reply = "it was interrupted";
   const int outcome = service(request.c_str(), number, &reply);
   // No exception can pass through a kernel, so Python gets the signal again once this one is over.
