@@ -40,11 +40,11 @@ def test_a_missing_cublas_is_named_once(standin):
     script = """
         import warnings
         from oarlock._ops.quantized.integers import integer_linear
-        from cuda import pathfinder
+        from oarlock_cuda import _libraries
         def refuse(name):
-            raise pathfinder.DynamicLibNotFoundError(name)
+            raise _libraries.MissingLibraryError(name, 13)
         x = ol.ones((3, 70), device="gpu")
-        pathfinder.load_nvidia_dynamic_lib = refuse
+        _libraries.load = refuse
         codes = x.astype("uint8")
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

@@ -8,11 +8,21 @@ from unittest import mock
 
 import pytest
 
-from oarlock_cuda import _cache, _compilations, _launcher, _toolkit
-from tests.support import ROOT, install_plugins, run_process, run_python
+from oarlock_cuda import _cache, _compilations, _launcher, _libraries, _toolkit
+from tests.support import IS_FULL, ROOT, install_plugins, run_process, run_python
 
 SOURCE = next(source for source in _launcher.kernel_sources() if "Eye<u8>" in source)
-WITHOUT_EXTRA = "import sys; sys.modules['cuda'] = None"
+(NVRTC_13,) = (path for path in _libraries._files("nvrtc", 13) if path.name == "libnvrtc.so.13")
+# As importing a PyTorch for CUDA 13 does.
+LOAD_NVRTC_13 = f"import ctypes; ctypes.CDLL({str(NVRTC_13)!r}, ctypes.RTLD_GLOBAL)"
+
+
+def installed(*versions):
+    """Return a line of code that hides the packages of other versions of CUDA."""
+    return (
+        "from oarlock_cuda import _libraries as libraries; files = libraries._files; "
+        f"libraries._files = lambda name, version: files(name, version) * (version in {versions})"
+    )
 
 
 def oarlock(*arguments, first="", **variables):
@@ -30,16 +40,19 @@ def test_those_who_stay_on_the_cpu_load_none_of_it():
     assert run_python(script).splitlines() == ["['oarlock_cuda']", "[]"]
 
 
-@pytest.mark.parametrize("case", ["no extra", "no driver", "old driver", "no GPU", "mismatch"])
+@pytest.mark.parametrize(
+    "case", ["no extra", "other extra", "no driver", "old driver", "no GPU", "mismatch"]
+)
 def test_each_obstacle_has_its_message(case, standin, tmp_path):
     (tmp_path / "libcuda.so.1").touch()  # Hides a real one.
     first, variables, message = {
-        "no extra": (WITHOUT_EXTRA, {}, 'pip install ".[cuda]"'),
+        "no extra": (installed(), {}, 'pip install ".[cuda]"'),
+        "other extra": (installed(13), standin | {"STANDIN_VERSION": "12040"}, '".[cuda12]"'),
         "no driver": ("", {"LD_LIBRARY_PATH": str(tmp_path)}, "no NVIDIA driver is installed"),
         "old driver": (
             "",
-            standin | {"STANDIN_VERSION": "12040"},
-            "too old: it supports CUDA 12.4",
+            standin | {"STANDIN_VERSION": "11080"},
+            "too old: it supports CUDA 11.8",
         ),
         "no GPU": ("", standin | {"STANDIN_GPUS": "0"}, "the NVIDIA driver finds no GPU"),
         "mismatch": ("", standin | {"STANDIN_INIT_STATUS": "803"}, "(803): the versions of the"),
@@ -78,6 +91,7 @@ ASK_ABOUT_GPUS = """
         ({"STANDIN_GPUS": "1", "STANDIN_OPEN_STATUS_0": "46"}, "the GPU is busy"),
         ({"STANDIN_GPUS": "1", "STANDIN_OPEN_STATUS_0": "2"}, "memory is full"),
         ({"STANDIN_ARCHITECTURE": "70"}, "the GPU is too old"),
+        ({"OARLOCK_CUDA_VERSION": "12.4"}, "OARLOCK_CUDA_VERSION must be 12 or 13"),
     ],
 )
 def test_a_failing_driver_is_listed_with_its_cause(standin, variables, cause):
@@ -123,11 +137,42 @@ def test_a_full_gpu_is_let_go_and_a_forked_child_has_none(standin):
 )
 def test_an_older_nvrtc_gets_only_the_options_that_it_knows(monkeypatch, version, unknown):
     nvrtc = mock.Mock(wraps=_toolkit._nvrtc())
-    nvrtc.nvrtcVersion.return_value = (0, *version)
+    monkeypatch.setattr(_toolkit, "compiler_version", lambda: version)
     monkeypatch.setattr(_toolkit, "_nvrtc", lambda: nvrtc)
     assert _toolkit.compile_source(SOURCE, 90, _toolkit.QUICKLY).startswith(b"\x7fELF")
     given = set(map(bytes.decode, nvrtc.nvrtcCompileProgram.call_args.args[2]))
     assert {*_toolkit.OPTIONS, _toolkit.QUICKLY} - given == unknown
+
+
+@pytest.mark.parametrize(
+    ("first", "variables"),
+    [
+        (installed(12), {}),
+        (LOAD_NVRTC_13, {"STANDIN_VERSION": "12000"}),
+        ("", {"OARLOCK_CUDA_VERSION": "12", "STANDIN_ARCHITECTURE": "70"}),
+    ],
+    ids=["installed alone", "all that the driver runs", "chosen for an older GPU"],
+)
+def test_cuda_12_is_used(standin, tmp_path, first, variables):
+    script = f"""
+        {first}
+        from oarlock_cuda import _toolkit
+        print(ol.eye(2, device="gpu").tolist(), _toolkit.compiler_version()[0])
+    """
+    variables = standin | variables | {"OARLOCK_CUDA_CACHE": str(tmp_path)}
+    assert run_python(script, **variables) == "[[1.0, 0.0], [0.0, 1.0]] 12"
+
+
+def test_cuda_12_compiles_the_kernels():
+    """By default, the last kernel of each header."""
+    script = f"""
+        from oarlock_cuda import _launcher, _toolkit
+        sources = _launcher.kernel_sources()
+        for source in sources if {IS_FULL} else {{x.split()[1]: x for x in sources}}.values():
+            _toolkit.compile_source(source, 70, _toolkit.QUICKLY)
+        print(_toolkit.compiler_version()[0])
+    """
+    assert run_python(script, OARLOCK_CUDA_VERSION="12") == "12"
 
 
 def test_an_old_gpu_is_refused(standin):
@@ -153,7 +198,7 @@ def test_compile_only_reports_failures_and_having_nothing_to_do(tmp_path):
     assert result.returncode == 1 and "kernel.cu(1): error" in result.stdout
     assert f"0 compilations passed, {len(_compilations.ARCHITECTURES)} failed" in result.stdout
     assert oarlock("check", "cpu_cpp", "--compile-only").returncode == 2
-    assert oarlock("check", "cuda", "--compile-only", first=WITHOUT_EXTRA).returncode == 2
+    assert oarlock("check", "cuda", "--compile-only", first=installed()).returncode == 2
 
 
 def test_a_plugins_names_reach_no_source(standin, tmp_path):
@@ -184,7 +229,7 @@ def test_the_oldest_architecture_compiles():
 def test_cublas_has_every_function_that_is_looked_up():
     header = (ROOT / "backends/cuda/src/runtime/blas_library.h").read_text()
     names = re.findall(r'"(cublas\w+)"', header)
-    library = ctypes.CDLL(_toolkit.load_library("cublas"))
+    library = ctypes.CDLL(_libraries.load("cublas"))
     assert len(names) > 10 and [name for name in names if not hasattr(library, name)] == []
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from oarlock.plugin import Backend
-from oarlock_cuda import _cache, _toolkit
+from oarlock_cuda import _cache, _libraries
 from oarlock_cuda._compilations import compilations
 
 _FAILED, _ANSWERED, _INTERRUPTED = range(3)  # As in services.h.
@@ -21,13 +21,17 @@ def set_up(backend: Backend) -> str | None:
     if sys.platform != "linux":
         return "it runs on Linux only"
     backend.load_library(_library_path())
-    if problem := _toolkit.missing_extra():
-        return problem
+    try:
+        _libraries.require("nvrtc")
+    except RuntimeError as error:
+        return str(error)
     backend.compilations.update(compilations(kernel_sources()))
     text = ctypes.create_string_buffer(512)  # An OarlockError.
-    if _library().oarlock_cuda_connect(_compile, _find_library, text) != 0:
+    version = _libraries.cuda_version()
+    if _library().oarlock_cuda_connect(_compile, _find_library, version, text) != 0:
         return text.value.decode(errors="replace")
     backend.details["devices"] = text.value.decode(errors="replace")
+    backend.details["cuda"] = str(version)
     return None
 
 
@@ -62,9 +66,9 @@ def _service(function: Callable[[str, int], bytes]) -> Any:
 
 
 def _optional_library(name: str, _: int) -> bytes:
-    """Return its path, or nothing if it is missing. The launch code asks once."""
+    """Load it and return its name, or nothing if it is missing. The launch code asks once."""
     try:
-        return _toolkit.load_library(name).encode()
+        return _libraries.load(name).encode()
     except RuntimeError as error:
         warnings.warn(f"{error}. Slower kernels take its place", RuntimeWarning, stacklevel=3)
         return b""

@@ -1,9 +1,15 @@
-"""NVIDIA's compiler and libraries, which the extra `cuda` installs."""
+"""Compiles kernels with NVRTC.
 
+It is called through ctypes: PyTorch pins NVIDIA's own bindings to its version of CUDA.
+"""
+
+import ctypes
 import functools
-import importlib.util
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from oarlock_cuda import _libraries
 
 KERNEL_FOLDER = Path(__file__).parent / "kernels"
 OPTIONS = (
@@ -14,28 +20,8 @@ OPTIONS = (
     "--no-cache",  # NVRTC's own cache would start the driver.
 )
 QUICKLY = "--Ofast-compile=max"  # Halves the time, for cubins that are discarded.
-# The NVRTC in use may be an older one that another library loaded. These change no result.
+# The first NVRTC to know each of these, none of which changes a result.
 _FIRST_VERSIONS = {"--minimal": (12, 4), QUICKLY: (12, 6), "--no-cache": (12, 9)}
-
-_INSTALL = 'install oarlock with its extra, as in: pip install ".[cuda]"'
-
-
-def missing_extra() -> str | None:
-    """Return what to do if the extra is not installed. Nothing is loaded."""
-    for name in ("cuda", "cuda.bindings", "cuda.pathfinder"):
-        if importlib.util.find_spec(name) is None:
-            return f"NVIDIA's Python packages are missing; {_INSTALL}"
-    return None
-
-
-def load_library(name: str) -> str:
-    """Load one of NVIDIA's libraries, with those that it needs, and return its path."""
-    from cuda import pathfinder
-
-    try:
-        return str(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
-    except pathfinder.DynamicLibNotFoundError:
-        raise RuntimeError(f"NVIDIA's {name} library is missing; {_INSTALL}") from None
 
 
 @functools.cache
@@ -45,47 +31,49 @@ def headers() -> dict[str, bytes]:
 
 
 @functools.cache
-def _nvrtc() -> Any:
-    load_library("nvrtc")
-    from cuda.bindings import nvrtc
-
+def _nvrtc() -> ctypes.CDLL:
+    nvrtc = ctypes.CDLL(_libraries.load("nvrtc"))
+    nvrtc.nvrtcGetErrorString.restype = ctypes.c_char_p
     return nvrtc
 
 
-def compiler_version() -> str:
-    _, major, minor = _nvrtc().nvrtcVersion()
-    return f"{major}.{minor}"
-
-
-def _is_known(option: str) -> bool:
-    return tuple(_nvrtc().nvrtcVersion()[1:]) >= _FIRST_VERSIONS.get(option, ())
+def compiler_version() -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    _nvrtc().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
 
 
 def compile_source(source: str, architecture: int, *more_options: str) -> bytes:
     """Return a cubin. It is for one architecture: a driver may be too old for NVRTC's PTX."""
-    nvrtc = _nvrtc()
-    names = [name.encode() for name in headers()]
-    status, program = nvrtc.nvrtcCreateProgram(
-        source.encode(), b"kernel.cu", len(names), list(headers().values()), names
-    )
-    if status:
-        raise RuntimeError(f"NVRTC could not start: {status.name}")
+    nvrtc, version, program = _nvrtc(), compiler_version(), ctypes.c_void_p()
+    names, texts = _strings(map(str.encode, headers())), _strings(headers().values())
+    if status := nvrtc.nvrtcCreateProgram(
+        ctypes.byref(program), source.encode(), b"kernel.cu", len(names), texts, names
+    ):
+        raise RuntimeError(f"NVRTC could not start: {nvrtc.nvrtcGetErrorString(status).decode()}")
     try:
-        target = f"--gpu-architecture=sm_{architecture}"
-        options = [item.encode() for item in (*OPTIONS, *more_options, target) if _is_known(item)]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        if status:
+        wanted = *OPTIONS, *more_options, f"--gpu-architecture=sm_{architecture}"
+        options = [item.encode() for item in wanted if version >= _FIRST_VERSIONS.get(item, ())]
+        if status := nvrtc.nvrtcCompileProgram(program, len(options), _strings(options)):
             log = _output(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             text = log.rstrip(b"\0").decode(errors="replace").strip()
             raise RuntimeError(
-                f"NVRTC {compiler_version()} gave {status.name} for sm_{architecture}: {text}"
+                f"NVRTC {version[0]}.{version[1]} gave {nvrtc.nvrtcGetErrorString(status).decode()}"
+                f" for sm_{architecture}: {text}"
             )
         return _output(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 
 
-def _output(program: Any, get_size: Any, get: Any) -> bytes:
-    buffer = bytearray(get_size(program)[1])
+def _strings(items: Iterable[bytes]) -> Any:
+    listed = list(items)
+    return (ctypes.c_char_p * len(listed))(*listed)
+
+
+def _output(program: ctypes.c_void_p, get_size: Any, get: Any) -> bytes:
+    size = ctypes.c_size_t()
+    get_size(program, ctypes.byref(size))
+    buffer = ctypes.create_string_buffer(size.value)
     get(program, buffer)
-    return bytes(buffer)
+    return buffer.raw

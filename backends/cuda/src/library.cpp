@@ -105,9 +105,9 @@ const OarlockLibrary* oarlock_library() {
 }
 
 // Leaves in `text` the names of the GPUs or, if it returns an error, why none can be used.
-OARLOCK_EXPORT int32_t oarlock_cuda_connect(Service compile, Service find_library,
+OARLOCK_EXPORT int32_t oarlock_cuda_connect(Service compile, Service find_library, int cuda_version,
                                             OarlockError* text) {
-  services = {compile, find_library};
+  services = {compile, find_library, cuda_version};
   return reporting_to(text, [&] {
     connect_driver();
     std::snprintf(text->message, sizeof text->message, "%s", Gpu::names().c_str());

@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 
+#include "runtime/services.h"
+
 namespace oarlock_cuda {
 namespace {
-
-constexpr int kOldestDriver = 13000;  // As the driver gives it: 1000 * major + 10 * minor.
 
 const Driver* loaded_driver = nullptr;
 bool was_forked = false;
@@ -40,12 +40,12 @@ Failure failure_of(int status, const char* name, const char* doing) {
 // It comes first, because an old driver lacks some of the other functions.
 void require_version(void* library) {
   int (*const read_version)(int*) = Symbol{library, "cuDriverGetVersion"};
-  int version = 0;
+  int version = 0;  // 1000 * major + 10 * minor.
   if (const int status = read_version(&version)) throw failure_of(status, nullptr, "start");
-  if (version >= kOldestDriver) return;
+  if (version >= 1000 * services.cuda_version) return;
   refuse_driver("the NVIDIA driver is too old: it supports CUDA " + std::to_string(version / 1000) +
                 "." + std::to_string(version % 1000 / 10) +
-                ", and CUDA 13 needs driver 580 or later");
+                ", and CUDA 13 needs driver 580 or later, or CUDA 12 driver 525");
 }
 
 }  // namespace

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "runtime/services.h"
+
 namespace oarlock_cuda {
 namespace {
-
-constexpr int kOldestArchitecture = 75;  // The oldest that NVRTC 13 compiles for.
 
 std::atomic<Gpu*> open_gpus[kMostGpus];
 
@@ -66,10 +66,10 @@ void Gpu::start() {
   architecture = 10 * read_attribute(device, Driver::kMajorVersion) +
                  read_attribute(device, Driver::kMinorVersion);
   multiprocessors = read_attribute(device, Driver::kMultiprocessors);
-  if (architecture < kOldestArchitecture) {
+  if (architecture < (services.cuda_version >= 13 ? 75 : 70)) {
     throw Failure(OARLOCK_VALUE_ERROR, "the GPU is too old: it is sm_" +
                                            std::to_string(architecture) +
-                                           ", and CUDA 13 needs sm_75 or later");
+                                           ", and CUDA 13 needs sm_75 or later, or CUDA 12 sm_70");
   }
   if (read_attribute(device, Driver::kSupportsPools) == 0) {
     throw Failure(OARLOCK_VALUE_ERROR, "the GPU does not support stream-ordered memory pools");

@@ -15,7 +15,8 @@ using Service = int (*)(const char* request, int number, void* reply);
 
 struct Services {
   Service compile;       // From a source and an architecture to a cubin.
-  Service find_library;  // From a library's short name to its path, or nothing if it is missing.
+  Service find_library;  // From a short name to one for `dlopen`, or nothing if it is missing.
+  int cuda_version;      // The major one, of the compiler and the libraries.
 };
 
 inline Services services;
