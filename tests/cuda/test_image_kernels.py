@@ -32,9 +32,9 @@ def test_convolution_needs_little_beyond_its_operands(standin, groups):
     ("old", "new"),
     [
         ("__syncthreads();  // One slab is whole, and the other is free.", ""),
-        ("term.x + column.x < u32(a.image_width)", "i32(term.x + column.x) < a.image_width"),
+        ("lesser(begin + a.chunk_length, a.terms.count)", "a.terms.count"),
     ],
-    ids=["missing barrier", "reading the left padding"],
+    ids=["missing barrier", "overlapping chunks"],
 )
 def test_faults_planted_in_convolution_are_caught(standin, tmp_path, old, new):
     headers = shutil.copytree(_toolkit.KERNEL_FOLDER, tmp_path / "kernels")

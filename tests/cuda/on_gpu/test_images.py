@@ -90,6 +90,18 @@ def test_convolution_that_fills_a_card(real_gpu, dtype):
     check_convolution((32, 128, 28, 28), (256, 128, 3, 3), (1, 1), None, dtype=dtype)
 
 
+def test_convolution_of_more_elements_than_its_kernels_count(real_gpu):
+    geometry = (1, 1), None, (1, 1), 1
+    x = ol.zeros([5, 2, 2**14, 2**14], "float16", device="gpu")
+    x[:, :, -1, -1] = ol.arange(1, 6, dtype="float16", device="gpu")[:, None]
+    weight = ol.ones([2, 2, 1, 1], "float16", device="gpu")
+    y = OPS["fused_conv2d"](x, weight, None, None, x, *geometry, False)
+    assert y[:, 0, -1, -1].tolist() == [3, 6, 9, 12, 15]
+    y = OPS["conv2d_input_grad"](x, weight, x.shape[2:], *geometry)
+    assert y[:, 0, -1, -1].tolist() == [2, 4, 6, 8, 10]
+    assert OPS["conv2d_weight_grad"](x, x, (1, 1), *geometry).flatten().tolist() == [55] * 4
+
+
 @pytest.mark.parametrize("seed", range(400 if IS_FULL else 12))
 def test_convolution_of_any_geometry(seed):
     def draw(low, high, count):
@@ -125,7 +137,9 @@ def test_pools_of_small_and_large_windows(geometry):
     require_close(all_forms, whole_numbers((1, 3, 23, 18)))
 
 
-@pytest.mark.parametrize("shape", [(3, 2, 90, 71), (1500, 5), (700, 3, 3), (2, 70, 3)])
+@pytest.mark.parametrize(
+    "shape", [(3, 2, 90, 71), (5, 2, 90, 92), (40, 3, 4), (1500, 5), (700, 3, 3), (2, 70, 3)]
+)
 def test_batch_norm_of_long_and_of_many_channels(shape):
     def all_forms(x, y_grad, weight, mean):
         yield from OPS["batch_norm_training"](x, weight, weight.flip(), 1e-5)
@@ -143,7 +157,9 @@ def test_the_mean_of_a_channel_that_holds_infinity():
     require_close(lambda x: OPS["batch_norm_training"](x, None, None, 1e-5)[1:2], x)
 
 
-@pytest.mark.parametrize("shape", [(2, 4, 100, 101), (3, 6, 1, 1), (1, 6, 5, 3)])
+@pytest.mark.parametrize(
+    "shape", [(1, 4, 148, 149), (1, 2, 99, 99), (3, 4, 2, 6), (3, 6, 1, 1), (1, 6, 5, 3)]
+)
 def test_group_and_instance_norm(shape):
     def both(x, weight):
         yield F.group_norm(x, 2, 1e-3, weight, weight.flip())

@@ -7,7 +7,7 @@
 
 namespace oarlock_cuda {
 
-template <class T>
+template <class T, int Width>
 struct ChannelLane : Lane {
   using Real = Wide<T>;
   struct Element {
@@ -26,12 +26,17 @@ struct ChannelLane : Lane {
             first_channel + run * a.channel_step};
   }
 
-  T load(const void* tensor, i64 position) const {
-    return static_cast<const T*>(tensor)[locate(position).offset];
+  static Pack<T, Width> load(const void* tensor, i64 offset) {
+    return static_cast<const Pack<T, Width>*>(tensor)[offset];
   }
 
-  void store(i64 offset, Real value) const {
-    if (has_line) static_cast<T*>(a.output)[offset] = narrow<T>(value);
+  // `value(i)` gives each element of the pack.
+  template <class Value>
+  void store(i64 offset, Value value) const {
+    Pack<T, Width> pack;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) pack.items[i] = narrow<T>(value(i));
+    if (has_line) static_cast<Pack<T, Width>*>(a.output)[offset] = pack;
   }
 
   Standardiser<Real> given_standardiser() const {
@@ -65,14 +70,14 @@ struct ChannelLane : Lane {
   i64 line, first_channel;
 };
 
-template <class T>
+template <class T, int Width>
 struct ChannelNorm {
   using Arguments = ChannelNormArguments;
   using Real = Wide<T>;
 
   static void run(const Arguments& a) {
-    const ChannelLane<T> lane(a);
-    const auto load = [&](i64 position) { return lane.load(a.x, position); };
+    const ChannelLane<T, Width> lane(a);
+    const auto load = [&](i64 position) { return lane.load(a.x, lane.locate(position).offset); };
     Standardiser<Real> standard = lane.given_standardiser();
     if (a.mean == nullptr) {
       const LineMoments moments =
@@ -84,50 +89,57 @@ struct ChannelNorm {
     }
     struct Operands {
       i64 offset;
-      T x;
+      Pack<T, Width> x;
       Real weight, bias;
     };
     const auto load_all = [&](i64 position) {
       const auto [offset, channel] = lane.locate(position);
-      return Operands{offset, static_cast<const T*>(a.x)[offset],
-                      element_or<T>(a.weight, channel, 1), element_or<T>(a.bias, channel, 0)};
+      return Operands{offset, lane.load(a.x, offset), element_or<T>(a.weight, channel, 1),
+                      element_or<T>(a.bias, channel, 0)};
     };
     each_of_lane(lane, load_all, [&](const Operands& item, i64) {
-      lane.store(item.offset, standard(widen(item.x)) * item.weight + item.bias);
+      lane.store(item.offset,
+                 [&](int i) { return standard(widen(item.x.items[i])) * item.weight + item.bias; });
     });
   }
 };
 
-template <class T>
+template <class T, int Width>
 struct BatchNormGrad {
   using Arguments = ChannelNormArguments;
   using Real = Wide<T>;
   struct Operands {
     i64 offset;
-    T slope, x;
+    Pack<T, Width> slopes, x;
   };
 
   static void run(const Arguments& a) {
-    const ChannelLane<T> lane(a);
+    const ChannelLane<T, Width> lane(a);
     const Standardiser<Real> standard = lane.given_standardiser();
     const auto load = [&](i64 position) {
-      return Operands{lane.locate(position).offset, lane.load(a.y_grad, position),
-                      lane.load(a.x, position)};
+      const i64 offset = lane.locate(position).offset;
+      return Operands{offset, lane.load(a.y_grad, offset), lane.load(a.x, offset)};
     };
     const SlopeSums sums = lane.whole_state([&] {
       SlopeSums own{};
       each_of_lane(lane, load, [&](const Operands& item, i64) {
-        own.add(widen(item.slope), standard(widen(item.x)));
+#pragma unroll
+        for (int i = 0; i < Width; ++i) {
+          own.add(widen(item.slopes.items[i]), standard(widen(item.x.items[i])));
+        }
       });
       return own;
     });
     if (a.only_writes_states) return;
     lane.store_vectors(sums.weighted, sums.plain);
-    const Real level = Real(sums.plain / a.lines.length);
-    const Real tilt = Real(sums.weighted / a.lines.length);
+    const Real level = Real(sums.plain / (a.lines.length * Width));
+    const Real tilt = Real(sums.weighted / (a.lines.length * Width));
     const Real scale = standard.scale * element_or<T>(a.weight, lane.line, 1);
     each_of_lane(lane, load, [&](const Operands& item, i64) {
-      lane.store(item.offset, (widen(item.slope) - level - standard(widen(item.x)) * tilt) * scale);
+      lane.store(item.offset, [&](int i) {
+        return (widen(item.slopes.items[i]) - level - standard(widen(item.x.items[i])) * tilt) *
+               scale;
+      });
     });
   }
 };

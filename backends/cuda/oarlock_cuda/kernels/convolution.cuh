@@ -6,53 +6,63 @@
 
 namespace oarlock_cuda {
 
-// A column or a term. Where only one of the two places is used, the other is never computed.
-struct Site {
+struct ShortDivision {
+  u32 quotient, remainder;
+};
+
+inline ShortDivision divide(u32 number, const ShortDivisor& divisor) {
+  const u32 quotient = (u32(u64(number) * divisor.multiplier >> 32) + number) >> divisor.shift;
+  return {quotient, number - quotient * divisor.value};
+}
+
+// A column or a term. Where only one of its two places is used, the other is never computed.
+struct alignas(kPackBytes) Site {
   Site() = default;
   Site(const ConvolutionArguments& a, const ConvolutionArguments::Axis& axis, u32 number) {
-    const u32 line = quotient(number, axis.width);
-    const u32 plane = quotient(line, axis.height);
-    const u32 down = line - plane * u32(axis.height.value);
-    const u32 across = number - line * u32(axis.width.value);
+    const auto [line, across] = divide(number, axis.width);
+    const auto [plane, down] = divide(line, axis.height);
     offset = plane * axis.plane_stride + down * axis.y_stride + across * axis.x_stride;
     y = axis.top + down * axis.y_step;
     x = axis.left + across * axis.x_step;
-    in_images = plane * axis.image_stride + i64(i32(y)) * a.image_width + i32(x);
+    in_images = plane * axis.image_stride + y * a.image_width + x;
   }
 
-  // As `divide`, in a third of the instructions. Both numbers must be below 2**31.
-  static u32 quotient(u32 number, const Divisor& divisor) {
-    const u32 multiplier = u32(divisor.multiplier >> 32) + 1;
-    return (u32(u64(number) * multiplier >> 32) + number) >> i32(divisor.shift);
-  }
-
-  i64 offset;  // In the output or the matrix.
-  i64 in_images;
-  u32 y, x;  // Negative ones wrap.
+  u32 offset;  // In the output or the matrix.
+  u32 in_images, y, x;
 };
 
-// A column past the last repeats it, and is never stored.
-inline Site column_site(const ConvolutionArguments& a, i64 column) {
-  return {a, a.columns, u32(lesser(column, a.columns.count - 1))};
+// These two repeat the last in place of one that is past it, whose results are never stored.
+inline Site column_site(const ConvolutionArguments& a, u32 column) {
+  return {a, a.columns, lesser(column, a.columns.count - 1)};
+}
+
+inline u32 row_start(const ConvolutionArguments& a, u32 group, u32 row) {
+  return group * a.matrix_group_stride + lesser(row, a.group_rows.value - 1) * a.matrix_row_stride;
 }
 
 template <class T>
-T unfolded(const ConvolutionArguments& a, const T* images, const Site& term, const Site& column) {
-  const bool is_inside =
-      term.y + column.y < u32(a.image_height) && term.x + column.x < u32(a.image_width);
-  return is_inside ? images[term.in_images + column.in_images] : T{};
+T matrix_element(const ConvolutionArguments& a, u32 row_start, const Site& term) {
+  return static_cast<const T*>(a.matrix)[row_start + term.offset];
 }
 
-// The sums that one thread holds: evenly spaced rows and columns of one group.
+template <class T>
+T unfolded_element(const ConvolutionArguments& a, u32 group, const Site& term, Site column) {
+  const bool is_inside = term.y + column.y < a.image_height && term.x + column.x < a.image_width;
+  const u32 offset = group * a.image_group_stride + term.in_images + column.in_images;
+  return is_inside ? static_cast<const T*>(a.images)[offset] : T{};
+}
+
+// The sums that one thread holds: evenly spaced rows and columns. Rows are counted through all the
+// groups.
 template <class T, int Rows, int Columns>
 struct ConvolutionSums {
   using Real = Wide<T>;
 
-  void store(const ConvolutionArguments& a, i64 chunk) {
+  void store(const ConvolutionArguments& a, u32 chunk) {
     if (a.partial_sums == nullptr) return finish(a);
-    Real* sums = static_cast<Real*>(a.partial_sums) + column +
-                 ((chunk * a.groups.value + group) * a.rows.value + row) * a.columns.count;
-    each_row(a, [&](int i) {
+    Real* sums =
+        static_cast<Real*>(a.partial_sums) + (u64(chunk) * a.rows + row) * a.columns.count + column;
+    each_row([&](int i) {
 #pragma unroll
       for (int j = 0; j < Columns; ++j) {
         if (has_column(a, j)) sums[i * spacing * a.columns.count + j * spacing] = values[i][j];
@@ -61,26 +71,24 @@ struct ConvolutionSums {
   }
 
   void finish(const ConvolutionArguments& a) {
-    const i64 first_row = group * a.rows.value + row;
-    each_row(a, [&](int i) {
+    each_row([&](int i) {
       const auto of_row = [&](const void* vector, Real otherwise) {
         const T* items = static_cast<const T*>(vector);
-        return items != nullptr ? widen(items[first_row + i * spacing]) : otherwise;
+        return items != nullptr ? widen(items[row + i * spacing]) : otherwise;
       };
       const Real scale = of_row(a.scale, 1), bias = of_row(a.bias, 0);
 #pragma unroll
       for (Real& value : values[i]) value = value * scale + bias;
     });
-    const i64 step = spacing * a.output_row_stride;
+    const u32 step = spacing * a.output_row_stride;
 #pragma unroll
     for (int j = 0; j < Columns; ++j) {
       if (!has_column(a, j)) break;
-      const i64 start =
-          first_row * a.output_row_stride + column_site(a, column + j * spacing).offset;
+      const u32 start = row * a.output_row_stride + Site(a, a.columns, column + j * spacing).offset;
       if (const T* residual = static_cast<const T*>(a.residual)) {
-        each_row(a, [&](int i) { values[i][j] += widen(residual[start + i * step]); });
+        each_row([&](int i) { values[i][j] += widen(residual[start + i * step]); });
       }
-      each_row(a, [&](int i) {
+      each_row([&](int i) {
         const Real value = a.has_relu && values[i][j] <= 0 ? 0 : values[i][j];
         static_cast<T*>(a.output)[start + i * step] = narrow<T>(value);
       });
@@ -92,14 +100,14 @@ struct ConvolutionSums {
   }
 
   template <class Visit>
-  void each_row(const ConvolutionArguments& a, Visit visit) const {
+  void each_row(Visit visit) const {
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
-      if (row + i * spacing < a.rows.value) visit(i);
+      if (row + i * spacing < end_row) visit(i);
     }
   }
 
-  i64 group, row, column, spacing;
+  u32 row, end_row, column, spacing;
   Real values[Rows][Columns];
 };
 
@@ -131,7 +139,10 @@ struct TiledConvolution {
     void load(const Arguments& a, u32 base, u32 end, Read read) {
       const Site site(a, a.terms, base + term);
 #pragma unroll
-      for (int i = 0; i < kConvolutionRun; ++i) items[i] = base + term < end ? read(site, i) : T{};
+      for (T& item : items) item = T{};
+      if (base + term >= end) return;
+#pragma unroll
+      for (int i = 0; i < kConvolutionRun; ++i) items[i] = read(site, slot + i * kSlots);
     }
 
     void post(Slab& slab) const {
@@ -172,33 +183,32 @@ struct TiledConvolution {
     __shared__ Slab left[2], right[2];
     const auto [band, row_tile] = divide(blockIdx.x, a.row_tiles);
     const auto [sheet, column_tile] = divide(band, a.column_tiles);
-    const auto [chunk, group] = divide(sheet, a.groups);
-    const u32 begin = u32(chunk * a.chunk_length);
-    const u32 end = u32(lesser(begin + a.chunk_length, a.terms.count));
-    const T* matrix = static_cast<const T*>(a.matrix) + group * a.matrix_group_stride;
-    const T* images = static_cast<const T*>(a.images) + group * a.image_group_stride;
+    const u32 chunk = divide(sheet, a.groups).quotient, group = divide(sheet, a.groups).remainder;
+    const u32 begin = chunk * a.chunk_length, end = lesser(begin + a.chunk_length, a.terms.count);
+
+    // Held in registers, these would leave too few for a second block on each multiprocessor.
+    __shared__ u32 rows[Side];
+    __shared__ Site columns[Side];
+    if (threadIdx.x < Side) {
+      rows[threadIdx.x] = row_start(a, group, row_tile * Side + threadIdx.x);
+      columns[threadIdx.x] = column_site(a, column_tile * Side + threadIdx.x);
+    }
+    __syncthreads();  // Every line has been found.
 
     Loader of_matrix(a.matrix_runs_along_terms), of_images(a.images_run_along_terms);
-    const T* rows[kConvolutionRun];
-    Site columns[kConvolutionRun];
-#pragma unroll
-    for (int i = 0; i < kConvolutionRun; ++i) {
-      const i64 row = row_tile * Side + of_matrix.slot + i * kSlots;
-      rows[i] = matrix + lesser(row, a.rows.value - 1) * a.matrix_row_stride;
-      columns[i] = column_site(a, column_tile * Side + of_images.slot + i * kSlots);
-    }
-
-    ConvolutionSums<T, kOwn, kOwn> sums{group,
-                                        row_tile * Side + threadIdx.x / kAcross,
+    const u32 first_row = group * a.group_rows.value;
+    ConvolutionSums<T, kOwn, kOwn> sums{first_row + row_tile * Side + threadIdx.x / kAcross,
+                                        first_row + a.group_rows.value,
                                         column_tile * Side + threadIdx.x % kAcross,
                                         kAcross,
                                         {}};
     int side = 0;
 #pragma unroll 1
     for (u32 base = begin;; base += kDepth, side ^= 1) {
-      of_matrix.load(a, base, end, [&](const Site& term, int i) { return rows[i][term.offset]; });
-      of_images.load(a, base, end, [&](const Site& term, int i) {
-        return unfolded(a, images, term, columns[i]);
+      of_matrix.load(a, base, end,
+                     [&](const Site& term, u32 i) { return matrix_element<T>(a, rows[i], term); });
+      of_images.load(a, base, end, [&](const Site& term, u32 i) {
+        return unfolded_element<T>(a, group, term, columns[i]);
       });
       if (base != begin) multiply(left[side ^ 1], right[side ^ 1], sums.values);
       if (base >= end) break;
@@ -210,7 +220,8 @@ struct TiledConvolution {
   }
 };
 
-// For products too thin for tiles, as depthwise ones are. A line is a few columns of one row.
+// For products too thin for tiles, as depthwise ones are. A line is one column of a few rows, which
+// may be of different groups, so that finding a term serves them all.
 template <class T>
 struct DirectConvolution {
   using Arguments = ConvolutionArguments;
@@ -218,29 +229,29 @@ struct DirectConvolution {
 
   static void run(const Arguments& a) {
     const Lane lane(a.lines);
-    const auto [line, slot] = divide(lane.offset, a.slots);
-    const auto [group, row] = divide(line, a.rows);
-    const T* matrix =
-        static_cast<const T*>(a.matrix) + group * a.matrix_group_stride + row * a.matrix_row_stride;
-    const T* images = static_cast<const T*>(a.images) + group * a.image_group_stride;
-    Site columns[kConvolutionRun];
+    const auto [band, number] = divide(u32(lane.offset), a.column_count);
+    ConvolutionSums<T, kConvolutionRun, 1> sums{band * kConvolutionRun, a.rows, number, 1, {}};
+    const Site column(a, a.columns, number);
+    u32 groups[kConvolutionRun], rows[kConvolutionRun];
 #pragma unroll
-    for (int j = 0; j < kConvolutionRun; ++j) columns[j] = column_site(a, slot + j * a.slots.value);
-
-    ConvolutionSums<T, 1, kConvolutionRun> sums{group, row, slot, a.slots.value, {}};
+    for (int i = 0; i < kConvolutionRun; ++i) {
+      const auto [group, row] = divide(lesser(sums.row + i, a.rows - 1), a.group_rows);
+      groups[i] = group;
+      rows[i] = row_start(a, group, row);
+    }
 #pragma unroll 3
-    for (u32 number = u32(lane.begin) + lane.number; number < u32(lane.end); number += lane.lanes) {
-      const Site term(a, a.terms, number);
-      const Real factor = widen(matrix[term.offset]);
+    for (u32 k = u32(lane.begin) + lane.number; k < u32(lane.end); k += lane.lanes) {
+      const Site term(a, a.terms, k);
 #pragma unroll
-      for (int j = 0; j < kConvolutionRun; ++j) {
-        Real& sum = sums.values[0][j];
-        sum = fma(factor, widen(unfolded(a, images, term, columns[j])), sum);
+      for (int i = 0; i < kConvolutionRun; ++i) {
+        Real& sum = sums.values[i][0];
+        sum = fma(widen(matrix_element<T>(a, rows[i], term)),
+                  widen(unfolded_element<T>(a, groups[i], term, column)), sum);
       }
     }
 #pragma unroll
-    for (Real& sum : sums.values[0]) {
-      sum = over_lanes(a.lines, sum, [](Real x, Real y) { return x + y; });
+    for (auto& row : sums.values) {
+      row[0] = over_lanes(a.lines, row[0], [](Real x, Real y) { return x + y; });
     }
     if (lane.has_line && lane.number == 0) sums.store(a, lane.chunk);
   }
@@ -262,9 +273,8 @@ struct FinishConvolution {
     }
     sum = over_lanes(a.lines, sum, [](Real x, Real y) { return x + y; });
     if (!lane.has_line || lane.number != 0) return;
-    const auto [line, column] = divide(lane.offset, a.slots);
-    const auto [group, row] = divide(line, a.rows);
-    ConvolutionSums<T, 1, 1>{group, row, column, 0, {{sum}}}.finish(a);
+    const auto [row, column] = divide(u32(lane.offset), a.column_count);
+    ConvolutionSums<T, 1, 1>{row, a.rows, column, 0, {{sum}}}.finish(a);
   }
 };
 

@@ -5,46 +5,53 @@
 
 namespace oarlock_cuda {
 
-// Each thread that loads a tile takes this many lines, and a direct kernel's thread as many
-// columns.
+// A thread loads this many lines of a tile, or else sums this many rows.
 constexpr int kConvolutionRun = 4;
 
+// A Divisor for numbers below 2**31, which takes a third of the instructions.
+struct ShortDivisor {
+  u32 value, multiplier, shift;
+};
+
 // A convolution and its two gradients are each, for every group, the product of a `matrix` and of
-// unfolded `images`, whose elements are found as they are needed. Every count is below 2**31.
+// unfolded `images`, whose elements are found as they are needed. Finding them is much of the work,
+// so it is done in 32 bits: each tensor has fewer than 2**31 elements, and negative steps wrap.
 struct ConvolutionArguments {
   // The product's columns, or the terms of its sums. Both are numbered as (plane, y, x): one as the
   // pixels of a batch, and the other as the taps of a filter. A column and a term meet at the sum
   // of their places in the images, where there is a zero if that is outside.
   struct Axis {
-    i64 count;
-    Divisor height, width;
-    i64 plane_stride, y_stride, x_stride;  // In the output for columns, in the matrix for terms.
-    i64 image_stride;                      // From plane to plane.
-    i32 top, left;
-    i32 y_step, x_step;
+    u32 count;
+    ShortDivisor height, width;
+    u32 plane_stride, y_stride, x_stride;  // In the output for columns, in the matrix for terms.
+    u32 image_stride;                      // From plane to plane.
+    u32 top, left;
+    u32 y_step, x_step;
   };
-  Axis columns, terms;
-  Divisor rows, groups;
 
   const void* matrix;
-  i64 matrix_group_stride, matrix_row_stride;
   const void* images;
-  i64 image_group_stride;
-  i32 image_height, image_width;
   void* output;
-  i64 output_row_stride;  // The rows of one group follow those of the last.
-
   // Each may be null. The first two have an element for each row.
   const void* scale;
   const void* bias;
   const void* residual;
-
-  // If sums are split into chunks, this is where they go, as [chunk][group][row][column].
+  // If sums are split into chunks, this is where they go, as [chunk][row][column].
   void* partial_sums;
-  i64 chunk_length;
-  Divisor row_tiles, column_tiles;
-  Lines lines;    // For the kernels that have no tiles.
-  Divisor slots;  // The lines in one row.
+
+  // For the kernels that have no tiles.
+  Lines lines;
+  ShortDivisor column_count;
+  // For those that do.
+  ShortDivisor row_tiles, column_tiles;
+  u32 chunk_length;
+
+  Axis columns, terms;
+  ShortDivisor groups, group_rows;
+  u32 rows;  // Of all the groups.
+  u32 matrix_group_stride, matrix_row_stride;
+  u32 image_group_stride, image_height, image_width;
+  u32 output_row_stride;
 
   bool has_relu;
   // Whether neighbouring terms lie closer in memory than neighbouring rows or columns do.

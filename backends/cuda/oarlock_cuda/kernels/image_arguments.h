@@ -27,6 +27,9 @@ struct PoolArguments {
 };
 
 // A line is the elements that share statistics. It is made of runs, each within one channel.
+// Lengths and strides count packs, which hold one element or this many.
+constexpr int kChannelPack = 4;
+
 struct ChannelNormArguments {
   Lines lines;
   Divisor run;

@@ -29,16 +29,20 @@ Wide<T> element_or(const void* data, i64 index, Wide<T> otherwise) {
 
 // The count, the mean and the sum of squared deviations.
 struct LineMoments : Variance<f64>::State {
-  // They are taken about the lane's first element, so that little cancels.
+  // They are taken about the lane's first element, so that little cancels. `load` gives packs.
   template <class Load>
   static LineMoments of_lane(const Lane& lane, Load load) {
     f64 count = 0, origin = 0, sum = 0, squares = 0;
-    each_of_lane(lane, load, [&](auto element, i64) {
-      const f64 x = widen(element);
-      if (count == 0 && fabs(x) < highest<f64>()) origin = x;
-      count += 1;
-      sum += x - origin;
-      squares = fma(x - origin, x - origin, squares);
+    each_of_lane(lane, load, [&](const auto& pack, i64) {
+      if (count == 0 && fabs(f64(widen(pack.items[0]))) < highest<f64>())
+        origin = widen(pack.items[0]);
+      count += sizeof pack.items / sizeof pack.items[0];
+#pragma unroll
+      for (const auto item : pack.items) {
+        const f64 deviation = widen(item) - origin;
+        sum += deviation;
+        squares = fma(deviation, deviation, squares);
+      }
     });
     const f64 shift = sum / count;
     return {{count, origin + shift, greater(squares - sum * shift, 0.0)}};

@@ -124,8 +124,9 @@ struct LayerNormGrad {
 
   static void run(const Arguments& a) {
     const RowLane<T> lane(a);
-    const LineMoments moments =
-        combined(a.lines, LineMoments::of_lane(lane, [&](i64 at) { return lane.load(a.x, at); }));
+    const LineMoments moments = combined(a.lines, LineMoments::of_lane(lane, [&](i64 at) {
+                                           return Pack<T, 1>{lane.load(a.x, at)};
+                                         }));
     const Standardiser<Real> standard(moments.mean, moments.squares / moments.count, a.epsilon);
     const auto load = [&](i64 at) {
       return Sloped<Real>{widen(lane.load(a.slopes, at)) * element_or<T>(a.weight, at, 1),

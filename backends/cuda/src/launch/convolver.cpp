@@ -7,14 +7,14 @@ namespace {
 
 struct Tiling {
   i64 tiles(const ConvolutionArguments& a) const {
-    return a.groups.value * ceil_div(a.rows.value, side) * ceil_div(a.columns.count, side);
+    return a.groups.value * ceil_div(a.group_rows.value, side) * ceil_div(a.columns.count, side);
   }
 
   int side;
   int resident_blocks;  // As many as a multiprocessor has registers for.
 };
 
-constexpr Tiling kSmallTiles{64, 3}, kLargeTiles{128, 2};
+constexpr Tiling kSmallTiles{64, 4}, kLargeTiles{128, 2};
 // With no more rows or columns than this, most of a tile would be empty.
 constexpr i64 kThinProduct = 8;
 // Fewer terms do not pay for storing and adding a partial sum. It is a whole number of slabs.
@@ -44,24 +44,24 @@ Convolver::Convolver(const DType& dtype)
 }
 
 void Convolver::launch(Gpu& gpu, ConvolutionArguments arguments) const {
-  const bool is_thin = std::min(arguments.rows.value, arguments.columns.count) <= kThinProduct;
+  arguments.column_count = short_divisor_for(arguments.columns.count);
+  const bool is_thin =
+      std::min(arguments.group_rows.value, arguments.columns.count) <= kThinProduct;
   const Grid grid = is_thin ? direct_grid(gpu, arguments) : tiled_grid(gpu, arguments);
   if (grid.chunks == 1) return grid.kernel.launch(gpu, grid.blocks, arguments);
 
   constexpr int kChunksPerLane = 8;
-  const i64 results = arguments.groups.value * arguments.rows.value * arguments.columns.count;
+  const i64 results = i64{arguments.rows} * arguments.columns.count;
   const Scratch partial_sums(gpu, grid.chunks * results, sum_bytes_);
   arguments.partial_sums = partial_sums.data();
   grid.kernel.launch(gpu, grid.blocks, arguments);
   arguments.lines =
       lines_for(LineLayout::contiguous({1, grid.chunks, results}), sum_bytes_, kChunksPerLane);
-  arguments.slots = divisor_for(arguments.columns.count);
   finish_.launch(gpu, blocks_for(arguments.lines), arguments);
 }
 
 Convolver::Grid Convolver::direct_grid(const Gpu& gpu, ConvolutionArguments& a) const {
-  a.slots = divisor_for(ceil_div(a.columns.count, kConvolutionRun));
-  const i64 count = a.groups.value * a.rows.value * a.slots.value;
+  const i64 count = ceil_div(a.rows, kConvolutionRun) * a.columns.count;
   // Only the order of the strides matters: it says whether neighbouring threads share a sum.
   const bool shares_sums = a.images_run_along_terms || a.columns.count <= kThinProduct;
   const int per_lane = shares_sums ? 8 : 64;
@@ -76,9 +76,9 @@ Convolver::Grid Convolver::tiled_grid(const Gpu& gpu, ConvolutionArguments& a) c
   const i64 tiles = tiling.tiles(a);
   const i64 room = std::max<i64>(i64{gpu.multiprocessors} * tiling.resident_blocks / tiles, 1);
   const i64 terms = std::max<i64>(a.terms.count, 1);
-  a.chunk_length = ceil_div(terms, room * kShortestChunk) * kShortestChunk;
-  a.row_tiles = divisor_for(ceil_div(a.rows.value, tiling.side));
-  a.column_tiles = divisor_for(ceil_div(a.columns.count, tiling.side));
+  a.chunk_length = u32(ceil_div(terms, room * kShortestChunk) * kShortestChunk);
+  a.row_tiles = short_divisor_for(ceil_div(a.group_rows.value, tiling.side));
+  a.column_tiles = short_divisor_for(ceil_div(a.columns.count, tiling.side));
   const i64 chunks = ceil_div(terms, a.chunk_length);
   return {is_large ? *large_tiles_ : small_tiles_, tiles * chunks, chunks};
 }

@@ -8,6 +8,12 @@
 
 namespace oarlock_cuda {
 
+// Zero is taken as 1.
+inline ShortDivisor short_divisor_for(i64 value) {
+  const Divisor divisor = divisor_for(std::max<i64>(value, 1));
+  return {u32(divisor.value), u32(divisor.multiplier >> 32) + 1, u32(divisor.shift)};
+}
+
 class Convolver {
  public:
   explicit Convolver(const DType& dtype);

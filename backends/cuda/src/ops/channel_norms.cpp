@@ -57,17 +57,38 @@ AroundAxis fused_group_norm(const Job& job, ChannelNormArguments& a) {
   return {1, a.line_stride, shape[0] * shape[1]};
 }
 
-void normalise_channels(const Job& job, const Kernel<ChannelNormArguments>& kernel,
-                        DescribeNorm describe) {
-  constexpr int kPerLane = 16;
+// Returns whether the tensors allow it.
+bool count_in_packs(ChannelNormArguments& a, AroundAxis& shape, int itemsize) {
+  const auto fits = [&](const void* data) {
+    return is_aligned(data, std::min(kChannelPack * itemsize, kPackBytes));
+  };
+  if (a.run.value % kChannelPack != 0 || !fits(a.x) || !fits(a.y_grad) || !fits(a.output))
+    return false;
+  a.run = divisor_for(a.run.value / kChannelPack);
+  for (i64* count : {&a.line_stride, &a.run_stride, &shape.length}) *count /= kChannelPack;
+  return true;
+}
+
+struct ChannelKernels {
+  ChannelKernels(const char* name, const DType& dtype)
+      : packed("channel_norms.cuh", instance(name, dtype.type, std::to_string(kChannelPack))),
+        loose("channel_norms.cuh", instance(name, dtype.type, "1")) {}
+
+  Kernel<ChannelNormArguments> packed, loose;
+};
+
+void normalise_channels(const Job& job, const ChannelKernels& kernels, DescribeNorm describe) {
+  constexpr int kPerLane = 8;
   // Each block of the second launch reads the states of all the chunks of its lines.
   constexpr i64 kMostChunks = 256;
   Cleared<ChannelNormArguments> a;
-  const AroundAxis shape = describe(job, a);
+  AroundAxis shape = describe(job, a);
   a.epsilon = job.attribute("epsilon").real;
   a.output = job.output().data;
+  const int itemsize = itemsize_of(job.output());
+  const auto& kernel = count_in_packs(a, shape, itemsize) ? kernels.packed : kernels.loose;
   const i64 step = a.run.value > 1 ? 1 : a.run_stride;
-  a.lines = lines_for({shape, 0, step, a.line_stride}, itemsize_of(job.output()), kPerLane);
+  a.lines = lines_for({shape, 0, step, a.line_stride}, itemsize, kPerLane);
   const i64 fewest_per_lane = ceil_div(shape.length, kMostChunks << a.lines.lane_bits);
   cut_into_chunks(a.lines, job.gpu, int(std::max<i64>(kPerLane, fewest_per_lane)));
 
@@ -87,8 +108,9 @@ void normalise_channels(const Job& job, const Kernel<ChannelNormArguments>& kern
 void add_channel_norms(Table& table) {
   const auto add = [&](const char* op, const char* name, DescribeNorm describe) {
     table.add(op, DType::kFloat, 0, [&](const DType& dtype) {
-      const Kernel<ChannelNormArguments> kernel("channel_norms.cuh", instance(name, dtype.type));
-      return [kernel, describe](const Job& job) { normalise_channels(job, kernel, describe); };
+      return [kernels = ChannelKernels(name, dtype), describe](const Job& job) {
+        normalise_channels(job, kernels, describe);
+      };
     });
   };
   add("batch_norm", "ChannelNorm", batch_norm);

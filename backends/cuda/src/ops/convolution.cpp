@@ -10,6 +10,12 @@ namespace {
 
 using ConvolutionAxis = ConvolutionArguments::Axis;
 
+constexpr i64 kMostElements = INT32_MAX;
+
+void* element_address(const OarlockTensor& x, i64 elements) {
+  return static_cast<char*>(x.data) + elements * itemsize_of(x);
+}
+
 // Evenly spaced positions along one spatial axis.
 struct Positions {
   i64 count;
@@ -19,17 +25,17 @@ struct Positions {
 
 ConvolutionAxis convolution_axis(i64 planes, i64 plane_stride, i64 image_stride,
                                  const Positions& down, const Positions& across) {
-  return {planes * down.count * across.count,
-          divisor_for(std::max<i64>(down.count, 1)),
-          divisor_for(std::max<i64>(across.count, 1)),
-          plane_stride,
-          down.stride,
-          across.stride,
-          image_stride,
-          i32(down.first),
-          i32(across.first),
-          i32(down.step),
-          i32(across.step)};
+  return {u32(planes * down.count * across.count),
+          short_divisor_for(down.count),
+          short_divisor_for(across.count),
+          u32(plane_stride),
+          u32(down.stride),
+          u32(across.stride),
+          u32(image_stride),
+          u32(down.first),
+          u32(across.first),
+          u32(down.step),
+          u32(across.step)};
 }
 
 // The operands and the result of the convolution, whichever of them an op computes.
@@ -39,6 +45,7 @@ struct ConvolutionLayer {
       : x(x),
         weight(weight),
         y(y),
+        images(x.shape[0]),
         groups(attribute_of(call, "groups").integer),
         channels(weight.shape[1]),
         filters(weight.shape[0] / groups),
@@ -54,27 +61,41 @@ struct ConvolutionLayer {
                             {across.size, 1, 0, across.dilation});
   }
   ConvolutionAxis window_axis() const {
-    return convolution_axis(x.shape[0], y.shape[1] * windows, x.shape[1] * pixels,
+    return convolution_axis(images, y.shape[1] * windows, x.shape[1] * pixels,
                             {down.windows, across.windows, -down.before, down.stride},
                             {across.windows, 1, -across.before, across.stride});
   }
 
   // Everything but the axes and the strides of the matrix and the output.
-  Cleared<ConvolutionArguments> product(const OarlockTensor& matrix, const OarlockTensor& images,
+  Cleared<ConvolutionArguments> product(const OarlockTensor& matrix, const OarlockTensor& source,
                                         const OarlockTensor& output, i64 rows) const {
     Cleared<ConvolutionArguments> arguments;
-    arguments.rows = divisor_for(rows);
-    arguments.groups = divisor_for(groups);
+    arguments.groups = short_divisor_for(groups);
+    arguments.group_rows = short_divisor_for(rows);
+    arguments.rows = groups * rows;
     arguments.matrix = matrix.data;
-    arguments.images = images.data;
-    arguments.image_group_stride = product_of(images.shape + 1, images.shape + 4) / groups;
-    arguments.image_height = i32(images.shape[2]);
-    arguments.image_width = i32(images.shape[3]);
+    arguments.images = source.data;
+    arguments.image_group_stride = product_of(source.shape + 1, source.shape + 4) / groups;
+    arguments.image_height = source.shape[2];
+    arguments.image_width = source.shape[3];
     arguments.output = output.data;
     return arguments;
   }
 
-  const OarlockTensor &x, &weight, &y;
+  i64 image_size() const { return std::max(x.shape[1] * pixels, y.shape[1] * windows); }
+
+  // The part that the kernels can index, from image number `start` on.
+  ConvolutionLayer part(i64 start) const {
+    ConvolutionLayer result = *this;
+    result.first_image = start;
+    result.images = std::min(images - start, kMostElements / std::max<i64>(image_size(), 1));
+    result.x.data = element_address(x, start * x.shape[1] * pixels);
+    result.y.data = element_address(y, start * y.shape[1] * windows);
+    return result;
+  }
+
+  OarlockTensor x, weight, y;
+  i64 first_image = 0, images;
   i64 groups, channels, filters;  // The last two in one group.
   Slide down, across;
   i64 pixels, windows, taps;  // In one plane.
@@ -114,7 +135,10 @@ void fused_conv2d(const Job& job, const Convolver& convolver, const ConvolutionL
   auto arguments = forward_product(layer);
   arguments.scale = job.optional_data(2);
   arguments.bias = job.optional_data(3);
-  arguments.residual = job.optional_data(4);
+  if (const OarlockTensor* residual = job.optional(4)) {
+    arguments.residual =
+        element_address(*residual, layer.first_image * layer.y.shape[1] * layer.windows);
+  }
   arguments.has_relu = job.attribute("relu").integer != 0;
   convolver.launch(job.gpu, arguments);
 }
@@ -126,6 +150,7 @@ void conv2d_weight_grad(const Job& job, const Convolver& convolver, const Convol
   arguments.matrix_row_stride = layer.windows;
   arguments.matrix_group_stride = layer.filters * layer.windows;
   arguments.output_row_stride = arguments.columns.count;
+  if (layer.first_image > 0) arguments.residual = arguments.output;
   arguments.matrix_runs_along_terms = arguments.images_run_along_terms = layer.windows > 1;
   convolver.launch(job.gpu, arguments);
 }
@@ -160,20 +185,18 @@ void conv2d_input_grad(const Job& job, const Convolver& convolver, const Convolu
   arguments.output_row_stride = layer.pixels;
   arguments.matrix_runs_along_terms = layer.taps > 1;
   arguments.images_run_along_terms = layer.windows == 1;
-  const int itemsize = itemsize_of(layer.x);
   for (i64 top = 0; top < Phase::count(layer.down); ++top) {
     const Phase down(layer.down, top, layer.across.length, layer.across.size);
     for (i64 left = 0; left < Phase::count(layer.across); ++left) {
       const Phase across(layer.across, left, 1, 1);
       arguments.columns =
-          convolution_axis(layer.x.shape[0], layer.x.shape[1] * layer.pixels,
+          convolution_axis(layer.images, layer.x.shape[1] * layer.pixels,
                            layer.y.shape[1] * layer.windows, down.pixels, across.pixels);
       arguments.terms =
           convolution_axis(layer.filters, filter_size, layer.windows, down.taps, across.taps);
       const i64 first_tap = arguments.terms.count > 0 ? down.tap_offset + across.tap_offset : 0;
-      arguments.matrix = static_cast<const char*>(layer.weight.data) + first_tap * itemsize;
-      arguments.output =
-          static_cast<char*>(layer.x.data) + (down.pixel_offset + across.pixel_offset) * itemsize;
+      arguments.matrix = element_address(layer.weight, first_tap);
+      arguments.output = element_address(layer.x, down.pixel_offset + across.pixel_offset);
       convolver.launch(job.gpu, arguments);
     }
   }
@@ -184,10 +207,9 @@ const char* decline_vast_layers(const OarlockCall* call) {
   constexpr i64 kMostPhases = 4096;
   const ConvolutionLayer layer = Read(*call);
   const auto padded = [](const Slide& slide) { return slide.before + slide.length + slide.after; };
-  if (std::max({padded(layer.down), padded(layer.across),
-                layer.x.shape[0] * std::max(layer.pixels, layer.windows),
-                std::max(layer.channels, layer.filters) * layer.taps}) > INT32_MAX) {
-    return "there are 2**31 or more pixels in the batch, or elements in a filter";
+  if (std::max({padded(layer.down), padded(layer.across), layer.image_size(),
+                size_of(layer.weight)}) > kMostElements) {
+    return "the filters, or one image, would have 2**31 elements or more";
   }
   if (Read == input_grad_layer &&
       Phase::count(layer.down) * Phase::count(layer.across) > kMostPhases) {
@@ -201,7 +223,13 @@ void add_convolution_op(Table& table, const char* op,
                         void (*run)(const Job&, const Convolver&, const ConvolutionLayer&)) {
   const auto make = [run](const DType& dtype) {
     return [run, convolver = Convolver(dtype)](const Job& job) {
-      run(job, convolver, Read(job.call));
+      const ConvolutionLayer whole = Read(job.call);
+      i64 done = 0;
+      do {
+        const ConvolutionLayer part = whole.part(done);
+        run(job, convolver, part);
+        done += part.images;
+      } while (done < whole.images);
     };
   };
   table.add(op, DType::kFloat, 0, make, decline_vast_layers<Read>);
