@@ -17,7 +17,7 @@ struct ChannelLane : Lane {
   explicit ChannelLane(const ChannelNormArguments& a)
       : Lane(a.lines),
         a(a),
-        line(first_state),
+        line(first_state),  // The lines are all along the inner axis.
         first_channel(divide(line, a.groups).remainder * a.group_size) {}
 
   Element locate(i64 position) const {

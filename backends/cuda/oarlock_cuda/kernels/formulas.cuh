@@ -70,6 +70,24 @@ T gelu_by_tanh(T x) {
   return x * sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x));
 }
 
+// Beyond these bounds a slope is 0 or 1 already, and infinity would give NaN.
+template <class T>
+T within_gelus_bend(T x) {
+  return lesser(greater(x, T(-40)), T(40));
+}
+
+template <class T>
+T gelu_slope(T x) {
+  return T(0.5) * erfc(x * T(-0.7071067811865476)) + x * T(0.3989422804014327) * exp(x * x / -2);
+}
+
+template <class T>
+T gelu_by_tanh_slope(T x) {
+  constexpr T kLinear = 1.5957691216057308, kCubic = kLinear * 0.044715;
+  const T inner = x * (kLinear + kCubic * x * x);
+  return sigmoid(inner) * (1 + x * sigmoid(-inner) * (kLinear + 3 * kCubic * x * x));
+}
+
 // On the bits of floats, whose magnitudes are in the order of those bits.
 template <int FractionBits>
 struct NextAfter {
@@ -154,6 +172,9 @@ OARLOCK_FORMULA(GeluByTanh, (T x), gelu_by_tanh(greater(x, T(-100))));
 OARLOCK_FORMULA(HardSigmoid, (T x, f64 slope, f64 offset),
                 lesser(greater(x* T(slope) + T(offset), T(0)), T(1)));
 
+OARLOCK_FORMULA(ReluGrad, (T dy, T y), y > 0 ? dy : T(0));
+OARLOCK_FORMULA(GeluGrad, (T dy, T x), gelu_slope(within_gelus_bend(x)) * dy);
+OARLOCK_FORMULA(GeluByTanhGrad, (T dy, T x), gelu_by_tanh_slope(within_gelus_bend(x)) * dy);
 OARLOCK_FORMULA(ScaledSum, (T x, T y, f64 alpha, f64 beta), T(alpha) * x + T(beta) * y);
 OARLOCK_FORMULA(ScaledSumOfSquare, (T x, T y, f64 alpha, f64 beta), T(alpha) * x + T(beta) * y * y);
 OARLOCK_FORMULA(AdamUpdate, (T x, T first, T second, f64 rate, f64 epsilon, f64 kept),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "passes.cuh"
-#include "training_arguments.h"
+#include "row_arguments.h"
 
 namespace oarlock_cuda {
 
@@ -17,7 +17,7 @@ struct RowLane : Lane {
   }
 
   const RowArguments& a;
-  i64 row;
+  i64 row;  // Each has one chunk, and so one state.
 };
 
 // The sum of `exp(x - peak)` along a row, in one pass. The label's term is left out, since beside

@@ -57,8 +57,7 @@ class MapLayout {
         misfits |= u64{!fits_packs(i, operand(arguments, i).data, width)} << i;
       }
       const bool gathers = misfits != 0 && (misfits & 1) == 0 && width > 1 &&
-                           axes_[0].length >= width && arguments.count >= kWorthAKernel &&
-                           !kernel.formula().inputs.empty();
+                           axes_[0].length >= width && arguments.count >= kWorthAKernel;
       arguments.is_packed = misfits == 0 || gathers;
       (gathers ? kernel.gathering(misfits >> 1) : kernel.function())
           .launch(job.gpu, ceil_div(arguments.count, i64{kThreads} * kMapPacks * width), &arguments,
@@ -157,8 +156,7 @@ Function& MapKernel::gathering(u64 inputs) const {
     if ((formula_.uniform_inputs >> i & 1) != 0) types[i] = instance("UniformInput", types[i]);
     if ((inputs >> i & 1) != 0) types[i] = instance("GatheredInput", types[i]);
   }
-  return Function::named(formula_.header,
-                         instance("Map", formula_.name, formula_.output, joined(types)),
+  return Function::named("map.cuh", instance("Map", formula_.name, formula_.output, joined(types)),
                          formula_.definition);
 }
 

@@ -17,9 +17,8 @@ struct Formula {
   std::string name;
   std::string output;
   std::vector<std::string> inputs;
-  u64 uniform_inputs = 0;     // A bit for each that always has one value everywhere.
-  bool swaps_inputs = false;  // Whether they are the op's two operands in the other order.
-  std::string header = "map.cuh";
+  u64 uniform_inputs = 0;       // A bit for each that always has one value everywhere.
+  bool swaps_inputs = false;    // Whether they are the op's two operands in the other order.
   std::string definition = {};  // For one that is generated.
 };
 
@@ -27,9 +26,6 @@ class MapKernel {
  public:
   MapKernel() = default;
   explicit MapKernel(Formula formula) : formula_(std::move(formula)), function_(&gathering(0)) {}
-  // For a Map that is spelled out. It never gathers.
-  MapKernel(const std::string& header, const std::string& type)
-      : function_(&Function::named(header, type)) {}
 
   const Formula& formula() const { return formula_; }
   Function& function() const { return *function_; }

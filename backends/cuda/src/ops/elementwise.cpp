@@ -14,7 +14,6 @@ enum Traits : uint8_t {
   kSwapsOperands = 4,
   kFaultsOnIntegers = 8,
   kOnBits = 16,
-  kOnlyAStage = 32,  // The kernel of the op alone is in training.cpp.
 };
 
 struct Elementwise {
@@ -80,10 +79,10 @@ constexpr Elementwise kElementwise[] = {
     {"relu", "Relu", 1, DType::kSigned | DType::kFloat},
     {"gelu", "Gelu", 1, DType::kFloat, 0, "GeluByTanh"},
     {"hardsigmoid", "HardSigmoid", 1, DType::kFloat, 0, nullptr, 2},
-    {"relu_grad", "ReluGrad", 2, DType::kFloat, kOnlyAStage},
-    {"gelu_grad", "GeluGrad", 2, DType::kFloat, kOnlyAStage, "GeluByTanhGrad"},
-    {"scaled_add", "ScaledSum", 2, DType::kFloat, kOnlyAStage, "ScaledSumOfSquare", 2},
-    {"adam_step", "AdamUpdate", 3, DType::kFloat, kOnlyAStage, nullptr, 3},
+    {"relu_grad", "ReluGrad", 2, DType::kFloat},
+    {"gelu_grad", "GeluGrad", 2, DType::kFloat, 0, "GeluByTanhGrad"},
+    {"scaled_add", "ScaledSum", 2, DType::kFloat, 0, "ScaledSumOfSquare", 2},
+    {"adam_step", "AdamUpdate", 3, DType::kFloat, 0, nullptr, 3},
 
     {"equal", "Equal", 2, DType::kOrdered, kGivesBool | kWraps},
     {"not_equal", "NotEqual", 2, DType::kOrdered, kGivesBool | kWraps},
@@ -229,7 +228,6 @@ void add_elementwise(Table& table) {
     });
   };
   for (const Elementwise& item : kElementwise) {
-    if ((item.traits & kOnlyAStage) != 0) continue;
     const unsigned fallible = (item.traits & kFaultsOnIntegers) != 0 ? DType::kInteger : 0;
     add(item.op, item.dtypes & ~fallible, 0);
     add(item.op, item.dtypes & fallible, Table::kMayFault);

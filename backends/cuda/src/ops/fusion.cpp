@@ -77,7 +77,6 @@ class MapWriter {
                                 "    return " + register_name(registers_.size() - 1) +
                                 ";\n  }\n  const Alarm& alarm;\n";
     formula_.name = "Fused" + std::to_string(std::hash<std::string>()(members));
-    formula_.header = "slopes.cuh";  // It includes the other formulas.
     formula_.definition =
         "namespace oarlock_cuda {\nstruct " + formula_.name + " {\n" + members + "};\n}\n";
     formula_.output = bits_type(registers_.back()->itemsize);
