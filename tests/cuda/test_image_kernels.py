@@ -1,13 +1,10 @@
 """What only the stand-in can show of the image kernels: their memory, and that tests see faults."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
-from oarlock_cuda import _launcher, _toolkit
 from tests.cuda import emulation
-from tests.cuda.test_standin import plant
 from tests.support import run_process, run_python
 
 
@@ -37,11 +34,7 @@ def test_convolution_needs_little_beyond_its_operands(standin, groups):
     ids=["missing barrier", "overlapping chunks"],
 )
 def test_faults_planted_in_convolution_are_caught(standin, tmp_path, old, new):
-    headers = shutil.copytree(_toolkit.KERNEL_FOLDER, tmp_path / "kernels")
-    plant(headers / "convolution.cuh", old, new)
-    sources = [item for item in _launcher.kernel_sources() if "TiledConvolution<f32, 64>" in item]
-    library = emulation.build_kernels(tmp_path / "planted.so", sources, headers)
-    variables = standin | {"STANDIN_KERNELS": f"{library}:{standin['STANDIN_KERNELS']}"}
+    variables = emulation.with_fault(standin, tmp_path, "convolution.cuh", old, new)
     variables["PYTEST_ADDOPTS"] = ""
     test = Path(__file__).parent / "on_gpu/test_images.py::test_convolution_and_its_gradients"
     result = run_process("-m", "pytest", "-xq", "-p", "no:cacheprovider", test, **variables)

@@ -6,6 +6,7 @@ import pytest
 import oarlock as ol
 from oarlock import introspect, nn
 from oarlock.nn import functional as F
+from tests.cuda.on_gpu.counter import Counter
 from tests.support import IS_FULL
 
 OPS = {info.name: info.function for info in introspect.ops()}
@@ -249,6 +250,19 @@ def test_a_mobile_network_infers(wrap, op):
             return [forward(images), forward(images[:1]), forward(images * 2)]
 
     require_the_cpus_results(run, op, "max_pool2d", "fused_group_norm", "resample", "bordered")
+
+
+def test_a_warm_mobile_network_is_one_launch():
+    def run(place):
+        model, images, _ = mobile_network(place)
+        model.eval()
+        forward = ol.jit.to_static(model)
+        with ol.no_grad():
+            return [forward(images * factor).numpy() for factor in range(1, 6)]
+
+    launches = Counter("graph_launches")
+    np.testing.assert_allclose(run("gpu"), run("cpu"), rtol=1e-4, atol=1e-5)
+    launches.require(2)
 
 
 @pytest.mark.parametrize(
