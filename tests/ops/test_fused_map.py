@@ -198,3 +198,18 @@ def test_a_program_is_checked_again_for_other_operands():
         fused_map([ol.ones(1, "float64")], "negative float32 %0", F32)
     with pytest.raises(ValueError, match="shapes must broadcast"):
         fused_map([ol.ones(2), ol.ones(3)], "negative float32 %0", F32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "arguments", "error", "message"),
+    [
+        ((2, 3), ("prod", [0]), ValueError, "reduction must be"),
+        ((2, 3), ("sum", [2]), IndexError, "axis must be from -2 to 1"),
+        ((2, 3), ("sum", [1, -1]), ValueError, "axes must not repeat"),
+        ((2, 0), ("min", [1]), ValueError, "the axes of a min must not be empty"),
+    ],
+)
+def test_bad_reductions(shape, arguments, error, message):
+    reduce = introspect.find_op("fused_map_reduce").function
+    with pytest.raises(error, match=f"fused_map_reduce: {message}"):
+        reduce([ol.ones(shape)], "negative float32 %0", F32, *arguments)

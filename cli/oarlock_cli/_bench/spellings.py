@@ -49,6 +49,7 @@ _SPELLINGS: dict[str, dict[str, str | None]] = {
     },
     "fused_elementwise": dict.fromkeys(PEERS, "xp.sqrt(a[0] * a[1] + a[2])"),
     "fused_map": dict.fromkeys(PEERS, "xp.where(a[0] > a[1], a[0] * a[1], a[2])"),
+    "fused_map_reduce": dict.fromkeys(PEERS, "xp.where(a[0] > a[1], a[0] * a[1], a[2]).sum(-1)"),
     "fused_linear": {
         "numpy": "xp.maximum(a @ b + c, 0) + d",
         "torch": "F.relu(F.linear(a, b.T, c)) + d",

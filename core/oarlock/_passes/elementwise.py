@@ -1,7 +1,8 @@
 """Fusing elementwise ops, so that their intermediate results never leave the cache.
 
 `fused_map` takes any op that `can_be_stage`. A group that the narrower `fused_elementwise` can
-hold goes to that one, since a backend may have it alone.
+hold goes to that one, since a backend may have it alone. One that only a reduction reads goes,
+with that, to `fused_map_reduce`.
 """
 
 from functools import lru_cache
@@ -16,6 +17,7 @@ from oarlock._graph.kernel_calls import pending_call
 from oarlock._graph.lengths import as_ints
 from oarlock._ops.fused import chain
 from oarlock._ops.fused import map as general
+from oarlock._ops.fused.map_reduce import REDUCTIONS, fused_map_reduce
 from oarlock._passes.effects import Effects
 from oarlock._passes.operands import suited_arguments
 from oarlock._passes.rewriting import Emitter, Rewriter
@@ -34,6 +36,8 @@ def fuse_elementwise(graph: Graph) -> bool:
 
 
 def _fuse(rewriter: Rewriter, root: Node) -> None:
+    if root.op.name in REDUCTIONS:
+        _fuse_into_reduction(rewriter, root)
     if not _is_stage(root):
         return
     dtype, place = root.output.dtype, root.output.place
@@ -42,7 +46,7 @@ def _fuse(rewriter: Rewriter, root: Node) -> None:
     is_general = chosen_backend_has("fused_map", dtype, place)
     if not is_general and not (has_chain and _chain_stage(root) is not None):
         return
-    members = _gather(rewriter, root, is_general)
+    members = _gather(rewriter, root, is_general, root)
     if len(members) < 2:
         return
     stages = list(map(_chain_stage, members)) if has_chain else [None]
@@ -50,8 +54,32 @@ def _fuse(rewriter: Rewriter, root: Node) -> None:
     if None not in stages and _count_of_tensors(members) <= chain.MOST_OPERANDS:
         _as_chain(members, stages, emit)
         rewriter.replace(members, emit, is_guarded=True)
-    elif _as_map(members, emit):
+    elif arguments := _as_map(members, emit):
+        emit(general.fused_map, **arguments)
         rewriter.replace(members, emit, is_guarded=True)
+
+
+def _fuse_into_reduction(rewriter: Rewriter, root: Node) -> None:
+    op, dtype, place = root.op, root.output.dtype, root.output.place
+    if not isinstance(op, OpInfo) or place is None or len(root.operands) != 1:
+        return
+    last = rewriter.producer(root.arguments["x"])
+    if (
+        not chosen_backend_has("fused_map_reduce", dtype, place)
+        or last is None
+        or not _is_stage(last)
+        or last.output.dtype is not dtype
+        or not last.output.shape
+        or set(rewriter.users(last)) != {root}
+        or not rewriter.can_wait(last, root)
+    ):
+        return
+    members, emit = _gather(rewriter, last, True, root), Emitter(root)
+    if arguments := _as_map(members, emit):
+        attributes = pending_call(op, root.arguments, place).attributes()
+        axes, keepdims = list(attributes["axis"]), attributes["keepdims"]
+        emit(fused_map_reduce, **arguments, reduction=op.name, axes=axes, keepdims=keepdims)
+        rewriter.replace([*members, root], emit, is_guarded=True)
 
 
 def _is_stage(node: Node) -> bool:
@@ -81,8 +109,11 @@ def _takes(op: OpInfo, result: DType, *operands: DType) -> bool:
     )
 
 
-def _gather(rewriter: Rewriter, root: Node, is_general: bool) -> list[Node]:
-    """Return the root after the nodes that serve it alone, in an order in which they can run."""
+def _gather(rewriter: Rewriter, root: Node, is_general: bool, until: Node) -> list[Node]:
+    """Return the root after the nodes that serve it alone, in an order in which they can run.
+
+    They must all be able to wait for `until`.
+    """
     most_tensors = general.MOST_OPERANDS if is_general else chain.MOST_OPERANDS
     shape = root.output.shape or ()
     members, pending, stages = {root: None}, list(root.operands), _stages_for(root)
@@ -97,7 +128,7 @@ def _gather(rewriter: Rewriter, root: Node, is_general: bool) -> list[Node]:
             # A result that is broadcast would be computed many times.
             or (value.shape != shape and as_ints(value.shape or ()) != as_ints(shape))
             or not members.keys() >= set(rewriter.users(node))
-            or not rewriter.can_wait(node, root)
+            or not rewriter.can_wait(node, until)
             or (more_stages := stages + _stages_for(node)) > general.MOST_STAGES
             or len(more_tensors := tensors - {value} | _tensors_read_by(node)) > most_tensors
         ):
@@ -129,7 +160,8 @@ def _registers(operands: list[list[Any]], results: list[Value]) -> dict[Value, i
     return {value: number for number, value in enumerate([*outer, *results])}
 
 
-def _as_map(members: list[Node], emit: Emitter) -> bool:
+def _as_map(members: list[Node], emit: Emitter) -> dict[str, Any] | None:
+    """Return the arguments of `fused_map`, after emitting what those need."""
     calls: list[tuple[OpInfo, dict[str, Any], Value]] = []
     for node in members:
         op, place, suiting = node.op, node.output.place, Emitter(node)
@@ -137,7 +169,7 @@ def _as_map(members: list[Node], emit: Emitter) -> bool:
         call = pending_call(op, node.arguments, place)
         arguments = suited_arguments(node, call, suiting)
         if arguments is None or not general.can_be_stage(op, call.dtype):
-            return False
+            return None
         for part in suiting.nodes:
             if part.op is OPS["astype"]:
                 calls.append((OPS["astype"], part.arguments, part.output))
@@ -156,10 +188,9 @@ def _as_map(members: list[Node], emit: Emitter) -> bool:
         for (op, arguments, result), values in zip(calls, operands, strict=True)
     ]
     if len(stages) > general.MOST_STAGES:
-        return False
+        return None
     given = list(registers)[: -len(stages)]
-    emit(general.fused_map, operands=given, program=general.encode(stages), dtype=stages[-1].dtype)
-    return True
+    return {"operands": given, "program": general.encode(stages), "dtype": stages[-1].dtype}
 
 
 def _chain_stage(node: Node) -> chain.Stage | None:

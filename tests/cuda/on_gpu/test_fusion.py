@@ -83,6 +83,66 @@ def test_one_kernel_serves_all_lengths():
     assert len(set(counts)) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "axis"),
+    [
+        ("sum", (70, 64), -1),
+        ("mean", (3, 20_000), None),
+        ("sum", (3, 700, 8), 1),
+        ("mean", (5, 3, 4, 8), (0, 2, 3)),
+        ("sum", (6, 5, 3, 12), (0, 2)),
+        ("max", (5, 12), 1),
+        ("sum", (5, 7), 1),
+        ("sum", (2,) * 8, (0, 2, 4, 6)),
+    ],
+)
+def test_a_reduction_joins_the_group_before_it(name, shape, axis):
+    def reduced(x, y):
+        return getattr((x - y).abs(), name)(axis, keepdims=len(shape) == 3)
+
+    traced, x, y = ol.jit.to_static(reduced), ol.randn(shape), ol.randn([*shape[1:-1], 1])
+    inputs = x.to("gpu"), y.to("gpu")
+    traced(*inputs)
+    with ol.profile() as profile:
+        found = traced(*inputs)
+    assert [(row.op, row.calls) for row in profile.rows] == [("fused_map_reduce", 1)]
+    with ol.use_backend("cpu_cpp"):
+        np.testing.assert_allclose(found.numpy(), reduced(x, y), rtol=2e-6, strict=True)
+
+
+def test_a_reduction_leaves_what_others_read_or_change():
+    def shared(x):
+        terms = x * x
+        return terms.sum(), terms
+
+    def written(x):
+        terms = x * x
+        x += 1
+        return terms.sum(), x
+
+    def widened(x):
+        return (x * x).sum(dtype="float64"), x
+
+    for function in shared, written, widened:
+        traced = ol.jit.to_static(function)
+        for _ in range(2):
+            found, expected = (f(ol.arange(8.0, device="gpu")) for f in (traced, function))
+            assert [(x.dtype, x.tolist()) for x in found] == [
+                (x.dtype, x.tolist()) for x in expected
+            ]
+
+
+def test_a_reduction_of_open_lengths():
+    spec = [ol.static.InputSpec([None, None])] * 2
+    total = ol.jit.to_static(lambda x, y: (x - y).abs().sum(1), input_spec=spec)
+    peak = ol.jit.to_static(lambda x, y: (x - y).abs().max(1), input_spec=spec)
+    for shape, other in ((3, 8), (3, 8)), ((2, 5), (1, 1)), ((2, 0), (2, 0)), ((0, 4), (1, 4)):
+        x, y = ol.ones(shape, device="gpu"), ol.full(other, 3.0, device="gpu")
+        assert total(x, y).tolist() == [2 * shape[1]] * shape[0]
+    with pytest.raises(ValueError, match=r"^max: "):
+        peak(*[ol.ones([2, 0], device="gpu")] * 2)
+
+
 def test_attributes_are_not_compiled_in():
     from oarlock_cuda._launcher import kernel_sources
 

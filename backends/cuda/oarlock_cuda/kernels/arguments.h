@@ -123,6 +123,12 @@ struct ReduceArguments {
   bool takes_root;
 };
 
+template <int Inputs>
+struct MapReduceArguments {
+  ReduceArguments reduce;
+  MapArguments<Inputs> map;
+};
+
 constexpr int kScanRun = 8;
 
 struct ScanArguments {

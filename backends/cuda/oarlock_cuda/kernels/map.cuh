@@ -120,14 +120,21 @@ struct Map {
     return offsets;
   }
 
-  // Takes `Count` packs, a block's width apart. All loads come first, so that they overlap.
-  template <int Width, int Count>
-  static void process(const Arguments& a, i64 first, Loaded<Inputs, Width, Count>... inputs) {
+  // Calls `take(results, offset)` for up to `Count` packs, `gap` apart, that start before `end`.
+  template <int Width, int Count, class Take>
+  static void compute(const Arguments& a, i64 first, i64 gap, i64 end, Take take) {
+    compute_in<Width, Count>(a, first, gap, end, take, Loaded<Inputs, Width, Count>()...);
+  }
+
+  // All loads come first, so that they overlap.
+  template <int Width, int Count, class Take>
+  static void compute_in(const Arguments& a, i64 first, i64 gap, i64 end, Take take,
+                         Loaded<Inputs, Width, Count>... inputs) {
     i64 targets[Count];
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
-      const i64 index = first + k * kThreads * Width;
-      if (index >= a.count) break;
+      const i64 index = first + k * gap;
+      if (index >= end) break;
       const Offsets offsets = locate(a, index);
       Offsets next_row = offsets;
       int in_row = Width;
@@ -144,27 +151,29 @@ struct Map {
     const Formula formula{a.alarm};
 #pragma unroll
     for (int k = 0; k < Count; ++k) {
-      if (first + k * kThreads * Width >= a.count) break;
+      if (first + k * gap >= end) break;
       Pack<Out, Width> results;
 #pragma unroll
       for (int i = 0; i < Width; ++i)
         results.items[i] = narrow<Out>(formula(widen(inputs.at(k, i))...));
-      store_pack(static_cast<Out*>(a.output.data) + targets[k], results);
+      take(results, targets[k]);
     }
   }
 
   static void run(const Arguments& a) {
     const i64 first = i64(blockIdx.x) * (kThreads * kPerThread);
     const bool has_whole_packs = first + kThreads * kPerThread <= a.count || a.count % kWidth == 0;
+    const auto store = [&](const auto& results, i64 offset) {
+      store_pack(static_cast<Out*>(a.output.data) + offset, results);
+    };
     if (kWidth > 1 && a.is_packed && has_whole_packs) {
-      return process<kWidth, kMapPacks>(a, first + threadIdx.x * kWidth,
-                                        Loaded<Inputs, kWidth, kMapPacks>()...);
+      return compute<kWidth, kMapPacks>(a, first + threadIdx.x * kWidth, kThreads * kWidth, a.count,
+                                        store);
     }
 #pragma unroll 1
     for (int done = 0; done < kPerThread && first + done * kThreads < a.count;
          done += kLooseAtOnce) {
-      process<1, kLooseAtOnce>(a, first + done * kThreads + threadIdx.x,
-                               Loaded<Inputs, 1, kLooseAtOnce>()...);
+      compute<1, kLooseAtOnce>(a, first + done * kThreads + threadIdx.x, kThreads, a.count, store);
     }
   }
 };

@@ -1,13 +1,13 @@
 #include "launch/map.h"
 
-#include <cstddef>
-
 namespace oarlock_cuda {
 namespace {
 
 // The output and the inputs, with neighbouring axes merged where all of them allow it.
 class MapLayout {
  public:
+  using Arguments = LongestMapArguments;
+
   MapLayout(const OarlockTensor& output, const MapInputs& inputs) {
     tensors_[count_++] = {output.data, output.strides, itemsize_of(output)};
     for (int i = 0; i < inputs.size(); ++i) tensors_[count_++] = inputs[i];
@@ -24,10 +24,9 @@ class MapLayout {
     if (rank_ == 0) axes_[rank_++] = {1, {}};
   }
 
-  void launch(const Job& job, const MapKernel& kernel) const {
-    Arguments arguments;
-    const size_t bytes = offsetof(Arguments, inputs) + (count_ - 1) * sizeof(MapOperand);
-    std::memset(&arguments, 0, bytes);
+  // Fills in all but the operands' data, and returns the width of a pack.
+  int describe(const Job& job, const MapKernel& kernel, Arguments& arguments) const {
+    std::memset(&arguments, 0, map_argument_bytes(count_ - 1));
     arguments.alarm = job.alarm;
     arguments.rank = std::min(rank_, kMapRank);
     arguments.count = 1;
@@ -41,27 +40,41 @@ class MapLayout {
     for (int i = 0; i < count_; ++i) {
       if ((uniform >> i & 1) == 0) widest = std::max(widest, tensors_[i].itemsize);
     }
-    const int width = kPackBytes / widest;
+    return kPackBytes / widest;
+  }
 
-    // Axes beyond those that a kernel takes are looped over here.
-    i64 launches = 1;
-    for (int axis = kMapRank; axis < rank_; ++axis) launches *= axes_[axis].length;
-    for (i64 number = 0; number < launches; ++number) {
-      u64 misfits = 0;
-      for (int i = 0; i < count_; ++i) {
-        if (tensors_[i].strides == nullptr) {
-          std::memcpy(&operand(arguments, i).scalar, tensors_[i].data, tensors_[i].itemsize);
-          continue;
-        }
-        operand(arguments, i).data = start_of(i, number);
-        misfits |= u64{!fits_packs(i, operand(arguments, i).data, width)} << i;
+  // Axes beyond those that a kernel takes are looped over by launches.
+  i64 launches() const {
+    i64 count = 1;
+    for (int axis = kMapRank; axis < rank_; ++axis) count *= axes_[axis].length;
+    return count;
+  }
+
+  // Returns a bit for each operand, from the output on, that does not fit packs.
+  u64 point_to_data(Arguments& arguments, i64 launch_number, int width) const {
+    u64 misfits = 0;
+    for (int i = 0; i < count_; ++i) {
+      if (tensors_[i].strides == nullptr) {
+        std::memcpy(&operand(arguments, i).scalar, tensors_[i].data, tensors_[i].itemsize);
+        continue;
       }
+      operand(arguments, i).data = start_of(i, launch_number);
+      misfits |= u64{!fits_packs(i, operand(arguments, i).data, width)} << i;
+    }
+    return misfits;
+  }
+
+  void launch(const Job& job, const MapKernel& kernel) const {
+    Arguments arguments;
+    const int width = describe(job, kernel, arguments);
+    for (i64 number = 0; number < launches(); ++number) {
+      const u64 misfits = point_to_data(arguments, number, width);
       const bool gathers = misfits != 0 && (misfits & 1) == 0 && width > 1 &&
                            axes_[0].length >= width && arguments.count >= kWorthAKernel;
       arguments.is_packed = misfits == 0 || gathers;
       (gathers ? kernel.gathering(misfits >> 1) : kernel.function())
           .launch(job.gpu, ceil_div(arguments.count, i64{kThreads} * kMapPacks * width), &arguments,
-                  bytes);
+                  map_argument_bytes(count_ - 1));
     }
   }
 
@@ -96,8 +109,6 @@ class MapLayout {
   }
 
  private:
-  using Arguments = MapArguments<kMostMapInputs>;
-
   struct Axis {
     i64 length;
     i64 strides[1 + kMostMapInputs];
@@ -150,14 +161,24 @@ class MapLayout {
 
 }  // namespace
 
-Function& MapKernel::gathering(u64 inputs) const {
+std::string MapKernel::type(u64 gathered_inputs) const {
   std::vector<std::string> types = formula_.inputs;
   for (size_t i = 0; i < types.size(); ++i) {
     if ((formula_.uniform_inputs >> i & 1) != 0) types[i] = instance("UniformInput", types[i]);
-    if ((inputs >> i & 1) != 0) types[i] = instance("GatheredInput", types[i]);
+    if ((gathered_inputs >> i & 1) != 0) types[i] = instance("GatheredInput", types[i]);
   }
-  return Function::named("map.cuh", instance("Map", formula_.name, formula_.output, joined(types)),
-                         formula_.definition);
+  return instance("Map", formula_.name, formula_.output, joined(types));
+}
+
+Function& MapKernel::gathering(u64 inputs) const {
+  return Function::named("map.cuh", type(inputs), formula_.definition);
+}
+
+int describe_packed_map(const Job& job, const MapKernel& kernel, const OarlockTensor& output,
+                        const MapInputs& inputs, LongestMapArguments& arguments) {
+  const MapLayout layout(output, inputs);
+  const int width = layout.describe(job, kernel, arguments);
+  return layout.launches() == 1 && layout.point_to_data(arguments, 0, width) == 0 ? width : 0;
 }
 
 void run_map(const Job& job, const MapKernel& kernel, const OarlockTensor& output,

@@ -1,6 +1,7 @@
 // Launching elementwise kernels, and the strided copies that other ops make with them.
 #pragma once
 
+#include <cstddef>
 #include <initializer_list>
 #include <optional>
 
@@ -31,6 +32,7 @@ class MapKernel {
   Function& function() const { return *function_; }
   // The form that takes packs of some inputs, a bit for each, element by element.
   Function& gathering(u64 inputs) const;
+  std::string type(u64 gathered_inputs = 0) const;
 
  private:
   Formula formula_;
@@ -71,6 +73,17 @@ class MapInputs {
 
 void run_map(const Job& job, const MapKernel& kernel, const OarlockTensor& output,
              const MapInputs& inputs);
+
+using LongestMapArguments = MapArguments<kMostMapInputs>;
+
+// Of the start that a kernel with so many inputs takes.
+inline size_t map_argument_bytes(int inputs) {
+  return offsetof(LongestMapArguments, inputs) + inputs * sizeof(MapOperand);
+}
+
+// For another kernel that runs the Map on whole packs. Returns their width, or 0 if it cannot.
+int describe_packed_map(const Job& job, const MapKernel& kernel, const OarlockTensor& output,
+                        const MapInputs& inputs, LongestMapArguments& arguments);
 
 class Copier {
  public:

@@ -164,8 +164,9 @@ Table::Run copy_input(const DType& dtype) {
 
 Table::Run clip(const DType& dtype) {
   std::vector<MapKernel> kernels;
+  kernels.reserve(4);
   for (int given = 0; given < 4; ++given)
-    kernels.emplace_back(formula_of(op_for_clip(given & 1, given & 2), dtype).value());
+    kernels.emplace_back(required(formula_of(op_for_clip(given & 1, given & 2), dtype)));
   return [kernels](const Job& job) {
     MapInputs inputs{&job.input(0)};
     int given = 0;
@@ -206,7 +207,7 @@ std::optional<Formula> formula_of(std::string_view op, const DType& dtype, bool 
 Formula conversion_formula(const DType& from, const DType& to) {
   if (to.kind == DType::kComplex)
     return {"Identity", instance("Complex", to.itemsize == 8 ? "f32" : "f64"), {from.type}};
-  if (&to == &from) return formula_of("clone", to).value();
+  if (&to == &from) return required(formula_of("clone", to));
   // The sign matters to a float that saturates, and to an integer that widens.
   const bool wraps = from.kind != DType::kFloat;
   const bool ignores_sign =
@@ -224,7 +225,7 @@ const char* op_for_clip(bool has_low, bool has_high) {
 void add_elementwise(Table& table) {
   const auto add = [&](const char* op, unsigned dtypes, uint32_t more_flags) {
     table.add(op, dtypes, kMapFlags | more_flags, [&](const DType& dtype) {
-      return plain_map(formula_of(op, dtype).value(), formula_of(op, dtype, true).value());
+      return plain_map(required(formula_of(op, dtype)), required(formula_of(op, dtype, true)));
     });
   };
   for (const Elementwise& item : kElementwise) {

@@ -1,177 +1,154 @@
-// fused_map. A program becomes the source of one formula, which calls those of its stages. The core
-// has checked it.
-#include <charconv>
-#include <mutex>
-#include <sstream>
-#include <unordered_map>
+// The ops whose kernels are generated: a program of elementwise ops, and a reduction of one.
+#include <array>
 
-#include "ops/elementwise.h"
+#include "launch/reducer.h"
 #include "ops/families.h"
+#include "ops/map_program.h"
 
 namespace oarlock_cuda {
 namespace {
 
-// Each holds registers for its packs. A plan gives no more.
-constexpr int kMostVaryingOperands = 8;
-// Up to this many, uniform operands are loaded as the others are, so that one kernel serves both.
-constexpr int kFewOperands = 4;
-
-// All that a program's source depends on, which is no length or stride.
-struct MapSignature {
-  std::string program;
-  std::vector<const DType*> dtypes;
-  u64 uniform_operands = 0;
-};
-
-struct MapProgram {
-  MapKernel kernel;
-  std::vector<double> numbers;  // The stages' float attributes, which follow the operands.
-};
-
-class MapWriter {
- public:
-  explicit MapWriter(const MapSignature& signature) : registers_(signature.dtypes) {
-    formula_.uniform_inputs = signature.uniform_operands;
-    for (size_t i = 0; i < registers_.size(); ++i)
-      add_input(bits_type(registers_[i]->itemsize), register_name(i));
-  }
-
-  // False if there is no formula for it, or no room for its attributes.
-  bool add_stage(const std::string& text) {
-    std::istringstream words(text);
-    std::string op, result_name;
-    words >> op >> result_name;
-    std::vector<std::string> operands;
-    std::vector<bool> are_given;
-    const DType* dtype = nullptr;  // That of the last operand, since a condition is the first.
-    bool is_variant = false;
-    for (std::string word; words >> word;) {
-      const std::string value = word.substr(word.find('=') + 1);
-      are_given.push_back(value != "none");
-      if (word[0] == '%') {
-        const size_t source = std::stoul(word.substr(1));
-        operands.push_back(register_name(source));
-        dtype = registers_[source];
-      } else if (value == "true" || value == "false") {
-        is_variant = value == "true";
-      } else if (value != "none") {
-        if (formula_.inputs.size() == kMostMapInputs) return false;
-        operands.push_back(add_number(value));
-      }
-    }
-    if (op == "clip") op = op_for_clip(are_given[1], are_given[2]);
-    const DType& result = dtype_named(result_name);
-    const std::optional<Formula> stage =
-        op == "astype" ? conversion_formula(*dtype, result) : formula_of(op, *dtype, is_variant);
-    if (!stage) return false;
-    if (stage->swaps_inputs) std::swap(operands[0], operands[1]);
-    body_ += "    const auto " + register_name(registers_.size()) + " = stage<" + stage->name +
-             ", " + stage->output + ", " + joined(stage->inputs) + ">(alarm, " + joined(operands) +
-             ");\n";
-    registers_.push_back(&result);
-    return true;
-  }
-
-  MapProgram finish() {
-    const std::string members = "  auto operator()(" + joined(parameters_) + ") const {\n" + body_ +
-                                "    return " + register_name(registers_.size() - 1) +
-                                ";\n  }\n  const Alarm& alarm;\n";
-    formula_.name = "Fused" + std::to_string(std::hash<std::string>()(members));
-    formula_.definition =
-        "namespace oarlock_cuda {\nstruct " + formula_.name + " {\n" + members + "};\n}\n";
-    formula_.output = bits_type(registers_.back()->itemsize);
-    return {MapKernel(formula_), numbers_};
-  }
-
- private:
-  static std::string register_name(size_t number) { return "r" + std::to_string(number); }
-
-  void add_input(const std::string& type, const std::string& name) {
-    formula_.inputs.push_back(type);
-    parameters_.push_back(type + " " + name);
-  }
-
-  std::string add_number(const std::string& text) {
-    std::string name = "number" + std::to_string(numbers_.size());
-    std::from_chars(text.data(), text.data() + text.size(), numbers_.emplace_back());
-    formula_.uniform_inputs |= u64{1} << formula_.inputs.size();
-    add_input("f64", name);
-    return name;
-  }
-
-  std::vector<const DType*> registers_;
-  std::vector<std::string> parameters_;
-  std::vector<double> numbers_;
-  std::string body_;
-  Formula formula_;
-};
-
-std::optional<MapProgram> write_program(const MapSignature& signature) {
-  MapWriter writer(signature);
-  std::istringstream stages(signature.program);
-  for (std::string stage; std::getline(stages, stage, ';');) {
-    if (!writer.add_stage(stage)) return std::nullopt;
-  }
-  return writer.finish();
-}
-
-// An axis of length 1 keeps its stride, so this does not change with the lengths.
-bool is_uniform_operand(const OarlockTensor& x) {
-  return is_on_host(x) ||
-         std::all_of(x.strides, x.strides + x.ndim, [](int64_t stride) { return stride == 0; });
-}
-
-// Requires at most kMostMapInputs operands.
-const std::optional<MapProgram>& program_of(const OarlockCall& call) {
-  static auto* programs = new std::unordered_map<std::string, std::optional<MapProgram>>;
-  static std::mutex lock;
-  MapSignature signature{attribute_of(call, "program").string, {}};
-  std::string key = signature.program + ';';
-  for (int i = 0; i < call.num_inputs; ++i) {
-    const size_t position = position_of_dtype(*call.inputs[i]);
-    const bool is_uniform = call.num_inputs > kFewOperands && is_uniform_operand(*call.inputs[i]);
-    signature.dtypes.push_back(&kDTypes[position]);
-    signature.uniform_operands |= u64{is_uniform} << i;
-    key += char((is_uniform ? 'A' : 'a') + position);
-  }
-  const std::lock_guard guard(lock);
-  const auto found = programs->find(key);
-  return found != programs->end() ? found->second
-                                  : programs->emplace(key, write_program(signature)).first->second;
-}
-
-const char* decline_program(const OarlockCall* call) {
-  const auto varying =
-      std::count_if(call->inputs, call->inputs + call->num_inputs,
-                    [](const OarlockTensor* x) { return !is_uniform_operand(*x); });
-  if (call->num_inputs > kMostMapInputs || varying > kMostVaryingOperands)
-    return "it has too many operands";
-  return program_of(*call) ? nullptr : "a stage has no kernel, or there are too many attributes";
-}
-
 void run_program(const Job& job) {
-  const MapProgram& program = program_of(job.call).value();
+  const MapProgram& program = program_of(job.call);
   MapInputs inputs;
   for (int i = 0; i < job.call.num_inputs; ++i) inputs.add(job.input(i));
   for (const double& number : program.numbers) inputs.add(number);
   run_map(job, program.kernel, job.output(), inputs);
 }
 
+// The operands of a reduction, broadcast, with the reduced axes moved up to the last of them.
+class ReducedOperands {
+ public:
+  explicit ReducedOperands(const Job& job) : terms(job.output()), strides_(job.call.num_inputs) {
+    const auto operands = job.call.inputs;
+    int rank = 0;
+    for (int i = 0; i < job.call.num_inputs; ++i) rank = std::max(rank, operands[i]->ndim);
+    const OarlockAttribute& axes = job.attribute("axes");
+    u64 reduced = 0;
+    for (i64 i = 0; i < axes.count; ++i) reduced |= u64{1} << (axes.integers[i] + rank) % rank;
+
+    terms.ndim = 0;
+    i64* const groups[] = {&shape.outer, &shape.length, &shape.inner};
+    for (int group = 0; group < 3; ++group) {
+      for (int axis = 0; axis < rank; ++axis) {
+        const u64 from_here = reduced >> axis;
+        if (group == (from_here == 0 ? 2 : int(from_here & 1)))
+          *groups[group] *= add_axis(job, axis - rank);
+      }
+    }
+    for (int axis = 0; axis < rank; ++axis)
+      term_strides_[axis] = product_of(lengths_ + axis + 1, lengths_ + rank);
+    terms.data = nullptr;
+    terms.shape = lengths_;
+    terms.strides = term_strides_;
+    for (int i = 0; i < job.call.num_inputs; ++i) {
+      OarlockTensor view = job.input(i);
+      view.strides = strides_[i].data();
+      inputs.add(view);
+    }
+  }
+  ReducedOperands(const ReducedOperands&) = delete;
+  ReducedOperands& operator=(const ReducedOperands&) = delete;
+
+  AroundAxis shape{1, 1, 1};
+  OarlockTensor terms;  // Contiguous, and without memory.
+  MapInputs inputs;
+
+ private:
+  // Takes an axis that is counted from the end, and returns its length.
+  i64 add_axis(const Job& job, int axis) {
+    i64 length = 1;
+    for (int i = 0; i < job.call.num_inputs; ++i) {
+      const OarlockTensor& x = job.input(i);
+      if (x.ndim + axis < 0 || x.shape[x.ndim + axis] == 1) continue;
+      length = x.shape[x.ndim + axis];
+      strides_[i][terms.ndim] = x.strides[x.ndim + axis];
+    }
+    return lengths_[terms.ndim++] = length;
+  }
+
+  int64_t lengths_[OARLOCK_MAX_RANK];
+  int64_t term_strides_[OARLOCK_MAX_RANK];
+  std::vector<std::array<int64_t, OARLOCK_MAX_RANK>> strides_;
+};
+
+Function& map_reduce_kernel(const MapKernel& map, const Reducer& reducer, bool takes_columns) {
+  return Function::named(
+      "map_reduce.cuh",
+      instance("MapReduce", reducer.type(), map.type(), takes_columns ? "true" : "false"),
+      map.formula().definition);
+}
+
+// False, with nothing done, unless the lines are of whole packs. Without those it does not pay.
+bool try_reducing_as_computed(const Job& job, const MapKernel& map, const Reducer& reducer,
+                              const ReducedOperands& operands, const ReduceArguments& reducing) {
+  using Arguments = MapReduceArguments<kMostMapInputs>;
+  Arguments arguments;
+  std::memset(&arguments, 0, offsetof(Arguments, map));
+  const int width = describe_packed_map(job, map, operands.terms, operands.inputs, arguments.map);
+  const AroundAxis& shape = operands.shape;
+  const bool takes_columns = shape.inner > 1;
+  LineLayout layout = LineLayout::contiguous(shape);
+  i64& packed_length = takes_columns ? layout.shape.inner : layout.shape.length;
+  if (width == 0 || packed_length % width != 0) return false;
+  packed_length /= width;
+  (takes_columns ? layout.inner_stride : layout.step) = width;
+
+  ReduceArguments& pass = arguments.reduce = reducing;
+  pass.lines = lines_for(layout, kPackBytes, kMapPacks);
+  cut_into_chunks(pass.lines, job.gpu, kMapPacks);
+  const AroundAxis chunks{shape.outer, pass.lines.chunks, shape.inner};
+  pass.writes_states = chunks.length > 1;
+  Scratch states(job.gpu, pass.writes_states ? size_of(job.output()) * chunks.length : 0,
+                 kLargestState);
+  pass.output = pass.writes_states ? states.data() : job.output().data;
+  map_reduce_kernel(map, reducer, takes_columns)
+      .launch(job.gpu, blocks_for(pass.lines), &arguments,
+              offsetof(Arguments, map) + map_argument_bytes(operands.inputs.size()));
+  if (pass.writes_states) {
+    pass.input = states.data();
+    pass.reads_states = true;
+    reducer.reduce(job, LineLayout::contiguous(chunks), true, pass, states);
+  }
+  return true;
+}
+
+Table::Run map_reduce(const DType& dtype) {
+  return [sum = Reducer(instance("Sum", dtype.type), dtype.itemsize),
+          max = Reducer(instance("Extreme", dtype.type, "true"), dtype.itemsize),
+          min = Reducer(instance("Extreme", dtype.type, "false"), dtype.itemsize)](const Job& job) {
+    const std::string_view name = job.attribute("reduction").string;
+    const Reducer& reducer = name == "max" ? max : name == "min" ? min : sum;
+    const MapProgram& program = program_of(job.call);
+    ReducedOperands operands(job);
+    for (const double& number : program.numbers) operands.inputs.add(number);
+    const bool has_terms = operands.shape.length > 0;
+    Cleared<ReduceArguments> arguments;
+    arguments.divisor = name == "mean" ? double(operands.shape.length) : 1;
+    if (has_terms && try_reducing_as_computed(job, program.kernel, reducer, operands, arguments))
+      return;
+    Scratch terms(job.gpu, size_of(operands.terms), itemsize_of(job.output()));
+    arguments.input = operands.terms.data = terms.data();
+    if (has_terms) run_map(job, program.kernel, operands.terms, operands.inputs);
+    reducer.reduce(job, LineLayout::contiguous(operands.shape), true, arguments, terms);
+  };
+}
+
 // Puts kernels of each kind that is made on demand among those that `--compile-only` compiles.
 void add_examples() {
-  const DType* half = &dtype_named("float16");
-  const DType* single = &dtype_named("float32");
-  const MapSignature examples[] = {
-      {"multiply float16 %0 %1; add float16 %3 %2; gelu float16 %4 approximate=true; "
-       "hardsigmoid float16 %5 slope=0.2 offset=0.5",
-       {half, half, half}},
-      {"astype float32 %1; greater bool %0 %4; clip float32 %0 none %2; logical_and bool %5 %3; "
-       "where float32 %7 %6 %4",
-       {single, &dtype_named("int64"), single, &dtype_named("bool")},
-       0b100},
-  };
-  for (const MapSignature& example : examples) write_program(example);
-  MapKernel(formula_of("add", *half).value()).gathering(0b10);
+  example_program(
+      "multiply float16 %0 %1; add float16 %3 %2; gelu float16 %4 approximate=true; "
+      "hardsigmoid float16 %5 slope=0.2 offset=0.5",
+      {"float16", "float16", "float16"});
+  example_program(
+      "astype float32 %1; greater bool %0 %4; clip float32 %0 none %2; logical_and bool %5 %3; "
+      "where float32 %7 %6 %4",
+      {"float32", "int64", "float32", "bool"}, 0b100);
+  const MapKernel product =
+      example_program("multiply bfloat16 %0 %1", {"bfloat16", "bfloat16"}).kernel;
+  product.gathering(0b10);
+  for (const bool takes_columns : {false, true})
+    map_reduce_kernel(product, Reducer("Sum<bf16>", 2), takes_columns);
 }
 
 }  // namespace
@@ -181,6 +158,8 @@ void add_fusion(Table& table) {
   table.add(
       "fused_map", DType::kOrdered, kMapFlags, [](const DType& /*dtype*/) { return run_program; },
       decline_program);
+  table.add("fused_map_reduce", DType::kFloat, kMapFlags & ~OARLOCK_KERNEL_IN_PLACE, map_reduce,
+            decline_program);
 }
 
 }  // namespace oarlock_cuda

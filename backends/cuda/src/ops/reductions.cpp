@@ -2,27 +2,12 @@
 #include <cmath>
 #include <optional>
 
-#include "launch/lines.h"
 #include "launch/map.h"
+#include "launch/reducer.h"
 #include "ops/families.h"
 
 namespace oarlock_cuda {
 namespace {
-
-using ReduceKernel = Kernel<ReduceArguments>;
-
-struct ReduceKernels {
-  explicit ReduceKernels(const std::string& reducer)
-      : reducer(reducer), of_lines("reduce.cuh", instance("Reduce", reducer)) {}
-
-  // Made on demand.
-  ReduceKernel of_columns(int width) const {
-    return {"reduce.cuh", instance("ReduceColumns", reducer, std::to_string(width))};
-  }
-
-  std::string reducer;
-  ReduceKernel of_lines;
-};
 
 // A tensor's axes, outermost first, with neighbours merged where both are reduced or both are kept.
 class AxisGroups {
@@ -98,96 +83,44 @@ class AxisGroups {
   int count_ = 0;
 };
 
-// Launches one pass. If it writes states, they become the input of the next.
-void reduce_once(const Job& job, const ReduceKernel& kernel, ReduceArguments& arguments,
-                 Scratch& states, int columns = 1) {
-  Scratch written;
-  arguments.output = job.output().data;
-  if (arguments.writes_states) {
-    written =
-        Scratch(job.gpu, arguments.lines.count * arguments.lines.chunks * columns, kLargestState);
-    arguments.output = written.data();
-  }
-  kernel.launch(job.gpu, blocks_for(arguments.lines), arguments);
-  states = std::move(written);
-  arguments.input = states.data();
-  arguments.reads_states = true;
-}
-
-// How many lines that lie side by side one thread should take.
-int columns_at_once(const LineLayout& layout, const void* data, int itemsize) {
-  constexpr int kMostColumns = 8;  // Each has a state, in registers.
-  const int width = std::min(kPackBytes / itemsize, kMostColumns);
-  const auto [outer, length, inner] = layout.shape;
-  const bool fits = layout.inner_stride == 1 && is_aligned(data, i64{width} * itemsize) &&
-                    (inner | layout.step | layout.outer_stride) % width == 0;
-  return fits && outer * length * inner >= kWorthAKernel ? width : 1;
-}
-
-void reduce_lines(const Job& job, const ReduceKernels& kernels, LineLayout layout, bool is_last,
-                  ReduceArguments& arguments, Scratch& states) {
-  constexpr int kStateBytes = 8;
-  constexpr int kStatesPerLane = 4;
-  const AroundAxis shape = layout.shape;
-  const int itemsize = arguments.reads_states ? kStateBytes : itemsize_of(job.input(0));
-  const int columns =
-      arguments.reads_states ? 1 : columns_at_once(layout, arguments.input, itemsize);
-  int per_lane = arguments.reads_states ? kStatesPerLane : kPacksPerLane * kPackBytes / itemsize;
-  if (columns > 1) {
-    per_lane = kPacksPerLane;
-    layout.shape.inner /= columns;
-    layout.inner_stride = columns;
-  }
-  arguments.lines = lines_for(layout, itemsize * columns, per_lane);
-  cut_into_chunks(arguments.lines, job.gpu, per_lane);
-  const i64 chunks = arguments.lines.chunks;
-  arguments.writes_states = chunks > 1 || !is_last;
-  reduce_once(job, columns > 1 ? kernels.of_columns(columns) : kernels.of_lines, arguments, states,
-              columns);
-  if (chunks == 1) return;
-  reduce_lines(job, kernels, LineLayout::contiguous({shape.outer, chunks, shape.inner}), is_last,
-               arguments, states);
-}
-
 enum class Finish : uint8_t { kAsItIs, kMean, kVariance, kDeviation };
 
-Table::Run reduction(const std::string& reducer, const DType& dtype, Finish finish) {
-  return
-      [finish, kernels = ReduceKernels(reducer), copier = Copier(dtype.itemsize)](const Job& job) {
-        const OarlockTensor& x = job.input(0);
-        const OarlockAttribute& axis = job.attribute("axis");
-        u64 axes = axis.kind == OARLOCK_ATTRIBUTE_INT ? u64{1} << axis.integer : 0;
-        for (i64 i = 0; i < axis.count; ++i) axes |= u64{1} << axis.integers[i];
+Table::Run reduction(const std::string& type, const DType& dtype, Finish finish) {
+  return [finish, reducer = Reducer(type, dtype.itemsize),
+          copier = Copier(dtype.itemsize)](const Job& job) {
+    const OarlockTensor& x = job.input(0);
+    const OarlockAttribute& axis = job.attribute("axis");
+    u64 axes = axis.kind == OARLOCK_ATTRIBUTE_INT ? u64{1} << axis.integer : 0;
+    for (i64 i = 0; i < axis.count; ++i) axes |= u64{1} << axis.integers[i];
 
-        const i64 results = size_of(job.output());
-        const i64 terms = size_of(x) / results;
-        Cleared<ReduceArguments> arguments;
-        arguments.input = x.data;
-        arguments.widens = itemsize_of(job.output()) == 8;
-        arguments.takes_root = finish == Finish::kDeviation;
-        arguments.divisor = finish == Finish::kAsItIs ? 1 : double(terms);
-        if (finish > Finish::kMean) arguments.divisor -= job.attribute("correction").real;
-        if (!(arguments.divisor > 0)) arguments.divisor = NAN;
+    const i64 results = size_of(job.output());
+    const i64 terms = size_of(x) / results;
+    Cleared<ReduceArguments> arguments;
+    arguments.input = x.data;
+    arguments.widens = itemsize_of(job.output()) == 8;
+    arguments.takes_root = finish == Finish::kDeviation;
+    arguments.divisor = finish == Finish::kAsItIs ? 1 : double(terms);
+    if (finish > Finish::kMean) arguments.divisor -= job.attribute("correction").real;
+    if (!(arguments.divisor > 0)) arguments.divisor = NAN;
 
-        Scratch states;
-        if (terms == 0)
-          return reduce_lines(job, kernels, LineLayout::contiguous({results, 0, 1}), true,
-                              arguments, states);
-        AxisGroups groups(x, axes);
-        std::optional<Packed> packed;
-        if (!groups.find_lines()) {
-          arguments.input = packed.emplace(job, copier, x).tensor().data;
-          groups = AxisGroups(packed->tensor(), axes);
-        }
-        for (; !groups.is_one_pass(); groups = groups.without_last_reduced()) {
-          reduce_lines(job, kernels, *groups.find_lines(), false, arguments, states);
-        }
-        reduce_lines(job, kernels, *groups.find_lines(), true, arguments, states);
-      };
+    Scratch states;
+    if (terms == 0)
+      return reducer.reduce(job, LineLayout::contiguous({results, 0, 1}), true, arguments, states);
+    AxisGroups groups(x, axes);
+    std::optional<Packed> packed;
+    if (!groups.find_lines()) {
+      arguments.input = packed.emplace(job, copier, x).tensor().data;
+      groups = AxisGroups(packed->tensor(), axes);
+    }
+    for (; !groups.is_one_pass(); groups = groups.without_last_reduced()) {
+      reducer.reduce(job, *groups.find_lines(), false, arguments, states);
+    }
+    reducer.reduce(job, *groups.find_lines(), true, arguments, states);
+  };
 }
 
-Table::Run scan(const std::string& reducer) {
-  return [totals = ReduceKernel("reduce.cuh", instance("Reduce", reducer)),
+Table::Run scan(const std::string& reducer, const DType& dtype) {
+  return [totals = Reducer(reducer, dtype.itemsize),
           kernel = Kernel<ScanArguments>("reduce.cuh", instance("Scan", reducer))](const Job& job) {
     const OarlockTensor& x = job.input(0);
     const AroundAxis shape = around_axis(x, job.attribute("axis").integer);
@@ -200,7 +133,7 @@ Table::Run scan(const std::string& reducer) {
       first_pass.lines = arguments.lines;
       first_pass.input = x.data;
       first_pass.writes_states = true;
-      reduce_once(job, totals, first_pass, states);
+      totals.reduce_once(job, first_pass, states);
     }
     arguments.input = x.data;
     arguments.output = job.output().data;
@@ -237,12 +170,12 @@ void add_reductions(Table& table) {
   add("argmax", DType::kOrdered, "Position", "true");
   add("argmin", DType::kOrdered, "Position", "false");
   // So that `--compile-only` has some of those that are made on demand.
-  ReduceKernels("Sum<f16>").of_columns(8);
-  ReduceKernels("Position<f32, true>").of_columns(4);
+  Reducer("Sum<f16>", 2).of_columns(8);
+  Reducer("Position<f32, true>", 4).of_columns(4);
   table.add("cumulative_sum", DType::kOrdered, 0,
-            [](const DType& dtype) { return scan(instance("Sum", dtype.type)); });
+            [](const DType& dtype) { return scan(instance("Sum", dtype.type), dtype); });
   table.add("cumulative_prod", DType::kOrdered, 0,
-            [](const DType& dtype) { return scan(instance("Prod", dtype.type)); });
+            [](const DType& dtype) { return scan(instance("Prod", dtype.type), dtype); });
 }
 
 }  // namespace oarlock_cuda

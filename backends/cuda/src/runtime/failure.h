@@ -3,6 +3,7 @@
 #include <oarlock.h>
 
 #include <new>
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -13,6 +14,12 @@ struct Failure : std::runtime_error {
       : std::runtime_error(message), status(status) {}
   int32_t status;
 };
+
+template <class T>
+const T& required(const std::optional<T>& value) {
+  if (!value) throw Failure(OARLOCK_RUNTIME_ERROR, "the launch code lacks a value that it needs");
+  return *value;
+}
 
 // Runs `body` at the edge of the C ABI. A failure goes to `report(status, message)`.
 template <class Body, class Report>

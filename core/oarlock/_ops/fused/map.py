@@ -127,7 +127,7 @@ def _value_of(word: str) -> float | None:
     return int(word) if word.lstrip("-").isdigit() else float(word)
 
 
-def _check_program(operands: list[DType], *, program: str, dtype: DType) -> None:
+def check_program(operands: list[DType], *, program: str, dtype: DType) -> None:
     registers = list(operands)
     for stage in decode(program):
         _check_stage(stage, registers)
@@ -211,7 +211,7 @@ def _map_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
 
 
 @op(
-    rules.ORDERED._replace(check=_check_program),
+    rules.ORDERED._replace(check=check_program),
     "elementwise",
     _map_samples,
     decomposition=_stage_by_stage,
