@@ -1,5 +1,15 @@
 cmake_minimum_required(VERSION 3.20)
-project(oarlock LANGUAGES CXX)
+project(oarlock LANGUAGES NONE)
+
+set(system "${CMAKE_SYSTEM_NAME} on ${CMAKE_SYSTEM_PROCESSOR}")
+if(NOT system MATCHES "^(Linux|Darwin) on (x86_64|aarch64|arm64)$")
+  message(FATAL_ERROR "oarlock does not support ${system}. It needs Linux or macOS, on x86-64 or "
+                      "64-bit Arm. On Windows, build it within WSL.")
+endif()
+enable_language(CXX)
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  message(FATAL_ERROR "oarlock does not support ${CMAKE_CXX_COMPILER}. It needs a 64-bit GCC or Clang.")
+endif()
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
