@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import sys
@@ -9,12 +10,31 @@ from oarlock._base.places import kinds_without_int64
 from oarlock._dispatch import discovery
 from oarlock._graph.verifier import verify
 from oarlock._passes import pipeline
+from tests.markers import LISTED, markers_of
 from tests.support import ROOT
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # For ONNX Runtime, the peer.
 # The examples are scripts, which import the files beside them by their bare names.
 sys.path[:0] = [str(ROOT / "examples"), str(ROOT / "tests/vault_device")]
 _serial = itertools.count()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m quick` does not load the files that it would leave out, since they may fail to import."""
+    return True if config.option.markexpr == "quick" and markers_of(collection_path) else None
+
+
+def pytest_itemcollected(item):
+    for marker in markers_of(item.path, item.originalname):
+        item.add_marker(marker)
+    if not any(map(item.get_closest_marker, LISTED)):
+        item.add_marker("quick")
+
+
+def pytest_collection_finish():
+    """Spare each later garbage collection the walk through all the tests and their libraries."""
+    gc.collect()
+    gc.freeze()
 
 
 def verify_after(graph, name_of_pass):

@@ -1,6 +1,8 @@
 """The docs' examples run, and print what their comments say."""
 
+import doctest
 import inspect
+import operator
 import pydoc
 import re
 
@@ -27,7 +29,12 @@ doctest.run_docstring_examples(exp2.__doc__, globals())
 print(x.exp2().tolist(), (ol.grad(exp2(x), x)[0] / math.log(2)).tolist())
 # [8.0, 1.0] [8.0, 1.0]
 """
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The examples of the functions of tensors run in tests/ops/test_reference.py.
+MAIN_ENTRIES = """amp.auto_cast asarray explain grad io.DataLoader jit.save jit.to_static nn.Layer
+nn.Sequential nn.quant.quantize no_grad onnx.InferenceSession onnx.export onnx.load optimizer.AdamW
+plugin.Backend.kernel profile save static.Executor testing.check_backend to_tensor use_backend
+""".split()
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples_in(page):
@@ -35,11 +42,22 @@ def examples_in(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples_in, PAGES)), ids=lambda page: page.name)
-def test_examples(page):
+def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     code = examples_in(page)
     if page.name == "adding-an-op.md":
         code = DECLARING.format(code)
     assert run_python(code).splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", MAIN_ENTRIES)
+def test_the_examples_of_the_api_reference(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(examples_in(ROOT / "docs/api.md"), names := {})
+    text = inspect.getdoc(operator.attrgetter(name)(ol))
+    example = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    result = doctest.DocTestRunner().run(example)
+    assert result.failed == 0 < result.attempted
 
 
 def test_links_lead_to_files():
@@ -49,7 +67,7 @@ def test_links_lead_to_files():
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"^.*bin/pytest -n 2$", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    (command,) = re.findall(r"^.*bin/pytest .*$", PAGES[0].read_text("utf-8"), re.MULTILINE)
     assert command in (ROOT / ".ci/run").read_text().splitlines()
 
 

@@ -4,6 +4,7 @@ import inspect
 import json
 import pkgutil
 import re
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from tests.support import ROOT
 from tests.surface.surface import recorded
 
 COMMANDS = oarlock_cli.main.commands
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 
 
 def text_of(page):
@@ -121,13 +123,17 @@ COMPLEX = ol.complex64, ol.complex128
 # What the page lists, and what the code has.
 LISTS = {
     "pages": lambda: (
-        re.findall(r"\(docs/(.*?)\)", passage("README", "| Page |")),
+        re.findall(r"\(docs/(.*?)[)#]", passage("README", "| To | Read |")),
         [path.name for path in ROOT.glob("docs/*.md")],
     ),
     "commands": lambda: (re.findall(r"^## oarlock (.*)", text_of("cli"), re.M), COMMANDS),
-    "commands, in the README": lambda: (
-        named("README", "(docs/cli.md) | `oarlock ops`", "\n") | {"ops"},
-        COMMANDS,
+    "extras": lambda: (
+        named("install", "| Extra |", column=0),
+        PROJECT["project"]["optional-dependencies"],
+    ),
+    "markers": lambda: (
+        named("testing", "| Marker |", column=0),
+        [line.partition(":")[0] for line in PROJECT["tool"]["pytest"]["ini_options"]["markers"]],
     ),
     "commands with no JSON": lambda: (
         named("cli", "Every command except", "takes `--json`"),
@@ -269,7 +275,9 @@ LISTS = {
 }
 
 
-@pytest.mark.parametrize("subject", LISTS)
+@pytest.mark.parametrize(
+    "subject", [pytest.param(name, marks=[pytest.mark.nvidia] * ("cuda" in name)) for name in LISTS]
+)
 def test_lists(subject, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     documented, actual = LISTS[subject]()

@@ -100,6 +100,10 @@ def save(
 
     `input_spec` is as for `to_static`, whose own is the default. An entry that holds no InputSpec
     is passed as it is, and is no argument of the saved model.
+
+    >>> ol.jit.save(nn.Linear(4, 2), "model", [ol.static.InputSpec([None, 4])])
+    >>> ol.jit.load("model")(ol.ones([3, 4])).shape
+    (3, 2)
     """
     if callable(layer) and not in_dynamic_mode():
         raise RuntimeError("jit.save: in static mode, use static.save_inference_model")

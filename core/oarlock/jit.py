@@ -27,6 +27,10 @@ def to_static(function: Any = None, input_spec: Sequence[Any] | None = None) -> 
 
     `input_spec` has a `static.InputSpec` for each of the first arguments, nested as they are, or
     None. One trace then serves all the lengths that those leave open.
+
+    >>> scaled = ol.jit.to_static(lambda x: x / x.shape[0], [ol.static.InputSpec(["n"])])
+    >>> scaled(ol.ones([2])).tolist(), scaled(ol.ones([4])).tolist()
+    ([0.5, 0.5], [0.25, 0.25, 0.25, 0.25])
     """
     specs = None if input_spec is None else checked_specs("to_static", input_spec)
     if function is None:

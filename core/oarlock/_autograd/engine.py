@@ -92,6 +92,10 @@ def grad(
     retain_graph: whether the graph can be used again. By default, as `create_graph`.
     create_graph: whether the results can be differentiated in turn.
     allow_unused: gives None, and no ValueError, for an input that the outputs do not depend on.
+
+    >>> x = ol.to_tensor(3.0, stop_gradient=False)
+    >>> ol.grad(x * x, x)[0].item()
+    6.0
     """
     refuse_in_trace("oarlock.grad")
     outputs, inputs = (

@@ -13,7 +13,13 @@ def recording(is_enabled: bool) -> Override:
 
 
 def no_grad() -> Override:
-    """Record no gradients in this thread or task, within a `with` block or a decorated function."""
+    """Record no gradients in this thread or task, within a `with` block or a decorated function.
+
+    >>> x = ol.to_tensor(3.0, stop_gradient=False)
+    >>> with ol.no_grad():
+    ...     (x * x).stop_gradient
+    True
+    """
     return Override(_OFF)
 
 

@@ -110,6 +110,14 @@ class Backend:
         host_scalars: for a device, whether a Python scalar may come as a number, with no upload.
         decline: takes the same arguments, with a TensorSpec for each operand, and returns the
             reason to leave the call to the next candidate, or None.
+
+        >>> backend = ol.plugin.registry.backend("mine")
+        >>> @backend.kernel("relu", dtypes=["float32"])
+        ... def relu(x):
+        ...     return np.maximum(x, 0)
+        >>> with ol.use_backend("mine", fallback="error"):
+        ...     F.relu(ol.asarray([-1.0, 2.0])).tolist()
+        [0.0, 2.0]
         """
         with self._named_in_errors():
             info = find_op(op)

@@ -83,6 +83,10 @@ def use_backend(name: str | None, *, fallback: Policy | None = None) -> ContextG
     """As `set_backend`, within a `with` block and for this thread or task alone.
 
     None for either keeps what is in force.
+
+    >>> with ol.use_backend("numpy_ref", fallback="error"):
+    ...     ol.get_backend()
+    'numpy_ref'
     """
 
     def change(state: DispatchState) -> DispatchState:

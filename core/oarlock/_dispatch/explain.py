@@ -72,6 +72,9 @@ def explain(op: str | Callable[..., Any], /, *args: Any, **attrs: Any) -> Explan
 
     `op` is a function of oarlock or its name, or what `jit.to_static` or `jit.load` gave. Bad
     arguments raise as they would in the call.
+
+    >>> ol.explain("matmul", ol.ones([2, 3]), ol.ones([3])).backend
+    'cpu_cpp'
     """
     for owner in (op, getattr(op, "forward", None)):
         if hasattr(owner, "_explain"):

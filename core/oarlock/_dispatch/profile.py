@@ -150,6 +150,12 @@ def profile() -> ContextGuard[Profile]:
     """Record the kernels that this thread or task runs within a `with` block.
 
     On a device it waits for each kernel, so that the times are the kernels' own.
+
+    >>> x = ol.ones([3])
+    >>> with ol.profile() as recording:
+    ...     y = x + x + x
+    >>> [(row.op, row.calls) for row in recording.rows]
+    [('add', 2)]
     """
     recording = Profile()
     return DispatchGuard(

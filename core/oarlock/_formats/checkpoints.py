@@ -32,6 +32,11 @@ def save(obj: object, path: str | os.PathLike[str]) -> None:
 
     A state is a tensor, a NumPy array, a number, a string or None, or any nesting of those in
     dicts, lists and tuples. If this is interrupted, a file that was at `path` stays whole.
+
+    >>> ol.save({"weight": ol.ones([2]), "epoch": 3}, "run.safetensors")
+    >>> state = ol.load("run.safetensors")
+    >>> state["weight"].tolist(), state["epoch"]
+    ([1.0, 1.0], 3)
     """
     path = _as_path("save", path)
     tensors: dict[str, Tensor] = {}

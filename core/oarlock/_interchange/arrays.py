@@ -46,6 +46,11 @@ def asarray(
     Python scalars and lists give bool, int64, float32 or complex64; arrays keep their dtype.
     With no `device`, a tensor stays where it is and other host data goes to the current place.
     `copy=True` always copies, and `copy=False` raises ValueError where a copy is needed.
+
+    >>> array = np.zeros(2, "float32")
+    >>> ol.asarray(array)[0] = 5
+    >>> array.tolist()
+    [5.0, 0.0]
     """
     if copy is not None:
         copy = _choice("asarray", copy)

@@ -41,6 +41,9 @@ def check_backend(
     timeout: the seconds after which a single case counts as a hang.
     progress: is called with each kernel's report, how many are done, and how many there are.
         It then counts a device's decompositions, and a compiler's ops, in the same way.
+
+    >>> ol.testing.check_backend("cpu_cpp", ops=["add"], quick=True, jobs=0).status
+    'passed'
     """
     if jobs < 0:
         raise ValueError(f"jobs must not be negative, got {jobs}")

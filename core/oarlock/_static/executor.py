@@ -33,6 +33,11 @@ class Executor:
     """Runs programs on a place, with the backend and the Scope that are in force at the time.
 
     Feeds are copied to the place, and the parameters that a run needs move there.
+
+    >>> with ol.static.program_guard(program := ol.static.Program()):
+    ...     total = ol.static.data("x", [-1], "float32").sum()
+    >>> ol.static.Executor().run(program, {"x": np.float32([1, 2])}, [total])[0].item()
+    3.0
     """
 
     def __init__(self, place: PlaceLike | None = None) -> None:

@@ -80,6 +80,11 @@ def auto_cast(
     It is a `with` block or a decorator, for this thread or task. Other calls promote as usual. The
     lists name more functions for `dtype` and for float32. Level "O0" is as `enable=False`, and
     "O2" is for a model that `decorate` has converted.
+
+    >>> with ol.amp.auto_cast(dtype="bfloat16"):
+    ...     product = ol.ones([2, 2]) @ ol.ones([2, 2])
+    ...     product.dtype, product.sum().dtype
+    (oarlock.bfloat16, oarlock.float32)
     """
     half, lowered, widened = (
         _half("auto_cast", level, dtype),

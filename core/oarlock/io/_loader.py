@@ -39,6 +39,10 @@ class DataLoader:
     timeout: the seconds to wait for a worker's batch before a TimeoutError. 0 is no limit.
     worker_init_fn: is called in each new worker with its id, once that has been seeded.
     persistent_workers: workers that have finished a pass stay for the next.
+
+    >>> dataset = ol.io.TensorDataset([ol.arange(5)])
+    >>> [batch.tolist() for (batch,) in ol.io.DataLoader(dataset, batch_size=2)]
+    [[0, 1], [2, 3], [4]]
     """
 
     def __init__(

@@ -124,7 +124,11 @@ def _is_named(item: object) -> bool:
 
 
 class Sequential(_Row):
-    """Calls layers in turn. Each is given alone or as a `(name, layer)` pair, or all in a dict."""
+    """Calls layers in turn. Each is given alone or as a `(name, layer)` pair, or all in a dict.
+
+    >>> nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))(ol.ones([3, 4])).shape
+    (3, 2)
+    """
 
     def __init__(self, *layers: Layer | Sequence[Any] | Mapping[str, Layer]) -> None:
         items: Any = (

@@ -43,6 +43,16 @@ class Layer:
     """Subclass it, assign parameters and other layers to attributes, and write `forward`.
 
     One that is made in static mode keeps its values in the Scope, and serves any program.
+
+    >>> class Residual(nn.Layer):
+    ...     def __init__(self, width):
+    ...         super().__init__()
+    ...         self.inner = nn.Linear(width, width)
+    ...
+    ...     def forward(self, x):
+    ...         return x + self.inner(x)
+    >>> list(Residual(4).state_dict())
+    ['inner.weight', 'inner.bias']
     """
 
     _training = True

@@ -24,6 +24,10 @@ def quantize(layer: AnyLayer, bits: int = 8, group_size: int = 32) -> AnyLayer:
     Each `group_size` weights that meet the same output, or lie in one embedding, share a scale.
     The layers change in place, and their weights are no longer trained. Tied weights stay tied, and
     a layer that is quantized already is left as it is.
+
+    >>> layer = nn.quant.quantize(nn.Linear(64, 10), bits=4, group_size=32)
+    >>> layer.weight_codes.shape, layer(ol.ones([1, 64])).shape
+    ((10, 2, 16), (1, 10))
     """
     if not isinstance(layer, Layer):
         raise TypeError(f"quantize: layer must be a Layer, got {type(layer).__name__}")

@@ -92,6 +92,11 @@ def load(source: Source) -> Layer:
     It takes its inputs by position or by name, and returns a tensor, or a tuple of its outputs. Its
     float weights are its parameters. A model that is damaged, or that needs what is not
     implemented, is a ValueError that says why.
+
+    >>> ol.onnx.export(nn.Linear(4, 2), "model.onnx", [ol.static.InputSpec(["n", 4])])
+    >>> layer = ol.onnx.load("model.onnx")
+    >>> layer(ol.ones([3, 4])).shape, layer.weight.shape
+    ((3, 2), (4, 2))
     """
     with eagerly():
         return OnnxLayer(read(source))

@@ -42,6 +42,10 @@ class InferenceSession:
 
     It runs on the place of the first of `providers` that is available, by default on the current
     place. Threads may share one.
+
+    >>> ol.onnx.export(nn.ReLU(), "model.onnx", [ol.static.InputSpec(["n"], name="x")])
+    >>> ol.onnx.InferenceSession("model.onnx").run(None, {"x": np.float32([-1, 2])})
+    [array([0., 2.], dtype=float32)]
     """
 
     def __init__(

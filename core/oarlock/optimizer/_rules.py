@@ -132,6 +132,13 @@ class AdamW(Adam):
 
     lr_ratio: gives a factor on the rate, from a parameter.
     apply_decay_param_fun: gives whether a parameter decays, from its name.
+
+    >>> weight = ol.to_tensor(1.0, stop_gradient=False)
+    >>> optimizer = ol.optimizer.AdamW(0.1, parameters=[weight], weight_decay=0.5)
+    >>> (3 * weight).backward()
+    >>> optimizer.step()
+    >>> round(weight.item(), 4)
+    0.85
     """
 
     _decays_apart = True

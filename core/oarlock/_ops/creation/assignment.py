@@ -23,6 +23,9 @@ def to_tensor(
     """Return a copy of `data` as a tensor, with the dtypes that `asarray` gives.
 
     The copy has no history. With `stop_gradient=False` it is a leaf that needs gradients.
+
+    >>> ol.to_tensor([[1, 2]], "float32").tolist()
+    [[1.0, 2.0]]
     """
     tensor = copy_of("to_tensor", data.detach() if isinstance(data, Tensor) else data, dtype, place)
     tensor.stop_gradient = bool(stop_gradient)

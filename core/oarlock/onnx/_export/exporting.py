@@ -35,6 +35,10 @@ def export(
     A Layer or a function takes `input_spec`, as for `jit.save`. A Program takes `feed_vars` and
     `fetch_vars`, as for `static.save_inference_model`. If some ops have no form in ONNX,
     NotImplementedError names them all, and nothing is written.
+
+    >>> ol.onnx.export(nn.Linear(4, 2), "model.onnx", [ol.static.InputSpec(["batch", 4])])
+    >>> ol.onnx.InferenceSession("model.onnx").get_outputs()[0].shape
+    ['batch', 2]
     """
     target = Path(path)
     if isinstance(layer, Program):
