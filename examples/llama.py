@@ -46,8 +46,9 @@ class Step:
     """What all blocks need to know of the tokens that are being read."""
 
     def __init__(self, config: Config, frequencies: Tensor, start: Any, count: int, room: int):
-        self.rows = slice(start, start + count)
         positions = (start + ol.arange(count))[:, None]
+        # A slice is the faster, but on a device its ends would have to be waited for.
+        self.rows = slice(start, start + count) if ol.get_device() == "cpu" else positions[:, 0]
         angles = positions[..., None].astype(ol.float32) * frequencies
         self.cos, self.sin = angles.cos() * config.amplitude, angles.sin() * config.amplitude
         self.is_shown = ol.arange(room) <= positions

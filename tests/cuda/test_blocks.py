@@ -9,18 +9,20 @@ from tests.cuda.test_standin import check
 from tests.support import ROOT, run_python
 
 
-def test_a_layer_launches_at_most_twelve_kernels(standin, tmp_path):
+def test_a_warm_plan_is_one_graph_of_at_most_twelve_kernels_a_layer(standin, tmp_path):
     script = f"""
         import ctypes, pathlib, sys
         sys.path[:0] = {str(ROOT)!r}, {str(ROOT / "examples")!r}
         from tests.cuda.small_transformers import decoder, encoder, sentences
-        launches = ctypes.c_long.in_dll(ctypes.CDLL("libcuda.so.1"), "standin_launches")
+        driver, names = ctypes.CDLL("libcuda.so.1"), ["launches", "graph_launches", "graph_tasks"]
+        launches, graphs, tasks = (ctypes.c_long.in_dll(driver, f"standin_{{x}}") for x in names)
 
         def count(function, *arguments):
-            function(*arguments)
-            before = launches.value
-            function(*arguments)
-            return launches.value - before
+            for _ in range(4):
+                launches.value = graphs.value = tasks.value = 0
+                function(*arguments)
+            assert (graphs.value, launches.value) == (1, 1)  # The other copies the result out.
+            return tasks.value
 
         def encoding(layers):
             return count(encoder(layers, "gpu"), *sentences(2, 20, "gpu"))
@@ -55,7 +57,7 @@ def test_a_missing_cublas_is_named_once(standin):
     """
     values, warning = run_python(script, **standin).splitlines()
     assert values == "[70.0, 71.0, 70]"
-    assert "cublas library is missing" in warning and "pip install" in warning
+    assert "cublas library for CUDA 13 is missing" in warning and "pip install" in warning
 
 
 @pytest.mark.parametrize(

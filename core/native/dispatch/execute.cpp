@@ -316,7 +316,9 @@ void fill_outputs(const Kernel& kernel, const Call& call, const Array* outputs) 
 bool can_write_to(const Kernel& kernel, const Call& call, const Array& destination) {
   const bool in_place = (kernel.native.flags & OARLOCK_KERNEL_IN_PLACE) != 0;
   const bool is_strided_clone = kernel.is_strided() && call.op.object.is(hooks.clone);
-  if (!is_strided_clone && !(in_place && destination.is_contiguous())) return false;
+  const bool suits_layout =
+      (kernel.native.flags & OARLOCK_KERNEL_STRIDED_OUTPUT) != 0 || destination.is_contiguous();
+  if (!is_strided_clone && !(in_place && suits_layout)) return false;
   return std::none_of(call.operands.begin(), call.operands.end(), [&](const Operand& operand) {
     return operand.is_given() && operand.array.may_overlap(destination) &&
            !(in_place && operand.array.has_same_elements(destination));

@@ -133,8 +133,8 @@ typedef struct OarlockHost {
 
 /* Arguments arrive validated, promoted and broadcast, in the order of the op's declaration, with
  * axes made non-negative. An operand that is declared to keep its own dtype is not converted.
- * Outputs are allocated, C-contiguous and not empty; inputs may be empty.
- * Of an op's several outputs, all but one may be empty.
+ * Outputs are allocated, not empty, and C-contiguous unless a flag says otherwise; inputs may be
+ * empty. Of an op's several outputs, all but one may be empty.
  * Kernels may run on several threads at once, with or without the GIL. A kernel for a device
  * queues its work on `stream` and need not wait for it. */
 struct OarlockCall {
@@ -171,7 +171,10 @@ enum {
   /* For a device that can `capture`: all that the kernel does is to queue work on the call's
    * `stream`, and that work depends only on the call's shapes, addresses, attributes and host
    * scalars. So doing the work again is as good as calling the kernel again. */
-  OARLOCK_KERNEL_REPLAYABLE = 16
+  OARLOCK_KERNEL_REPLAYABLE = 16,
+  /* With OARLOCK_KERNEL_IN_PLACE: the output may have any strides, as that of `clone` may. So a
+   * write to a view needs no copy. */
+  OARLOCK_KERNEL_STRIDED_OUTPUT = 32
 };
 
 typedef struct OarlockKernel {

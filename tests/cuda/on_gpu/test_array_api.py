@@ -8,9 +8,8 @@ from oarlock import introspect
 from tests.support import assert_close
 
 
-@pytest.mark.parametrize("name", ["index_copy", "repeat_positions"])
-def test_ops_that_decompose(name):
-    info = introspect.find_op(name)
+def test_an_op_that_decomposes():
+    info = introspect.find_op("repeat_positions")
     for dtype in {ol.bool, ol.int64, ol.float16, ol.float32} & {*info.dtypes}:
         samples = (info.samples(dtype, (5, 7), extremes=True, device=at) for at in ("gpu", "cpu"))
         for sample, on_host in zip(*samples, strict=True):

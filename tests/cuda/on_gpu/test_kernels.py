@@ -128,6 +128,19 @@ def test_columns_that_are_loaded_in_packs(name, dtype):
     compare(lambda x: getattr(x[::-1, 8:-8], name)(0), (1031, 280), dtype=dtype, scale=10)
 
 
+@pytest.mark.parametrize("chosen", [1, 32, 33, 300])
+@pytest.mark.parametrize("shape", [(70, 3), (2, 70, 3), (2, 2, 70, 2, 1, 2, 2, 2, 2)])
+def test_writing_slices_of_a_view_in_place(shape, chosen):
+    random, axis = np.random.default_rng(0), shape.index(70)
+    expected = np.zeros(shape[::-1], "int16").T
+    x, indices = ol.to_tensor(expected.T, place="gpu"), random.integers(-70, 70, chosen)
+    key = (slice(None),) * axis
+    expected[(*key, indices)] = values = random.integers(1, 99, expected.take(indices, axis).shape)
+    on_gpu = ol.to_tensor(np.repeat(indices, 2), place="gpu")[::2]
+    x.transpose(list(range(len(shape)))[::-1])[(*key, on_gpu)] = values.astype("int16")
+    np.testing.assert_array_equal(x.numpy().T, expected)
+
+
 def test_joining_many_tensors():
     shapes = [(3, width % 5, 2) for width in range(40)] + [(3, 0, 2)] * 20
     compare(lambda *parts: ol.concat(parts, 1), *shapes, dtype="int16")

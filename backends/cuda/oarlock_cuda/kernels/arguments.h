@@ -223,6 +223,24 @@ struct IndexAddArguments {
   i64 length;
 };
 
+struct IndexCopyArguments {
+  struct Axis {
+    Divisor length;  // The values'.
+    i64 value_stride, output_stride;
+  };
+  const void* entries;  // The sorted indices, or null if they are few.
+  const i64* indices;
+  i64 index_stride;
+  const void* values;
+  void* output;
+  i64 count;
+  i64 length;
+  i32 rank;
+  i32 indexed;  // Among the axes.
+  Alarm alarm;
+  Axis axes[kMapRank];  // The innermost first.
+};
+
 constexpr int kConcatParts = 16;
 
 struct ConcatArguments {

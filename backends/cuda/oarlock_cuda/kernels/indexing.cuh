@@ -49,6 +49,46 @@ struct IndexAdd {
   }
 };
 
+// Of equal indices, only the last one writes.
+template <class Unit>
+struct IndexCopy {
+  using Arguments = IndexCopyArguments;
+
+  struct Choice {
+    i64 slice;
+    i64 position;  // Negative if the slice is not written.
+  };
+
+  static Choice choice_at(const Arguments& a, i64 turn, i64 chosen) {
+    if (const auto* entries = static_cast<const Entry<u64>*>(a.entries)) {
+      const u64 key = entries[turn].key;
+      const bool is_last = turn + 1 == chosen || entries[turn + 1].key != key;
+      return {i64(entries[turn].position), is_last && key < u64(a.length) ? i64(key) : -1};
+    }
+    const i64 position = checked_position(a.indices[turn * a.index_stride], a.length, a.alarm);
+    for (i64 later = turn + 1; later < chosen; ++later) {
+      const i64 index = a.indices[later * a.index_stride];
+      if (index == position || index == position - a.length) return {turn, -1};
+    }
+    return {turn, position};
+  }
+
+  static void run(const Arguments& a) {
+    i64 rest = thread_number(), source = 0, target = 0;
+    if (rest >= a.count) return;
+    for (int axis = 0; axis < a.rank; ++axis) {
+      const auto& [length, value_stride, output_stride] = a.axes[axis];
+      const auto [outer, at] = divide(rest, length);
+      const Choice choice = axis == a.indexed ? choice_at(a, at, length.value) : Choice{at, at};
+      if (choice.position < 0) return;
+      source += choice.slice * value_stride;
+      target += choice.position * output_stride;
+      rest = outer;
+    }
+    static_cast<Unit*>(a.output)[target] = static_cast<const Unit*>(a.values)[source];
+  }
+};
+
 template <class Unit>
 struct Concat {
   using Arguments = ConcatArguments;
