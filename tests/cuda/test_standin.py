@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -32,7 +34,7 @@ def test_the_kit_passes(whole_standin):
     through_the_host = {*ol.linalg.__all__, *ol.fft.__all__} - {"matmul"}
     # on_gpu/test_array_api.py and on_gpu/test_decompositions.py show that these stay on the GPU.
     decomposed = {info.name for info in introspect.ops() if info.decomposition}
-    excused = through_the_host | decomposed | {"index_copy", "repeat_positions"}
+    excused = through_the_host | decomposed | {"repeat_positions"}
     lacking = {item["dtype"] for item in unsupported if item["op"] not in excused}
     assert lacking <= {"complex64", "complex128"}
 
@@ -127,6 +129,22 @@ def test_an_export_orders_the_consumers_stream(standin):
             print(seen.value)
     """
     assert run_python(script, **standin).split() == ["0", "2"]
+
+
+def test_the_script_for_a_gpu_keeps_what_each_step_found(standin, tmp_path):
+    def run(**variables):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        command = [ROOT / "tests/cuda/run-on-gpu", "", tmp_path]
+        return subprocess.run(command, env=os.environ | standin | variables | {"PATH": path})
+
+    assert run(STEPS="models", PYTEST_ADDOPTS="-k op_harness").returncode == 0
+    assert "1 passed" in (tmp_path / "models.log").read_text()
+    assert run(STEPS="kit", MINUTES="0").returncode == 1
+    assert re.findall(r"== (.*) \(", (tmp_path / "summary.txt").read_text()) == [
+        "models: passed",
+        "kit-quick: not run, for lack of time",
+        "kit-full: not run, for lack of time",
+    ]
 
 
 def test_bench_and_explain_use_the_gpu(standin):
