@@ -275,9 +275,7 @@ LISTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "subject", [pytest.param(name, marks=[pytest.mark.nvidia] * ("cuda" in name)) for name in LISTS]
-)
+@pytest.mark.parametrize("subject", LISTS)
 def test_lists(subject, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     documented, actual = LISTS[subject]()
