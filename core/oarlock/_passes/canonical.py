@@ -14,7 +14,7 @@ from oarlock._graph.ir import Intrinsic, Node, Value, ValueKind
 from oarlock._graph.kernel_calls import pending_call
 from oarlock._native import Tensor
 from oarlock._ops.shape.views import reshape
-from oarlock._passes.identities import axes_of
+from oarlock._passes.identities import PERMUTATIONS, axes_of
 from oarlock._passes.lowering import FLATTENING_RULES
 from oarlock._passes.operands import suited_arguments
 from oarlock._passes.rewriting import Emitter
@@ -48,7 +48,7 @@ def _canonical(node: Node) -> list[Node] | None:
         arguments = node.arguments | {"key": key}
         return None if key is None else [Node(op, arguments, node.outputs, node.location)]
     assert isinstance(op, OpInfo)
-    if op._shape_rule in ("permutation", "matrix_transpose"):
+    if op.name in PERMUTATIONS.split():
         arguments = {"x": node.operands[0], "axes": tuple(axes_of(node))}
         return [Node(OPS["permute_dims"], arguments, node.outputs, node.location)]
     emit, call = Emitter(node), pending_call(op, node.arguments, HOST)

@@ -17,14 +17,13 @@ from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
 from oarlock._graph.lengths import Dim, Open
 from oarlock._passes.effects import Effects
 from oarlock._passes.fusions import norm_scale
-from oarlock._passes.identities import axes_of
+from oarlock._passes.identities import PERMUTATIONS, axes_of
 from oarlock._passes.rewriting import Emitter
 
 # By rank: where each axis is in the twin.
 _AXES = {3: (0, 3, 2), 4: (0, 3, 1, 2)}
 _CONVOLUTIONS = {"conv2d": "fused_conv_nhwc", "conv2d_input_grad": "fused_conv_transpose_nhwc"}
 _POOLS = {"max_pool2d": "max_pool_nhwc", "avg_pool2d": "avg_pool_nhwc"}
-_PERMUTATIONS = "permute_dims", "transpose", "matrix_transpose"
 # With fewer filters in each of several groups, lanes are better given to the groups.
 _FEWEST_FILTERS = 8
 
@@ -66,7 +65,7 @@ def _rank(value: Value) -> int:
 
 def _transposes(node: Node, source: int, target: int) -> bool:
     """Whether it moves one axis of an image or a sequence, as `moveaxis` would."""
-    if node.op.name not in _PERMUTATIONS or (rank := _rank(node.output)) not in _AXES:
+    if node.op.name not in PERMUTATIONS.split() or (rank := _rank(node.output)) not in _AXES:
         return False
     order = list(range(rank))
     order.insert(target % rank, order.pop(source))
@@ -187,7 +186,7 @@ class _Mover:
     def _reads_twin(self, node: Node) -> bool:
         """Let a length or a transpose read a twin, if there is one. Return whether it does."""
         is_length = node.op is intrinsics.LENGTH
-        if not (is_length or node.op.name in _PERMUTATIONS):
+        if not (is_length or node.op.name in PERMUTATIONS.split()):
             return False
         if (x := node.operands[0]) not in self._unmade:
             return False

@@ -9,7 +9,7 @@ from oarlock._declare.catalog import op
 from oarlock._declare.gradients import passed_on
 from oarlock._declare.parameters import Ints
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import may_equal, require_shape
+from oarlock._declare.shapes import may_equal, require_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import in_float32
 from oarlock._ops.linalg.matmul import summed_over_rows
@@ -33,12 +33,16 @@ def _shared(grad: Tensor, shared: Tensor) -> Tensor:
 def _linear_shape(
     x: Shape, weight: Shape, bias: Shape | None, residual: Shape | None, *, activation: int
 ) -> Shape:
+    require_matrix("fused_linear", "weight", x, weight)
+    return checked_product("fused_linear", (*x[:-1], weight[1]), bias, residual, activation)
+
+
+def require_matrix(caller: str, name: str, x: Shape, weight: Shape) -> None:
     if not x or len(weight) != 2 or not may_equal(x[-1:], weight[:1]):
         raise ValueError(
-            "fused_linear: weight must be a matrix with a row for each column of x, "
-            f"got shapes {x} and {weight}"
+            f"{caller}: {name} must be a matrix with a row for each column of x, "
+            f"got shapes {shown(x)} and {shown(weight)}"
         )
-    return checked_product("fused_linear", (*x[:-1], weight[1]), bias, residual, activation)
 
 
 def checked_product(

@@ -139,18 +139,16 @@ def _error_size(
     input_slope: float,
     activation: str,
 ) -> Tensor:
-    """As `fused_conv2d`'s. The activations that pass through 0.5 round beside that."""
-    terms: list[Any] = [
-        item if item is None else item.isfinite().where(item * item, 0)
-        for item in (x * max(abs(input_slope), 1), weight, gate, scale, bias, residual)
-    ]
+    """The activations that pass through 0.5 round beside that."""
     size = out.shape[1:3] if is_transposed else None
     given: dict[str, Any] = {"input_slope": 1, "activation": "none", "alpha": 0, "beta": 0}
     given["residual_last"] = False
     given |= zip((*_GEOMETRY, "size"), (stride, padding, dilation, groups, size), strict=True)
-    squares = _conv(*terms, **given)
-    nearby = max_pool_nhwc(squares, (7, 7), (1, 1), (3, 3, 3, 3), False)
-    return 4 * nearby**0.5 + ("sigmoid" in activation)
+    operands = x * max(abs(input_slope), 1), weight, gate, scale, bias, residual
+    planes = convolution.winograd_size(
+        lambda *terms: _conv(*terms, **given).permute_dims(TO_FIRST), *operands
+    )
+    return planes.permute_dims(TO_LAST) + ("sigmoid" in activation)
 
 
 def _convolution_op(caller: str, is_transposed: bool, terms: Any) -> Callable[[Function], Function]:

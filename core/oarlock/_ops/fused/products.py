@@ -9,10 +9,10 @@ from oarlock._declare import dtype_rules as rules
 from oarlock._declare.catalog import op
 from oarlock._declare.parameters import OwnDType
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import is_open, may_equal, shown
+from oarlock._declare.shapes import is_open
 from oarlock._native import UNKNOWN, Tensor
 from oarlock._ops.elementwise.conversion import astype, at_least_float32
-from oarlock._ops.fused.blocks import Activation, checked_product, finished
+from oarlock._ops.fused.blocks import Activation, checked_product, finished, require_matrix
 from oarlock._ops.indexing.gathering import concat
 
 _FLOATS = OwnDType(*rules.FLOAT.accepts)
@@ -49,11 +49,7 @@ def _shape(
     activation: int,
 ) -> Shape:
     for weight in weights:
-        if not x or len(weight) != 2 or not may_equal(x[-1:], weight[:1]):
-            raise ValueError(
-                "fused_linears: each weight must be a matrix with a row for each column of x, "
-                f"got shapes {shown(x)} and {shown(weight)}"
-            )
+        require_matrix("fused_linears", "each weight", x, weight)
     result = (*x[:-1], total_length(weight[1] for weight in weights))
     return checked_product("fused_linears", result, bias, residual, activation)
 

@@ -4,7 +4,7 @@
 # mypy: disable-error-code="has-type"
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -328,6 +328,15 @@ def _backward(
     return _Backward(total, sums, (stride, padding, dilation, groups))
 
 
+def winograd_size(convolve: Callable[..., Tensor], *operands: Tensor | None) -> Tensor:
+    """Return the size against which errors count, in the planes that `convolve` gives.
+
+    Winograd's method mixes the terms of neighbouring windows, and rounds four times as much.
+    """
+    squares = convolve(*(x if x is None else x.isfinite().where(x * x, 0) for x in operands))
+    return 4 * max_pool2d(squares, 7, 1, 3) ** 0.5  # type: ignore[no-any-return]
+
+
 def _fused_size(
     x: Tensor,
     weight: Tensor,
@@ -339,14 +348,10 @@ def _fused_size(
     dilation: Shape,
     groups: int,
 ) -> Tensor:
-    """Winograd's method mixes the terms of neighbouring windows, and rounds four times as much."""
-    terms: list[Any] = [
-        item if item is None else item.isfinite().where(item * item, 0)
-        for item in (x, weight, scale, bias, residual)
-    ]
-    terms += stride, padding, dilation, groups, False
-    squares = fused_conv2d(*terms)
-    return 4 * max_pool2d(squares, 7, 1, 3) ** 0.5  # type: ignore[no-any-return]
+    def convolve(*terms: Any) -> Tensor:
+        return fused_conv2d(*terms, stride, padding, dilation, groups, False)
+
+    return winograd_size(convolve, x, weight, scale, bias, residual)
 
 
 @op(

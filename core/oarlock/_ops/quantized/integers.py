@@ -11,10 +11,10 @@ from oarlock._declare.dtype_rules import DTypeRule, Result
 from oarlock._declare.gradients import NO_GRADIENT
 from oarlock._declare.parameters import OwnDType
 from oarlock._declare.samples import Inputs, Sample, Shape, call
-from oarlock._declare.shapes import is_open, may_equal, require_shape, shown
+from oarlock._declare.shapes import is_open, require_shape, shown
 from oarlock._native import Tensor
 from oarlock._ops.elementwise.conversion import astype
-from oarlock._ops.fused.blocks import checked_product, finished
+from oarlock._ops.fused.blocks import checked_product, finished, require_matrix
 from oarlock._ops.fused.products import epilogue_samples, sample_columns
 
 Bytes: TypeAlias = Annotated[Tensor, OwnDType(uint8, int8)]
@@ -54,11 +54,7 @@ def _product_shape(
     weight_zero_point: Shape | None,
     caller: str = "integer_linear",
 ) -> Shape:
-    if not x or len(weight) != 2 or not may_equal(x[-1:], weight[:1]):
-        raise ValueError(
-            f"{caller}: weight must be a matrix with a row for each column of x, "
-            f"got shapes {shown(x)} and {shown(weight)}"
-        )
+    require_matrix(caller, "weight", x, weight)
     require_shape(caller, "zero_point", zero_point, ())
     require_shape(caller, "weight_zero_point", weight_zero_point or None, weight[1:])
     return (*x[:-1], weight[1])

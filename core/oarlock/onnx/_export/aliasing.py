@@ -11,7 +11,7 @@ from oarlock._graph.ir import Intrinsic, Node, Value
 from oarlock._graph.lengths import Dims
 from oarlock._native import Tensor
 from oarlock._ops.indexing.advanced import recordable_write, value_for
-from oarlock._passes.identities import axes_of
+from oarlock._passes.identities import PERMUTATIONS, axes_of
 from oarlock.onnx._export import keys
 from oarlock.onnx._export.calls import as_wires, stand_ins
 from oarlock.onnx._export.converting import HANDLERS, Converter
@@ -28,7 +28,6 @@ from oarlock.onnx._export.wires import (
     writer,
 )
 
-_PERMUTATIONS = ("permute_dims", "transpose", "matrix_transpose")
 _RESHAPINGS = ("reshape", "expand_dims", "squeeze")
 
 
@@ -68,7 +67,7 @@ def _without_ones(shape: Dims | None) -> list[Any]:
     return [length for length in shape or () if length != 1]
 
 
-@_handles(*_PERMUTATIONS, *_RESHAPINGS, "flip", "broadcast_to")
+@_handles(*PERMUTATIONS.split(), *_RESHAPINGS, "flip", "broadcast_to")
 def _view(converter: Converter, node: Node) -> None:
     info, base = node.op, converter.references[node.operands[0]]
     assert isinstance(info, OpInfo)
@@ -83,7 +82,7 @@ def _view(converter: Converter, node: Node) -> None:
         return converter.call(info, arguments | {"x": whole}, [form])[0]
 
     def put(whole: Wire, part: Wire) -> Wire:
-        if info.name in _PERMUTATIONS:
+        if info.name in PERMUTATIONS.split():
             axes = axes_of(node)
             return permuted(part, sorted(range(len(axes)), key=axes.__getitem__))
         return get(part) if info.name == "flip" else reshaped(part, lengths_of(whole))
