@@ -18,6 +18,7 @@ from oarlock.onnx._export.converting import HANDLERS, Converter
 from oarlock.onnx._export.intrinsics import as_scalar, written_array
 from oarlock.onnx._export.kernels import Unsupported
 from oarlock.onnx._export.memory import Cell, Reference, View
+from oarlock.onnx._export.ops.indexing import with_part
 from oarlock.onnx._export.wires import (
     Wire,
     expanded,
@@ -98,13 +99,10 @@ def _part_of(base: Reference, key: Any, shape: Dims | None = None) -> View:
     items = keys.spelled_out(as_wires(key), len(dims))
 
     def get(whole: Wire) -> Wire:
-        for other, found in whole.parts:
-            if keys.select_alike(items, keys.spelled_out(other, len(dims)), dims):
-                return found.shaped(known)
         return keys.part(whole, items).shaped(known)
 
     def put(whole: Wire, part: Wire) -> Wire:
-        return keys.with_part(whole, items, part)
+        return with_part(whole, items, part)
 
     return View(base, get, put, base.is_contiguous and keys.is_one_stretch(items))
 

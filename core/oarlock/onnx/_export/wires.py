@@ -57,6 +57,7 @@ class Wire:
     projection: "tuple[Wire, Wire, Wire | None] | None" = None
     # Parts that are at hand without the whole, each after the key that selects it.
     parts: "Sequence[tuple[Any, Wire]]" = ()
+    selection: "tuple[Wire, list[Any]] | None" = None  # If it is `x[key]`: those two.
 
     __add__, __radd__ = _operator("Add"), _operator("Add", True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
@@ -146,7 +147,6 @@ class Writer:
         # The first tensor in scope with each open length. Reading a length from that one leaves
         # later tensors free to be fused away.
         self.axes: ChainMap[Dim, tuple[Wire, int]] = ChainMap()
-        self.unsqueezed: dict[str, tuple[Wire, list[int]]] = {}  # From what, and along which axes.
         # The open lengths that are never 0, since a convolution gave them, with the body of that.
         self.nonempty: dict[Dim, Body] = {}
         self._taken = set(taken)
@@ -341,19 +341,7 @@ def swapped(x: Wire, first: int = -2, second: int = -1) -> Wire:
 
 
 def unsqueezed(x: Wire, axes: Iterable[int]) -> Wire:
-    if not (chosen := list(axes)):
-        return x
-    result = op("Unsqueeze", x, chosen)
-    writer().unsqueezed[result.name] = x, chosen
-    return result
-
-
-def squeezed(x: Wire, axes: Iterable[int]) -> Wire:
-    if not (chosen := list(axes)):
-        return x
-    source, added = writer().unsqueezed.get(x.name, (x, []))
-    is_undone = added == chosen and source.dtype is x.dtype and x.imaginary is None
-    return Wire(source.name, x.dtype) if is_undone else op("Squeeze", x, chosen)
+    return op("Unsqueeze", x, chosen) if (chosen := list(axes)) else x
 
 
 def positions(count: Number) -> Wire:

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from oarlock._base.dtypes import float64, int32, int64
+from oarlock._graph import lengths
 from oarlock.onnx._export.kernels import working_dtype
+from oarlock.onnx._export.keys import is_whole, part, rejoined
 from oarlock.onnx._export.ops.logic import in_signed_order
 from oarlock.onnx._export.rules import rule
 from oarlock.onnx._export.wires import (
     Number,
     Wire,
     expanded,
+    flattened,
     length_of,
     node,
     op,
@@ -23,7 +27,12 @@ from oarlock.onnx._export.wires import (
 
 rule("take", "moves")(lambda x, indices, *, axis: op("Gather", x, indices, axis=axis))
 rule("embedding", "moves")(lambda ids, weight: op("Gather", weight, ids))
-rule("concat", "moves")(lambda arrays, *, axis: op("Concat", *arrays, axis=axis))
+
+
+@rule("concat", "moves")
+def _concat(arrays: Sequence[Wire], *, axis: int) -> Wire:
+    whole = rejoined(arrays, axis)
+    return op("Concat", *arrays, axis=axis) if whole is None else whole
 
 
 def _spread(index: Wire, axis: int, value: Wire, rank: int) -> Wire:
@@ -36,6 +45,28 @@ def scattered(x: Wire, index: Wire, axis: int, value: Wire) -> Wire:
     if axis == 0:
         return op("ScatterND", x, unsqueezed(index, [1]), value)
     return op("ScatterElements", x, _spread(index, axis, value, x.ndim), value, axis=axis)
+
+
+def with_part(x: Wire, items: list[Any], value: Wire) -> Wire:
+    """Return `x` with `value`, which has the shape of `x[key]`, in the place of that."""
+    axes = [item for item in items if item is None or isinstance(item, slice)]
+    if added := [axis for axis, item in enumerate(axes) if item is None]:
+        value = op("Squeeze", value, added)
+    indexed = list(enumerate(item for item in items if item is not None))
+    value = unsqueezed(value, (axis for axis, item in indexed if not isinstance(item, slice)))
+    outer = []  # Each axis narrows the one before, and is put back into it.
+    for axis, item in indexed:
+        if not is_whole(item):
+            if isinstance(item, slice):
+                index = part(positions(length_of(x, axis)), [item])
+            else:
+                index = flattened(scalar(item))
+            outer.append((x, index, axis))
+            narrowed = (*x.dims[:axis], lengths.symbol(), *x.dims[axis + 1 :])
+            x = op("Gather", x, index, axis=axis).shaped(narrowed)
+    for whole, index, axis in reversed(outer):
+        value = scattered(whole, index, axis, value)
+    return value
 
 
 @rule("index_add")

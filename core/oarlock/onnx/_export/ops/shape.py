@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock._graph.lengths import Dims, are_known
+from oarlock.onnx._export.keys import LEAST, WHOLE, part
 from oarlock.onnx._export.rules import rule
 from oarlock.onnx._export.wires import (
     Number,
@@ -17,26 +18,28 @@ from oarlock.onnx._export.wires import (
     product,
     reshaped,
     scalar,
-    squeezed,
     swapped,
-    unsqueezed,
     vector,
     where,
 )
-
-LEAST, MOST = -(2**63), 2**63 - 1  # As the bounds of a slice, they lie beyond either end.
 
 rule("matrix_transpose", "moves")(swapped)
 rule("permute_dims", "moves")(lambda x, *, axes: permuted(x, axes))
 rule("transpose", "moves")(lambda x, *, perm, other: permuted(x, perm))
 rule("broadcast_to", "moves")(lambda x, *, shape: expanded(x, shape))
-rule("expand_dims", "moves")(lambda x, *, axis: unsqueezed(x, sorted(axis)))
+
+
+@rule("expand_dims", "moves")
+def _expand_dims(x: Wire, *, axis: Sequence[int]) -> Wire:
+    return part(x, [None if i in axis else WHOLE for i in range(x.ndim + len(axis))])
 
 
 @rule("squeeze", "moves")
 def _squeeze(x: Wire, *, axis: Sequence[int] | None) -> Wire:
     axes = [i for i, n in enumerate(x.dims) if n == 1] if axis is None else sorted(axis)
-    return squeezed(x, axes)
+    if any(x.dims[i] != 1 for i in axes):  # A run must check those lengths.
+        return op("Squeeze", x, axes)
+    return part(x, [0 if i in axes else WHOLE for i in range(x.ndim)])
 
 
 @rule("flip", "moves")

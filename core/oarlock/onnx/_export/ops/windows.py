@@ -9,6 +9,7 @@ from oarlock._graph.lengths import Dim, add, are_known, multiply, subtract
 from oarlock._ops.elementwise.dtype_queries import finfo
 from oarlock._ops.nn.windows import same_padding
 from oarlock.onnx._export.kernels import Unsupported
+from oarlock.onnx._export.keys import WHOLE, part
 from oarlock.onnx._export.ops.reductions import position, reduced
 from oarlock.onnx._export.rules import rule
 from oarlock.onnx._export.wires import (
@@ -22,10 +23,8 @@ from oarlock.onnx._export.wires import (
     positions,
     reshaped,
     scalar,
-    squeezed,
     unsqueezed,
     where,
-    writer,
 )
 
 Pair = Sequence[int]
@@ -71,10 +70,12 @@ def _with_fixed_padding(x: Wire, padding: list[Any], fill: float) -> tuple[Wire,
 def _slid(operator: str, x: Wire, weight: Wire, *bias: Wire | None, **geometry: Any) -> Wire:
     """Sequences that were made images of one row are given as sequences, which is quicker."""
     is_flat = not any(geometry.get("pads", ())[::2]) and geometry["strides"][0] == 1
-    if x.name not in writer().unsqueezed or (x.dims[2], weight.dims[2]) != (1, 1) or not is_flat:
+    has_new_axis = x.selection is not None and None in x.selection[1]
+    if not (has_new_axis and is_flat) or (x.dims[2], weight.dims[2]) != (1, 1):
         return op(operator, x, weight, *bias, **geometry)
     across = {name: item if name == "group" else item[1::2] for name, item in geometry.items()}
-    return unsqueezed(op(operator, squeezed(x, [2]), squeezed(weight, [2]), *bias, **across), [2])
+    rows = (part(item, [WHOLE, WHOLE, 0, WHOLE]) for item in (x, weight))
+    return part(op(operator, *rows, *bias, **across).ranked(3), [WHOLE, WHOLE, None, WHOLE])
 
 
 @rule("conv2d", "operator")
