@@ -19,8 +19,6 @@ from oarlock._passes.effects import Effects
 from oarlock._passes.lowering import MOST_DEPTH, expanded
 from oarlock._passes.viewing import Viewer, constant_of
 
-_OF_LENGTHS = (intrinsics.LENGTH, intrinsics.ARITHMETIC, intrinsics.CHECK)
-
 
 class Role(Enum):
     CORE = "the core runs it"
@@ -61,7 +59,7 @@ class Offering:
 
     def offers(self, node: Node, depth: int = 0) -> list[Offer]:
         """Return the offer for a node, or those for the nodes that are to stand for it."""
-        if node.op in _OF_LENGTHS:
+        if _needs_lengths_alone(node):
             return [Offer(node, Role.LENGTHS, [node])]
         is_folded = self._is_folded(node)
         # The core folds, so that a compiler gets weights as such, unless the policy would object.
@@ -125,6 +123,13 @@ class Offering:
         for output in node.outputs:
             output.producer = node
         return None
+
+
+def _needs_lengths_alone(node: Node) -> bool:
+    """An assumption is among those, so that a part checks it before the nodes that rely on it."""
+    if node.op is intrinsics.ASSUME:
+        return [value.kind for value in node.operands] == [ValueKind.NUMBER]
+    return node.op in (intrinsics.LENGTH, intrinsics.ARITHMETIC, intrinsics.CHECK)
 
 
 def _decomposition(op: OpInfo, call: PendingCall) -> Callable[..., Any] | None:

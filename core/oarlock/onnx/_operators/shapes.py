@@ -10,6 +10,7 @@ from oarlock._declare.shapes import checked_axes, is_known_as, is_open
 from oarlock._native import Tensor
 from oarlock._ops.nn.padding import padded
 from oarlock._ops.shape.lengths import along, are_same, replaced, with_shape
+from oarlock._recording.intrinsics import assume
 from oarlock.onnx._lengths import ceiling_quotient, chosen, decided, larger
 from oarlock.onnx._operators.common import Flag, as_matrix, as_scalar, axis_of, pairs_of
 from oarlock.onnx._registry import built_in
@@ -151,9 +152,12 @@ def pad(
         return padded("Pad", padded("Pad", x, margins, 0, mode, filling), crops, 0)
     x = padded("Pad", x, crops, 0)
     for axis, pair in enumerate(margins if mode == "reflect" else ()):
-        if decided(larger(*pair) < x.shape[axis]) is not True and any(
-            decided(n > 0) is not False for n in pair
-        ):
+        fits = decided(larger(*pair) < x.shape[axis])
+        if fits is True or all(decided(n > 0) is False for n in pair):
+            continue
+        if fits is not False and not any(map(is_open, pair)):
+            assume(fits, f"Pad: the plan is for axes that are longer than the margins {pair}")
+        else:
             x, margins[axis] = ol.take(x, _mirrored(x.shape[axis], *pair), axis), (0, 0)
     return padded("Pad", x, margins, 0, {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
 
