@@ -1,17 +1,24 @@
 // What a plan needs of the runtime to hand a part of itself to a backend's compiler.
 #include <pybind11/stl.h>
 
+#include <cstring>
+
 #include "bindings/types.h"
 #include "dispatch/bool_bytes.h"
 #include "dispatch/dispatcher.h"
 #include "dispatch/execute.h"
 #include "dispatch/mirror.h"
+#include "dispatch/transfer.h"
 #include "plans/weights.h"
 #include "python/numpy.h"
 #include "python/tensor_object.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
+
+// Up to this, finding the kernel that copies takes longer than the copy.
+constexpr int64_t kMostPlainlyCopied = 16 << 10;
 
 // Tells which of some tensors may have been written to since it was made.
 class Stamps {
@@ -33,24 +40,88 @@ class Stamps {
   std::vector<Stamp> stamps_;
 };
 
+// Recognises a run of a part with the same lengths and the same weights as an earlier one.
+class PartArguments {
+ public:
+  PartArguments(const py::list& inputs, const py::list& weights) : weights_(weights) {
+    Objects numbers;
+    for (const py::handle input : inputs) {
+      if (is_tensor(input)) {
+        shapes_.push_back(array_of(input).shape);
+      } else {
+        numbers.push_back(input);
+      }
+    }
+    numbers_ = Numbers(numbers);
+  }
+
+  bool are_like(const py::list& inputs, const py::list& weights) const {
+    Objects numbers;
+    auto shape = shapes_.begin();
+    for (const py::handle input : inputs) {
+      if (!is_tensor(input)) {
+        numbers.push_back(input);
+      } else if (shape == shapes_.end() || array_of(input).shape != *shape++) {
+        return false;
+      }
+    }
+    return numbers_.are(numbers) && weights_.outdated(weights).empty();
+  }
+
+ private:
+  std::vector<Dims> shapes_;
+  Numbers numbers_;
+  Stamps weights_;
+};
+
 Array packed_copy(const Array& array) {
+  const int64_t bytes = array.size() * itemsize(array.dtype);
+  if (array.storage.device().is_host() && bytes > 0 && bytes <= kMostPlainlyCopied &&
+      array.dtype != DType::Bool && array.is_contiguous()) {
+    require_elements(array);
+    Array copy = Array::allocate(array.shape, array.dtype);
+    std::memcpy(copy.data, array.data, bytes);
+    return copy;
+  }
   Call call = clone_call(array);
   return execute_internally(call);
 }
 
-// A tensor as a Python kernel that is not strided would get it. Its memory is not counted as lent.
-py::object engine_input(py::handle tensor) {
-  return own(guarded("compiler", [&]() -> py::object {
-    Array array = checked_array_of(tensor);
-    const Device& device = array.storage.device();
-    if (is_shared_bool(array)) {
-      array = device.is_host() ? normalised_bools(array)
-                               : mirror(normalised_bools(mirror(array, host_device)), device);
+// An array as a Python kernel that is not strided would get it. Its memory is not counted as lent.
+py::object as_engine_input(Array array) {
+  const Device& device = array.storage.device();
+  if (is_shared_bool(array)) {
+    array = device.is_host() ? normalised_bools(array)
+                             : mirror(normalised_bools(mirror(array, host_device)), device);
+  }
+  if (!array.is_contiguous()) array = packed_copy(array);
+  if (device.is_host()) return to_numpy(array, false);
+  array.read_only = true;
+  return make_tensor(std::move(array));
+}
+
+py::object engine_input(py::handle tensor, const Device& device) {
+  return own(guarded("compiler",
+                     [&] { return as_engine_input(moved(checked_array_of(tensor), device)); }));
+}
+
+// Each source is a position among the part's inputs and a dtype, or None and what it always is.
+py::object engine_inputs(const py::list& sources, const py::list& inputs, const Device& device) {
+  return own(guarded("compiler", [&] {
+    const py::tuple given(sources.size());
+    for (size_t i = 0; i < given.size(); ++i) {
+      const py::tuple source = sources[i];
+      if (source[0].is_none()) {
+        given[i] = source[1];
+        continue;
+      }
+      const py::object input = inputs[source[0].cast<size_t>()];
+      const Array array = is_tensor(input)  // Draws may be Python's ints.
+                              ? array_of(input)
+                              : array_from_scalar(input, parse_dtype(source[1], "draw"), "seed");
+      given[i] = as_engine_input(moved(array, device));
     }
-    if (!array.is_contiguous()) array = packed_copy(array);
-    if (device.is_host()) return to_numpy(array, false);
-    array.read_only = true;
-    return make_tensor(std::move(array));
+    return py::object(given);
   }));
 }
 
@@ -126,7 +197,11 @@ void bind_compilers(py::module_& module) {
   py::class_<Stamps>(module, "Stamps")
       .def(py::init<const py::list&>())
       .def("outdated", &Stamps::outdated);
+  py::class_<PartArguments>(module, "PartArguments")
+      .def(py::init<const py::list&, const py::list&>())
+      .def("are_like", &PartArguments::are_like);
   module.def("engine_input", engine_input);
+  module.def("engine_inputs", engine_inputs);
   module.def("pop_engine_result", pop_engine_result);
   module.def("adopt_plain_results", adopt_plain_results);
   module.def("placeholder_results", placeholder_results);

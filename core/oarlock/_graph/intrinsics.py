@@ -94,7 +94,8 @@ ARITHMETIC = declare(
     lambda name, operands: NUMBER_OPERATORS[name](*operands),
     is_pure=True,
 )
-ITEM = declare("item", "x", lambda x: x.item(), is_pure=True)  # The number in a 0-D tensor.
+# The number in a 0-D tensor.
+ITEM = declare("item", "x", operator.methodcaller("item"), is_pure=True)
 
 # Numbers and lengths as tensors.
 SCALAR = declare(
@@ -171,14 +172,14 @@ def require_predicate(caller: str, pred: Any) -> None:
     raise ValueError(f"{caller}: the condition must be a tensor of one bool, got {got}")
 
 
-def _is_true(caller: str, pred: Any) -> bool:
+def is_true(caller: str, pred: Any) -> bool:
     if type(pred) is not bool:
         require_predicate(caller, pred)
     return bool(pred)
 
 
 def _loop(values: list[Any], cond: Callable[..., Any], body: Callable[..., Any]) -> list[Any]:
-    while _is_true("while_loop", cond(*values)[0]):
+    while is_true("while_loop", cond(*values)[0]):
         values = body(*values)
     return values
 
@@ -186,7 +187,7 @@ def _loop(values: list[Any], cond: Callable[..., Any], body: Callable[..., Any])
 COND = declare(
     "cond",
     "pred",
-    lambda pred, true_fn, false_fn: true_fn() if _is_true("cond", pred) else false_fn(),
+    lambda pred, true_fn, false_fn: true_fn() if is_true("cond", pred) else false_fn(),
     blocks="true_fn false_fn",
 )
 WHILE_LOOP = declare("while_loop", "loop_vars", _loop, blocks="cond body")
@@ -197,7 +198,7 @@ class AssumptionError(ValueError):
 
 
 def _assume(pred: Any, message: str) -> None:
-    if not _is_true("assume", pred):
+    if pred is not True and not is_true("assume", pred):
         raise AssumptionError(message)
 
 

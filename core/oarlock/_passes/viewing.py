@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from oarlock import _native
 from oarlock._base.dtypes import DType
-from oarlock._base.modes import eagerly
 from oarlock._base.nested import mapped
 from oarlock._base.places import HOST, held_as
 from oarlock._declare.catalog import OpInfo
@@ -44,8 +43,7 @@ def held(tensor: Tensor, value: Value) -> Tensor:
 
 
 def as_array(tensor: Tensor) -> Any:
-    with eagerly():
-        return _native.engine_input(tensor.to(HOST))
+    return _native.engine_input(tensor, HOST._device)
 
 
 class Viewer:

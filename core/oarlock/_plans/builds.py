@@ -80,9 +80,7 @@ def _engine_graph(
 def as_input(value: Value, given: Any, place: Place) -> Any:
     """Return a tensor or a number as an engine takes it."""
     if type(given) is Tensor:
-        return _native.engine_input(given if given.place is place else given.to(place))
-    if value.kind is ValueKind.TENSOR:  # Draws may be Python's ints.
-        return _native.engine_input(_native.scalar(given, value.dtype, place._device))
+        return _native.engine_input(given, place._device)
     array = np.array(given, numpy_dtype(value.dtype))
     array.flags.writeable = False
     return array

@@ -39,10 +39,10 @@ class _Call:
         ]
         self.numbers = [(i, sizes(x)) for i, x in enumerate(results) if x.shape is None]
         self.build = build() if any(math.prod(shape) for shape, _ in self.forms) else None
-        # For each input of the engine: its position among the part's and its value, or else None
+        # For each input of the engine: its position among the part's and its dtype, or else None
         # and what it always is.
         self.inputs: list[tuple[int | None, Any]] = [
-            (part.inputs.index(value), value)
+            (part.inputs.index(value), value.dtype)
             if value.kind is ValueKind.TENSOR and value.producer is None
             else (None, as_input(value, sizes(value), part.graph.place))
             for value in (self.build.inputs if self.build else ())
@@ -59,6 +59,7 @@ class PartRunner:
         self._lock = threading.RLock()
         self._weights: HeldWeights | None = None
         self._calls: dict[Hashable, _Call] = {}  # The one that was used last comes last.
+        self._last: tuple[_native.PartArguments, _Call] | None = None
         self._open_build: Build | None = None
         self._fallback: tuple[int, Any] | None = None  # With the generation of its kernels.
         _runners.add(self)
@@ -77,12 +78,15 @@ class PartRunner:
 
     def run(self, name: str, inputs: list[Any], weights: list[Tensor]) -> list[Any]:
         """Return the part's results, or raise CompilerFailure."""
-        key = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self._shapes.open_positions])
         with self._lock:
-            if self._weights is None or not self._weights.equal(weights):
-                self._calls, self._open_build, self._weights = {}, None, HeldWeights(weights)
-            call = self._calls.pop(key, None) or self._new_call(name, key, inputs)
-            self._calls[key] = call
+            if self._last is None or not self._last[0].are_like(inputs, weights):
+                self._last = None  # Its engine may have to make room.
+                # The arguments come first, as another thread may write to a weight.
+                self._last = (
+                    _native.PartArguments(inputs, weights),
+                    self._call(name, inputs, weights),
+                )
+            call = self._last[1]
             if not choice.dispatch_state.get().profiles:
                 results = self._results(call, inputs)
             else:
@@ -91,6 +95,13 @@ class PartRunner:
         for position, number in call.numbers:
             results.insert(position, number)
         return results
+
+    def _call(self, name: str, inputs: list[Any], weights: list[Tensor]) -> _Call:
+        if self._weights is None or not self._weights.equal(weights):
+            self._calls, self._open_build, self._weights = {}, None, HeldWeights(weights)
+        key = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self._shapes.open_positions])
+        call = self._calls[key] = self._calls.pop(key, None) or self._new_call(name, key, inputs)
+        return call
 
     def _new_call(self, name: str, key: tuple[Any, ...], inputs: list[Any]) -> _Call:
         part, compiler, sizes = self._part, self._part.compiler, self._shapes.sizes(key, inputs)
@@ -113,7 +124,7 @@ class PartRunner:
             return [empty(shape, dtype, device=self._place) for shape, dtype in call.forms]
         if (engine := call.build.engine) is None:
             raise CompilerFailure("build") from call.build.error
-        given = [x if i is None else as_input(x, inputs[i], self._place) for i, x in call.inputs]
+        given = _native.engine_inputs(call.inputs, inputs, self._place._device)
         try:
             return adopted(_listed(engine(*given)), call.forms, self._place)
         except Exception as error:
