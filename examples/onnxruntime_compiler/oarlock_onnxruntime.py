@@ -37,12 +37,12 @@ def build(graph: Graph) -> Callable[..., Sequence[Any]]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = ol.get_num_threads()
     options.log_severity_level = 4  # Its errors are raised too.
-    # Each part has threads of its own, which must not spin while the next one runs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Each part has threads of its own, which must not spin for long while the next one runs.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "200")
     model = graph.to_onnx().SerializeToString()
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    names = [value.name for value in graph.inputs]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+    names, outputs = ([value.name for value in values] for values in (graph.inputs, graph.outputs))
+    return lambda *inputs: session.run(outputs, dict(zip(names, inputs, strict=True)))
 
 
 @hookimpl

@@ -1,8 +1,6 @@
 // What a plan needs of the runtime to hand a part of itself to a backend's compiler.
 #include <pybind11/stl.h>
 
-#include <cstring>
-
 #include "bindings/types.h"
 #include "dispatch/bool_bytes.h"
 #include "dispatch/dispatcher.h"
@@ -12,13 +10,9 @@
 #include "plans/weights.h"
 #include "python/numpy.h"
 #include "python/tensor_object.h"
-#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
-
-// Up to this, finding the kernel that copies takes longer than the copy.
-constexpr int64_t kMostPlainlyCopied = 16 << 10;
 
 // Tells which of some tensors may have been written to since it was made.
 class Stamps {
@@ -74,19 +68,6 @@ class PartArguments {
   Stamps weights_;
 };
 
-Array packed_copy(const Array& array) {
-  const int64_t bytes = array.size() * itemsize(array.dtype);
-  if (array.storage.device().is_host() && bytes > 0 && bytes <= kMostPlainlyCopied &&
-      array.dtype != DType::Bool && array.is_contiguous()) {
-    require_elements(array);
-    Array copy = Array::allocate(array.shape, array.dtype);
-    std::memcpy(copy.data, array.data, bytes);
-    return copy;
-  }
-  Call call = clone_call(array);
-  return execute_internally(call);
-}
-
 // An array as a Python kernel that is not strided would get it. Its memory is not counted as lent.
 py::object as_engine_input(Array array) {
   const Device& device = array.storage.device();
@@ -94,7 +75,7 @@ py::object as_engine_input(Array array) {
     array = device.is_host() ? normalised_bools(array)
                              : mirror(normalised_bools(mirror(array, host_device)), device);
   }
-  if (!array.is_contiguous()) array = packed_copy(array);
+  if (!array.is_contiguous()) array = internal_copy(array);
   if (device.is_host()) return to_numpy(array, false);
   array.read_only = true;
   return make_tensor(std::move(array));
@@ -128,7 +109,7 @@ py::object engine_inputs(const py::list& sources, const py::list& inputs, const 
 // `array` shows an ndarray, which `is_unshared` if nothing else referred to its memory.
 py::object as_fresh_tensor(Array array, bool is_unshared) {
   const bool is_fresh = is_unshared && array.is_contiguous() && !array.read_only;
-  return make_tensor(is_fresh ? std::move(array) : packed_copy(array));
+  return make_tensor(is_fresh ? std::move(array) : internal_copy(array));
 }
 
 // Takes the last of an engine's results, an array or a tensor of this dtype, out of the list. It is
@@ -140,7 +121,7 @@ py::object pop_engine_result(const py::list& results, py::handle dtype) {
       const Array& array = array_of(result);
       const bool is_fresh = result.ref_count() == 1 && array.storage.is_unique() &&
                             array.is_contiguous() && !array.read_only;
-      return make_tensor(is_fresh ? Array(array) : packed_copy(array));
+      return make_tensor(is_fresh ? Array(array) : internal_copy(array));
     }
     const bool is_unshared = is_unshared_ndarray(result);
     const std::optional<Array> array = from_numpy(result, parse_dtype(dtype, "compiler"));

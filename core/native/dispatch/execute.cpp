@@ -1,6 +1,7 @@
 #include "dispatch/execute.h"
 
 #include <chrono>
+#include <cstring>
 
 #include "dispatch/bool_bytes.h"
 #include "dispatch/guard.h"
@@ -10,16 +11,14 @@
 #include "ops/promotion.h"
 #include "python/places.h"
 #include "python/tensor_object.h"
+#include "runtime/sealed.h"
 
 namespace oarlock {
 namespace {
 
 constexpr const char* kDecomposition = "its decomposition";
-
-Array internal_copy(const Array& source, const Array* destination = nullptr) {
-  Call call = clone_call(source);
-  return execute_internally(call, destination);
-}
+// Up to this many bytes, finding the kernel that copies takes longer than the copy.
+constexpr int64_t kMostPlainlyCopied = 16 << 10;
 
 Array unfilled_output(const Call& call, const Array* destination) {
   return destination != nullptr
@@ -360,6 +359,19 @@ Array execute_internally(Call& call, const Array* destination) {
     call_python(hooks.leave_device, py::cast(call), py::str(kernel.backend));
   }
   return run_kernel(kernel, call, destination);
+}
+
+Array internal_copy(const Array& source, const Array* destination) {
+  const int64_t bytes = source.size() * itemsize(source.dtype);
+  if (destination == nullptr && source.storage.device().is_host() && bytes > 0 &&
+      bytes <= kMostPlainlyCopied && source.dtype != DType::Bool && source.is_contiguous()) {
+    require_elements(source);
+    Array copy = Array::allocate(source.shape, source.dtype);
+    std::memcpy(copy.data, source.data, bytes);
+    return copy;
+  }
+  Call call = clone_call(source);
+  return execute_internally(call, destination);
 }
 
 Array moved(const Array& source, const Device& device) {

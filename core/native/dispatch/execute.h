@@ -20,6 +20,8 @@ std::vector<Array> execute_for_several(Call& call);
 // not the user's op, so no profile shows it, and the fallback policy applies only if it leaves a
 // device.
 Array execute_internally(Call& call, const Array* destination = nullptr);
+// `clone` by that way.
+Array internal_copy(const Array& source, const Array* destination = nullptr);
 
 // The array itself if it is on `device`, and otherwise a contiguous copy there.
 Array moved(const Array& source, const Device& device);

@@ -23,7 +23,8 @@ Array copied_as(const Array& source, DType dtype, const Device& device) {
   if (!moves && !device.is_host() && dtype != source.dtype) return converted(source, dtype);
   // What passes through the host anyway is converted there.
   const Array staged = moves ? moved(source, host_device) : source;
-  Call call = dtype == source.dtype ? clone_call(staged) : astype_call(staged, dtype);
+  if (dtype == source.dtype) return internal_copy(staged);
+  Call call = astype_call(staged, dtype);
   return moved(execute_internally(call), device);
 }
 

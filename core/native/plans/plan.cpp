@@ -49,7 +49,9 @@ class Values {
 
 Objects objects_in(const std::vector<Instruction::Source>& sources, const Run& run) {
   Objects objects;
-  for (const auto& source : sources) objects.push_back(slot_at(run.slots, source.slot));
+  for (const auto& source : sources) {
+    if (source.slot >= 0) objects.push_back(slot_at(run.slots, source.slot));
+  }
   return objects;
 }
 

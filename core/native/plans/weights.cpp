@@ -18,6 +18,26 @@ auto& weights_by_address() {
   return *weights;
 }
 
+py::list weak_references_to(py::handle tensors) {
+  py::list references;
+  for (const py::handle tensor : tensors) {
+    references.append(own(PyWeakref_NewRef(tensor.ptr(), nullptr)));
+  }
+  return references;
+}
+
+// Null if any has gone.
+py::object referents_of(py::handle references) {
+  const Py_ssize_t count = PyList_GET_SIZE(references.ptr());
+  py::object tensors = own(PyTuple_New(count));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    py::object tensor = own(PyObject_CallNoArgs(PyList_GET_ITEM(references.ptr(), i)));
+    if (tensor.is_none()) return {};
+    PyTuple_SET_ITEM(tensors.ptr(), i, tensor.release().ptr());
+  }
+  return tensors;
+}
+
 }  // namespace
 
 void seal(py::handle tensor) {
@@ -81,7 +101,8 @@ py::object Memo::recall(const Objects& operands, const Objects& numbers) const {
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!stamps_[i].has_elements_of(checked_array_of(operands[i]))) return {};
   }
-  return result_;
+  // The reference is our own, since allocating may let another thread renew the memo.
+  return PyList_CheckExact(result_.ptr()) ? referents_of(py::object(result_)) : result_;
 }
 
 std::vector<Stamp> Memo::stamps_of(const Objects& operands) {
@@ -93,6 +114,11 @@ std::vector<Stamp> Memo::stamps_of(const Objects& operands) {
 
 void Memo::remember(const Objects& operands, const Objects& numbers, std::vector<Stamp> stamps,
                     const py::object& result) {
+  if (PyList_CheckExact(result.ptr())) {
+    const py::object outdated = std::exchange(result_, weak_references_to(result));
+    stamps_ = std::move(stamps);
+    return;
+  }
   const Array& array = checked_array_of(result);
   const int64_t bytes = array.storage.is_unique() ? array.size() * itemsize(array.dtype) : 0;
   if (bytes > most_bytes_) return;

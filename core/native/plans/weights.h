@@ -90,6 +90,7 @@ class Numbers {
 };
 
 // The result of a folded instruction, which holds for as long as its arguments are unchanged.
+// A list of results is held weakly: the memos of the instructions that made them own those.
 class Memo {
  public:
   Memo(int64_t most_bytes, bool follows_lengths)

@@ -12,6 +12,7 @@ from oarlock._graph import intrinsics
 from oarlock._graph.ir import Block, Graph, Intrinsic, Node, Value, ValueKind
 from oarlock._passes.parts import PART, Part
 from oarlock._passes.repeats import key_of_arguments
+from oarlock._plans.folded_runs import with_folded_runs
 from oarlock._plans.lifetimes import transient_nodes
 from oarlock._plans.replay import replay_boundary
 
@@ -131,6 +132,7 @@ class _Compiler:
                 self.initial[self.slot_of(node.output)] = node.arguments["x"]
             else:
                 nodes.append(node)
+        nodes = with_folded_runs(nodes, block.results)
         own = {value for node in nodes for value in node.outputs}.difference(block.results)
         last_uses = []
         for node in reversed(nodes):

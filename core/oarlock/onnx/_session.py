@@ -77,7 +77,7 @@ class InferenceSession:
             raise ValueError("run: run_options are not supported")
         if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
             raise FeedError(f"run: input_feed must be a dict, got {type(input_feed).__name__}")
-        if isinstance(output_names, str) or not set(names).issuperset(output_names or ()):
+        if isinstance(output_names, str) or (output_names and not {*output_names} <= {*names}):
             raise ValueError(
                 f"run: output_names must be a list among {names}, got {output_names!r}"
             )
