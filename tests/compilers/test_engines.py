@@ -17,6 +17,7 @@ from oarlock._ops.quantized.integers import integer_linear
 from oarlock.static import InputSpec
 from tests.support import ROOT, build_library
 from tests.support.compilers import new_compiler
+from tests.support.onnx_models import parsed
 
 EXAMPLE = ROOT / "examples/onnxruntime_compiler"
 sys.path.append(str(EXAMPLE))
@@ -107,6 +108,24 @@ def test_the_outputs_stay_with_one_op_withheld(model_file, op):
     assert op in asked and not any(op in ops for ops in spy.ops())
     assert not any(item.op.startswith("part") and item.fallbacks for item in rows.values())
     assert all(rows[f"part {n + 1}"].calls == 2 for n in range(len(spy.graphs)))
+
+
+def test_a_part_checks_an_assumption_before_the_ops_that_rely_on_it():
+    model = parsed(
+        """mirror (float[1, 1, n] x) => (float[1, 1, m] y) {
+            pooled = MaxPool<kernel_shape = [2], strides = [2]>(x)
+            y = Pad<mode = "reflect">(pooled, pads)
+        }""",
+        pads=[0, 0, 0, 0, 0, 3],
+    )
+    spy = new_compiler(example.build, supports=example.supports, open_lengths=True)
+    session = ol.onnx.InferenceSession(model)
+    for length in 8, 4:
+        x = np.arange(length, dtype="float32").reshape(1, 1, -1)
+        with spy.chosen():
+            (found,) = session.run(None, {"x": x})
+        assert found.ravel().tolist() == np.pad(x.ravel()[1::2], [0, 3], "reflect").tolist()
+    assert {"max_pool2d", "bordered"} <= {*spy.ops()[0]}
 
 
 def test_a_node_with_no_onnx_form_says_so():

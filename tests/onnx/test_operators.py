@@ -7,7 +7,8 @@ import pytest
 from onnx import helper
 
 import oarlock as ol
-from tests.support.onnx_models import Stored, assert_as_runtime, one_node
+from oarlock.onnx._planning import Way
+from tests.support.onnx_models import Stored, assert_as_runtime, one_node, way_of
 
 rng = np.random.default_rng(0)
 
@@ -122,6 +123,15 @@ def test_pads(mode):
     for pads in ([0, 2, 1, 3], [-1, 1, 2, -2], [0, 0, 0, 0]):
         check("Pad", normal(4, 6), Stored(pads), mode=mode, open_axes=(0, 1))
         check("Pad", normal(4, 6), pads, mode=mode, open_axes=(0, 1))
+
+
+def test_a_plan_for_reflecting_once_gives_way_to_a_shorter_axis():
+    model, _ = one_node("Pad", normal(5), Stored([1, 3]), mode="reflect", open_axes=(0,))
+    session = ol.onnx.InferenceSession(model)
+    for length, way in (5, Way.NAMED_LENGTHS), (4, Way.NAMED_LENGTHS), (3, Way.EACH_SHAPE):
+        (found,) = session.run(None, {"x0": (x := normal(length))})
+        np.testing.assert_array_equal(found, np.pad(x, [1, 3], "reflect"))
+        assert way_of(session) is way
 
 
 def test_a_pad_past_the_range_of_a_length_is_refused():

@@ -1,6 +1,7 @@
 """Repeats, identities, spelled-out forms, elementwise groups and the budget for folding."""
 
 import math
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -192,6 +193,50 @@ def test_a_plan_keeps_only_so_much(monkeypatch):
     monkeypatch.setattr(folding, "MOST_PLAN_BYTES", 3 * 4000)
     found = kernels_of(lambda x: sum(ol.full([1000], 1.0 + i) @ x for i in range(5)), ol.ones(1000))
     assert found["full"] == 2
+
+
+def long_fold(weight, other):
+    """More folded nodes in a row than a plan checks one by one."""
+    steps = [weight]
+    for _ in range(6):
+        steps.append(ol.cumulative_sum(steps[-1][::-1]))
+    return steps[2], ol.maximum(steps[-1], 1000 * other)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_long_run_of_folded_nodes_sees_each_write(is_shared):
+    weight, array, x = ol.ones(3), np.ones(3, "float32"), ol.ones(3)
+    other = ol.from_dlpack(array) if is_shared else ol.ones(3)
+
+    def function(x):
+        early, late = long_fold(weight, other)
+        return x * early - late
+
+    traced = ol.jit.to_static(function)
+    for target in weight, array if is_shared else other, weight:
+        assert traced(x).tolist() == traced(x).tolist() == function(x).tolist()
+        target[1] += 2
+    assert traced(x).tolist() == function(x).tolist()
+    with ol.profile() as profile:
+        traced(x)
+    assert "cumulative_sum" not in {row.op for row in profile.rows}
+
+
+def test_an_idle_plan_keeps_no_outdated_folded_value():
+    weight, made = ol.ones(3), []
+    backend = ol.plugin.registry.backend("watches_folded_values")
+
+    @backend.kernel("maximum", dtypes=["float32"])
+    def maximum(x, y):
+        made.append(weakref.ref(result := np.maximum(x, y)))
+        return result
+
+    traced = ol.jit.to_static(lambda x: long_fold(weight, weight)[1] @ x)
+    with ol.use_backend(backend.name, fallback="allow"):
+        traced(ol.ones([3, 1]))
+        weight[0] = 2
+        traced(ol.ones([3, 2]))
+    assert [item() is None for item in made] == [True, False]
 
 
 def test_what_follows_from_lengths_is_folded_for_each():

@@ -1,10 +1,11 @@
 import itertools
+import random
 
 import pytest
 
 import oarlock as ol
 from oarlock.static import InputSpec
-from tests.support.exported import noise, require_exported
+from tests.support.exported import noise, operators_in, require_exported
 
 SHAPES = [(4, 5, 3), (6, 3, 3)]
 BOUNDS = [None, 0, 2, -1, -3, 9, -9, 2**31 - 1, 2**70]
@@ -31,6 +32,43 @@ def test_slices_whose_bounds_are_tensors(path):
         return x[start:stop:step], x[start::-1], x[:stop:-2], x[start:stop], x[::step]
 
     require_exported(path, sliced, [InputSpec([None], int), *[InputSpec([], int)] * 3], *calls)
+
+
+def random_view(x, draw):
+    axis = draw.randrange(x.ndim + 1)
+    if axis == x.ndim or draw.random() < 0.3:
+        return x.unsqueeze(axis)
+    items = [0, -1, slice(1), slice(-1, None), slice(0, 9), slice(None, None, -1), None]
+    return x[(*[slice(None)] * axis, draw.choice(items), *[None] * draw.randrange(2))]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_chains_of_views(path, is_open):
+    def chains(x):
+        draw, views = random.Random(0), [x]
+        for step in range(150):
+            views.append(random_view(views[-1] if step % 6 else x, draw))
+        return views[1:]
+
+    check(path, chains, is_open)
+
+
+@pytest.mark.parametrize(
+    ("function", "operators"),
+    [
+        (lambda x: x[None, :, :, :3].unsqueeze(2)[0].squeeze(1), []),
+        (lambda x: x[..., 1].unsqueeze(2), ["Slice"]),
+        (lambda x: x[:, :, 1:2][..., 0], ["Gather"]),
+        (lambda x: ol.stack(ol.unstack(x, axis=2), 2), []),
+        (lambda x: ol.stack(ol.unstack(x, axis=2)[:2], 2), ["Slice", "Slice", "Concat"]),
+        (lambda x: ol.concat([x[..., 1:], x[..., :1]], 2), ["Slice", "Slice", "Concat"]),
+        (lambda x: ol.concat([x[..., :1], (-x)[..., 1:]], 2), ["Slice", "Neg", "Slice", "Concat"]),
+    ],
+)
+def test_views_that_cancel_leave_no_node(path, function, operators):
+    check(path, lambda x: ol.abs(function(x)))
+    found = [name for name in operators_in(path) if name != "Constant"]
+    assert sorted(found) == sorted([*operators, "Abs"])
 
 
 KEYS = {
