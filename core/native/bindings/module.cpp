@@ -95,7 +95,8 @@ std::unique_ptr<Op> read_signature(py::handle record) {
 }
 
 void bind_declarations(py::module_& module) {
-  module.def("make_op", [](py::handle signature, py::handle dtypes, const py::object& shape) {
+  module.def("make_op", [](py::handle signature, py::handle dtypes, const py::object& shape,
+                           py::handle usual) {
     std::unique_ptr<Op> op = read_signature(signature);
     op->dtypes = read_dtype_rule(dtypes);
     op->results_type = signature.attr("results_type");
@@ -104,6 +105,7 @@ void bind_declarations(py::module_& module) {
     } else {
       op->shape = &kPythonRule;
       op->python_shape_rule = shape;
+      if (!usual.is_none()) op->usual_shape = usual_shape(usual.cast<std::string>());
     }
     return make_op_object(std::move(op));
   });

@@ -4,6 +4,7 @@
 #include <array>
 #include <bitset>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -82,6 +83,9 @@ struct ShapeRule {
   bool takes_words = false;
 };
 
+// The shape that a rule in Python would give, or nothing if that must be asked.
+using UsualShape = std::optional<Dims> (*)(Call&);
+
 // The kernels to try, in order, for one dtype under one choice of backend and policy.
 struct Route {
   const OarlockPlace* place;
@@ -106,6 +110,7 @@ struct Op {
   DTypeRule dtypes;
   const ShapeRule* shape = nullptr;
   py::object python_shape_rule;
+  UsualShape usual_shape = nullptr;
   mutable std::unordered_map<std::string, std::vector<Dims>> inferred_shapes;
   py::object results_type;  // The named tuple that holds its results, if it has several.
 

@@ -144,6 +144,7 @@ py::object Prepared::prepare_call(const Instruction& instruction, const Run& run
   check_shape(call.shape, itemsize(call.result_dtype));
   prepare_operands(call);
   is_repeatable_ = true;
+  inputs_.reserve(instruction.sources.size());
   for (const Instruction::Source& source : instruction.sources) {
     size_t operand = 0;
     while (call.operands[operand].parameter != &instruction.op->parameters[source.position])

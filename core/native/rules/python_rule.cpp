@@ -49,6 +49,12 @@ std::vector<Dims> ask_rule(const Call& call) {
 }
 
 void infer_in_python(Call& call) {
+  if (call.op.usual_shape != nullptr) {
+    if (std::optional<Dims> shape = call.op.usual_shape(call)) {
+      call.shape = std::move(*shape);
+      return;
+    }
+  }
   auto& cache = call.op.inferred_shapes;
   std::string key = signature_of(call);
   auto known = cache.find(key);

@@ -17,6 +17,7 @@ RuleTable view_rules();
 
 // Calls the op's `python_shape_rule`, and remembers its answers.
 extern const ShapeRule kPythonRule;
+UsualShape usual_shape(const std::string& name);
 
 // Whether a key holds only ints, slices, None and the ellipsis.
 bool is_basic_key(py::handle key);

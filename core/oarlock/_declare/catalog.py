@@ -30,6 +30,7 @@ KernelFreeRule: TypeAlias = Literal[
 # Takes the operands' shapes by position and the attributes by keyword, as a kernel would. Gives
 # a shape, or one for each of several results.
 PythonRule: TypeAlias = Callable[..., Sequence[int] | Sequence[Sequence[int]]]
+UsualShape: TypeAlias = Literal["convolution", "convolution_nhwc", "borders", "states"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +147,7 @@ def op(
     shape: KernelRule | KernelFreeRule | PythonRule,
     samples: Sampler,
     *,
+    usual_shape: UsualShape | None = None,
     gradient: Gradient | tuple[Gradient, ...] | None = None,
     complex_gradient: ComplexGradient = "holomorphic",
     decomposition: Callable[..., Any] | None = None,
@@ -163,6 +165,7 @@ def op(
 ) -> Callable[[Function], Function]:
     """Declare an op from a function that has only a signature and a docstring.
 
+    usual_shape: a native short path for a shape rule in Python, which new lengths then skip.
     gradient: see gradients.py. With neither it nor a decomposition, a backward pass raises.
     complex_gradient: how its formulas serve complex numbers; see there too.
     decomposition: the op in terms of others. It takes what a kernel takes, as tensors, and runs
@@ -196,7 +199,7 @@ def op(
             dtypes.results and not callable(shape)
         ):
             raise TypeError(f"{name}: its rules must give a dtype and a shape for each result")
-        native = _native.make_op(signature, dtypes, shape)
+        native = _native.make_op(signature, dtypes, shape, usual_shape)
         seen_by_kernels = [item for item in signature.parameters if item.reaches_kernels]
         info = OpInfo(
             name=name,

@@ -157,6 +157,7 @@ def _convolution_op(caller: str, is_transposed: bool, terms: Any) -> Callable[[F
         rules.FLOAT,
         partial(_conv_shape, caller),
         partial(_conv_samples, is_transposed),
+        usual_shape="convolution_nhwc",
         decomposition=in_float32(_conv),
         run_time=["size"] if is_transposed else [],
         fused=True,

@@ -221,6 +221,7 @@ def _summed_by_channel(grad: Tensor) -> Tensor:
     rules.AS_FLOAT,
     _conv_shape,
     _conv_samples,
+    usual_shape="convolution",
     decomposition=in_float32(_conv),
     gradient={
         "x": lambda grad, weight, x_shape, stride, padding, dilation, groups: conv2d_input_grad(
@@ -252,6 +253,7 @@ def _conv2d(
     rules.AS_FLOAT,
     partial(transposed_shape, "conv2d_input_grad"),
     _input_grad_samples,
+    usual_shape="convolution",
     decomposition=in_float32(_input_grad),
     run_time=["size"],
     method=False,
@@ -358,6 +360,7 @@ def _fused_size(
     rules.AS_FLOAT,
     _fused_shape,
     _fused_samples,
+    usual_shape="convolution",
     decomposition=in_float32(_fused),
     fused=True,
     method=False,

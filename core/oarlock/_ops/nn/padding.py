@@ -128,6 +128,7 @@ def _value_gradient(grad: Tensor, x_shape: Shape, widths: Shape, mode: str) -> T
     rules.ANY,
     _bordered_shape,
     _bordered_samples,
+    usual_shape="borders",
     decomposition=_bordered,
     fused=True,
     method=False,

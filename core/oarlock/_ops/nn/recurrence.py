@@ -207,6 +207,7 @@ def _projected_gradient(grad: Tensor, shared: RecurrenceGradients, cell: Cell) -
     rules.FLOAT,
     _states_shape,
     _samples,
+    usual_shape="states",
     decomposition=in_float32(_states),
     fused=True,
     costly=True,
