@@ -175,12 +175,10 @@ class _Compiler:
         values, sources, built = self._bound(runner, node, given)
         if node.blocks:
             bodies = [self._body(block) for block in node.blocks.values()]
-            is_branch = op is intrinsics.COND
-            function = (
-                partial(_run_branch, *bodies)
-                if is_branch
-                else partial(_run_with_blocks, function, bodies)
-            )
+            if op is intrinsics.COND:
+                function = partial(_run_branch, bodies[0], bodies[1])
+            else:
+                function = partial(_run_with_blocks, function, bodies)
             sources.append(Source(len(values), _WHOLE, _ALL_SLOTS))
             values.append(None)
         tensors = [source for source in sources if not source.is_number]
@@ -298,7 +296,7 @@ def _as_list(*items: Any) -> list[Any]:
 
 
 def _run_branch(if_true: Any, if_false: Any, pred: Any, slots: Slots) -> Any:
-    """As `_run_with_blocks` for a `cond`, in a third of the calls."""
+    """As `_run_with_blocks` for a `cond`, in fewer calls."""
     return (if_true if pred is True or intrinsics.is_true("cond", pred) else if_false)(slots)
 
 

@@ -100,7 +100,8 @@ class PartRunner:
         if self._weights is None or not self._weights.equal(weights):
             self._calls, self._open_build, self._weights = {}, None, HeldWeights(weights)
         key = tuple([getattr(inputs[i], "shape", inputs[i]) for i in self._shapes.open_positions])
-        call = self._calls[key] = self._calls.pop(key, None) or self._new_call(name, key, inputs)
+        call = self._calls.pop(key, None) or self._new_call(name, key, inputs)
+        self._calls[key] = call
         return call
 
     def _new_call(self, name: str, key: tuple[Any, ...], inputs: list[Any]) -> _Call:

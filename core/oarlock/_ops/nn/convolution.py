@@ -350,9 +350,9 @@ def _fused_size(
     dilation: Shape,
     groups: int,
 ) -> Tensor:
-    def convolve(*terms: Any) -> Tensor:
-        return fused_conv2d(*terms, stride, padding, dilation, groups, False)
-
+    convolve = partial(
+        fused_conv2d, stride=stride, padding=padding, dilation=dilation, groups=groups, relu=False
+    )
     return winograd_size(convolve, x, weight, scale, bias, residual)
 
 
