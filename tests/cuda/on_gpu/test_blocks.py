@@ -91,8 +91,9 @@ def test_a_sum_of_bytes_that_wraps():
 
 
 # Queries, heads, keys, width and features: a prompt in tall tiles, one in short ones, one token
-# whose keys are split among blocks, and more than a tile of the width and of the features.
+# whose keys are split among blocks, and both kinds of tile with several of the features.
 SHAPES = [(70, 6, 150, 32, 32), (5, 2, 70, 20, 7), (1, 3, 700, 64, 64), (2, 1, 330, 72, 200)]
+SHAPES += [(40, 3, 70, 72, 200)]
 
 
 @pytest.mark.parametrize(("queries", "heads", "keys", "width", "features"), SHAPES)

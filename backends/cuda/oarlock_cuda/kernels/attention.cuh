@@ -36,6 +36,7 @@ inline void store_attended(void* output, FloatType type, i64 offset, f32 sum, f3
 template <int Count>
 class Fetched {
  public:
+  Fetched() = default;
   // Rows from `rows` on, and columns from `length` on, are zeros.
   Fetched(const AttentionArguments::Operand& operand, const i64 (&starts)[Count], i64 rows,
           i64 column, i64 length)
@@ -81,13 +82,13 @@ class Fetched {
   }
 
   Pack<u32, 4> words_[Count] = {};
-  FloatType type_;
+  FloatType type_ = FloatType::kFloat32;
 };
 
 // A block takes a tile of the rows of one unit, a tile of the features, and a share of the keys.
 // Its threads form teams, each with `Rows` rows. In a team, each lane has four of a tile's keys,
-// and four of each chunk of features.
-template <int Rows>
+// and four of each chunk of features. Fewer `Chunks` than a tile has must hold all the features.
+template <int Rows, int Chunks = kFeatureTile / kFeatureChunk>
 class Attention {
  public:
   using Arguments = AttentionArguments;
@@ -99,10 +100,10 @@ class Attention {
 
  private:
   static constexpr int kTileRows = kThreads / kRowLanes * Rows;
-  static constexpr int kChunk = 4 * kRowLanes;  // The columns that shared memory holds at once.
-  static constexpr int kChunks = kFeatureTile / kChunk;
+  static constexpr int kChunk = kFeatureChunk;      // Also of the width.
   static constexpr u32 kHiddenWeight = 0x80000000;  // Minus zero, which no other weight is.
-  static_assert(kKeyTile == kChunk && kKeyTile == kThreads / kRowLanes * 4);
+  static_assert(kChunk == 4 * kRowLanes && kKeyTile == kChunk &&
+                kKeyTile == kThreads / kRowLanes * 4);
 
   struct Row {
     i64 query, mask, output;  // Offsets.
@@ -151,6 +152,8 @@ class Attention {
 
   static int team() { return threadIdx.x / kRowLanes; }
   static int lane() { return threadIdx.x % kRowLanes; }
+  // A warp has two teams, which shuffle together. A tall tile is mostly full.
+  bool warp_has_rows() const { return Rows > 1 || rows_ + team() % 2 * Rows > 0; }
   const Row& row(int i) const { return shared_.rows[team() * Rows + i]; }
 
   template <class Combine>
@@ -176,23 +179,27 @@ class Attention {
     for (f32& score : highest_) score = lowest<f32>();
 #pragma unroll 1
     for (i64 tile = begin_; tile < end_; tile += kKeyTile) {
-      Fetched<4> values = fetch_values(tile, 0);
+      // A short tile mostly waits for memory. A tall one has no registers to spare until later.
+      Fetched<4> values;
+      if (Rows == 1) values = fetch_values(tile, 0);
       f32 scores[Rows][4] = {};
 #pragma unroll 1
       for (i64 column = 0; column < a.width; column += kChunk) add_products(tile, column, scores);
+      if (Rows > 1) values = fetch_values(tile, 0);
       __syncthreads();  // The queries and keys are used up.
-      post_weights(tile, scores);
+      if (warp_has_rows()) post_weights(tile, scores);
 #pragma unroll
-      for (int chunk = 0; chunk < kChunks; ++chunk) {
+      for (int chunk = 0; chunk < Chunks; ++chunk) {
         if (first_feature_ + chunk * kChunk >= a.features) break;
         post_values(values);
-        if (chunk + 1 < kChunks) values = fetch_values(tile, chunk + 1);
+        if (chunk + 1 < Chunks) values = fetch_values(tile, chunk + 1);
         __syncthreads();  // The weights and values are posted.
-        if (rows_ > 0) add_values(int(lesser<i64>(end_ - tile, kKeyTile)), sums_[chunk]);
+        if (rows_ > 0 && first_feature_ + chunk * kChunk + lane() * 4 < a.features)
+          add_values(int(lesser<i64>(end_ - tile, kKeyTile)), sums_[chunk]);
         __syncthreads();  // The values are used up.
       }
     }
-    store();
+    if (warp_has_rows()) store();
   }
 
   // This thread's part of a tile of keys or values.
@@ -224,6 +231,7 @@ class Attention {
     for (int i = 0; i < 4; ++i) shared_.right[team() * 4 + i][lane()] = keys[i];
     __syncthreads();  // The queries and keys are posted.
     const int quads = rows_ > 0 ? int(lesser<i64>(a.width - column, kChunk) + 3) / 4 : 0;
+    f32 parts[Rows][4] = {};  // One long sum would drift.
 #pragma unroll 2
     for (int quad = 0; quad < quads; ++quad) {
       Quad right[4];
@@ -234,10 +242,12 @@ class Attention {
         const Quad left = shared_.left[team() * Rows + i][quad];
 #pragma unroll
         for (int k = 0; k < 16; ++k) {
-          scores[i][k % 4] = fmaf(left.items[k / 4], right[k % 4].items[k / 4], scores[i][k % 4]);
+          parts[i][k % 4] = fmaf(left.items[k / 4], right[k % 4].items[k / 4], parts[i][k % 4]);
         }
       }
     }
+#pragma unroll
+    for (int k = 0; k < Rows * 4; ++k) scores[k / 4][k % 4] += parts[k / 4][k % 4];
   }
 
   void post_weights(i64 tile, f32 (&scores)[Rows][4]) {
@@ -272,7 +282,7 @@ class Attention {
       highest_[i] = top;
       totals_[i] *= factor;
 #pragma unroll
-      for (int k = 0; k < kChunks * 4; ++k) {
+      for (int k = 0; k < Chunks * 4; ++k) {
         sums_[k / 4][i].items[k % 4] = rescaled(sums_[k / 4][i].items[k % 4], factor);
       }
 #pragma unroll
@@ -352,7 +362,7 @@ class Attention {
         }
       }
 #pragma unroll
-      for (int k = 0; k < kChunks * 4; ++k) {
+      for (int k = 0; k < Chunks * 4; ++k) {
         const i64 feature = first_feature_ + k / 4 * kChunk + lane() * 4 + k % 4;
         const f32 sum = sums_[k / 4][i].items[k % 4];
         if (feature >= a.features) break;
@@ -374,7 +384,7 @@ class Attention {
   int rows_;           // How many of the tile's rows there are, from this team's first on.
   f32 highest_[Rows];
   f32 totals_[Rows] = {};  // Of this lane's weights.
-  Quad sums_[kChunks][Rows] = {};
+  Quad sums_[Chunks][Rows] = {};
 };
 
 // Joins what the blocks that shared a row's keys have left.

@@ -146,7 +146,8 @@ struct FinishIntegersArguments {
 // Attention.
 
 constexpr int kKeyTile = 64;
-constexpr int kFeatureTile = 128;
+constexpr int kFeatureChunk = 64;  // What shared memory holds at once.
+constexpr int kFeatureTile = 2 * kFeatureChunk;
 constexpr int kRowLanes = 16;  // The threads that share a row.
 
 // A row is one query of one head, and a unit is the rows that read the same keys.

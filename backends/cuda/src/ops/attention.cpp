@@ -102,9 +102,9 @@ class Attender {
     const Scratch partials(job.gpu, partial_rows * (arguments.features + 2), sizeof(float));
     arguments.splits = divisor_for(splits);
     arguments.partials = static_cast<float*>(partials.data());
+    const auto& kernel = !is_tall ? short_ : arguments.features > kFeatureChunk ? tall_ : narrow_;
     call.units.for_each_launch(arguments.units, [&](i64 units) {
-      (is_tall ? tall_ : short_)
-          .launch(job.gpu, blocks / call.units.size() * units * splits, arguments);
+      kernel.launch(job.gpu, blocks / call.units.size() * units * splits, arguments);
     });
     if (splits == 1) return;
     merge_.launch(
@@ -130,6 +130,9 @@ class Attender {
   Kernel<AttentionArguments> short_{"attention.cuh", instance("Attention", "1")};
   Kernel<AttentionArguments> tall_{"attention.cuh",
                                    instance("Attention", std::to_string(kTallRows))};
+  // A tall one with so few registers that two blocks share a multiprocessor.
+  Kernel<AttentionArguments> narrow_{"attention.cuh",
+                                     instance("Attention", std::to_string(kTallRows), "1")};
   Kernel<MergeArguments> merge_{"attention.cuh", "MergeAttention"};
 };
 
