@@ -26,7 +26,9 @@ def check(*arguments, **variables):
 
 
 def test_the_kit_passes(whole_standin):
-    result = check("--json", "--jobs", JOBS, *([] if IS_FULL else ["--quick"]), **whole_standin)
+    # The largest cases of attention have hundreds of millions of scores.
+    extent = ["--timeout", "1200"] if IS_FULL else ["--quick"]
+    result = check("--json", "--jobs", JOBS, *extent, **whole_standin)
     assert result.returncode == 0, result.stdout[-4000:] + result.stderr
     unsupported = [
         item for item in json.loads(result.stdout)["kernels"] if item["status"] != "passed"

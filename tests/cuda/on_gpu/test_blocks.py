@@ -69,6 +69,15 @@ def test_weights_side_by_side(dtype, stored, rows, depth, widths):
     compare(product, noise(rows, depth + 8, dtype=dtype), *ends, *weights, scale=scale)
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(1, 0), (1, 5), (3, 700)])
+def test_half_precision_weights_with_dense_rows(rows, depth):
+    def product(x, bias, first, second):
+        return fused_linears(x.T, [first[:, 8:], second], bias, activation=2)
+
+    weights = noise(depth, 80, dtype="float16"), noise(depth, 8, dtype="bfloat16")
+    compare(product, noise(depth, rows), noise(80), *weights, scale=30)
+
+
 @pytest.mark.parametrize(("rows", "depth", "widths"), SIZES)
 @pytest.mark.parametrize(("dtype", "bits"), [("float32", 4), ("bfloat16", 8), ("float16", 2)])
 def test_few_bits(dtype, bits, rows, depth, widths):
@@ -113,7 +122,7 @@ def test_attention_over_a_cache(dtype, cached, queries, heads, keys, width, feat
         return fused_grouped_attention(query, key, value, mask, first, last, width**-0.5)
 
     for window in (10**18, 100):
-        compare(attend, query, key, value, mask, last - window, last)
+        compare(attend, query, key, value, mask, last - window, last.astype("int32"))
 
 
 @pytest.mark.parametrize("zero_rows", ["none", "hidden", "nan"])

@@ -72,7 +72,7 @@ struct ProductArguments {
   Epilogue epilogue;
 };
 
-// A run is this many neighbouring weights of one column, which one thread reads.
+// A run is this many neighbouring weights, which one thread reads.
 constexpr int kWeightRun = 8;
 
 // What gives the codes of few-bit weights their values. Both tables are [column][group].
@@ -103,6 +103,19 @@ struct ThinProductArguments {
   Quantization quantization;
   Divisor row_tiles;
   i64 lane_bits;  // The threads that share a tile differ in this many low bits.
+  Epilogue epilogue;
+};
+
+constexpr int kBandRuns = 4;  // Side by side, in the columns that a block takes.
+
+// The rows of the weight are dense, aligned, and a whole number of runs.
+struct BandedProductArguments {
+  const float* x;
+  i64 x_stride, x_step;
+  const void* weight;
+  i64 weight_stride;
+  Divisor rows;
+  i64 columns, depth;
   Epilogue epilogue;
 };
 

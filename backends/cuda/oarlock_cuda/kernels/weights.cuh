@@ -157,4 +157,50 @@ struct ThinProduct {
   }
 };
 
+// As ThinProduct, for float32 by a weight in half precision whose rows are dense. A block takes one
+// row of the result and a band of its columns, and its lanes take the weight's rows in turn.
+template <class Stored>
+struct BandedProduct {
+  using Arguments = BandedProductArguments;
+  static constexpr int kLanes = kThreads / kBandRuns;
+  static constexpr int kAtOnce = 4;
+
+  static void run(const Arguments& a) {
+    const auto [band, row] = divide(blockIdx.x, a.rows);
+    const int lane = threadIdx.x / kBandRuns;
+    const i64 column = (band * kBandRuns + threadIdx.x % kBandRuns) * kWeightRun;
+    const Stored* weight = static_cast<const Stored*>(a.weight) + column;
+    Run<f32> sums{};
+    for (i64 first = lane; first < a.depth && column < a.columns; first += kAtOnce * kLanes) {
+      Words<Stored, kWeightRun> words[kAtOnce] = {};
+      f32 factors[kAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const i64 position = first + i * kLanes;
+        if (position >= a.depth) break;
+        words[i] = load_words<kWeightRun>(weight + position * a.weight_stride);
+        factors[i] = a.x[row * a.x_stride + position * a.x_step];
+      }
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const auto run = bit_cast<Run<Stored>>(words[i]);
+#pragma unroll
+        for (int k = 0; k < kWeightRun; ++k)
+          sums.items[k] = fmaf(factors[i], widen(run.items[k]), sums.items[k]);
+      }
+    }
+#pragma unroll
+    for (int bit = 0; bit < kThreadBits; ++bit) {
+      if (1 << bit < kBandRuns) continue;
+      const Run<f32> others = exchange(sums, bit);
+#pragma unroll
+      for (int k = 0; k < kWeightRun; ++k) sums.items[k] += others.items[k];
+    }
+    f32 mine = 0;
+#pragma unroll
+    for (int k = 0; k < kWeightRun; ++k) mine = lane == k ? sums.items[k] : mine;
+    if (lane < kWeightRun && column < a.columns) finish<f32>(a.epilogue, row, column + lane, mine);
+  }
+};
+
 }  // namespace oarlock_cuda

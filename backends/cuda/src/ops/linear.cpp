@@ -31,7 +31,7 @@ class FloatLinear {
       const Epilogue epilogue = from_column(ending.epilogue(), column, itemsize_of(x));
       if (position_of_dtype(weight) == position_of_dtype(x)) {
         multiply_(job, x, weight, epilogue);
-      } else {
+      } else if (!try_banded(job, x, weight, epilogue)) {
         multiply_widened_(job, x, weight, epilogue);
       }
     }
@@ -51,10 +51,25 @@ class FloatLinear {
     return true;
   }
 
+  bool try_banded(const Job& job, const OarlockTensor& x, const OarlockTensor& weight,
+                  const Epilogue& epilogue) const {
+    const i64 rows = x.shape[0], columns = weight.shape[1];
+    if (itemsize_of(x) != 4 || itemsize_of(weight) != 2 || rows > kThinRows ||
+        !is_in_runs(weight, 1))
+      return false;
+    (weight.dtype.code == OARLOCK_TYPE_BFLOAT ? by_bfloat16_ : by_float16_)
+        .launch(job.gpu, ceil_div(columns, i64{kBandRuns} * kWeightRun) * rows,
+                {static_cast<const float*>(x.data), x.strides[0], x.strides[1], weight.data,
+                 weight.strides[0], divisor_for(rows), columns, x.shape[1], epilogue});
+    return true;
+  }
+
   Copier copier_;
   Multiplier multiply_;
   WideningMultiplier multiply_widened_;
   std::vector<std::optional<ThinMultiplier>> thin_;  // For each dtype of weights.
+  Kernel<BandedProductArguments> by_float16_{"weights.cuh", instance("BandedProduct", "f16")};
+  Kernel<BandedProductArguments> by_bfloat16_{"weights.cuh", instance("BandedProduct", "bf16")};
 };
 
 }  // namespace
