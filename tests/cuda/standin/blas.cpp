@@ -17,7 +17,7 @@ constexpr int kComputeInFloat32 = 68, kComputeInFloat64 = 70, kComputeInInt32 = 
 constexpr int kNeverSumInHalf = 16;
 
 constexpr int kTransposesA = 3, kTransposesB = 4, kEpilogue = 7, kBias = 8;
-constexpr int kPlain = 1, kTakesRelu = 2, kAddsBias = 4;
+constexpr int kPlain = 1, kAddsBias = 4;
 constexpr int kWorkspaceBytes = 1, kAlignmentOfA = 5;
 
 using Attributes = std::map<int, uint64_t>;
@@ -136,7 +136,7 @@ struct Product {
           for (int64_t i = 0; i < k; ++i) total += left[row * k + i] * right[i];
           total = scale * total + (kept != 0 ? kept * c.read(batch, row, column) : 0);
           if (bias) total += bias->read(0, row, 0);
-          d.write(batch, row, column, has_relu && total < 0 ? 0 : total);
+          d.write(batch, row, column, total);
         }
       }
     }
@@ -145,7 +145,6 @@ struct Product {
   int64_t m, n, k, count;
   Matrices a, b, c, d;
   std::optional<Matrices> bias = std::nullopt;
-  bool has_relu = false;
 };
 
 }  // namespace
@@ -252,7 +251,7 @@ int cublasLtMatmul(Handle* handle, Attributes* description, const void* alpha, c
   if ((uintptr_t(a) | uintptr_t(b) | uintptr_t(c) | uintptr_t(d) | given[kBias]) % *alignment != 0)
     return complain(kInvalidValue, "a matrix is misaligned");
   const uint64_t epilogue = given[kEpilogue];
-  if (epilogue != kPlain && (epilogue == 0 || (epilogue & ~(kAddsBias | kTakesRelu)) != 0))
+  if (epilogue != kPlain && epilogue != kAddsBias)
     return complain(kNotSupported, "that epilogue is not modelled");
   const auto matrix = [](char* data, const Layout* layout, bool is_transposed = false) {
     return Matrices{data, layout->type, is_transposed, layout->leading, 0};
@@ -265,9 +264,8 @@ int cublasLtMatmul(Handle* handle, Attributes* description, const void* alpha, c
                   matrix(b, b_layout, given[kTransposesB]),
                   matrix(c, c_layout),
                   matrix(d, d_layout)};
-  if (epilogue & kAddsBias)
+  if (epilogue == kAddsBias)
     product.bias = {reinterpret_cast<char*>(given[kBias]), d_layout->type, false, m, 0};
-  product.has_relu = epilogue & kTakesRelu;
   return product.queue(*handle, stream, given[0], alpha, beta);
 }
 

@@ -29,12 +29,11 @@ std::optional<BlasMatrices> as_blas_takes(const OarlockTensor& x) {
   return std::nullopt;
 }
 
-// cuBLASLt adds a matrix only before its activation, and its GELU is a coarse form of the tanh one.
+// cuBLASLt's GELU is a coarse form of the tanh one, and its ReLU is not promised to keep a NaN.
 std::optional<BlasEpilogue> as_blas_takes(const Epilogue& epilogue) {
-  const bool has_relu = epilogue.activation == Activation::kRelu && epilogue.residual == nullptr;
-  if (epilogue.activation != Activation::kNone && !has_relu) return std::nullopt;
+  if (epilogue.activation != Activation::kNone) return std::nullopt;
   if (epilogue.bias != nullptr && epilogue.bias_stride != 1) return std::nullopt;
-  return BlasEpilogue{epilogue.bias, epilogue.residual, has_relu};
+  return BlasEpilogue{epilogue.bias, epilogue.residual};
 }
 
 }  // namespace

@@ -159,9 +159,7 @@ bool multiply_and_finish(Gpu& gpu, const BlasProduct& product, const BlasEpilogu
   };
   describe(Blas::kTransposesA, int(gemm.a.is_transposed));
   describe(Blas::kTransposesB, int(gemm.b.is_transposed));
-  const int steps =
-      (epilogue.bias != nullptr ? Blas::kAddsBias : 0) | (epilogue.has_relu ? Blas::kTakesRelu : 0);
-  describe(Blas::kEpilogue, steps != 0 ? steps : Blas::kPlain);
+  describe(Blas::kEpilogue, epilogue.bias != nullptr ? Blas::kAddsBias : Blas::kPlain);
   if (epilogue.bias != nullptr) describe(Blas::kBias, epilogue.bias);
   const auto layout = [&](const BlasMatrices& matrix, i64 rows, i64 columns) {
     if (matrix.is_transposed) std::swap(rows, columns);

@@ -22,13 +22,12 @@ struct BlasProduct {
   bool has_wide_output = false;  // float32 for half precision; int32, which int8 requires.
 };
 
-// Makes `relu(sum + bias + addend)`, or as much of it as there is.
+// Makes `sum + bias + addend`, or as much of it as there is.
 struct BlasEpilogue {
-  bool is_empty() const { return bias == nullptr && addend == nullptr && !has_relu; }
+  bool is_empty() const { return bias == nullptr && addend == nullptr; }
 
   const void* bias;    // A dense row.
   const void* addend;  // Laid out as the output is.
-  bool has_relu;
 };
 
 // The first call loads it, or warns that it is missing. The functions below require it.

@@ -15,7 +15,7 @@ struct BlasLibrary {
   static constexpr int kNeverSumInHalf = 16;
   // The attributes of a cuBLASLt product, and then of a preference, with the values that we give.
   static constexpr int kTransposesA = 3, kTransposesB = 4, kEpilogue = 7, kBias = 8;
-  static constexpr int kPlain = 1, kTakesRelu = 2, kAddsBias = 4;  // The last two combine.
+  static constexpr int kPlain = 1, kAddsBias = 4;
   static constexpr int kWorkspaceBytes = 1, kSumSchemes = 3, kFirstAlignment = 5,
                        kLastAlignment = 8;
   static constexpr int kSumsInComputeType = 2;
