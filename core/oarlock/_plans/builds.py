@@ -88,8 +88,6 @@ def as_input(value: Value, given: Any, place: Place) -> Any:
 
 def adopted(results: list[Any], forms: list[Form], place: Place) -> list[Tensor]:
     """Return an engine's results as fresh tensors. The list is used up."""
-    if place is HOST and _native.adopt_plain_results(results, forms):
-        return results
     if len(results) != len(forms):
         raise ValueError(f"it must return {len(forms)} results, got {len(results)}")
     tensors = []

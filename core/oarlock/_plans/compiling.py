@@ -78,6 +78,9 @@ class _Runner:
             raise
 
 
+_Body = tuple[_Runner, list[int], list[int]]  # With the slots of a block's inputs and results.
+
+
 class Plan:
     """Several threads may run one at once. The graph's place must be the current one."""
 
@@ -100,7 +103,7 @@ class Plan:
             return self._profiled().run(inputs)
         slots = [None, *inputs, *self._rest]
         self._runner.run(slots)
-        return [slots[number] for number in self._results]
+        return list(map(slots.__getitem__, self._results))
 
 
 class _Compiler:
@@ -253,9 +256,9 @@ class _Compiler:
         runner.add(Instruction(function, tuple(values), sources, [slot], built), node)
         return slot
 
-    def _body(self, block: Block) -> Callable[..., list[Any]]:
+    def _body(self, block: Block) -> _Body:
         inputs, results = list(map(self.slot_of, block.inputs)), map(self.slot_of, block.results)
-        return partial(_run_body, self.compile(block), inputs, list(results))
+        return self.compile(block), inputs, list(results)
 
 
 def _runner_of(part: Part) -> Callable[..., Any]:
@@ -295,14 +298,16 @@ def _as_list(*items: Any) -> list[Any]:
     return list(items)
 
 
-def _run_branch(if_true: Any, if_false: Any, pred: Any, slots: Slots) -> Any:
+def _run_branch(if_true: _Body, if_false: _Body, pred: Any, slots: Slots) -> Any:
     """As `_run_with_blocks` for a `cond`, in fewer calls."""
-    return (if_true if pred is True or intrinsics.is_true("cond", pred) else if_false)(slots)
+    runner, _, results = if_true if pred is True or intrinsics.is_true("cond", pred) else if_false
+    runner.run(slots)
+    return list(map(slots.__getitem__, results))
 
 
-def _run_with_blocks(function: Callable[..., Any], bodies: list[Any], *given: Any) -> Any:
+def _run_with_blocks(function: Callable[..., Any], bodies: list[_Body], *given: Any) -> Any:
     *arguments, slots = given
-    return function(*arguments, *[partial(body, slots) for body in bodies])
+    return function(*arguments, *[partial(_run_body, *body, slots) for body in bodies])
 
 
 def _run_body(

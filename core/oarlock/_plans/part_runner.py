@@ -9,7 +9,7 @@ from weakref import WeakSet, proxy
 
 from oarlock import _native
 from oarlock._base.messages import plain
-from oarlock._base.places import held_as
+from oarlock._base.places import HOST, held_as
 from oarlock._dispatch import choice, profile
 from oarlock._dispatch.routing import NoKernelError, warn_of_fallback
 from oarlock._graph.ir import Graph, ValueKind
@@ -127,7 +127,11 @@ class PartRunner:
             raise CompilerFailure("build") from call.build.error
         given = _native.engine_inputs(call.inputs, inputs, self._place._device)
         try:
-            return adopted(_listed(engine(*given)), call.forms, self._place)
+            results = engine(*given)
+            results = [*results] if type(results) is list else _listed(results)
+            if self._place is HOST and _native.adopt_plain_results(results, call.forms):
+                return results
+            return adopted(results, call.forms, self._place)
         except Exception as error:
             raise CompilerFailure("run") from error
 
@@ -152,7 +156,7 @@ class PartRunner:
 
 
 def _listed(returned: Any) -> list[Any]:
-    if type(returned) is not list and not isinstance(returned, Sequence):
+    if not isinstance(returned, Sequence):
         raise TypeError(f"it must return a sequence of results, got {type(returned).__name__}")
     return list(returned)
 
