@@ -87,7 +87,7 @@ struct Matrices {
   int64_t leading, batch_stride;
 };
 
-// d = relu(alpha * a @ b + beta * c + bias), for each matrix of a batch.
+// d = alpha * a @ b + beta * c + bias, for each matrix of a batch.
 struct Product {
   bool is_modelled(int compute_type) const {
     if (a.type == CUDA_R_8I) {  // Only the form that every GPU has.
@@ -194,7 +194,7 @@ int cublasGemmStridedBatchedEx_64(Handle* handle, int transposes_a, int transpos
   return product.queue(*handle, handle->stream, compute_type, alpha, beta);
 }
 
-// Of cuBLASLt's epilogues, only the bias and ReLU are modelled.
+// Of cuBLASLt's epilogues, only the bias is modelled.
 
 int cublasLtMatmulDescCreate(Attributes** product, int compute_type, int scale_type) {
   const bool fits = scale_type == (compute_type == kComputeInFloat64 ? CUDA_R_64F : CUDA_R_32F);
