@@ -55,9 +55,10 @@ class PartArguments {
     for (const py::handle input : inputs) {
       if (!is_tensor(input)) {
         numbers.push_back(input);
-      } else if (shape == shapes_.end() || array_of(input).shape != *shape++) {
-        return false;
+        continue;
       }
+      if (shape == shapes_.end() || array_of(input).shape != *shape) return false;
+      ++shape;
     }
     return numbers_.are(numbers) && weights_.outdated(weights).empty();
   }

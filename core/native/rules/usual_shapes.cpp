@@ -58,8 +58,9 @@ std::optional<Dims> convolution(Call& call) {
     y = Dims{x[0], weight[1] * groups};
     y->append(size->integers.begin(), size->integers.end());
     if (convolved(call, *y) != x) return std::nullopt;
-  } else if (!(y = convolved(call, x))) {
-    return std::nullopt;
+  } else {
+    y = convolved(call, x);
+    if (!y) return std::nullopt;
   }
   const Dims channels{(*y)[1]};
   if (kHasChannelsLast) std::rotate(y->begin() + 1, y->begin() + 2, y->end());
