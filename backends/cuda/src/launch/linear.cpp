@@ -121,11 +121,12 @@ void WideningMultiplier::operator()(const Job& job, const OarlockTensor& x, i64 
     const i64 count = std::min(step, columns - first);
     const Epilogue ending = from_column(epilogue, first, itemsize_of(x));
     make_slab(first, count, memory.data(), slab);
-    if (is_half) {
-      multiply_(job, wide_x->tensor(), slab->tensor(), plain_epilogue(sums.data(), count));
+    const OarlockTensor& weights = slab->tensor();  // NOLINT(bugprone-unchecked-optional-access)
+    if (wide_x) {
+      multiply_(job, wide_x->tensor(), weights, plain_epilogue(sums.data(), count));
       finish_(job, sums.data(), x.shape[0], count, count, ending);
     } else {
-      multiply_(job, x, slab->tensor(), ending);
+      multiply_(job, x, weights, ending);
     }
   }
 }

@@ -13,6 +13,7 @@ class InputRows {
  public:
   InputRows(const Job& job, const Copier& copier);
 
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the constructor sets it.
   const OarlockTensor& matrix() const { return matrix_->tensor(); }
 
  private:
@@ -56,7 +57,7 @@ class ThinMultiplier {
 
 // The dtype that another is computed in.
 inline const DType& wide_dtype(const DType& dtype) {
-  return dtype.itemsize == 2 ? dtype_named("float32") : dtype;
+  return dtype_named(dtype.itemsize == 2 ? "float32" : dtype.name);
 }
 
 // For many rows, by a weight that is not stored as `x` is. It is converted to the dtype that is

@@ -48,7 +48,7 @@ class QuantizedLinear {
  public:
   explicit QuantizedLinear(const DType& dtype)
       : copier_(dtype.itemsize), dequantize_(wide_dtype(dtype)), multiply_widened_(dtype) {
-    if (dtype.itemsize <= 4) thin_.emplace(dtype, "Codes");
+    if (dtype.itemsize <= 4) thin_ = std::make_shared<ThinMultiplier>(dtype, "Codes");
   }
 
   void operator()(const Job& job) const {
@@ -89,7 +89,7 @@ class QuantizedLinear {
   Copier copier_;
   Dequantizer dequantize_;
   WideningMultiplier multiply_widened_;
-  std::optional<ThinMultiplier> thin_;
+  std::shared_ptr<const ThinMultiplier> thin_;
 };
 
 }  // namespace

@@ -13,8 +13,7 @@ class FloatLinear {
     for (const DType& stored : kDTypes) {
       const bool is_read = stored.kind == DType::kFloat && dtype.itemsize <= 4 &&
                            (&stored == &dtype || stored.itemsize < dtype.itemsize);
-      thin_.emplace_back();
-      if (is_read) thin_.back().emplace(dtype, stored.type);
+      thin_.push_back(is_read ? std::make_shared<ThinMultiplier>(dtype, stored.type) : nullptr);
     }
   }
 
@@ -67,7 +66,7 @@ class FloatLinear {
   Copier copier_;
   Multiplier multiply_;
   WideningMultiplier multiply_widened_;
-  std::vector<std::optional<ThinMultiplier>> thin_;  // For each dtype of weights.
+  std::vector<std::shared_ptr<const ThinMultiplier>> thin_;  // For each dtype of weights.
   Kernel<BandedProductArguments> by_float16_{"weights.cuh", instance("BandedProduct", "f16")};
   Kernel<BandedProductArguments> by_bfloat16_{"weights.cuh", instance("BandedProduct", "bf16")};
 };

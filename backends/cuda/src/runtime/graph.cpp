@@ -6,6 +6,7 @@
 
 namespace oarlock_cuda {
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only a forked child throws, and it discards no graph.
 GraphScratch::~GraphScratch() {
   for (const auto& [bytes, block] : blocks_) memory_.free(block.data, bytes);
 }

@@ -35,11 +35,12 @@ class Graph {
   Graph(Gpu& gpu, OarlockQueue queue, void* context);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
-  ~Graph() { driver().destroy_executable(executable_); }
+  ~Graph() { driver_.destroy_executable(executable_); }
 
   void launch();
 
  private:
+  const Driver& driver_ = driver();
   Gpu& gpu_;
   GraphScratch scratch_;
   Handle executable_ = nullptr;
