@@ -56,6 +56,7 @@ def load(name: str) -> str:
     return library
 
 
+@functools.cache
 def _files(name: str, version: int) -> list[Path]:
     package = _PACKAGES[name] + ("-cu12" if version == 12 else "")
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):

@@ -29,7 +29,7 @@ struct Task {
                                                 int64_t channel, int64_t pitch) {
   uintptr_t address = bit_cast<uintptr_t>(pixel) + (skipped * pitch + channel) * sizeof(float);
 #pragma GCC unroll 16
-  for (int i = 0; i < count; ++i, address += pitch * sizeof(float)) fetch(address);
+  for (int i = 0; i < count; ++i, address += pitch * sizeof(float)) prefetch(address);
 }
 
 // A strip reads each element of a row once, for all the `Taps` that meet it. With one tap, each tap
@@ -101,7 +101,7 @@ struct Strip {
       const float* const ahead[] = {*last, rows > 1 ? last[-kSpan] : *last};
       for (int64_t next = 0; next < pitch; next += kWidth) {
         const int64_t channel = std::min(next, pitch - kWidth);  // The last vector may overlap.
-        if (next % kLine == 0 && job.prefetches) {
+        if (next % kLine<float> == 0 && job.prefetches) {
           fetch_pixels(epilogue.output + place, Pixels, Pixels, next, pitch);
 #pragma GCC unroll 2
           for (int i = 0; i < Stride; ++i)

@@ -7,7 +7,6 @@ namespace oarlock_cpu::channels_last {
 
 using V = Vec<float>;
 inline constexpr int64_t kWidth = kLanes<float>;
-inline constexpr int64_t kLine = 16;  // The floats in a cache line.
 
 // `leaky_relu(x, slope) * gate`. The gate has an element for each image and channel, or is null.
 struct Prologue {

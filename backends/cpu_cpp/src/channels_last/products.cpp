@@ -90,7 +90,7 @@ template <int Rows, int Vectors>
     const int64_t end = at + job.length;
     for (; at <= end - kUnrolled; at += kUnrolled) {
       obscure(at);
-      fetch(ahead);
+      prefetch(ahead);
       ahead += job.step;
 #pragma GCC unroll 4
       for (int i = 0; i < kUnrolled; ++i, weights += Vectors * kWidth) {
@@ -147,8 +147,8 @@ template <int Rows, int Vectors>
   const uintptr_t start = bit_cast<uintptr_t>(data) + job.fetched;
 #pragma GCC unroll 6
   for (int row = 0; row < Rows; ++row) {
-    for (int64_t i = 0; i < Vectors * kWidth; i += kLine) {
-      fetch(start + (job.places[row] + i) * sizeof(float));
+    for (int64_t i = 0; i < Vectors * kWidth; i += kLine<float>) {
+      prefetch(start + (job.places[row] + i) * sizeof(float));
     }
   }
 }
@@ -176,7 +176,8 @@ void multiply_panel(Job& job, const Product& product, std::index_sequence<Index.
   const int64_t low = product.pixels / tiles;
   const int64_t taller = product.pixels % tiles;
   const int64_t prefetches = std::max<int64_t>(tiles * job.runs * (job.length / kUnrolled), 1);
-  job.step = std::min(ceil_div(product.ahead.count, prefetches), kLine) * int64_t{sizeof(float)};
+  job.step =
+      std::min(ceil_div(product.ahead.count, prefetches), kLine<float>) * int64_t{sizeof(float)};
   if (taller > 0) kTiles[low](job, taller);
   kTiles[low - 1](job, tiles - taller);
 }

@@ -53,12 +53,6 @@ class FilterPanels {
   int64_t each_;
 };
 
-// As `prefetch`, which GCC takes for a call with no effect if it is not inlined early.
-[[gnu::always_inline]] inline void fetch(uintptr_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-}
-
 // Memory to prefetch in the course of a product.
 struct Ahead {
   const float* start;

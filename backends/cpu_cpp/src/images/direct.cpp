@@ -94,7 +94,7 @@ struct Staging {
     const int64_t right = across.lowest() + across.extent(across.targets());
     int64_t pitch = plan.vectors(read) * kLanes<T>;
     // Avoids cache set conflicts between adjacent pixels.
-    if (pitch * sizeof(T) % 256 == 0) pitch += 64 / sizeof(T);
+    if (pitch * sizeof(T) % 256 == 0) pitch += kLine<T>;
     return {down.sources(), across.sources(), left, 0, left + std::max(right, across.sources()),
             pitch};
   }
@@ -234,8 +234,7 @@ void pack_transposed(T* packed, const T* weight, const Convolution& shape, const
             return packed + (slots[tap].first + filter * slots[tap].step) * width + offset;
           };
           // Filters are too far apart for the hardware prefetcher.
-          for (int64_t i = 0; i <= taps * kLanes<T> && filter + 8 < shape.filters;
-               i += 64 / sizeof(T)) {
+          for (int64_t i = 0; i <= taps * kLanes<T> && filter + 8 < shape.filters; i += kLine<T>) {
             __builtin_prefetch(planes.data + 8 * filter_size + i, 0, 2);
           }
           if (planes.pitch == 1) {

@@ -122,7 +122,7 @@ int32_t index_add(const OarlockCall* call) {
       if (position < 0) return void(refuse_index(call, indices[i], shape.length));
       // The processor cannot foresee which slices come next.
       const int64_t later = position_of(indices[std::min(i + kAhead, count - 1)], shape.length);
-      for (int64_t j = 0; later >= 0 && j < width; j += 64 / sizeof(T))
+      for (int64_t j = 0; later >= 0 && j < width; j += kLine<T>)
         __builtin_prefetch(sums_at(later) + j, 1);
       const T* terms = data_of<T>(call->inputs[2]) + (outer * count + i) * shape.inner + column;
       if (const int64_t place = kDrifts ? crowded.place_of(position) : -1; place >= 0) {

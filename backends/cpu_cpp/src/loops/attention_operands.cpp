@@ -5,7 +5,6 @@
 namespace oarlock_cpu {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
 constexpr int64_t kBufferLength = 64;
 
 // For short rows, whose copying would take less than a call for each.

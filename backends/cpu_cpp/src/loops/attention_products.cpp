@@ -47,7 +47,7 @@ constexpr int kRowsAtOnce = 3;
 
 template <class Element>
 void prefetch_row(const Element* row, int64_t length) {
-  for (size_t at = 0; at < length * sizeof(Element); at += 64) {
+  for (size_t at = 0; at < length * sizeof(Element); at += kLineBytes) {
     prefetch(reinterpret_cast<uintptr_t>(row) + at);
   }
 }

@@ -14,9 +14,6 @@ namespace oarlock_cpu {
 namespace {
 
 constexpr int64_t kPageBytes = 4096;
-constexpr int64_t kLineBytes = 64;
-template <class T>
-constexpr int64_t kLine = kLineBytes / sizeof(T);
 
 // A tile is one panel wide, and as tall as the registers allow.
 constexpr int64_t kTileRows = kVectorRegisters == 32 ? 12 : 6;

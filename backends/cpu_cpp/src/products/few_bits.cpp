@@ -143,7 +143,7 @@ void FewBits::read_scales(float* target, int64_t count, int64_t skipped) const {
   const int64_t bytes = count * itemsize_of(*scales);
   const auto next =
       reinterpret_cast<uintptr_t>(scales->data) + (first + count) * itemsize_of(*scales);
-  for (int64_t at = 0; at < bytes; at += 64) prefetch(next + at);
+  for (int64_t at = 0; at < bytes; at += kLineBytes) prefetch(next + at);
   if (is_same_dtype(scales->dtype, kDType<BFloat16>)) {
     widen_row(target, data_of<BFloat16>(scales) + first, count);
   } else if (is_same_dtype(scales->dtype, kDType<Float16>)) {

@@ -9,7 +9,6 @@ constexpr int64_t kWidth = kLanes<int32_t>;
 constexpr int64_t kBlockRows = 144;
 constexpr int64_t kBlockColumns = 128;
 constexpr int64_t kBlocksPerThread = 6;
-constexpr int64_t kLineBytes = 64;
 
 template <class Dot, int Rows>
 [[gnu::noinline]] void multiply_tile(int32_t* totals, const int32_t* a, int64_t depth,

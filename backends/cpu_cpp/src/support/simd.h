@@ -16,6 +16,10 @@ using Vec = xsimd::batch<T>;
 template <class T>
 inline constexpr int64_t kLanes = Vec<T>::size;
 
+inline constexpr int64_t kLineBytes = 64;  // Of a cache.
+template <class T>
+inline constexpr int64_t kLine = kLineBytes / sizeof(T);
+
 #if defined(__AVX512F__) || defined(__aarch64__)
 inline constexpr int kVectorRegisters = 32;
 #else
@@ -50,8 +54,9 @@ inline Vec<T> in_register(Vec<T> values) {
   return values;
 }
 
-// Prefetches into the L2 cache. The address need not be valid.
-inline void prefetch(uintptr_t address) {
+// Prefetches into the L2 cache. The address need not be valid. Unless this is inlined early, GCC
+// takes it for a call with no effect.
+[[gnu::always_inline]] inline void prefetch(uintptr_t address) {
   __builtin_prefetch(bit_cast<const void*>(address), 0, 2);
 }
 

@@ -12,10 +12,13 @@ inline Floats floats_of(const OarlockTensor& x) {
   return {x.data, x.dtype.bits == 32 ? FloatType::kFloat32 : FloatType::kFloat64, itemsize_of(x)};
 }
 
-// The stride of an axis that is counted from the end. It is 0 where the tensor is broadcast.
+// These count an axis from the end, as broadcasting does.
+inline bool is_broadcast(const OarlockTensor* x, int axis) {
+  return x == nullptr || x->ndim + axis < 0 || x->shape[x->ndim + axis] == 1;
+}
+
 inline i64 stride_from_end(const OarlockTensor* x, int axis) {
-  const bool has_it = x != nullptr && x->ndim + axis >= 0 && x->shape[x->ndim + axis] != 1;
-  return has_it ? x->strides[x->ndim + axis] : 0;
+  return is_broadcast(x, axis) ? 0 : x->strides[x->ndim + axis];
 }
 
 inline i64 length_from_end(const OarlockTensor& x, int axis) { return x.shape[x.ndim + axis]; }

@@ -1,6 +1,7 @@
 // The ops whose kernels are generated: a program of elementwise ops, and a reduction of one.
 #include <array>
 
+#include "launch/axes.h"
 #include "launch/reducer.h"
 #include "ops/families.h"
 #include "ops/map_program.h"
@@ -60,9 +61,9 @@ class ReducedOperands {
     i64 length = 1;
     for (int i = 0; i < job.call.num_inputs; ++i) {
       const OarlockTensor& x = job.input(i);
-      if (x.ndim + axis < 0 || x.shape[x.ndim + axis] == 1) continue;
-      length = x.shape[x.ndim + axis];
-      strides_[i][terms.ndim] = x.strides[x.ndim + axis];
+      if (is_broadcast(&x, axis)) continue;
+      length = length_from_end(x, axis);
+      strides_[i][terms.ndim] = stride_from_end(&x, axis);
     }
     return lengths_[terms.ndim++] = length;
   }
