@@ -294,10 +294,7 @@ def constant(where):
 # A page, its words with a place for the number, and the constant. {MiB} is a count of bytes.
 NUMBERS = [
     ("architecture", "Above {:,} elements", "core/native/dispatch/kernel.h:kReleaseGilAbove"),
-    ("architecture", "up to {} of its rule's", "core/native/rules/*.cpp:kCachedShapesPerOp"),
-    ("architecture", "kept**, up to {MiB}", "core/native/runtime/*.cpp:kCacheLimit"),
     ("array-api", "version {}, with", "oarlock:__array_api_version__"),
-    ("backends", "allow; at most {} |", "core/native/runtime/*.h:kMaxThreads"),
     ("devices", "with `k` above {} may need", "oarlock._ops.indexing.ranking:_FEW"),
     ("checking", "({} + drift)", "oarlock._kit.tolerance:ULPS"),
     ("checking", "n counts up to {:,},", "oarlock._declare.accuracy:_LONGEST_BLOCK"),
@@ -330,7 +327,6 @@ NUMBERS = [
     ("model-format", "## The JSON, version {}", "oarlock._formats.programs:VERSION"),
     ("saving", "## The format, version {}", "oarlock._formats.checkpoints:VERSION"),
     ("saving", "in pieces of {MiB},", "oarlock._formats.tensor_files:_PIECE_BYTES"),
-    ("tensors", "at most {} axes", "oarlock._tensor.array_api:_MAX_RANK"),
 ]
 
 
