@@ -165,6 +165,15 @@ def test_a_large_case_that_does_not_fit_is_reported_as_skipped(monkeypatch):
     assert report.status == "passed" and "1 skipped for want of memory" in repr(report)
 
 
+@pytest.mark.parametrize(("op", "axis"), [("fused_attention", -2), ("fused_grouped_attention", -3)])
+def test_the_scores_of_repeated_attention_fit_in_memory(op, axis):
+    for trial in Case("cpu_cpp", op, "float32", (scale.PERIOD, 3))._trials():
+        query, key = trial.sample.args[:2]
+        if scale.PERIOD in query.shape:
+            keys = key.shape[-2 if trial.sample.kwargs.get("heads_first") else axis]
+            assert scale.MANY // query.shape[-1] * keys < 2**26
+
+
 def test_a_race_in_index_add(tmp_path, threads):
     threads(4)
     backend, source = new_backend(), Path(__file__).with_name("racing.c")

@@ -43,13 +43,21 @@ def _attention_shape(
     return (*rows, value[-1])
 
 
+SAMPLED_KEYS = 128
+
+
+def sampled_keys(queries: int, width: int) -> int:
+    """Narrow queries get few, or the scores of millions of them would not fit in memory."""
+    return min(queries, SAMPLED_KEYS, 5 + width)
+
+
 def _attention_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if len(shape) < 2:
         return
     *batch, queries, width = shape
     scale = 1 / math.sqrt(max(width, 1))
     query = make.within(shape, -2, 2)
-    keys = (*batch, min(queries, 128), width)
+    keys = (*batch, sampled_keys(queries, width), width)
     padding = make.within(keys[-2:-1], -2, 2)
     yield call(query, make.within(keys, -2, 2), make(keys), padding, scale)
     key, value = make.within((*batch, 5, width), -2, 2), make((*batch, 5, 3))
@@ -59,6 +67,9 @@ def _attention_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if make._layout != "broadcast":  # In that, the mask would repeat its first element.
         mask = make.given([0, -math.inf, 0, -math.inf, -math.inf])
         yield call(query, *map(make._with_unused_rows, (key, value)), mask, scale)
+    if queries > SAMPLED_KEYS > keys[-2]:
+        query, keys = make.within((*batch, 9, width), -2, 2), (*batch, SAMPLED_KEYS, width)
+        yield call(query, make.within(keys, -2, 2), make(keys), scale=scale)
 
 
 def finite_part(x: Tensor) -> Tensor:
@@ -152,7 +163,7 @@ def _gradients_shape(
 
 def _gradients_samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     for (query, key, value, *others), kwargs in _attention_samples(make._ordinary(), shape):
-        dy = make.within((*shape[:-1], value.shape[-1]), -2, 2)
+        dy = make.within((*query.shape[:-1], value.shape[-1]), -2, 2)
         yield call(dy, query, key, value, *others, **kwargs)
 
 
@@ -233,12 +244,22 @@ def fused_attention_grad(
     """
 
 
+def attended_size(
+    weights: Tensor, query: Tensor, key: Tensor, value: Tensor, scale: float
+) -> Tensor:
+    """An error in a score is relative to its partial sums, and changes its weight by that share.
+
+    They grow as the root of the terms' squares or, if the terms do not cancel, as the score.
+    """
+    key = finite_part(key)
+    sums = (query.square() @ key.square().mT).sqrt().maximum((query @ key.mT).abs())
+    return weights * (1 + sums * abs(scale)) @ finite_part(value).abs()
+
+
 def _attention_size(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
 ) -> Tensor:
-    """An error in a score is relative to its terms, and changes its weight by that share."""
-    terms = (query.square() @ finite_part(key).square().mT).sqrt() * abs(scale)
-    return attention_weights(query, key, mask, scale) * (1 + terms) @ finite_part(value).abs()
+    return attended_size(attention_weights(query, key, mask, scale), query, key, value, scale)
 
 
 @op(

@@ -14,7 +14,13 @@ from oarlock._declare.shapes import broadcast_shape, is_open, may_equal, shown
 from oarlock._native import Tensor
 from oarlock._ops.creation.filled import arange
 from oarlock._ops.elementwise.conversion import at_least_float32
-from oarlock._ops.fused.attention import finite_part, shown_product
+from oarlock._ops.fused.attention import (
+    SAMPLED_KEYS,
+    attended_size,
+    finite_part,
+    sampled_keys,
+    shown_product,
+)
 from oarlock._ops.nn import basic
 from oarlock._ops.shape.arrangement import repeat
 
@@ -86,7 +92,7 @@ def _samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
         return
     has_heads = len(shape) == 4 and shape[2] > 0 and shape[2] % 2 == 0
     *batch, queries, heads, width = shape if has_heads else (*shape[:-1], 4, shape[-1])
-    scale, keys = 1 / math.sqrt(max(width, 1)), min(queries, 128) + 2
+    scale, keys = 1 / math.sqrt(max(width, 1)), sampled_keys(queries, width) + 2
     query = make.within((*batch, queries, heads, width), -2, 2)
     shared = (*batch, keys, heads // 2, width)
     key, value = make.within(shared, -2, 2), make(shared)
@@ -104,6 +110,9 @@ def _samples(make: Inputs, shape: Shape) -> Iterable[Sample]:
     if make._layout != "broadcast":  # In that, the mask would repeat its first element.
         key, value = map(make._with_unused_rows, (key, value))
         yield call(query, key, value, mask, None, 3, scale, zero_rows="nan", heads_first=True)
+    if queries > SAMPLED_KEYS > keys:
+        query, shared = make.within((*batch, 9, 4, width), -2, 2), (*batch, SAMPLED_KEYS, 2, width)
+        yield call(query, make.within(shared, -2, 2), make(shared), None, 3, 125, scale)
 
 
 def _spread(query: Tensor, key: Tensor, value: Tensor, heads_first: bool) -> list[Tensor]:
@@ -173,12 +182,10 @@ def _size(
     zero_rows: str,
     heads_first: bool,
 ) -> Tensor:
-    """An error in a score is relative to its terms, and changes its weight by that share."""
     query, key, value = _spread(query, key, value, heads_first)
     settings: Any = {"scale": scale, "softcap": softcap, "fill": fill, "zero_rows": zero_rows}
     weights, _ = _weights(query, key, mask, first_key, last_key, **settings)
-    terms = (query.square() @ finite_part(key).square().mT).sqrt() * abs(scale)
-    size = weights * (1 + terms) @ finite_part(value).abs()
+    size = attended_size(weights, query, key, value, scale)
     return size if heads_first else size.transpose(-3, -2)
 
 
