@@ -62,6 +62,7 @@ def test_a_mean_of_huge_values_does_not_overflow(queries):
         ({"key": ol.ones([5, 3, 8]), "value": ol.ones([5, 3, 8])}, ValueError, "divisor of its"),
         ({"value": ol.ones([4, 2, 8])}, ValueError, "differ only in their width"),
         ({"key": ol.ones([5, 2, 8], "float64")}, TypeError, "key must have the dtype of query"),
+        ({"mask": ol.ones([5], "float64")}, TypeError, "got float32 and float64"),
         ({"last_key": ol.arange(5)}, ValueError, r"last_key must broadcast to \(4, 3, 1\)"),
         ({"softcap": -1.0}, ValueError, "softcap must be from 0"),
     ],

@@ -9,7 +9,8 @@ import pytest
 import oarlock as ol
 from oarlock import introspect
 from oarlock._kit import plan
-from oarlock.testing import check_backend
+from oarlock._kit.arguments import holding, tensors_in
+from oarlock.testing import check_backend, check_result
 from tests.support import (
     IS_FULL,
     KERNEL_OPS,
@@ -60,6 +61,25 @@ def test_kernels_match_the_reference(info, monkeypatch):
             report = check_backend("cpu_cpp", ops=info.name, dtypes=chosen, quick=quick, jobs=0)
             report.assert_passed()
             assert report.counts["passed"] == len(chosen)
+
+
+@pytest.mark.parametrize(
+    "info", [info for info in NATIVE_OPS if info.own_dtypes], ids=lambda info: info.name
+)
+def test_any_mix_of_dtypes_is_right_or_refused(info):
+    """An operand that keeps its dtype must suit the one that the others are promoted to."""
+    floats, accepted = (*HALVES, ol.float32, ol.float64), 0
+    for sample in (item for dtype in info.dtypes for item in info.samples(dtype, (3, 4))):
+        tensors = tensors_in(sample)
+        for replaced, dtype in itertools.product(tensors, floats):
+            mixed = holding(sample, [x.astype(dtype) if x is replaced else x for x in tensors])
+            try:
+                result = info.function(*mixed.args, **mixed.kwargs)
+            except TypeError:
+                continue
+            check_result(info.name, mixed, result)
+            accepted += 1
+    assert accepted or not any(dtype in floats for dtype in info.dtypes)
 
 
 def scale_of(info, sample, expected, terms_repeat):
@@ -140,7 +160,8 @@ def test_decompositions_match_the_reference(info):
     decomposing.kernel(info.name, strided=True)(delegate(info, lacking.name))
     check_backend(decomposing.name, quick=True, jobs=0).assert_passed()
     if IS_FULL:
-        check_backend(decomposing.name, dtypes=["float32", "int64"], jobs=0).assert_passed()
+        dtypes = [item for item in (ol.float32, ol.int64) if item in info.dtypes] or info.dtypes
+        check_backend(decomposing.name, dtypes=dtypes, jobs=0).assert_passed()
 
 
 @pytest.mark.parametrize(

@@ -36,14 +36,25 @@ void for_each_operand(const Call& call, Convert convert, Visit visit) {
   }
 }
 
+template <class Convert>
+py::tuple by_position(const Call& call, Convert convert) {
+  py::list values;
+  for_each_operand(call, convert,
+                   [&](const Parameter& /*parameter*/, py::handle value) { values.append(value); });
+  return values;
+}
+
 }  // namespace
 
 py::tuple python_operands(const Call& call, OperandToPython convert) {
-  py::list values;
-  for_each_operand(
-      call, [&](const Operand& operand) { return convert(operand.array); },
-      [&](const Parameter& /*parameter*/, py::handle value) { values.append(value); });
-  return values;
+  return by_position(call, [&](const Operand& operand) { return convert(operand.array); });
+}
+
+py::tuple python_dtypes(const Call& call) {
+  return by_position(call, [&](const Operand& operand) {
+    const DType dtype = operand.parameter->is_promoted() ? call.dtype : operand.array.dtype;
+    return borrow(dtype_object(dtype).ptr());
+  });
 }
 
 py::dict python_arguments(const Call& call) {

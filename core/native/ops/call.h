@@ -81,6 +81,8 @@ struct Call {
 using OperandToPython = py::object (*)(const Array&);
 using DTypeToPython = py::handle (*)(DType);
 py::tuple python_operands(const Call& call, OperandToPython convert);
+// The dtypes in which a kernel gets the operands, which is after promotion.
+py::tuple python_dtypes(const Call& call);
 py::dict python_attributes(const Call& call, DTypeToPython convert);
 // All of them by name: operands as they came, and attributes as the shape rule has left them.
 py::dict python_arguments(const Call& call);

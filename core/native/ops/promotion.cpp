@@ -99,8 +99,7 @@ void check_in_python(const Call& call) {
   key += ';';
   append_attributes(key, call);
   if (rule.checked.count(key) > 0) return;
-  const auto dtype_of = [](const Array& array) { return borrow(dtype_object(array.dtype).ptr()); };
-  apply_python(rule.check, python_operands(call, dtype_of), python_attributes(call, dtype_object));
+  apply_python(rule.check, python_dtypes(call), python_attributes(call, dtype_object));
   if (rule.checked.size() >= kCheckedCallsPerOp) rule.checked.clear();
   rule.checked.insert(std::move(key));
 }

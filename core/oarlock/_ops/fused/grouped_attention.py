@@ -32,8 +32,8 @@ def _check_dtypes(query: DType, key: DType, value: DType, *_: object, **__: obje
     for name, dtype in (("key", key), ("value", value)):
         if dtype is not query and not (query is float32 and dtype.itemsize == 2):
             raise TypeError(
-                f"{_NAME}: {name} must have the dtype of query, or half precision if that is "
-                f"float32, got {dtype.name} and {query.name}"
+                f"{_NAME}: {name} must have the dtype of query and mask together, or half "
+                f"precision if that is float32, got {dtype.name} and {query.name}"
             )
 
 
@@ -215,7 +215,8 @@ def fused_grouped_attention(
 
     The three and the result are `(..., tokens, heads, width)`, or with `heads_first`
     `(..., heads, tokens, width)`. Each head of `key` and `value` serves as many neighbouring heads
-    of `query`. They have its dtype, or half precision if that is float32.
+    of `query`. They have the dtype that it and `mask` promote to, or half precision if that is
+    float32.
 
     A query sees the keys from `first_key` to `last_key`, both included, which broadcast to
     `(..., heads, queries, 1)` and may be any integers. `mask` broadcasts to
