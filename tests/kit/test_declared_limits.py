@@ -5,7 +5,7 @@ import pytest
 
 from oarlock._ops.primitives import PRIMITIVES
 from oarlock.plugin import Limits
-from oarlock.testing import check_backend
+from oarlock.testing import Case, check_backend
 from oarlock_vault.kernels import add_kernels, launch
 from tests.support import IS_FULL
 
@@ -59,6 +59,11 @@ def test_a_chip_with_every_limit_passes_and_the_report_says_so(chip):
     assert {"conv2d", "fused_attention", "argmax"} <= {item.op for item in report.decompositions}
     assert not any(item.dtype == "int64" for item in report.kernels if item.status == "passed")
     assert repr(report).endswith(f"It was held to its declared limits: {limits}")
+
+
+def test_a_view_that_is_flushed_as_it_is_read_has_not_been_modified(chip):
+    name = chip(Limits(flushes_subnormals=True), launch=flushing)
+    Case(name, "add", "float32", (3, 4), layout="transposed", extremes=True).check()
 
 
 def test_flushing_must_be_declared(chip):

@@ -15,7 +15,7 @@ from oarlock._dispatch.limits import Limits
 from oarlock._dispatch.routing import calls_in
 from oarlock._interchange.arrays import asarray
 from oarlock._kit.arguments import tensors_in, with_tensors
-from oarlock._kit.compare import agree
+from oarlock._kit.compare import agree, have_same_bits
 from oarlock._kit.reference import expected_result, on_host, results_in
 from oarlock._kit.tolerance import in_double, magnitudes
 from oarlock._native import PendingCall, Tensor
@@ -54,6 +54,13 @@ def _flushed(tensor: Tensor) -> Tensor:
         return tensor
     values = on_host(tensor)
     return _like(np.where(is_lost, np.copysign(0, in_double(values)).astype(values.dtype), values))
+
+
+def is_unchanged(limits: Limits, before: Any, after: Any) -> bool:
+    """Compare an operand's values. A view is read by the device's `clone`, which may flush it."""
+    return have_same_bits(before, after) or (
+        limits.flushes_subnormals and have_same_bits(on_host(_flushed(_like(before))), after)
+    )
 
 
 def expected_if_flushed(limits: Limits, info: OpInfo, sample: Sample) -> list[Tensor] | None:

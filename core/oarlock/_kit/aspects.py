@@ -16,7 +16,7 @@ from oarlock._declare.samples import Sample, arranged, call
 from oarlock._dispatch.new_ops import NEW_OPS
 from oarlock._interchange.arrays import asarray
 from oarlock._kit import scale, stress
-from oarlock._kit.allowances import product_error
+from oarlock._kit.allowances import is_unchanged, product_error
 from oarlock._kit.arguments import tensors_in, with_tensors
 from oarlock._kit.compare import Mismatch, have_same_bits, require_close
 from oarlock._kit.gradcheck import gradcheck
@@ -48,8 +48,9 @@ def check_result(trial: Trial) -> bool:
     if elsewhere := [item.place for item in results if item.place != trial.place]:
         raise Mismatch(f"the result must be on {trial.place}, got one on {elsewhere[0]}")
     results = [item.to(HOST) for item in results]
-    if not all(map(have_same_bits, before, map(_values_of, tensors_in(trial.sample)))):
-        raise Mismatch("the kernel modified an input")
+    for values, operand in zip(before, tensors_in(trial.sample), strict=True):
+        if not is_unchanged(trial.limits, values, _values_of(operand)):
+            raise Mismatch("the kernel modified an input")
     trial.require(tuple(results), expected)
     for result, again in zip(results, results_in(trial.run()), strict=True):
         if not on_host(result).flags.c_contiguous:
