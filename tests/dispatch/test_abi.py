@@ -11,7 +11,7 @@ import pytest
 import oarlock as ol
 from oarlock import plugin
 from oarlock.testing import check_backend
-from oarlock_cpu import _processor
+from oarlock_cpu import _kernel_libraries
 from tests.support import STRICT, assert_values, build_library, new_backend
 
 FROZEN = Path(__file__).with_name("abi_1")
@@ -97,10 +97,8 @@ def test_a_librarys_ops_and_dtypes_are_checked_unless_it_opts_out(tmp_path, requ
 
 def test_cpu_cpp_passes_the_check_that_it_opts_out_of():
     default, checked = ol.introspect.find_backend("cpu_cpp"), new_backend()
-    # In an editable install, what is compiled lies apart from the package's sources.
-    built = Path(_processor.__file__).parent
-    for name in (default.details["isa"], "linalg"):
-        checked.load_library(built / f"libkernels_{name}.so")
+    for path in _kernel_libraries(default.details["isa"]):
+        checked.load_library(path)
     assert ol.introspect.find_backend(checked.name).kernels == default.kernels
 
 

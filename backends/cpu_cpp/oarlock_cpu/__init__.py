@@ -8,6 +8,12 @@ from oarlock_cpu import _processor
 __all__ = ["oarlock_register"]
 
 
+def _kernel_libraries(isa: str) -> list[str]:
+    # In an editable install, what is compiled lies apart from the package's sources.
+    folder = os.path.dirname(_processor.__file__)
+    return [os.path.join(folder, f"libkernels_{name}.so") for name in (isa, "linalg")]
+
+
 @hookimpl
 def oarlock_register(registry: Registry) -> None:
     supported = _processor.instruction_sets()
@@ -23,6 +29,5 @@ def oarlock_register(registry: Registry) -> None:
         unavailable=problem,
         details={"isa": isa, "supported_isas": " ".join(supported)},
     )
-    for library in (f"libkernels_{isa}.so", "libkernels_linalg.so"):
-        path = os.path.join(os.path.dirname(_processor.__file__), library)
+    for path in _kernel_libraries(isa):
         backend.load_library(path, check=False)  # The tests check it, to spare every process.
