@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 import sys
 import time
 from contextlib import nullcontext
@@ -268,12 +267,6 @@ def one_raises():
     if dist.get_rank() == 1:
         raise KeyError("no such batch")
     time.sleep(600)
-
-
-def one_raises_before_joining():
-    if os.environ["PMI_RANK"] == "1":
-        raise KeyError("no such batch")
-    dist.barrier()
 
 
 def one_exits():

@@ -13,6 +13,11 @@ from tests.distributed.launching import run_job
 from tests.support import run_process, run_python
 
 BY_PORT = ("-localhost", "127.0.0.1", "-pmi-port")
+WRAPPER = (
+    sys.executable,
+    "-c",
+    "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:], close_fds=False))",
+)
 START = "import atexit, os, sys, oarlock as ol; dist = ol.distributed"
 SHOW_TOTAL = "dist.all_reduce(x := ol.ones([], 'int32')); os.write(1, b'%d ' % x.item())"
 BATCH = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_PROCID=0"
@@ -99,16 +104,27 @@ def test_a_lone_process_needs_no_working_mpi(environment, setup):
 
 def test_ranks_join_through_a_port():
     assert on_two_ranks(SHOW_TOTAL, *BY_PORT).stdout == "2 2 "
-    result = on_two_ranks(
-        "assert os.environ['PMI_ID'] == '0'; dist.barrier()", *BY_PORT, seconds=30
-    )
-    assert result.returncode != 0 and "timed out" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("options", [(), BY_PORT], ids=["descriptor", "port"])
+@pytest.mark.parametrize("wrapper", [(), WRAPPER], ids=["direct", "wrapped"])
+@pytest.mark.parametrize("setup", ["", "from mpi4py import MPI"], ids=["before MPI", "in MPI"])
+def test_a_rank_that_fails_before_it_joins_ends_the_job(options, wrapper, setup):
+    code = f"""if True:
+        {setup}
+        if os.environ.get("PMI_ID", os.environ.get("PMI_RANK")) == "1":
+            print("reading")
+            raise KeyError("no such batch")
+        dist.barrier()
+    """
+    result = on_two_ranks(code, *options, wrapper=wrapper, seconds=60)
+    assert (result.returncode, result.stdout) == (1, "reading\n"), result.stderr
+    assert "KeyError: 'no such batch'" in result.stderr
 
 
 def test_a_wrapped_rank_joins_and_can_use_mpi_to_the_end():
     code = f"def last(): {SHOW_TOTAL}\natexit.register(last); dist.barrier()"
-    wrapper = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:], close_fds=False))"
-    result = on_two_ranks(code, wrapper=[sys.executable, "-c", wrapper])
+    result = on_two_ranks(code, wrapper=WRAPPER)
     assert (result.returncode, result.stdout) == (0, "2 2 "), result.stderr
 
 

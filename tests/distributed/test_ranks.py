@@ -36,13 +36,12 @@ def test_the_same_script_runs_alone():
     ("function", "messages"),
     [
         ("one_raises", ["Rank 1 of 2 failed", "KeyError: 'no such batch'"]),
-        ("one_raises_before_joining", ["KeyError: 'no such batch'"]),
         ("one_exits", ["out of batches", "rank 0 calls barrier() and rank 1 is exiting"]),
     ],
 )
 def test_one_ranks_end_ends_the_job(function, messages):
     result = launch(2, function)
-    assert result.returncode != 0 and "timed out" not in result.stdout + result.stderr
+    assert result.returncode == 1
     assert all(message in result.stderr for message in messages), result.stderr
 
 

@@ -1,7 +1,5 @@
 """Finding out whether this process is one of several ranks, and joining the others if it can."""
 
-import sys
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from oarlock.distributed import _children, _mpi
@@ -59,15 +57,6 @@ def _as_onlooker(launched: Launch | None, obstacle: str) -> Standing:
     return Standing(rank, size, obstacle=obstacle)
 
 
-def end_the_job() -> None:
-    """For a rank that fails before it has joined.
-
-    MPICH's launcher would leave the other ranks waiting, unless a signal kills this one.
-    """
-    import signal
-
-    if (launched := launch()) is not None and not _obstacle(launched):
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):
-                stream.flush()
-        signal.raise_signal(signal.SIGKILL)
+def could_join() -> bool:
+    """Return whether this process is a rank for which others may be waiting."""
+    return (launched := launch()) is not None and not _obstacle(launched)

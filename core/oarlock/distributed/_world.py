@@ -73,6 +73,8 @@ class World:
                 pass
 
     def _end_the_job_on_errors(self) -> None:
+        from oarlock.distributed._aborting import abort_the_job
+
         report = sys.excepthook
 
         def report_and_abort(*exception: Any) -> None:
@@ -84,10 +86,8 @@ class World:
                     sys.stdout.flush()
                 print(f"Rank {self.rank} of {self.size} failed:", file=sys.stderr)
                 report(*exception)
-                sys.stderr.flush()
-                time.sleep(0.2)  # The launcher drops output that it has not yet forwarded.
             finally:
-                self.mpi.COMM_WORLD.Abort(1)
+                abort_the_job()
 
         sys.excepthook = report_and_abort
         atexit.unregister(_end_the_job_if_crashed)
@@ -127,9 +127,11 @@ def world() -> World:
 def _end_the_job_if_crashed(process: int) -> None:
     # The interpreter sets `last_value` when it reports an uncaught exception.
     if hasattr(sys, "last_value") and os.getpid() == process:
-        from oarlock.distributed._joining import end_the_job
+        from oarlock.distributed._aborting import abort_the_job
+        from oarlock.distributed._joining import could_join
 
-        end_the_job()
+        if could_join():
+            abort_the_job()
 
 
 def end_the_job_on_a_crash() -> None:
